@@ -1,0 +1,42 @@
+project(
+    'verbatim',
+    'c',
+    version: '0.1.0',
+    license: 'BSD-3-Clause',
+    meson_version: '>=0.61',
+    default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=true'],
+)
+
+cc = meson.get_compiler('c')
+
+add_project_arguments(
+    '-D_GNU_SOURCE',
+    '-DVB_VERSION="@0@"'.format(meson.project_version()),
+    cc.get_supported_arguments(
+        '-fno-semantic-interposition',
+        '-Wformat=2',
+        '-Wmissing-prototypes',
+        '-Wshadow',
+        '-Wstrict-prototypes',
+        '-Wundef',
+        '-Wvla',
+        '-Wno-unused-parameter',
+        '-Wno-missing-field-initializers',
+    ),
+    language: 'c',
+)
+
+# Upstream's headers give the layouts. Its libraries are never linked.
+foreach header : ['infiniband/verbs.h', 'rdma/rdma_cma.h']
+    cc.has_header(header, required: true)
+endforeach
+
+threads = dependency('threads')
+public_includes = include_directories('include')
+includes = [public_includes, include_directories('src')]
+
+# The drop-in libraries must never shadow the system's for a program that did not ask.
+private_libdir = 'lib' / 'verbatim'
+
+subdir('src')
+subdir('tests')

@@ -1,0 +1,57 @@
+/*
+ * A queue of events behind a descriptor that behaves like the kernel's: it is readable exactly
+ * while an event waits, takes O_NONBLOCK, and a blocked call follows SA_RESTART and can be
+ * cancelled. Completion channels, asynchronous events and the connection manager all use it.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/list.h"
+
+/* How many of an object's events the program holds. Starts zeroed; guarded by the queue. */
+struct vb_event_source {
+    uint32_t taken;
+    uint32_t acknowledged;
+};
+
+/* To be embedded in the user's own event. */
+struct vb_event {
+    struct vb_node node;
+    struct vb_event_source *source; /* may be NULL */
+};
+
+struct vb_event_queue {
+    int fd;
+    pthread_mutex_t mutex;
+    pthread_cond_t acknowledgement;
+    struct vb_list events;
+};
+
+int vb_event_queue_open(struct vb_event_queue *queue);
+
+/* Moves the events that are left to `leftovers`. */
+void vb_event_queue_close(struct vb_event_queue *queue, struct vb_list *leftovers);
+
+/* In the child of a fork: empties the queue, and puts a descriptor of its own under the number. */
+void vb_event_queue_renew(struct vb_event_queue *queue);
+
+void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event);
+
+/* Waits unless the descriptor is non-blocking. Returns 0, EAGAIN, EINTR or EBADF. */
+int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event);
+
+/* Moves the waiting events of `source` to `withdrawn`, in order. */
+void vb_event_queue_withdraw(struct vb_event_queue *queue, const struct vb_event_source *source,
+                             struct vb_list *withdrawn);
+
+/* Acknowledging more than were taken is forgiven. */
+void vb_event_queue_acknowledge(struct vb_event_queue *queue, struct vb_event_source *source,
+                                uint32_t count);
+
+/*
+ * Waits until every event taken from `source` is acknowledged. After a second it explains that
+ * `call` waits for that many events of `kind`, which `remedy` acknowledges.
+ */
+void vb_event_queue_settle(struct vb_event_queue *queue, const struct vb_event_source *source,
+                           const char *call, const char *kind, const char *remedy);

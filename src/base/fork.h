@@ -1,0 +1,44 @@
+/*
+ * What happens at fork. The child forgets the parent's device and may open its own.
+ *
+ * Hooks run in the order of the stages, before and after the fork alike. That is also the order in
+ * which their locks nest, and it lets the child copy adopted pages before it writes to the heap.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+enum vb_fork_stage {
+    VB_FORK_PAGES,
+    VB_FORK_PROGRESS,
+    VB_FORK_CM,
+    VB_FORK_CONTEXTS,
+    VB_FORK_QUEUE_PAIRS,
+    VB_FORK_COMPLETION_QUEUES,
+    VB_FORK_NAMES,
+    VB_FORK_LINKS,
+    VB_FORK_POOLS,
+    VB_FORK_KEYS,
+    VB_FORK_ARENA,
+    VB_FORK_TIMERS,
+    VB_FORK_STAGE_COUNT,
+};
+
+/* Any may be NULL. A lock that `prepare` did not take may be held for ever in the child. */
+struct vb_fork_hooks {
+    void (*prepare)(void);
+    void (*parent)(void);
+    void (*child)(void);
+};
+
+/* Call it before the stage first takes a lock or makes state. Calling it again does nothing. */
+void vb_fork_watch(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks);
+
+/* Counts the forks behind this process. An object made under another value is a parent's. */
+extern uint32_t vb_epoch VB_HIDDEN;
+
+/* The same, for code outside the core library. */
+uint32_t vb_current_epoch(void);
+
+/* Explains that `call` was given a parent's object. Returns EIO. */
+VB_COLD int vb_refuse_inherited(const char *call);

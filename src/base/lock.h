@@ -1,0 +1,73 @@
+/*
+ * The lock of the data path.
+ *
+ * An atomic instruction costs about 5 ns and waits for every earlier store, including one that is
+ * crossing to another core. Most queues are used by one thread, so after a streak of acquisitions
+ * the lock favours that thread, which from then on enters with plain stores. Another thread takes
+ * the favour away with membarrier(2), and the lock is an ordinary mutex until the next streak.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/compiler.h"
+
+/* A zeroed lock is ready and free. */
+struct vb_lock {
+    _Atomic(const void *) favoured;
+    atomic_bool favoured_inside;
+    bool mutex_held;
+    /* The rest is guarded by `mutex`. */
+    uint32_t streak;
+    const void *last_holder;
+    /* Only one thread is ever favoured: a former favourite may still store to `favoured_inside`. */
+    const void *candidate;
+    pthread_mutex_t mutex;
+};
+
+/* Allows favouring. It takes milliseconds once the process has a second thread, so call it early.
+ */
+void vb_lock_prepare_process(void);
+
+void vb_lock_slowly(struct vb_lock *lock);
+bool vb_trylock_slowly(struct vb_lock *lock);
+void vb_unlock_slowly(struct vb_lock *lock);
+
+extern VB_THREAD_LOCAL char vb_thread_identity VB_HIDDEN;
+
+VB_INLINE bool vb_lock_as_favoured(struct vb_lock *lock)
+{
+    const void *self = &vb_thread_identity;
+
+    if (vb_unlikely(vb_load_relaxed(&lock->favoured) != self))
+        return false;
+    vb_store_relaxed(&lock->favoured_inside, true);
+    /* The membarrier in withdraw_favour() makes this a full fence when it matters. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (vb_likely(vb_load_acquire(&lock->favoured) == self))
+        return true;
+    vb_store_release(&lock->favoured_inside, false);
+    return false;
+}
+
+VB_INLINE void vb_lock(struct vb_lock *lock)
+{
+    if (vb_unlikely(!vb_lock_as_favoured(lock)))
+        vb_lock_slowly(lock);
+}
+
+VB_INLINE bool vb_trylock(struct vb_lock *lock)
+{
+    return vb_lock_as_favoured(lock) || vb_trylock_slowly(lock);
+}
+
+VB_INLINE void vb_unlock(struct vb_lock *lock)
+{
+    if (vb_unlikely(lock->mutex_held))
+        vb_unlock_slowly(lock);
+    else
+        vb_store_release(&lock->favoured_inside, false); /* pairs with withdraw_favour() */
+}
+
+/* One step of a wait for another thread or process: spins, then yields, then sleeps. */
+void vb_back_off(unsigned *round);

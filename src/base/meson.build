@@ -1,0 +1,10 @@
+base_sources = files(
+    'event_queue.c',
+    'fork.c',
+    'lock.c',
+    'random.c',
+    'report.c',
+    'settings.c',
+    'table.c',
+    'timer.c',
+)

@@ -1,0 +1,106 @@
+#include "base/report.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/settings.h"
+
+#define BURST 5
+#define INTERVAL (30 * VB_SECOND)
+
+__attribute__((format(printf, 2, 0))) static void print_line(const char *ending, const char *format,
+                                                             va_list values)
+{
+    char line[2 * VB_SENTENCE_MAX] = "verbatim: ";
+    size_t used = strlen(line);
+    int saved_errno = errno;
+
+    vsnprintf(line + used, sizeof(line) - used - strlen(ending), format, values);
+    vb_append(line, sizeof(line), "%s", ending);
+    /* One call keeps the line whole among processes. write(3) is a cancellation point. */
+    syscall(SYS_write, STDERR_FILENO, line, strlen(line));
+    errno = saved_errno;
+}
+
+/* Returns how many lines the allowance had left, and spends one. */
+static unsigned spend(struct vb_allowance *allowance)
+{
+    uint64_t now = vb_now();
+    uint64_t seen = vb_load_relaxed(&allowance->spent_until);
+    uint64_t start;
+
+    do {
+        start = VB_MAX(seen, now);
+        if (start - now > (BURST - 1) * INTERVAL)
+            return 0;
+    } while (!atomic_compare_exchange_weak(&allowance->spent_until, &seen, start + INTERVAL));
+    return BURST - (unsigned)((start - now + INTERVAL - 1) / INTERVAL);
+}
+
+void vb_explain_within(struct vb_allowance *allowance, const char *format, ...)
+{
+    if (vb_settings()->quiet)
+        return;
+
+    unsigned left = vb_settings()->verbose ? BURST : spend(allowance);
+    va_list values;
+
+    if (left == 0)
+        return;
+    va_start(values, format);
+    print_line(left == 1 ? ". (More like this are held back; --verbose shows them all.)\n" : ".\n",
+               format, values);
+    va_end(values);
+}
+
+void vb_verbose(const char *format, ...)
+{
+    va_list values;
+
+    if (!vb_settings()->verbose)
+        return;
+    va_start(values, format);
+    print_line(".\n", format, values);
+    va_end(values);
+}
+
+void vb_print(const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    print_line(".\n", format, values);
+    va_end(values);
+}
+
+void vb_append(char *text, size_t size, const char *format, ...)
+{
+    size_t used = strnlen(text, size);
+    va_list values;
+
+    va_start(values, format);
+    vsnprintf(text + used, size - used, format, values);
+    va_end(values);
+}
+
+const char *vb_quote(const char *text, char *quoted, size_t size)
+{
+    const size_t longest_ending = sizeof("\\xff\"...");
+
+    snprintf(quoted, size, "\"");
+    for (; *text && strlen(quoted) + longest_ending <= size; text++) {
+        unsigned char byte = (unsigned char)*text;
+
+        if (byte < ' ' || byte == 0x7f)
+            vb_append(quoted, size, "\\x%02x", byte);
+        else
+            vb_append(quoted, size, "%s%c", byte == '"' || byte == '\\' ? "\\" : "", byte);
+    }
+    vb_append(quoted, size, *text ? "\"..." : "\"");
+    return quoted;
+}

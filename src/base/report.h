@@ -1,0 +1,50 @@
+/*
+ * What Verbatim says on stderr: one sentence a line, with the real values. The prefix and the full
+ * stop are added here. Nothing in this file changes errno, allocates or takes a lock.
+ *
+ * Functions of the core return 0 or a positive errno value. The function that finds a fault
+ * explains it; its callers only pass the number on.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+#define VB_SENTENCE_MAX 400
+
+/* How much one kind of message has been heard lately. Starts zeroed. */
+struct vb_allowance {
+    _Atomic uint64_t spent_until;
+};
+
+/* Explains a failure, unless --quiet. Each place gets a few lines, and then one now and again. */
+#define vb_explain(...)                                                                            \
+    __extension__({                                                                                \
+        static struct vb_allowance allowance_;                                                     \
+        vb_explain_within(&allowance_, __VA_ARGS__);                                               \
+    })
+
+/* Explains a refusal, and has the value `error`. */
+#define vb_refuse(error, ...) (vb_explain(__VA_ARGS__), (error))
+
+/* The same for a refusal that programs provoke to learn what the device can do. */
+#define vb_refuse_probe(error, ...) (vb_verbose(__VA_ARGS__), (error))
+
+VB_COLD VB_PRINTF(2) void vb_explain_within(struct vb_allowance *allowance, const char *format,
+                                            ...);
+
+/* Prints only under --verbose. */
+VB_COLD VB_PRINTF(1) void vb_verbose(const char *format, ...);
+
+/* Prints whatever the settings are. */
+VB_COLD VB_PRINTF(1) void vb_print(const char *format, ...);
+
+/* Adds to the string in `text`, cutting it short at `size`. */
+VB_PRINTF(3) void vb_append(char *text, size_t size, const char *format, ...);
+
+/* Puts a user's text in quotes, with control characters escaped. Returns `quoted` (size >= 16). */
+const char *vb_quote(const char *text, char *quoted, size_t size);
+
+static inline const char *vb_plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}

@@ -1,0 +1,88 @@
+#include "base/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/report.h"
+
+static const char *const routes[] = {"auto", "copy", "message", NULL};
+/* In pairs: off, then on. */
+static const char *const switch_words[] = {"0",  "1",  "false", "true", "off",
+                                           "on", "no", "yes",   NULL};
+
+const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
+    [VB_SETTING_ROUTE] = {"route", "VERBATIM_ROUTE", routes,
+                          "the fastest route that bytes may take"},
+    [VB_SETTING_QUIET] = {"quiet", "VERBATIM_QUIET", NULL, "do not explain failures on stderr"},
+    [VB_SETTING_VERBOSE] = {"verbose", "VERBATIM_VERBOSE", NULL,
+                            "say which route each region got, and explain every refusal"},
+};
+
+int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value)
+{
+    const char *const *words = setting->choices ? setting->choices : switch_words;
+
+    while (isspace((unsigned char)*text))
+        text++;
+
+    size_t length = strlen(text);
+
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    for (unsigned i = 0; words[i]; i++) {
+        if (length == 0 || (strlen(words[i]) == length && !strncasecmp(words[i], text, length))) {
+            *value = setting->choices ? i : i % 2;
+            return 0;
+        }
+    }
+    return EINVAL;
+}
+
+void vb_setting_complaint(const struct vb_setting *setting, const char *name, const char *text,
+                          char *line, size_t size)
+{
+    const char *const *choices = setting->choices;
+    char quoted[80];
+
+    snprintf(line, size, "%s cannot be %s: use %s", name, vb_quote(text, quoted, sizeof(quoted)),
+             choices ? choices[0] : "1 or 0");
+    for (unsigned i = 1; choices && choices[i]; i++)
+        vb_append(line, size, "%s%s", choices[i + 1] ? ", " : " or ", choices[i]);
+}
+
+static struct vb_settings settings;
+
+static unsigned read_variable(enum vb_setting_id id)
+{
+    const struct vb_setting *setting = &vb_setting_table[id];
+    const char *text = secure_getenv(setting->variable);
+    unsigned value = 0;
+
+    if (text && vb_setting_parse(setting, text, &value) != 0) {
+        char line[VB_SENTENCE_MAX];
+
+        vb_setting_complaint(setting, setting->variable, text, line, sizeof(line));
+        vb_print("%s", line);
+        settings.error = EINVAL;
+    }
+    return value;
+}
+
+static void read_environment(void)
+{
+    settings.route = (enum vb_route)read_variable(VB_SETTING_ROUTE);
+    settings.quiet = read_variable(VB_SETTING_QUIET);
+    settings.verbose = read_variable(VB_SETTING_VERBOSE);
+}
+
+const struct vb_settings *vb_settings(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, read_environment);
+    return &settings;
+}

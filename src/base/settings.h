@@ -1,0 +1,47 @@
+/* The VERBATIM_* variables. The command's options are made from the same table. */
+#pragma once
+
+#include "base/compiler.h"
+
+/* From fastest to slowest. As a setting, the fastest route that may be taken. */
+enum vb_route {
+    VB_ROUTE_MAPPED,
+    VB_ROUTE_COPY,
+    VB_ROUTE_MESSAGE,
+};
+
+struct vb_settings {
+    enum vb_route route;
+    bool quiet;
+    bool verbose;
+    int error; /* EINVAL if a variable has a bad value; the others still hold */
+};
+
+enum vb_setting_id {
+    VB_SETTING_ROUTE,
+    VB_SETTING_QUIET,
+    VB_SETTING_VERBOSE,
+    VB_SETTING_COUNT,
+};
+
+struct vb_setting {
+    const char *option; /* without the dashes */
+    const char *variable;
+    const char *const *choices; /* ends with NULL, and the first is the default; NULL: a switch */
+    const char *help;
+};
+
+extern const struct vb_setting vb_setting_table[VB_SETTING_COUNT];
+
+/*
+ * Gives the index of the choice, or 0 or 1 for a switch. Case and surrounding blanks do not matter,
+ * and empty text means the default. Returns 0 or EINVAL.
+ */
+int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value);
+
+/* Writes one line, without a newline, saying that `name` cannot be `text` and what it can be. */
+void vb_setting_complaint(const struct vb_setting *setting, const char *name, const char *text,
+                          char *line, size_t size);
+
+/* Reads the environment on the first call, and complains then of each bad value. */
+const struct vb_settings *vb_settings(void);

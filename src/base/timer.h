@@ -1,0 +1,21 @@
+/* One-shot timers behind one descriptor. Any thread may start or cancel one, under any lock. */
+#pragma once
+
+#include "base/list.h"
+
+/* Ready for use when zeroed and given `expire`. */
+struct vb_timer {
+    /* Runs under the progress lock. It may still run after a cancel that did not hold that lock. */
+    void (*expire)(struct vb_timer *timer);
+    uint64_t deadline;
+    struct vb_node node;
+};
+
+/* Makes the descriptor, which is readable when vb_timers_run() has work. */
+int vb_timers_open(int *fd);
+void vb_timers_close(void);
+void vb_timers_run(void);
+
+/* Starting a running timer moves its deadline. */
+void vb_timer_start(struct vb_timer *timer, uint64_t nanoseconds);
+void vb_timer_cancel(struct vb_timer *timer);

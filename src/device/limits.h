@@ -1,0 +1,16 @@
+/* The limits that ibv_query_device reports. Past one, a call fails at once. */
+#pragma once
+
+#include "base/compiler.h"
+
+#define VB_MAX_QP 65536
+#define VB_MAX_QP_WR 32768
+#define VB_MAX_SGE 16
+#define VB_MAX_INLINE 256
+#define VB_MAX_RD_ATOMIC 16
+#define VB_MAX_CQ 131072
+#define VB_MAX_CQE ((1 << 22) - 1)
+#define VB_MAX_MR 500000
+#define VB_MAX_PD 1048576
+#define VB_MAX_MESSAGE (UINT32_C(1) << 31)
+#define VB_COMPLETION_VECTORS 16
