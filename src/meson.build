@@ -1,13 +1,84 @@
-# Every target is declared here, so that the build tree has them all in one folder.
+# The folders name their sources. Every target is declared here, so that the build tree has them
+# all in one folder.
 
-subdir('base')
-subdir('memory')
+core_sources = []
+# Each has 'name' and 'sources', and may have 'soversion', 'symbols' (a version script), 'soname',
+# 'needs' (names of earlier ones) and 'core' (false if it does not call the core).
+drop_ins = []
+cli_sources = []
+
+foreach folder : ['base', 'memory', 'link', 'device', 'verbs', 'rdmacm', 'mlx5', 'efa', 'loader', 'cli']
+    subdir(folder)
+endforeach
 
 base = static_library('base', base_sources, include_directories: includes)
 
+# For tests of the insides.
 core_objects = static_library(
     'core',
-    base_sources + memory_sources,
+    core_sources,
     include_directories: includes,
     dependencies: threads,
 )
+
+core_symbols = files('core.map')
+
+# It owns a thread, so it can never be unloaded.
+core = shared_library(
+    'verbatim',
+    link_whole: core_objects,
+    dependencies: threads,
+    link_args: [
+        '-Wl,-z,nodelete,-Bsymbolic',
+        '-Wl,--version-script=' + meson.current_source_dir() / 'core.map',
+    ],
+    link_depends: core_symbols,
+    soversion: 0,
+    install: true,
+    install_dir: private_libdir,
+)
+
+libraries = {}
+foreach drop_in : drop_ins
+    needed = drop_in.get('core', true) ? [core] : []
+    foreach name : drop_in.get('needs', [])
+        needed += libraries[name]
+    endforeach
+    options = {'link_args': [], 'link_depends': []}
+    if 'symbols' in drop_in
+        options = {
+            'link_args': ['-Wl,--version-script=' + drop_in['symbols']],
+            'link_depends': files(drop_in['symbols']),
+        }
+    endif
+    if 'soversion' in drop_in
+        options += {'soversion': drop_in['soversion']}
+    endif
+    if 'soname' in drop_in
+        options += {'link_args': options['link_args'] + ['-Wl,-soname,' + drop_in['soname']]}
+    endif
+    libraries += {
+        drop_in['name']: shared_library(
+            drop_in['name'],
+            drop_in['sources'],
+            include_directories: includes,
+            dependencies: threads,
+            link_with: needed,
+            install: true,
+            install_dir: private_libdir,
+            install_rpath: '$ORIGIN',
+            kwargs: options,
+        ),
+    }
+endforeach
+
+if cli_sources.length() > 0
+    command = executable(
+        'verbatim',
+        cli_sources,
+        include_directories: includes,
+        dependencies: threads,
+        link_with: core_objects,
+        install: true,
+    )
+endif

@@ -8,3 +8,4 @@ base_sources = files(
     'table.c',
     'timer.c',
 )
+core_sources += base_sources

@@ -1,3 +1,5 @@
-memory_sources = files(
+core_sources += files(
     'arena.c',
 )
+
+subdir('pages')
