@@ -1,0 +1,29 @@
+cli_sources += files(
+    'environment.c',
+    'libraries.c',
+    'main.c',
+    'options.c',
+)
+
+# Each drop-in also gets a second name that no other library has: libraries.c says why.
+link_prefix = 'verbatim-'
+drop_in_files = []
+foreach drop_in : drop_ins
+    file = 'lib' + drop_in['name'] + '.so'
+    if 'soversion' in drop_in
+        file += '.@0@'.format(drop_in['soversion'])
+    endif
+    drop_in_files += '"@0@",'.format(file)
+    link = link_prefix + file
+    run_command('ln', '-sfn', file, meson.project_build_root() / 'src' / link, check: true)
+    install_symlink(link, pointing_to: file, install_dir: private_libdir)
+endforeach
+
+configure_file(
+    output: 'layout.h',
+    configuration: {
+        'VB_DROP_IN_FILES': ' '.join(drop_in_files),
+        'VB_LINK_PREFIX': '"@0@"'.format(link_prefix),
+        'VB_PRIVATE_LIBDIR': '"@0@"'.format(private_libdir),
+    },
+)

@@ -1,0 +1,109 @@
+#include "cli/environment.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/report.h"
+#include "cli/libraries.h"
+
+#define LINK_ORDER_FLAG "verify_asan_link_order="
+
+/* The user's own preloads stay first, so that a tracer of verbs calls can wrap ours. */
+static void write_preloads(FILE *value, char *old, const char *folder)
+{
+    while (old) {
+        const char *entry = strsep(&old, " :");
+
+        if (*entry && !vb_libraries_replace(entry))
+            fprintf(value, "%s:", entry);
+    }
+    vb_libraries_list(folder, value);
+}
+
+/* An empty entry means the working directory: keep the user's, and add none. */
+static void write_library_path(FILE *value, char *old, const char *folder)
+{
+    fputs(folder, value);
+    if (!*old)
+        return;
+    while (old) {
+        const char *entry = strsep(&old, ":;");
+
+        if (strcmp(entry, folder) != 0)
+            fprintf(value, ":%s", entry);
+    }
+}
+
+/* Without the flag, a program built with gcc's AddressSanitizer aborts under any preload. */
+static void write_asan_options(FILE *value, char *old, const char *folder)
+{
+    if (!strstr(old, LINK_ORDER_FLAG))
+        fprintf(value, LINK_ORDER_FLAG "0%s", *old ? ":" : "");
+    fputs(old, value);
+}
+
+static const struct loader_variable {
+    const char *name;
+    void (*write)(FILE *value, char *old, const char *folder); /* may cut `old` up */
+} loader_variables[] = {
+    {"LD_PRELOAD", write_preloads},
+    {"LD_LIBRARY_PATH", write_library_path},
+    {"ASAN_OPTIONS", write_asan_options},
+};
+
+static bool extend(const struct loader_variable *variable, const char *folder)
+{
+    const char *current = getenv(variable->name);
+    char *old = strdup(current ? current : "");
+    char *text = NULL;
+    size_t length;
+    FILE *value = old ? open_memstream(&text, &length) : NULL;
+
+    if (value)
+        variable->write(value, old, folder);
+
+    bool done = value && fclose(value) == 0 && setenv(variable->name, text, true) == 0;
+
+    free(text);
+    free(old);
+    return done;
+}
+
+int vb_environment_apply(const char *folder, const struct vb_options *options)
+{
+    bool done = true;
+
+    for (size_t i = 0; done && i < VB_COUNT(loader_variables); i++)
+        done = extend(&loader_variables[i], folder);
+    for (unsigned id = 0; done && id < VB_SETTING_COUNT; id++) {
+        if (options->values[id])
+            done = setenv(vb_setting_table[id].variable, options->values[id], true) == 0;
+    }
+    if (!done)
+        vb_print("the environment could not be set: %m");
+    return done ? 0 : ENOMEM;
+}
+
+static void print_export(const char *name)
+{
+    printf("export %s='", name);
+    for (const char *text = getenv(name); text && *text; text++) {
+        if (*text == '\'')
+            fputs("'\\''", stdout);
+        else
+            putchar(*text);
+    }
+    puts("';");
+}
+
+void vb_environment_print(const struct vb_options *options)
+{
+    for (size_t i = 0; i < VB_COUNT(loader_variables); i++)
+        print_export(loader_variables[i].name);
+    for (unsigned id = 0; id < VB_SETTING_COUNT; id++) {
+        if (options->values[id])
+            print_export(vb_setting_table[id].variable);
+    }
+}

@@ -1,0 +1,11 @@
+/* The command's own exit statuses. The last three are those of env(1) and the shells. */
+#pragma once
+
+enum vb_status {
+    VB_STATUS_OK = 0,
+    VB_STATUS_UNHEALTHY = 1,
+    VB_STATUS_USAGE = 2,
+    VB_STATUS_FAILED = 125,
+    VB_STATUS_CANNOT_RUN = 126,
+    VB_STATUS_NOT_FOUND = 127,
+};
