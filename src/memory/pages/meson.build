@@ -1,0 +1,6 @@
+core_sources += files(
+    'maps.c',
+    'proc.c',
+    'share.c',
+    'validate.c',
+)

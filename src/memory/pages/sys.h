@@ -1,0 +1,85 @@
+/*
+ * The system calls that this folder makes, without libc's wrappers. Those are cancellation points,
+ * sanitizers check their buffers against heap redzones, and registration caches hook them and would
+ * take a move of pages for the end of the region. Each returns -1 and sets errno on failure.
+ */
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/compiler.h"
+
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+#define VB_NO_ADDRESS ((uintptr_t)-1)
+
+static inline int vb_sys_open(const char *path, int flags)
+{
+    return (int)syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC);
+}
+
+/* Does nothing for a negative descriptor. */
+static inline void vb_sys_close(int fd)
+{
+    if (fd >= 0)
+        syscall(SYS_close, fd);
+}
+
+static inline uintptr_t vb_sys_mmap(uintptr_t address, size_t length, int protection, int flags,
+                                    int fd, uint64_t offset)
+{
+    return (uintptr_t)syscall(SYS_mmap, address, length, (long)protection, (long)flags, (long)fd,
+                              offset);
+}
+
+/* Takes addresses, and no memory. */
+static inline uintptr_t vb_sys_reserve(uintptr_t hint, size_t length)
+{
+    return vb_sys_mmap(hint, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+static inline void vb_sys_munmap(uintptr_t address, size_t length)
+{
+    if (length)
+        syscall(SYS_munmap, address, length);
+}
+
+/* Replaces whatever is at `to`, in one step as far as other threads can tell. */
+static inline int vb_sys_move(uintptr_t from, uintptr_t to, size_t length)
+{
+    long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+
+    return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -1 : 0;
+}
+
+/* The same, but `from` stays mapped as it was, without its pages. It must not be locked. */
+static inline int vb_sys_move_pages(uintptr_t from, uintptr_t to, size_t length)
+{
+    long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+
+    return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -1 : 0;
+}
+
+static inline int vb_sys_madvise(uintptr_t address, size_t length, int advice)
+{
+    return (int)syscall(SYS_madvise, address, length, advice);
+}
+
+static inline int vb_sys_mprotect(uintptr_t address, size_t length, int protection)
+{
+    return (int)syscall(SYS_mprotect, address, length, (long)protection);
+}
+
+static inline int vb_sys_msync(uintptr_t address, size_t length, int flags)
+{
+    return (int)syscall(SYS_msync, address, length, flags);
+}
