@@ -26,6 +26,11 @@ add_project_arguments(
     language: 'c',
 )
 
+sanitizer = get_option('b_sanitize')
+if sanitizer != 'none'
+    add_project_arguments('-fno-sanitize-recover=all', '-fno-omit-frame-pointer', language: 'c')
+endif
+
 # Upstream's headers give the layouts. Its libraries are never linked.
 foreach header : ['infiniband/verbs.h', 'rdma/rdma_cma.h']
     cc.has_header(header, required: true)
@@ -39,4 +44,22 @@ includes = [public_includes, include_directories('src')]
 private_libdir = 'lib' / 'verbatim'
 
 subdir('src')
-subdir('tests')
+
+install_subdir('include/verbatim', install_dir: get_option('includedir'))
+configure_file(
+    input: 'tools/verbatim.pc.in',
+    output: 'verbatim.pc',
+    configuration: {'version': meson.project_version(), 'libdir': private_libdir},
+    install_dir: 'lib' / 'pkgconfig',
+)
+
+product = [command, core]
+foreach name, library : libraries
+    product += library
+endforeach
+alias_target('product', product)
+
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+    subdir('tests')
+endif

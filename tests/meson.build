@@ -1,4 +1,3 @@
-cmocka = dependency('cmocka', required: false, disabler: true)
 # The system's own libraries: `verbatim run` must displace them, as it does for any program.
 system_rdma = [dependency('libibverbs'), dependency('librdmacm')]
 test_includes = [includes, include_directories('.')]
@@ -9,7 +8,70 @@ unit_tests = []
 thread_tests = []
 # Programs that use public interfaces only, and are run under `verbatim run` on each route.
 device_tests = []
+# Python modules, run in the plain build only. Each has 'module', and may have 'arguments', 'needs'
+# (targets) and 'alone' (true if it needs every core, or the build folder, to itself).
+script_tests = []
 
-foreach folder : ['support', 'core', 'pages', 'verbs', 'cm']
+routes = ['auto', 'copy', 'message']
+
+foreach folder : ['support', 'core', 'pages', 'verbs', 'cm', 'cli', 'programs', 'tools']
     subdir(folder)
 endforeach
+
+test_variables = {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}
+variant = []
+if sanitizer == 'thread'
+    test_variables += {'TSAN_OPTIONS': 'halt_on_error=1'}
+    variant = ['tsan']
+    unit_tests = thread_tests
+    device_tests = []
+    script_tests = []
+elif sanitizer != 'none'
+    test_variables += {
+        'ASAN_OPTIONS': 'halt_on_error=1',
+        'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+    }
+    variant = ['asan']
+    script_tests = []
+endif
+
+# Two peers that poll need a core each, so these programs run one at a time.
+compiled_test = {'env': test_variables, 'timeout': 120, 'is_parallel': false}
+fs = import('fs')
+test_programs = unit_tests + device_tests + (sanitizer == 'thread' ? [] : product)
+
+foreach program : unit_tests
+    name = fs.name(fs.parent(program.full_path())) / program.name()
+    test('@0@ [@1@]'.format(name, variant.get(0, 'plain')), program, kwargs: compiled_test)
+endforeach
+
+foreach program : device_tests
+    name = fs.name(fs.parent(program.full_path())) / program.name()
+    foreach route : routes
+        test(
+            '@0@ [@1@]'.format(name, ','.join([route] + variant)),
+            command,
+            args: ['run', '--route', route, '--', program],
+            depends: product,
+            kwargs: compiled_test,
+        )
+    endforeach
+endforeach
+
+python = find_program('python3')
+foreach script : script_tests
+    arguments = script.get('arguments', [])
+    test_programs += script.get('needs', [])
+    test(
+        ' '.join([script['module'].replace('.', '/')] + arguments),
+        python,
+        args: ['-m', 'tests.' + script['module']] + arguments,
+        env: {'TEST_BUILD': meson.project_build_root()},
+        workdir: meson.project_source_root(),
+        depends: product + script.get('needs', []),
+        timeout: 180,
+        is_parallel: not script.get('alone', false),
+    )
+endforeach
+
+alias_target('test-programs', core, test_programs)

@@ -1,0 +1,47 @@
+# The front door. Each target installs the packages that it lacks, and builds what it needs.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+PYTHON ?= python3
+export PREFIX DESTDIR UCX_PREFIX
+MAKEFLAGS += --no-print-directory
+
+.PHONY: all demo test bench lint format install clean
+.NOTPARALLEL:
+
+all:
+	@tools/install-packages build
+	@tools/build $(BUILD) product
+
+demo:
+	@tools/install-packages build programs
+	@tools/build $(BUILD) product
+	@$(PYTHON) -m tools.demo $(BUILD)
+
+# ARGS picks tests by name: make test ARGS=programs
+test:
+	@tools/install-packages build programs test
+	@tools/build $(BUILD) test-programs -Dtests=enabled
+	@tools/build $(BUILD)-asan test-programs -Dtests=enabled -Db_sanitize=address,undefined -Doptimization=1
+	@tools/build $(BUILD)-tsan test-programs -Dtests=enabled -Db_sanitize=thread -Doptimization=1
+	@$(PYTHON) -m tools.run_tests --build $(BUILD) --build $(BUILD)-asan --build $(BUILD)-tsan $(ARGS)
+
+# ARGS picks rows and rounds: make bench ARGS=--help
+bench:
+	@tools/install-packages build programs bench
+	@tools/build $(BUILD) bench-programs
+	@$(PYTHON) -m bench --build $(BUILD) $(ARGS)
+
+lint:
+	@tools/install-packages build test lint
+	@tools/lint $(BUILD) $(ARGS)
+
+format:
+	@tools/install-packages lint
+	@tools/lint $(BUILD) reformat
+
+install: all
+	@tools/install $(BUILD)
+
+clean:
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan gcc clang)

@@ -1,0 +1,1 @@
+"""The tests that are scripts. tests/meson.build lists them."""

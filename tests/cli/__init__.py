@@ -1,0 +1,1 @@
+"""Tests of the command, the installed tree and the libraries as files."""

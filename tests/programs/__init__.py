@@ -1,0 +1,1 @@
+"""Tests with unmodified programs from the distribution."""

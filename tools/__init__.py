@@ -1,0 +1,1 @@
+"""What builds, checks and demonstrates Verbatim. Run as `python3 -m tools.NAME`."""

@@ -1,0 +1,142 @@
+"""Child processes that have a deadline, keep their output and are never left running."""
+
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+
+Command = Sequence[str | Path]
+
+_INHERITED_SETTINGS = ("VERBATIM_", "UCX_", "LD_PRELOAD", "MAKEFLAGS", "MAKELEVEL", "MFLAGS")
+
+
+class ProgramError(Exception):
+    """A program did not do what was expected. The text includes what it printed."""
+
+
+def clean_environment() -> dict[str, str]:
+    """This process's variables, less those that would change what is being tested or measured."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_SETTINGS)}
+    kept.pop("DESTDIR", None)
+    return kept | {"LC_ALL": "C"}
+
+
+def exit_on_signals() -> None:
+    """Turns a request to stop into an exception, so that `with` blocks end their children."""
+
+    def leave(number: int, _frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, leave)
+
+
+def describe_status(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+
+
+class Process:
+    """A running program, with stdout and stderr in one stream. Use it in a `with` block.
+
+    With `own_group` it leads a new process group, and all of that group ends with it.
+    """
+
+    def __init__(
+        self,
+        command: Command,
+        *,
+        seconds: float,
+        environment: Mapping[str, str],
+        folder: Path | None = None,
+        user: int | None = None,
+        own_group: bool = False,
+    ) -> None:
+        self.name = " ".join(map(str, command))
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._own_group = own_group
+        self._log = tempfile.TemporaryFile("a+b")
+        self._child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            env=environment,
+            cwd=folder,
+            user=user,
+            group=user,
+            extra_groups=None if user is None else [],
+            start_new_session=own_group,
+        )
+        self.pid = self._child.pid
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.end()
+        self._log.close()
+
+    @property
+    def output(self) -> str:
+        log = self._log.fileno()
+        return os.pread(log, os.fstat(log).st_size, 0).decode(errors="replace")
+
+    def has_exited(self) -> bool:
+        """Leaves it unreaped: until then its id, which is also its group's, cannot be reused."""
+        if self._child.returncode is not None:
+            return True
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def wait(self) -> bool:
+        """Whether it exited in time. Does not poll if it can help it: a benchmark may be on."""
+        if self.has_exited():
+            return True
+        try:
+            with open(os.pidfd_open(self.pid), "rb") as handle:
+                select.select([handle], [], [], max(0, self._deadline - time.monotonic()))
+        except OSError:
+            while not self.has_exited() and not self.is_overdue():
+                time.sleep(0.02)
+        return self.has_exited()
+
+    def end(self) -> int:
+        """Kills whatever is left, and gives the exit status, or minus the signal."""
+        if self._child.returncode is None:
+            (os.killpg if self._own_group else os.kill)(self.pid, signal.SIGKILL)
+        return self._child.wait()
+
+    def failure(self, what: str) -> ProgramError:
+        return ProgramError(f"`{self.name}` {what}. It printed:\n{self.output}")
+
+    def wait_until(self, condition: Callable[[], bool], what: str) -> None:
+        """Waits for something that the running program is to do, such as "listen on port 7"."""
+        while not condition():
+            if self.has_exited() and not condition():
+                raise self.failure(f"{describe_status(self.end())} and did not {what}")
+            if self.is_overdue():
+                raise self.failure(f"did not {what} within {self._seconds:g} s")
+            time.sleep(0.002)
+
+    def finish(self) -> str:
+        """Waits for it to succeed, and gives its output."""
+        if not self.wait():
+            raise self.failure(f"did not finish within {self._seconds:g} s")
+        if status := self.end():
+            raise self.failure(describe_status(status))
+        return self.output
