@@ -9,7 +9,7 @@
 #include "base/compiler.h"
 
 /* Offsets below this are never handed out: they hold the tables that peers start from. */
-#define VB_ARENA_FIXED_SIZE (64 * VB_MIB)
+#define VB_ARENA_FIXED_SIZE (96 * VB_MIB)
 
 /* What /proc/PID/maps shows after "/memfd:". */
 #define VB_ARENA_NAME "verbatim"

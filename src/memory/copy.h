@@ -1,0 +1,53 @@
+/* Moving bytes to and from lists of buffers, in the order that programs which poll memory need. */
+#pragma once
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "base/compiler.h"
+
+/* The end of a message that is stored after all the rest, and at once. */
+#define VB_TAIL 8
+#define VB_BUFFERS_MAX 16
+
+/* A buffer without a base reads as zeros and swallows what is written. */
+struct vb_buffers {
+    uint32_t count;
+    struct iovec items[VB_BUFFERS_MAX];
+};
+
+VB_INLINE void vb_copy_tail(char *to, const char *from, size_t length)
+{
+    if (length == sizeof(uint64_t)) {
+        memcpy(to, from, sizeof(uint64_t));
+    } else if (length == sizeof(uint32_t)) {
+        memcpy(to, from, sizeof(uint32_t));
+    } else if (length == sizeof(uint16_t)) {
+        memcpy(to, from, sizeof(uint16_t));
+    } else {
+        for (size_t i = 0; i < length; i++) {
+            atomic_thread_fence(memory_order_release);
+            to[i] = from[i];
+        }
+    }
+}
+
+/* Whoever sees the last bytes also sees the others, and everything that was stored before. */
+VB_INLINE void vb_copy_in_order(void *to, const void *from, size_t length)
+{
+    size_t body = length > VB_TAIL ? length - VB_TAIL : 0;
+
+    /* A program may send a buffer to itself. */
+    if (body)
+        memmove(to, from, body);
+    atomic_thread_fence(memory_order_release);
+    vb_copy_tail((char *)to + body, (const char *)from + body, length - body);
+}
+
+/* Gives `length` bytes of the buffers, from `offset` on. They must have that many. */
+void vb_buffers_slice(const struct vb_buffers *buffers, size_t offset, size_t length,
+                      struct vb_buffers *slice);
+
+/* Both store in order, as above. */
+void vb_gather(void *to, const struct vb_buffers *buffers, size_t offset, size_t length);
+void vb_scatter(const struct vb_buffers *buffers, size_t offset, const void *from, size_t length);

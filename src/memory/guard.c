@@ -1,0 +1,158 @@
+#include "memory/guard.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/lock.h"
+#include "base/report.h"
+
+/* Threads that find every guard taken share this one, in turn. */
+#define SPARE 0
+
+VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
+
+static struct registry {
+    pthread_mutex_t mutex;
+    pthread_mutex_t spare;
+    struct vb_list peers;
+    bool taken[VB_GUARD_COUNT];
+} registry;
+
+static pthread_key_t at_thread_exit;
+static bool have_key;
+
+static struct vb_guard *own_table(void)
+{
+    return (struct vb_guard *)(vb_tables + VB_AT_GUARDS);
+}
+
+static void forget_guards(void)
+{
+    registry = (struct registry){0};
+    vb_own_guard = NULL;
+}
+
+static void return_guard(void *unused)
+{
+    pthread_mutex_lock(&registry.mutex);
+    if (vb_own_guard)
+        registry.taken[vb_own_guard - own_table()] = false;
+    vb_own_guard = NULL;
+    pthread_mutex_unlock(&registry.mutex);
+}
+
+__attribute__((constructor)) static void prepare_guards(void)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_guards};
+
+    vb_fork_watch(VB_FORK_GUARDS, &hooks);
+    have_key = pthread_key_create(&at_thread_exit, return_guard) == 0;
+}
+
+VB_COLD struct vb_guard *vb_guard_claim(void)
+{
+    uint32_t index = SPARE + 1;
+
+    pthread_mutex_lock(&registry.mutex);
+    while (index < VB_GUARD_COUNT && registry.taken[index])
+        index++;
+    if (index < VB_GUARD_COUNT && have_key && pthread_setspecific(at_thread_exit, &registry) == 0) {
+        registry.taken[index] = true;
+        vb_own_guard = &own_table()[index];
+    } else {
+        index = SPARE;
+    }
+    if (index >= vb_load_relaxed(&vb_presence()->guard_count))
+        vb_store_relaxed(&vb_presence()->guard_count, index + 1);
+    pthread_mutex_unlock(&registry.mutex);
+    if (index == SPARE)
+        pthread_mutex_lock(&registry.spare);
+    return &own_table()[index];
+}
+
+VB_COLD void vb_guard_return_spare(void)
+{
+    pthread_mutex_unlock(&registry.spare);
+}
+
+void vb_guards_watch(struct vb_guards *guards)
+{
+    pthread_mutex_lock(&registry.mutex);
+    vb_list_append(&registry.peers, &guards->node);
+    pthread_mutex_unlock(&registry.mutex);
+}
+
+void vb_guards_unwatch(struct vb_guards *guards)
+{
+    pthread_mutex_lock(&registry.mutex);
+    vb_list_remove(&registry.peers, &guards->node);
+    pthread_mutex_unlock(&registry.mutex);
+}
+
+static bool holds(const struct vb_guard *guard, uint64_t token)
+{
+    uint64_t count = vb_load_acquire(&guard->state) % VB_GUARD_SECTION;
+
+    for (uint64_t i = 0; i < VB_MIN(count, VB_GUARD_TOKENS); i++) {
+        if (vb_load_acquire(&guard->tokens[i]) == token)
+            return true;
+    }
+    return false;
+}
+
+static bool any_holds(const struct vb_presence *presence, const struct vb_guard *table,
+                      uint64_t token)
+{
+    uint32_t count = vb_load_relaxed(&presence->guard_count);
+
+    for (uint32_t i = 0; i < VB_MIN(count, VB_GUARD_COUNT); i++) {
+        if (holds(&table[i], token))
+            return true;
+    }
+    return false;
+}
+
+/* Whoever finds a thing revoked stops asking for it, so its holders soon run out. */
+static bool find_holder(uint64_t token, int *pid)
+{
+    bool found = any_holds(vb_presence(), own_table(), token);
+
+    *pid = found ? getpid() : 0;
+    pthread_mutex_lock(&registry.mutex);
+    for (struct vb_node *node = registry.peers.first; node && !found; node = node->next) {
+        const struct vb_guards *peer = vb_container_of(node, struct vb_guards, node);
+
+        found = any_holds(peer->presence, peer->table, token);
+        *pid = peer->pid;
+    }
+    pthread_mutex_unlock(&registry.mutex);
+    return found;
+}
+
+bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience, const char *call)
+{
+    uint64_t token = vb_token(vb_identity, kind, number);
+    uint64_t start = 0;
+    bool explained = false;
+    unsigned round = 0;
+    int pid;
+
+    vb_fence(); /* pairs with the one in vb_section_enter() */
+    while (find_holder(token, &pid)) {
+        uint64_t now = vb_now();
+
+        start = start ? start : now;
+        if (now - start >= patience)
+            return false;
+        if (now - start >= VB_SECOND && !explained) {
+            vb_explain("%s is waiting for process %d, which is in the middle of using %s %#x and "
+                       "may be stopped",
+                       call, pid, kind == VB_TOKEN_KEY ? "key" : "QP", number);
+            explained = true;
+        }
+        vb_back_off(&round);
+    }
+    return true;
+}

@@ -1,0 +1,100 @@
+/*
+ * Guards: how a thread tells every process what it is using, so that an owner can revoke it.
+ *
+ * The user publishes tokens, fences, and only then checks that the things are still valid. The owner
+ * marks a thing invalid, fences, and waits for the guards that hold its token. A guard is in its
+ * own process's memory, so nothing has to be repaired when that process dies.
+ *
+ * Inside a guard, take no lock that is held while waiting for one.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "memory/tables.h"
+
+/* A request's keys at both ends, the target's queue pair and the copy route. */
+#define VB_GUARD_TOKENS 34
+#define VB_GUARD_COUNT 4096
+#define VB_GUARD_SECTION 0x100
+
+struct vb_guard {
+    /* Counts sections, in units of VB_GUARD_SECTION. Below that: how many tokens are held. */
+    VB_OWN_LINE _Atomic uint64_t state;
+    _Atomic uint64_t tokens[VB_GUARD_TOKENS];
+};
+
+_Static_assert(sizeof(struct vb_guard) == 384, "shared layout");
+_Static_assert(VB_GUARD_COUNT * sizeof(struct vb_guard) <= VB_AT_QUEUE_PAIRS - VB_AT_GUARDS,
+               "the guards fit");
+
+enum vb_token_kind {
+    VB_TOKEN_KEY,
+    VB_TOKEN_QUEUE_PAIR,
+    VB_TOKEN_COPY_ROUTE,
+};
+
+VB_INLINE uint64_t vb_token(uint64_t owner, enum vb_token_kind kind, uint32_t number)
+{
+    return owner ^ ((uint64_t)kind << 32 | number);
+}
+
+/* A stay in the calling thread's guard. */
+struct vb_section {
+    struct vb_guard *guard;
+    uint64_t state;
+};
+
+extern VB_THREAD_LOCAL struct vb_guard *vb_own_guard VB_HIDDEN;
+
+struct vb_guard *vb_guard_claim(void);
+void vb_guard_return_spare(void);
+
+VB_INLINE struct vb_section vb_section_open(void)
+{
+    struct vb_guard *guard = vb_likely(vb_own_guard) ? vb_own_guard : vb_guard_claim();
+
+    return (struct vb_section){guard, vb_load_relaxed(&guard->state)};
+}
+
+/* Takes effect at the next vb_section_enter(). */
+VB_INLINE void vb_section_add(struct vb_section *section, uint64_t token)
+{
+    /* A release, so that a waiter who misses an older token also sees that its section ended. */
+    vb_store_release(&section->guard->tokens[section->state++ % VB_GUARD_SECTION], token);
+}
+
+/* May be called again after adding more tokens. */
+VB_INLINE void vb_section_enter(const struct vb_section *section)
+{
+    vb_store_release(&section->guard->state, section->state);
+    vb_fence(); /* pairs with the one in vb_guards_wait() */
+}
+
+VB_INLINE void vb_section_close(const struct vb_section *section)
+{
+    /* Pairs with the acquire in holds(). */
+    vb_store_release(&section->guard->state, (section->state | (VB_GUARD_SECTION - 1)) + 1);
+    if (vb_unlikely(!vb_own_guard))
+        vb_guard_return_spare();
+}
+
+/* The guards of one process. */
+struct vb_guards {
+    struct vb_node node;
+    const struct vb_presence *presence;
+    const struct vb_guard *table;
+    int pid;
+};
+
+/* A peer may use our memory only between these two, the second of which follows its death. */
+void vb_guards_watch(struct vb_guards *guards);
+void vb_guards_unwatch(struct vb_guards *guards);
+
+#define VB_FOR_EVER UINT64_MAX
+
+/*
+ * Waits until no thread of any process is still in a section that began before the caller revoked
+ * one of its own things. Returns false if `patience` nanoseconds were not enough. A long wait needs
+ * the service thread to run, which notices deaths, and is explained as a wait of `call`.
+ */
+bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience, const char *call);

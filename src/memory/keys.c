@@ -1,0 +1,134 @@
+#include "memory/keys.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "base/fork.h"
+#include "base/system.h"
+#include "memory/guard.h"
+
+#define TAG_MASK ((UINT32_C(1) << VB_KEY_TAG_BITS) - 1)
+/* An index rests behind this many others, so that a stale key is still known for what it is. */
+#define RESTING 1024
+
+static struct keys {
+    pthread_mutex_t mutex;
+    uint32_t used; /* index 0 never is, so no key is 0 */
+    uint32_t first_vacant;
+    uint32_t last_vacant;
+    uint32_t vacant_count;
+    _Atomic uint64_t serial;
+} keys;
+
+static void forget_keys(void)
+{
+    keys = (struct keys){0};
+}
+
+static struct vb_key_entry *entry_at(uint32_t index)
+{
+    return vb_own_key(index << VB_KEY_TAG_BITS);
+}
+
+static uint32_t fresh_key(uint32_t index)
+{
+    uint32_t salt = (uint32_t)vb_identity & ~(((VB_KEY_COUNT - 1) << VB_KEY_TAG_BITS));
+
+    return salt | index << VB_KEY_TAG_BITS;
+}
+
+/* Holds the mutex. */
+static uint32_t reuse_key(void)
+{
+    struct vb_key_entry *entry = entry_at(keys.first_vacant);
+    uint32_t last = (uint32_t)(vb_load_relaxed(&entry->state) >> 32);
+
+    keys.first_vacant = entry->next_vacant;
+    keys.vacant_count--;
+    return (last & ~TAG_MASK) | ((last + 1) & TAG_MASK);
+}
+
+int vb_key_create(uint32_t *key)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_keys};
+    int error = vb_tables_open();
+
+    if (error)
+        return error;
+    vb_fork_watch(VB_FORK_KEYS, &hooks);
+    pthread_mutex_lock(&keys.mutex);
+
+    bool fresh_left = keys.used + 1 < VB_KEY_COUNT;
+
+    if (keys.vacant_count > (fresh_left ? RESTING : 0))
+        *key = reuse_key();
+    else if (fresh_left)
+        *key = fresh_key(++keys.used);
+    else
+        error = vb_refuse(ENOMEM, "all %u memory keys are in use", keys.used);
+    pthread_mutex_unlock(&keys.mutex);
+    if (!error)
+        vb_store_relaxed(&vb_own_key(*key)->state, (uint64_t)*key << 32);
+    return error;
+}
+
+void vb_key_destroy(uint32_t key)
+{
+    uint32_t index = vb_key_index(key);
+
+    pthread_mutex_lock(&keys.mutex);
+    if (keys.vacant_count++ == 0)
+        keys.first_vacant = index;
+    else
+        entry_at(keys.last_vacant)->next_vacant = index;
+    keys.last_vacant = index;
+    pthread_mutex_unlock(&keys.mutex);
+}
+
+bool vb_key_share(uint32_t key, const struct vb_share *share)
+{
+    struct vb_key_share record = {share->start, share->end, share->run_count, share->runs[0]};
+
+    if (share->run_count > 1) {
+        size_t size = share->run_count * sizeof(struct vb_run);
+
+        record.run = (struct vb_run){.length = vb_round_up(size, vb_page_size())};
+        if (vb_arena_reserve(record.run.length, &record.run.offset) != 0 ||
+            !vb_write_at(vb_arena_fd(), share->runs, size, record.run.offset))
+            return false;
+    }
+    return vb_write_at(vb_arena_fd(), &record, sizeof(record), vb_key_share_offset(key));
+}
+
+static void withdraw_share(uint32_t key)
+{
+    struct vb_key_share record;
+
+    if (vb_read_at(vb_arena_fd(), &record, sizeof(record), vb_key_share_offset(key)) &&
+        record.run_count > 1)
+        vb_arena_release(record.run.offset, record.run.length);
+}
+
+void vb_key_publish(uint32_t key, const struct vb_key_range *range, uint32_t flags)
+{
+    struct vb_key_entry *entry = vb_own_key(key);
+
+    entry->range = *range;
+    vb_store_relaxed(&entry->serial, atomic_fetch_add(&keys.serial, 1) + 1);
+    vb_store_relaxed(&entry->receiver, 0);
+    vb_store_release(&entry->state, (uint64_t)key << 32 | flags | VB_KEY_LIVE | VB_KEY_HELD);
+}
+
+void vb_key_revoke(uint32_t key, const char *call)
+{
+    atomic_fetch_and(&vb_own_key(key)->state, ~(uint64_t)VB_KEY_LIVE);
+    vb_guards_wait(VB_TOKEN_KEY, key, VB_FOR_EVER, call);
+}
+
+void vb_key_retire(uint32_t key)
+{
+    uint64_t flags = VB_KEY_HELD | VB_KEY_SHARED;
+
+    if (atomic_fetch_and(&vb_own_key(key)->state, ~flags) & VB_KEY_SHARED)
+        withdraw_share(key);
+}

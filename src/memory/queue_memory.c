@@ -1,0 +1,75 @@
+/* The device's own pools: one for each power of two. */
+#include <sys/mman.h>
+
+#include "base/fork.h"
+#include "memory/pool.h"
+
+#define SMALLEST 256
+#define SLAB_SIZE (8 * VB_MIB)
+#define MOST_PER_SLAB 1024
+
+static struct pools {
+    pthread_mutex_t mutex;
+    struct vb_pool by_exponent[40];
+} pools;
+
+/* Still reachable in a child, so that a leak checker does not blame it for the parent's slabs. */
+static struct pools inherited __attribute__((used));
+
+static void forget_pools(void)
+{
+    inherited = pools;
+    pools = (struct pools){0};
+}
+
+static int open_pool(struct vb_pool *pool, size_t size)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_pools};
+    struct vb_pool_shape shape = {
+        .page_size = vb_page_size(),
+        .mailbox_size = size,
+        .per_slab = VB_MIN(VB_MAX(SLAB_SIZE / size, 1), MOST_PER_SLAB),
+        .domain = VB_DEVICE_DOMAIN,
+    };
+
+    vb_fork_watch(VB_FORK_POOLS, &hooks);
+    pthread_mutex_lock(&pools.mutex);
+
+    int error = pool->slabs.items ? 0 : vb_pool_open(pool, &shape);
+
+    pthread_mutex_unlock(&pools.mutex);
+    return error;
+}
+
+int vb_queue_memory_take(size_t size, struct vb_queue_memory *memory)
+{
+    unsigned exponent = vb_log2_ceil(VB_MAX(size, SMALLEST));
+    struct vb_pool *pool = &pools.by_exponent[exponent];
+    const struct verbatim_mailbox *mailbox;
+    int error = open_pool(pool, (size_t)1 << exponent);
+
+    if (!error)
+        error = vb_pool_take(pool, &mailbox);
+    if (error)
+        return error;
+
+    char *address = (char *)mailbox->base + mailbox->offset;
+
+    *memory = (struct vb_queue_memory){
+        .address = address,
+        .place = {(uintptr_t)address, mailbox->key},
+        .size = (size_t)1 << exponent,
+        .mailbox = mailbox,
+    };
+    return 0;
+}
+
+void vb_queue_memory_give(struct vb_queue_memory *memory)
+{
+    if (!memory->mailbox)
+        return;
+    if (memory->size <= vb_page_size() || madvise(memory->address, memory->size, MADV_REMOVE) != 0)
+        memset(memory->address, 0, memory->size);
+    vb_pool_give(&pools.by_exponent[vb_log2_ceil(memory->size)], memory->mailbox);
+    *memory = (struct vb_queue_memory){0};
+}

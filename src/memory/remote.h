@@ -1,0 +1,100 @@
+/* Another process's memory: its tables, views of its shared pages, and the kernel's copy. */
+#pragma once
+
+#include <pthread.h>
+
+#include "memory/copy.h"
+#include "memory/guard.h"
+#include "memory/keys.h"
+
+#define VB_VIEWS_PER_GROUP 512
+
+/* The owner's addresses from `start` on, mapped here. Empty if they could not be. */
+struct vb_view {
+    _Atomic uint64_t serial; /* of the key that the rest is for */
+    uint64_t start;
+    uint64_t length;
+    char *base;
+};
+
+enum vb_copy_route {
+    VB_COPY_UNTRIED,
+    VB_COPY_OPEN,
+    VB_COPY_CLOSED,
+};
+
+struct vb_remote {
+    uint64_t identity;
+    const struct vb_key_entry *keys;
+    struct vb_guards guards; /* with its presence and its pid, which is 0 outside our namespace */
+    char *tables;
+    int arena_fd;
+    uint64_t arena_size;
+    _Atomic enum vb_copy_route copy_route;
+
+    pthread_mutex_t view_mutex;
+    uint32_t view_count;
+    uint32_t makes_until_sweep;
+    _Atomic(struct vb_view *) view_groups[VB_KEY_COUNT / VB_VIEWS_PER_GROUP];
+};
+
+/* Names a place in the device's own memory to a peer. */
+struct vb_place {
+    uint64_t address;
+    uint32_t key;
+    uint32_t reserved;
+};
+
+/* Takes over the descriptor, also on failure. Returns 0, EPROTO or mmap's error. */
+int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote);
+
+/* Nothing may be using it. After a fork, pass `inherited`: the mappings are not there. */
+void vb_remote_close(struct vb_remote *remote, bool inherited);
+
+/* Maps a place, for as long as the remote is open. NULL if it is not what it claims to be. */
+void *vb_remote_place(struct vb_remote *remote, struct vb_place place, size_t length);
+
+const struct vb_view *vb_view_make(struct vb_remote *remote, uint32_t key);
+void vb_views_close(struct vb_remote *remote, bool inherited);
+
+/* Never NULL. The caller's guard holds the key, and has seen that it is live. */
+VB_INLINE const struct vb_view *vb_view(struct vb_remote *remote, uint32_t key)
+{
+    uint32_t index = vb_key_index(key);
+    /* Both pair with releases in views.c. */
+    const struct vb_view *group = vb_load_acquire(&remote->view_groups[index / VB_VIEWS_PER_GROUP]);
+
+    if (vb_likely(group && vb_load_acquire(&group[index % VB_VIEWS_PER_GROUP].serial) ==
+                               vb_load_relaxed(&remote->keys[index].serial)))
+        return &group[index % VB_VIEWS_PER_GROUP];
+    return vb_view_make(remote, key);
+}
+
+/* Where the owner's bytes are here, or NULL unless all of them are mapped. */
+VB_INLINE char *vb_view_find(const struct vb_view *view, uint64_t address, uint64_t length)
+{
+    uint64_t offset = address - view->start;
+
+    return offset < view->length && length <= view->length - offset ? view->base + offset : NULL;
+}
+
+/* Bytes of the owner's that a key has been seen to allow. */
+struct vb_span {
+    uint32_t key;
+    uint32_t length;
+    uint64_t address;
+};
+
+enum vb_direction {
+    VB_TO_REMOTE,
+    VB_FROM_REMOTE,
+};
+
+/*
+ * Copies between spans and buffers, which have bases and at least as many bytes: through views where
+ * it can, and through the kernel elsewhere. The section holds every key. Returns false if no route
+ * is open, in which case some bytes may have moved, but not the last.
+ */
+bool vb_remote_transfer(struct vb_remote *remote, struct vb_section *section,
+                        enum vb_direction direction, const struct vb_span *spans,
+                        uint32_t span_count, const struct vb_buffers *buffers);

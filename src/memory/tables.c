@@ -1,0 +1,53 @@
+#include "memory/tables.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "base/fork.h"
+#include "base/random.h"
+#include "base/report.h"
+
+char *vb_tables;
+uint64_t vb_identity;
+
+static pthread_mutex_t opening;
+
+/* The mapping is not inherited. */
+static void forget_tables(void)
+{
+    opening = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    vb_tables = NULL;
+}
+
+static int map_tables(void)
+{
+    int error = vb_arena_open();
+
+    if (error)
+        return error;
+
+    char *tables = vb_map_shared(vb_arena_fd(), 0, VB_TABLES_SIZE, true);
+
+    if (!tables)
+        return vb_refuse(errno, "the device's tables could not be mapped: %m");
+    madvise(tables, VB_TABLES_SIZE, MADV_NOHUGEPAGE);
+    vb_tables = tables;
+    vb_identity = vb_random();
+    vb_presence()->identity = vb_identity;
+    vb_presence()->identity_address = (uintptr_t)&vb_identity;
+    return 0;
+}
+
+int vb_tables_open(void)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_tables};
+
+    vb_fork_watch(VB_FORK_TABLES, &hooks);
+    pthread_mutex_lock(&opening);
+
+    int error = vb_tables ? 0 : map_tables();
+
+    pthread_mutex_unlock(&opening);
+    return error;
+}

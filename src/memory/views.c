@@ -1,0 +1,228 @@
+/*
+ * Mappings of a peer's shared pages, one for each key in use.
+ *
+ * A view is only ever used under a guard that found its key live, and the owner waits for such
+ * guards before it retires the key. So a view of a retired key can be unmapped at any time.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/system.h"
+#include "memory/remote.h"
+
+/* A quarter of the kernel's usual limit, which the program needs for itself. */
+#define MAPPING_BUDGET 16384
+#define RUNS_MAX 4096
+#define FIRST_SWEEP 64
+
+static const struct vb_view nothing;
+static _Atomic uint32_t mappings_in_use;
+
+/* Only this file sees how many mappings each view of a group cost. */
+struct group {
+    struct vb_view views[VB_VIEWS_PER_GROUP];
+    uint16_t mappings[VB_VIEWS_PER_GROUP];
+};
+
+static struct group *group_at(struct vb_remote *remote, uint32_t number)
+{
+    return (struct group *)vb_load_relaxed(&remote->view_groups[number]);
+}
+
+/* Returns a descriptor for a run outside the arena, or -1. */
+static int open_run(const struct vb_remote *remote, const struct vb_run *run, bool writable)
+{
+    char path[64];
+    struct stat status;
+
+    snprintf(path, sizeof(path), "/proc/%d/fd/%d", remote->guards.pid, run->fd);
+    /* Look before opening: to open a device or a pipe would have effects. */
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return -1;
+
+    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+
+    if (fd >= 0 &&
+        (fstat(fd, &status) != 0 || status.st_dev != run->device || status.st_ino != run->inode ||
+         run->offset + run->length > vb_round_up((uint64_t)status.st_size, vb_page_size()))) {
+        vb_close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+/* At `address` if there is one. */
+static char *map_run(const struct vb_remote *remote, const struct vb_run *run, bool writable,
+                     char *address)
+{
+    bool in_arena = run->fd == VB_RUN_IN_ARENA;
+
+    if (run->offset + run->length < run->offset ||
+        (in_arena && run->offset + run->length > remote->arena_size))
+        return NULL;
+
+    int fd = in_arena ? remote->arena_fd : open_run(remote, run, writable);
+
+    if (fd < 0)
+        return NULL;
+
+    void *mapping = mmap(address, run->length, writable ? PROT_READ | PROT_WRITE : PROT_READ,
+                         MAP_SHARED | (address ? MAP_FIXED : 0), fd, (off_t)run->offset);
+
+    if (!in_arena)
+        vb_close(fd);
+    return mapping == MAP_FAILED ? NULL : mapping;
+}
+
+static bool map_runs_at(const struct vb_remote *remote, const struct vb_key_share *share,
+                        bool writable, char *base)
+{
+    uint64_t left = share->end - share->start;
+
+    for (uint64_t i = 0; i < share->run_count; i++) {
+        struct vb_run run;
+
+        if (!vb_read_at(remote->arena_fd, &run, sizeof(run), share->run.offset + i * sizeof(run)) ||
+            run.length > left || run.length % vb_page_size() != 0 ||
+            !map_run(remote, &run, writable, base))
+            return false;
+        base += run.length;
+        left -= run.length;
+    }
+    return left == 0;
+}
+
+static char *map_share(const struct vb_remote *remote, const struct vb_key_share *share,
+                       bool writable)
+{
+    uint64_t length = share->end - share->start;
+
+    if (share->run_count == 1)
+        return share->run.length == length ? map_run(remote, &share->run, writable, NULL) : NULL;
+
+    char *base = mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (base == MAP_FAILED)
+        return NULL;
+    if (map_runs_at(remote, share, writable, base))
+        return base;
+    munmap(base, length);
+    return NULL;
+}
+
+/* This and what follows hold the view mutex. */
+static void empty_view(struct vb_remote *remote, struct group *group, uint32_t slot)
+{
+    struct vb_view *view = &group->views[slot];
+
+    vb_store_relaxed(&view->serial, 0);
+    if (!view->length)
+        return;
+    munmap(view->base, view->length);
+    view->length = 0;
+    mappings_in_use -= group->mappings[slot];
+    remote->view_count--;
+}
+
+static void sweep(struct vb_remote *remote)
+{
+    for (uint32_t number = 0; number < VB_COUNT(remote->view_groups); number++) {
+        struct group *group = group_at(remote, number);
+
+        for (uint32_t slot = 0; group && slot < VB_VIEWS_PER_GROUP; slot++) {
+            const struct vb_key_entry *entry = &remote->keys[number * VB_VIEWS_PER_GROUP + slot];
+            const struct vb_view *view = &group->views[slot];
+
+            if (view->length &&
+                (!(vb_load_acquire(&entry->state) & VB_KEY_HELD) ||
+                 vb_load_relaxed(&entry->serial) != vb_load_relaxed(&view->serial)))
+                empty_view(remote, group, slot);
+        }
+    }
+    /* Counted in attempts, so that sweeping stays cheap when every view is in use. */
+    remote->makes_until_sweep = remote->view_count + FIRST_SWEEP;
+}
+
+static void fill_view(struct vb_remote *remote, struct group *group, uint32_t key)
+{
+    const struct vb_key_entry *entry = &remote->keys[vb_key_index(key)];
+    uint32_t slot = vb_key_index(key) % VB_VIEWS_PER_GROUP;
+    struct vb_view *view = &group->views[slot];
+    struct vb_key_share share;
+
+    if (!vb_read_at(remote->arena_fd, &share, sizeof(share), vb_key_share_offset(key)) ||
+        share.run_count == 0 || share.run_count > RUNS_MAX ||
+        (entry->range.domain != VB_DEVICE_DOMAIN &&
+         mappings_in_use + share.run_count > MAPPING_BUDGET))
+        return;
+    view->base = map_share(remote, &share, vb_key_has(entry, key, VB_LOCAL_WRITE));
+    if (!view->base)
+        return;
+    view->start = share.start;
+    view->length = share.end - share.start;
+    madvise(view->base, view->length, MADV_DONTFORK);
+    madvise(view->base, view->length, MADV_DONTDUMP);
+    group->mappings[slot] = (uint16_t)share.run_count;
+    mappings_in_use += (uint32_t)share.run_count;
+    remote->view_count++;
+}
+
+static const struct vb_view *renew_view(struct vb_remote *remote, uint32_t key)
+{
+    uint32_t number = vb_key_index(key) / VB_VIEWS_PER_GROUP;
+    uint32_t slot = vb_key_index(key) % VB_VIEWS_PER_GROUP;
+    uint64_t serial = vb_load_relaxed(&remote->keys[vb_key_index(key)].serial);
+    struct group *group = group_at(remote, number);
+
+    if (!group) {
+        group = calloc(1, sizeof(*group));
+        if (!group)
+            return &nothing;
+        vb_store_release(&remote->view_groups[number], group->views);
+    }
+    if (vb_load_relaxed(&group->views[slot].serial) != serial) {
+        empty_view(remote, group, slot);
+        if (remote->makes_until_sweep-- == 0)
+            sweep(remote);
+        fill_view(remote, group, key);
+        if (!group->views[slot].length)
+            vb_verbose("the pages of key %#x could not be mapped from process %d, so they take a "
+                       "slower route",
+                       key, remote->guards.pid);
+        vb_store_release(&group->views[slot].serial, serial);
+    }
+    return &group->views[slot];
+}
+
+VB_NOINLINE const struct vb_view *vb_view_make(struct vb_remote *remote, uint32_t key)
+{
+    if (!vb_key_has(&remote->keys[vb_key_index(key)], key, VB_KEY_SHARED))
+        return &nothing;
+
+    int saved_errno = errno;
+
+    pthread_mutex_lock(&remote->view_mutex);
+
+    const struct vb_view *view = renew_view(remote, key);
+
+    pthread_mutex_unlock(&remote->view_mutex);
+    errno = saved_errno;
+    return view;
+}
+
+void vb_views_close(struct vb_remote *remote, bool inherited)
+{
+    if (inherited)
+        mappings_in_use = 0;
+    for (uint32_t number = 0; number < VB_COUNT(remote->view_groups); number++) {
+        struct group *group = group_at(remote, number);
+
+        for (uint32_t slot = 0; group && !inherited && slot < VB_VIEWS_PER_GROUP; slot++)
+            empty_view(remote, group, slot);
+        free(group);
+    }
+}
