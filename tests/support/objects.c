@@ -1,0 +1,186 @@
+#include "support/objects.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "support/process.h"
+
+static struct ibv_device **list_devices(void)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+
+    if (!devices || !devices[0])
+        fail_case("there is no RDMA device: run this under `verbatim run`");
+    return devices;
+}
+
+bool is_verbatim(void)
+{
+    struct ibv_device **devices = list_devices();
+    bool ours = strncmp(ibv_get_device_name(devices[0]), "vbt", 3) == 0;
+
+    ibv_free_device_list(devices);
+    return ours;
+}
+
+void require_verbatim(const char *because)
+{
+    if (!is_verbatim())
+        skip_case("only for Verbatim: %s", because);
+}
+
+bool is_route_auto(void)
+{
+    const char *route = getenv("VERBATIM_ROUTE");
+
+    return !route || !*route || strcmp(route, "auto") == 0;
+}
+
+static int close_device(void *context)
+{
+    return ibv_close_device(context);
+}
+
+struct ibv_context *open_device(void)
+{
+    struct ibv_device **devices = list_devices();
+    struct ibv_context *context = ibv_open_device(devices[0]);
+
+    ibv_free_device_list(devices);
+    check(context);
+    return keep(context, close_device);
+}
+
+struct ibv_device_attr query_device(struct ibv_context *context)
+{
+    struct ibv_device_attr attr;
+
+    check_equal(ibv_query_device(context, &attr), 0);
+    return attr;
+}
+
+struct ibv_port_attr query_port(struct ibv_context *context)
+{
+    struct ibv_port_attr attr;
+
+    check_equal(ibv_query_port(context, PORT, &attr), 0);
+    return attr;
+}
+
+uint8_t gid_index(struct ibv_context *context)
+{
+    bool is_ethernet = query_port(context).link_layer == IBV_LINK_LAYER_ETHERNET;
+
+    return (uint8_t)number_from_environment("RDMA_GID_INDEX", is_ethernet);
+}
+
+static int destroy_pd(void *pd)
+{
+    return ibv_dealloc_pd(pd);
+}
+
+struct ibv_pd *keep_pd(struct ibv_pd *pd)
+{
+    check(pd);
+    return keep(pd, destroy_pd);
+}
+
+struct ibv_pd *create_pd(struct ibv_context *context)
+{
+    return keep_pd(ibv_alloc_pd(context));
+}
+
+static int destroy_channel(void *channel)
+{
+    return ibv_destroy_comp_channel(channel);
+}
+
+struct ibv_comp_channel *create_channel(struct ibv_context *context)
+{
+    struct ibv_comp_channel *channel = ibv_create_comp_channel(context);
+
+    check(channel);
+    return keep(channel, destroy_channel);
+}
+
+static int destroy_cq(void *cq)
+{
+    return ibv_destroy_cq(cq);
+}
+
+struct ibv_cq *keep_cq(struct ibv_cq *cq)
+{
+    check(cq);
+    return keep(cq, destroy_cq);
+}
+
+struct ibv_cq *create_cq(struct ibv_context *context, int size, struct ibv_comp_channel *channel)
+{
+    return keep_cq(ibv_create_cq(context, size, NULL, channel, 0));
+}
+
+static int destroy_qp(void *qp)
+{
+    return ibv_destroy_qp(qp);
+}
+
+struct ibv_qp *keep_qp(struct ibv_qp *qp)
+{
+    check(qp);
+    return keep(qp, destroy_qp);
+}
+
+struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+    return keep_qp(ibv_create_qp(pd, init));
+}
+
+static int destroy_mr(void *mr)
+{
+    return ibv_dereg_mr(mr);
+}
+
+struct ibv_mr *keep_mr(struct ibv_mr *mr)
+{
+    check(mr);
+    return keep(mr, destroy_mr);
+}
+
+struct ibv_mr *register_memory(struct ibv_pd *pd, void *address, size_t length, unsigned access)
+{
+    return keep_mr(ibv_reg_mr(pd, address, length, access));
+}
+
+static int free_pages(void *pages)
+{
+    free(pages);
+    return 0;
+}
+
+void *allocate_pages(size_t length)
+{
+    void *pages = NULL;
+
+    check_equal(posix_memalign(&pages, page_size(), length), 0);
+    return keep(memset(pages, 0, length), free_pages);
+}
+
+size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+enum ibv_qp_state qp_state(struct ibv_qp *qp)
+{
+    struct ibv_qp_attr attr;
+    struct ibv_qp_init_attr init;
+
+    check_equal(ibv_query_qp(qp, &attr, IBV_QP_STATE, &init), 0);
+    return attr.qp_state;
+}
+
+void move_qp(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+    check_equal(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE), 0);
+}

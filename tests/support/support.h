@@ -1,0 +1,8 @@
+/* Everything that a test of the device needs. Start reading at case.h and pair.h. */
+#pragma once
+
+#include "support/case.h"
+#include "support/explanation.h"
+#include "support/pair.h"
+#include "support/pattern.h"
+#include "support/work.h"
