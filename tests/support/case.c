@@ -74,14 +74,19 @@ static void run_one(void **state)
     current = *state;
 
     int status = run_in_child(capture);
+    bool skipped = WIFEXITED(status) && WEXITSTATUS(status) == SKIP_STATUS;
+    /* A process that was to be killed anyway cannot report through its exit status. */
+    bool unclean = capture_holds(capture, "Sanitizer") || capture_holds(capture, "runtime error");
 
-    if (status != 0 || number_from_environment("TEST_SHOW_STDERR", 0))
+    if ((status != 0 && !skipped) || unclean || number_from_environment("TEST_SHOW_STDERR", 0))
         show_capture(capture);
     close(capture);
     if (WIFSIGNALED(status))
         fail_msg("%s",
                  WTERMSIG(status) == SIGALRM ? "Missed its deadline" : strsignal(WTERMSIG(status)));
-    else if (WEXITSTATUS(status) == SKIP_STATUS)
+    else if (unclean)
+        fail_msg("%s", "A sanitizer found a fault");
+    else if (skipped)
         skip();
     else if (status != 0)
         fail_msg("Exit status %d", WEXITSTATUS(status));

@@ -1,6 +1,6 @@
 /*
  * A test program is a table of cases. Each is a cmocka test that runs in fresh processes under a
- * deadline, with stderr captured and shown only if it fails or skips.
+ * deadline, with stderr captured and shown only if it fails.
  *
  *     int main(int argc, char **argv)
  *     {

@@ -1,5 +1,6 @@
 #include "support/check.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <sched.h>
@@ -40,7 +41,7 @@ void skip_case(const char *reason, ...)
     va_start(values, reason);
     vsnprintf(message, sizeof(message), reason, values);
     va_end(values);
-    dprintf(STDERR_FILENO, "skipped: %s\n", message);
+    dprintf(STDOUT_FILENO, "# %s\n", message);
     _exit(SKIP_STATUS);
 }
 
@@ -79,6 +80,11 @@ void keep_waiting(uint64_t start_ms, const char *for_what)
     if (now_ms() - start_ms > PATIENCE_MS)
         fail_case("waited %d ms in vain for %s", PATIENCE_MS, for_what);
     sched_yield();
+}
+
+void set_nonblocking(int descriptor)
+{
+    check_equal(fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK), 0);
 }
 
 bool is_readable(int descriptor, int timeout_ms)

@@ -43,6 +43,7 @@ void trace_call(const char *file, int line);
 __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 
 uint64_t now_ms(void);
+void set_nonblocking(int descriptor);
 bool is_readable(int descriptor, int timeout_ms);
 
 /* For busy waits: yields the core, and fails once PATIENCE_MS have passed since `start_ms`. */

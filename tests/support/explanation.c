@@ -42,6 +42,15 @@ static char *read_capture(int capture)
     return text;
 }
 
+bool capture_holds(int capture, const char *words)
+{
+    char *text = read_capture(capture);
+    bool found = strstr(text, words) != NULL;
+
+    free(text);
+    return found;
+}
+
 void show_capture(int capture)
 {
     char *text = read_capture(capture);

@@ -25,4 +25,5 @@ size_t count_lines_with(const char *const *facts);
 /* What the runner is made of. */
 int create_capture(void);
 void capture_stderr(int capture);
+bool capture_holds(int capture, const char *words);
 void show_capture(int capture);

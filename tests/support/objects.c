@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "support/process.h"
@@ -164,6 +165,15 @@ void *allocate_pages(size_t length)
 
     check_equal(posix_memalign(&pages, page_size(), length), 0);
     return keep(memset(pages, 0, length), free_pages);
+}
+
+void *map_pages(size_t length, int protection)
+{
+    void *pages =
+        mmap(NULL, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    check(pages != MAP_FAILED);
+    return pages;
 }
 
 size_t page_size(void)

@@ -38,6 +38,8 @@ struct ibv_mr *keep_mr(struct ibv_mr *mr);
 
 /* Zeroed heap memory that starts on a page boundary. */
 void *allocate_pages(size_t length);
+/* Untouched anonymous memory. The case may unmap it. */
+void *map_pages(size_t length, int protection);
 size_t page_size(void);
 
 enum ibv_qp_state qp_state(struct ibv_qp *qp);

@@ -61,6 +61,15 @@ void connect_pair(void)
         end_raise(target, IBV_QPS_RTS);
 }
 
+void reconnect_pair(void)
+{
+    on (initiator)
+        move_qp(initiator->qp, IBV_QPS_RESET);
+    on (target)
+        move_qp(target->qp, IBV_QPS_RESET);
+    connect_pair();
+}
+
 bool is_here(const struct end *end)
 {
     return case_is_in_one_process() || in_child == (end == target);

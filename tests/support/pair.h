@@ -30,6 +30,9 @@ void start_pair(void);   /* forks; the initiator is the parent */
 void open_pair(void);    /* both QPs are in RESET, and aimed at each other */
 void connect_pair(void); /* both are in RTS */
 
+/* Takes both QPs through RESET and back to RTS, as after an error. */
+void reconnect_pair(void);
+
 /* For parts that both ends run at once. */
 bool is_here(const struct end *end);
 /* Copies a variable from the process that owns `end` to the other. */

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <string.h>
+#include <unistd.h>
 
 #define WORD sizeof(uint64_t)
 
@@ -76,4 +77,9 @@ uint64_t random_below(uint64_t *state, uint64_t bound)
 {
     *state += UINT64_C(0x9e3779b97f4a7c15);
     return scramble(*state) % bound;
+}
+
+void pause_at_random(uint64_t *state, unsigned most_microseconds)
+{
+    usleep((useconds_t)random_below(state, most_microseconds));
 }

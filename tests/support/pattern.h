@@ -18,3 +18,6 @@ void compare_zeros(const void *bytes, size_t length);
 
 /* A repeatable sequence of numbers below `bound`. */
 uint64_t random_below(uint64_t *state, uint64_t bound);
+
+/* Sleeps for a random time. It is for picking a moment, never for waiting for something. */
+void pause_at_random(uint64_t *state, unsigned most_microseconds);

@@ -195,6 +195,19 @@ void resume_child(struct peer child)
     check_equal(kill(child.pid, SIGCONT), 0);
 }
 
+pthread_t start_thread(void *(*function)(void *argument), void *argument)
+{
+    pthread_t thread;
+
+    check_equal(pthread_create(&thread, NULL, function, argument), 0);
+    return thread;
+}
+
+void join_thread(pthread_t thread)
+{
+    check_equal(pthread_join(thread, NULL), 0);
+}
+
 void become_user(uid_t user)
 {
     pid_t parent = getppid();

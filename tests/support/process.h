@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <sys/types.h>
 
 #include "support/check.h"
@@ -36,6 +37,10 @@ void join_child(struct peer child);
 void kill_child(struct peer child);
 void stop_child(struct peer child);
 void resume_child(struct peer child);
+
+/* A thread whose failure to start or to be joined fails the case. */
+pthread_t start_thread(void *(*function)(void *argument), void *argument);
+void join_thread(pthread_t thread);
 
 /* Gives up root for another user, or skips the case if this process is not root's. */
 void become_user(uid_t user);

@@ -3,6 +3,9 @@
 
 #include "support/case.h"
 #include "support/explanation.h"
+#include "support/holdings.h"
 #include "support/pair.h"
 #include "support/pattern.h"
+#include "support/traffic.h"
+#include "support/transfer.h"
 #include "support/work.h"

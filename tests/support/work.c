@@ -135,6 +135,17 @@ void watch_cq(struct ibv_cq *cq)
     }
 }
 
+void await_cq_event(const struct end *end)
+{
+    struct ibv_cq *cq;
+    void *cq_context;
+
+    check(is_readable(end->channel->fd, PATIENCE_MS));
+    check_equal(ibv_get_cq_event(end->channel, &cq, &cq_context), 0);
+    check(cq == end->cq && cq_context == cq->cq_context);
+    ibv_ack_cq_events(cq, 1);
+}
+
 struct ibv_async_event await_async_event(struct ibv_context *context, enum ibv_event_type type)
 {
     struct ibv_async_event event;

@@ -28,7 +28,10 @@ uint64_t post_receive(struct end *end, size_t offset, size_t length);
 #define perform(end, opcode, length) (prepare(end, opcode, length), complete(end, IBV_WC_SUCCESS))
 
 #define expect_completion(cq, status) TRACED(await_status(cq, status))
+#define expect_id(cq, status, id) check_equal(expect_completion(cq, status).wr_id, id)
 #define expect_no_completion(cq) TRACED(watch_cq(cq))
+/* Takes and acknowledges the next event on the end's channel, which must be for its CQ. */
+#define expect_cq_event(end) TRACED(await_cq_event(end))
 /* The event has been acknowledged already. */
 #define expect_async_event(context, type) TRACED(await_async_event(context, type))
 #define expect_no_async_event(context) check(!is_readable((context)->async_fd, WATCH_MS))
@@ -40,5 +43,6 @@ bool consumes_receive(enum ibv_wr_opcode opcode);
 struct ibv_wc next_completion(struct ibv_cq *cq);
 struct ibv_wc await_status(struct ibv_cq *cq, enum ibv_wc_status status);
 struct ibv_wc post_and_await(struct end *end, enum ibv_wc_status status);
+void await_cq_event(const struct end *end);
 void watch_cq(struct ibv_cq *cq);
 struct ibv_async_event await_async_event(struct ibv_context *context, enum ibv_event_type type);
