@@ -1,6 +1,17 @@
 core_sources += files(
+    'adoption.c',
+    'children.c',
+    'contents.c',
+    'files.c',
+    'freeze.c',
+    'ledger.c',
     'maps.c',
+    'move_in.c',
+    'move_out.c',
+    'pins.c',
     'proc.c',
     'share.c',
+    'threads.c',
+    'traits.c',
     'validate.c',
 )

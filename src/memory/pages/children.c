@@ -1,0 +1,169 @@
+#include "memory/pages/children.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "base/fork.h"
+#include "memory/pages/adoption.h"
+#include "memory/pages/files.h"
+#include "memory/pages/freeze.h"
+#include "memory/pages/move.h"
+#include "memory/pages/sys.h"
+
+#define EXIT_CANNOT_START 127
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool kept_from_children;
+
+static struct handover {
+    /* The child writes when it has its copy. It is made early, since a fork cannot be refused. */
+    int pipe[2];
+    bool under_way;
+    uint64_t signal_mask;
+    struct vb_mapping withheld_stack;
+} handover = {.pipe = {-1, -1}};
+
+static void close_end(int end)
+{
+    vb_sys_close(handover.pipe[end]);
+    handover.pipe[end] = -1;
+}
+
+static void keep_pipe_ready(void)
+{
+    if (!vb_adoptions_exist()) {
+        close_end(0);
+        close_end(1);
+    } else if (handover.pipe[0] < 0 && pipe2(handover.pipe, O_CLOEXEC) != 0) {
+        handover.pipe[0] = handover.pipe[1] = -1;
+    }
+}
+
+/* A thread or a coroutine may have been given registered memory as its stack. */
+static void withhold_adopted_stack(void)
+{
+    struct vb_mapping *stack = &handover.withheld_stack;
+    struct vb_maps maps;
+
+    if (vb_maps_open(&maps) != 0 ||
+        vb_maps_find(&maps, (uintptr_t)__builtin_frame_address(0), stack) != 0 ||
+        !vb_is_adopted(stack) || vb_pages_are_kept_from_children()) {
+        *stack = (struct vb_mapping){0};
+    } else {
+        vb_explain("the child of fork() will crash: its stack is registered memory at 0x%" PRIxPTR
+                   ", which it cannot share with its parent",
+                   stack->start);
+        vb_sys_madvise(stack->start, vb_mapping_length(stack), MADV_DONTFORK);
+    }
+    vb_maps_close(&maps);
+}
+
+static void prepare(void)
+{
+    pthread_mutex_lock(&mutex);
+    handover.under_way = vb_adoptions_exist();
+    if (!handover.under_way)
+        return;
+    /* A handler on either side would write to pages that the two still share. */
+    handover.signal_mask = vb_swap_signal_mask(UINT64_MAX);
+    withhold_adopted_stack();
+    keep_pipe_ready();
+    if (handover.pipe[0] < 0)
+        vb_explain("fork() cannot wait while the child copies registered memory: pipe: %m");
+}
+
+static void resume_parent(void)
+{
+    const struct vb_mapping *stack = &handover.withheld_stack;
+    char byte;
+
+    if (handover.under_way) {
+        /* The read also ends if the child dies, or was never made. */
+        close_end(1);
+        while (syscall(SYS_read, handover.pipe[0], &byte, 1L) < 0 && errno == EINTR)
+            continue;
+        close_end(0);
+        vb_sys_madvise(stack->start, vb_mapping_length(stack), MADV_DOFORK);
+        vb_swap_signal_mask(handover.signal_mask);
+    }
+    vb_pages_unlock();
+}
+
+/* Every other mapping of the arena was kept out of the child. */
+static bool copy_adopted_pages(void)
+{
+    struct vb_maps maps;
+    struct vb_mapping mapping = {0};
+    int error = vb_maps_open(&maps);
+
+    if (error)
+        return false;
+    while (!error && (error = vb_maps_find(&maps, mapping.end, &mapping)) == 0) {
+        if (mapping.shared && vb_maps_arena(&mapping) && !vb_move_to_copy(&mapping))
+            error = ENOMEM;
+    }
+    vb_maps_close(&maps);
+    return error == ENOENT;
+}
+
+static void resume_child(void)
+{
+    if (handover.under_way) {
+        /* Not close_end(): nothing but the stack may be written yet. It frees a descriptor. */
+        vb_sys_close(handover.pipe[0]);
+        if (!copy_adopted_pages()) {
+            vb_print("the child of fork() has to exit: it could not copy its parent's registered "
+                     "memory: %m");
+            _exit(EXIT_CANNOT_START);
+        }
+        handover.pipe[0] = -1;
+        syscall(SYS_write, handover.pipe[1], "", 1L);
+        close_end(1);
+        vb_swap_signal_mask(handover.signal_mask);
+    }
+    vb_adoptions_forget();
+    vb_files_forget();
+    pthread_mutex_init(&mutex, NULL);
+}
+
+void vb_pages_lock(void)
+{
+    static const struct vb_fork_hooks hooks = {prepare, resume_parent, resume_child};
+
+    vb_fork_watch(VB_FORK_PAGES, &hooks);
+    pthread_mutex_lock(&mutex);
+}
+
+void vb_pages_unlock(void)
+{
+    keep_pipe_ready();
+    pthread_mutex_unlock(&mutex);
+}
+
+static void hide_adopted_pages(void)
+{
+    struct vb_maps maps;
+    struct vb_mapping mapping = {0};
+    int error = vb_maps_open(&maps);
+
+    while (!error && (error = vb_maps_find(&maps, mapping.end, &mapping)) == 0) {
+        if (vb_is_adopted(&mapping))
+            vb_sys_madvise(mapping.start, vb_mapping_length(&mapping), MADV_DONTFORK);
+    }
+    vb_maps_close(&maps);
+}
+
+void vb_pages_keep_from_children(void)
+{
+    vb_pages_lock();
+    if (vb_adoptions_exist())
+        hide_adopted_pages();
+    vb_store_relaxed(&kept_from_children, true);
+    vb_pages_unlock();
+}
+
+bool vb_pages_are_kept_from_children(void)
+{
+    return vb_load_relaxed(&kept_from_children);
+}

@@ -1,0 +1,41 @@
+/*
+ * Keeping everyone else away from pages while they move. Between vb_freeze_begin() and
+ * vb_freeze_end() signals are blocked and the move guard is held. The program's other threads wait
+ * in a page fault, but only on the ranges that are caught.
+ *
+ * The caller must not touch a caught range itself, and any heap block or global may lie in it.
+ */
+#pragma once
+
+#include "memory/pages.h"
+#include "memory/pages/maps.h"
+
+struct vb_freeze {
+    /* A clause that says why other threads cannot be held off, or NULL if they can. */
+    const char *flaw;
+    bool alone;
+    int faults; /* a userfaultfd, or -1 */
+    uint64_t signal_mask;
+    const struct vb_move_guard *guard;
+};
+
+/*
+ * Prepares to move the pages from `start` to `end` of `mapping`. Returns NULL, or a clause that
+ * says why they must not move at all, and then there is nothing to end.
+ */
+const char *vb_freeze_begin(struct vb_freeze *freeze, const struct vb_mapping *mapping,
+                            uintptr_t start, uintptr_t end);
+void vb_freeze_end(struct vb_freeze *freeze);
+
+/* Makes any access to an absent page of a private mapping wait. Returns 0 or an errno value. */
+int vb_freeze_catch_absent(const struct vb_freeze *freeze, const struct vb_mapping *part);
+
+/* The same for holes under a shared mapping, and allows vb_freeze_catch_writes() there. */
+int vb_freeze_catch_holes(const struct vb_freeze *freeze, const struct vb_mapping *part);
+int vb_freeze_catch_writes(const struct vb_freeze *freeze, uintptr_t start, size_t length);
+
+/* Lets the threads go on, whether or not the caught mapping has been replaced. */
+void vb_freeze_let_go(const struct vb_freeze *freeze, const struct vb_mapping *part);
+
+/* Sets the calling thread's signal mask, libc's own signals included. Returns the old one. */
+uint64_t vb_swap_signal_mask(uint64_t mask);
