@@ -1,6 +1,7 @@
 #include "memory/pages/adoption.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -16,8 +17,9 @@
 #define LARGE_REGION VB_MIB
 #define MAPPINGS_PER_ADOPTION 3
 #define MAPPINGS_PER_LEFTOVER 2
-/* How many mappings and stretches a sweep may visit for each call that asked for it. */
-#define SWEEP_WORK_PER_CALL 256
+/* How many mappings and stretches a sweep may visit: for nothing, and for each call that asked. */
+#define FREE_SWEEP_WORK 1024
+#define SWEEP_WORK_PER_CALL 16
 /* glibc's heaps for threads start at multiples of this. */
 #define MALLOC_HEAP_ALIGNMENT (64 * VB_MIB)
 
@@ -180,8 +182,9 @@ static void sweep(void)
 /* Sweeps are spaced so that the cost of a call does not grow with the number of mappings. */
 static void ask_for_sweep(size_t length)
 {
-    adoptions.sweep_credit += SWEEP_WORK_PER_CALL * (1 + length / VB_MIB);
-    if (adoptions.sweep_credit >= VB_MAX(adoptions.sweep_work, vb_ledger_mappings()))
+    adoptions.sweep_credit += SWEEP_WORK_PER_CALL * (1 + length / (64 * VB_KIB));
+    if (FREE_SWEEP_WORK + adoptions.sweep_credit >=
+        VB_MAX(adoptions.sweep_work, vb_ledger_mappings()))
         sweep();
 }
 
@@ -205,6 +208,15 @@ static bool may_start_malloc_arena(uintptr_t address)
            vb_round_down(first_word, vb_page_size()) == address;
 }
 
+/* The limit may have come after the arena, and a write beyond it would raise SIGXFSZ. */
+static bool has_limit_on_file_size(void)
+{
+    struct rlimit limit;
+
+    return !vb_arena_has_gaps() || getrlimit(RLIMIT_FSIZE, &limit) != 0 ||
+           limit.rlim_cur != RLIM_INFINITY;
+}
+
 static const char *unsuitable(const struct vb_mapping *mapping)
 {
     switch (mapping->backing) {
@@ -221,7 +233,7 @@ static const char *unsuitable(const struct vb_mapping *mapping)
     }
     if (vb_arena_open() != 0)
         return "there is no shared memory to move it to";
-    return vb_arena_has_gaps() ? NULL : "the limit on file size (ulimit -f) leaves no room for it";
+    return has_limit_on_file_size() ? "there is a limit on the size of files (ulimit -f)" : NULL;
 }
 
 /* The hold comes first: once the pages have moved, nothing may fail. */

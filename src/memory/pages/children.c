@@ -30,11 +30,13 @@ static void close_end(int end)
     handover.pipe[end] = -1;
 }
 
-static void keep_pipe_ready(void)
+/* A process with no adopted pages keeps no descriptors for them. */
+static void settle_descriptors(void)
 {
     if (!vb_adoptions_exist()) {
         close_end(0);
         close_end(1);
+        vb_freeze_close_descriptor();
     } else if (handover.pipe[0] < 0 && pipe2(handover.pipe, O_CLOEXEC) != 0) {
         handover.pipe[0] = handover.pipe[1] = -1;
     }
@@ -68,7 +70,7 @@ static void prepare(void)
     /* A handler on either side would write to pages that the two still share. */
     handover.signal_mask = vb_swap_signal_mask(UINT64_MAX);
     withhold_adopted_stack();
-    keep_pipe_ready();
+    settle_descriptors();
     if (handover.pipe[0] < 0)
         vb_explain("fork() cannot wait while the child copies registered memory: pipe: %m");
 }
@@ -124,6 +126,7 @@ static void resume_child(void)
     }
     vb_adoptions_forget();
     vb_files_forget();
+    vb_freeze_close_descriptor();
     pthread_mutex_init(&mutex, NULL);
 }
 
@@ -137,7 +140,7 @@ void vb_pages_lock(void)
 
 void vb_pages_unlock(void)
 {
-    keep_pipe_ready();
+    settle_descriptors();
     pthread_mutex_unlock(&mutex);
 }
 

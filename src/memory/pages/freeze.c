@@ -20,7 +20,15 @@ static const char restless_threads[] =
     "another thread is running, and only a privileged userfaultfd can hold it off";
 
 static _Atomic(const struct vb_move_guard *) guard;
-static uint64_t impatient_until; /* under the lock of the pages */
+
+/* The rest is under the lock of the pages. */
+static uint64_t impatient_until;
+
+/* It is kept between moves, because closing one takes a walk over every mapping. */
+static struct faults {
+    int fd;
+    bool privileged;
+} faults = {.fd = -1};
 
 void vb_pages_set_guard(const struct vb_move_guard *new_guard)
 {
@@ -46,6 +54,12 @@ static int open_faults(int flags)
     return -1;
 }
 
+void vb_freeze_close_descriptor(void)
+{
+    vb_sys_close(faults.fd);
+    faults.fd = -1;
+}
+
 /*
  * The unprivileged kind fails a system call that touches a caught page, instead of delaying it. A
  * thread that is alone uses it too if it can, because that reveals a userfaultfd of the program's.
@@ -54,14 +68,16 @@ static const char *choose_faults(struct vb_freeze *freeze, const struct vb_surve
 {
     if (survey->stack)
         return "its pages are part of a stack";
-    if ((freeze->faults = open_faults(0)) >= 0)
-        return NULL;
-    freeze->faults = open_faults(UFFD_USER_MODE_ONLY);
+    if (faults.fd < 0)
+        faults = (struct faults){open_faults(0), true};
+    if (faults.fd < 0)
+        faults = (struct faults){open_faults(UFFD_USER_MODE_ONLY), false};
+    freeze->faults = faults.fd;
     if (freeze->alone)
         return NULL;
     if (freeze->faults < 0)
         return "the program has other threads, and userfaultfd, which holds them off, is blocked";
-    return survey->restless ? restless_threads : NULL;
+    return survey->restless && !faults.privileged ? restless_threads : NULL;
 }
 
 static const char *examine(struct vb_freeze *freeze, const struct vb_mapping *mapping,
@@ -121,7 +137,8 @@ const char *vb_freeze_begin(struct vb_freeze *freeze, const struct vb_mapping *m
 
 void vb_freeze_end(struct vb_freeze *freeze)
 {
-    vb_sys_close(freeze->faults);
+    if (freeze->tangled)
+        vb_freeze_close_descriptor();
     if (freeze->guard)
         freeze->guard->release();
     vb_swap_signal_mask(freeze->signal_mask);
@@ -162,10 +179,12 @@ int vb_freeze_catch_writes(const struct vb_freeze *freeze, uintptr_t start, size
     return control(freeze, UFFDIO_WRITEPROTECT, &request);
 }
 
-void vb_freeze_let_go(const struct vb_freeze *freeze, const struct vb_mapping *part)
+void vb_freeze_let_go(struct vb_freeze *freeze, const struct vb_mapping *part)
 {
     struct uffdio_range range = {part->start, vb_mapping_length(part)};
 
-    control(freeze, UFFDIO_UNREGISTER, &range);
-    control(freeze, UFFDIO_WAKE, &range);
+    if (freeze->faults < 0)
+        return;
+    freeze->tangled |= syscall(SYS_ioctl, freeze->faults, UFFDIO_UNREGISTER, &range) != 0;
+    syscall(SYS_ioctl, freeze->faults, UFFDIO_WAKE, &range);
 }

@@ -14,7 +14,8 @@ struct vb_freeze {
     /* A clause that says why other threads cannot be held off, or NULL if they can. */
     const char *flaw;
     bool alone;
-    int faults; /* a userfaultfd, or -1 */
+    int faults;   /* a userfaultfd, or -1 */
+    bool tangled; /* it may still catch something, which only closing it will undo */
     uint64_t signal_mask;
     const struct vb_move_guard *guard;
 };
@@ -35,7 +36,10 @@ int vb_freeze_catch_holes(const struct vb_freeze *freeze, const struct vb_mappin
 int vb_freeze_catch_writes(const struct vb_freeze *freeze, uintptr_t start, size_t length);
 
 /* Lets the threads go on, whether or not the caught mapping has been replaced. */
-void vb_freeze_let_go(const struct vb_freeze *freeze, const struct vb_mapping *part);
+void vb_freeze_let_go(struct vb_freeze *freeze, const struct vb_mapping *part);
+
+/* For when no pages are adopted, and for the child of a fork. */
+void vb_freeze_close_descriptor(void);
 
 /* Sets the calling thread's signal mask, libc's own signals included. Returns the old one. */
 uint64_t vb_swap_signal_mask(uint64_t mask);

@@ -49,7 +49,7 @@ static void put_back(uintptr_t from, const struct vb_mapping *part)
 }
 
 /* On success the part is empty, and whoever touches it waits until it is let go. */
-static const char *take_away(const struct move *move, const struct vb_mapping *part, uintptr_t to)
+static const char *take_away(struct move *move, const struct vb_mapping *part, uintptr_t to)
 {
     int error = vb_freeze_catch_absent(&move->freeze, part);
 
@@ -67,7 +67,7 @@ static const char *take_away(const struct move *move, const struct vb_mapping *p
 }
 
 /* A page that visits the window leaves an empty mapping of its kind behind. */
-static const char *leave_sample(const struct move *move, uintptr_t window)
+static const char *leave_sample(struct move *move, uintptr_t window)
 {
     uintptr_t start = move->whole.start;
     struct vb_mapping page = vb_mapping_clip(&move->whole, start, start + move->copier.page_size);

@@ -92,7 +92,8 @@ static bool replace(const struct move *move, const struct vb_mapping *part, uint
     return false;
 }
 
-static bool restore_step(struct move *move, uintptr_t staging)
+/* The advice is given at home, so that the parked mapping is not cut up. */
+static bool restore_step(struct move *move, uintptr_t staging, unsigned its_advice)
 {
     struct vb_mapping *rest = &move->rest;
     struct vb_mapping part = vb_mapping_clip(rest, rest->start, rest->start + VB_MOVE_STEP);
@@ -104,6 +105,7 @@ static bool restore_step(struct move *move, uintptr_t staging)
         vb_sys_madvise(staging, vb_mapping_length(&part), MADV_DONTNEED);
         return false;
     }
+    vb_traits_advise(part.start, vb_mapping_length(&part), its_advice, move->advice);
     vb_arena_release(part.offset, vb_mapping_length(&part));
     *rest = vb_mapping_clip(rest, part.end, rest->end);
     return true;
@@ -112,11 +114,10 @@ static bool restore_step(struct move *move, uintptr_t staging)
 static bool restore_from(struct move *move, uintptr_t staging, unsigned its_advice)
 {
     uintptr_t start = move->rest.start;
-    bool going =
-        vb_traits_advise(staging, vb_mapping_length(&move->rest), its_advice, move->advice);
+    bool going = true;
 
     while (going && move->rest.start < move->rest.end)
-        going = restore_step(move, staging + (move->rest.start - start));
+        going = restore_step(move, staging + (move->rest.start - start), its_advice);
     return going;
 }
 
@@ -128,11 +129,7 @@ static bool restore_parked(struct move *move, const struct vb_berth *berth)
     /* An mlockall(2) since the adoption has locked and filled the parked mapping too. */
     syscall(SYS_munlock, parked, length);
     vb_sys_madvise(parked, length, MADV_DONTNEED);
-
-    bool restored = restore_from(move, parked, berth->advice | VB_TRAIT_NOT_IN_CHILDREN);
-
-    vb_sys_madvise(parked, length, MADV_DONTFORK);
-    return restored;
+    return restore_from(move, parked, berth->advice | VB_TRAIT_NOT_IN_CHILDREN);
 }
 
 /* For a mapping that mremap(2) has grown beyond what was parked. */

@@ -179,11 +179,24 @@ static struct vb_share *share_pages(uintptr_t start, uintptr_t end, char why[VB_
     return &share->public;
 }
 
+/* A mapping that another thread is moving can look like a hole, so a refusal is checked again. */
+static int validate(uintptr_t address, size_t length, bool writable, char why[VB_SENTENCE_MAX])
+{
+    if (vb_range_validate(address, length, writable, why) == 0)
+        return 0;
+    vb_pages_lock();
+
+    int error = vb_range_validate(address, length, writable, why);
+
+    vb_pages_unlock();
+    return error;
+}
+
 int vb_pages_acquire(uintptr_t address, size_t length, bool writable, struct vb_share **share,
                      char why[VB_SENTENCE_MAX])
 {
     int saved_errno = errno;
-    int error = vb_range_validate(address, length, writable, why);
+    int error = validate(address, length, writable, why);
     uintptr_t start = vb_round_up(address, vb_page_size());
     uintptr_t end = vb_round_down(address + length, vb_page_size());
 
