@@ -84,11 +84,18 @@ static void heap_blocks_can_be_rounded_out(void)
     check_equal(arena_bytes(), 0);
 }
 
+static uint8_t buffer[256 * KIB];
+
+static void overwrite_buffer(struct peer parent)
+{
+    check_pattern(buffer, sizeof(buffer), 3);
+    fill_pattern(buffer, sizeof(buffer), 4);
+}
+
 /* The program is linked with the code under test, whose globals lie among its own. */
 static void all_globals_can_be_registered(void)
 {
     extern char etext[], end[];
-    static uint8_t buffer[256 * KIB];
     uintptr_t start = vb_round_up((uintptr_t)etext, PAGE);
 
     enter_setting();
@@ -100,6 +107,7 @@ static void all_globals_can_be_registered(void)
 
     check(share && strstr(why, "for the rest its pages are a private mapping of a file"));
     check(is_shared(buffer + sizeof(buffer) / 2));
+    join_child(spawn(overwrite_buffer));
     check_pattern(buffer, sizeof(buffer), 3);
     vb_pages_release(share);
     check(!is_shared(buffer + sizeof(buffer) / 2));

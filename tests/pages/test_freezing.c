@@ -171,11 +171,13 @@ static void pages_return_without_a_freeze(void)
         wait_until((share = acquire(pages, 4 * LENGTH)));
 
         struct writer *writer = start_writer(pages, 4 * LENGTH);
+        size_t others = arena_bytes() - 4 * LENGTH;
 
         vb_pages_release(share);
         stop_writer(writer);
         check(!is_shared(pages));
-        check_equal(arena_bytes(), 0);
+        /* A fault that the copying overtakes reads its page from the file, and so refills it. */
+        check(arena_bytes() <= others + PAGE);
     }
     check_equal(madvise(pages, LENGTH, MADV_DONTNEED), 0);
     check_zeros(pages, LENGTH);
@@ -371,14 +373,17 @@ static void pages_move_only_under_the_guard(void)
     expect_unshared(sleeper.pages, LENGTH, "a peer has stopped");
     mock.refuses = false;
 
-    struct vb_share *share = share_all(sleeper.pages, LENGTH);
+    struct vb_share *share;
+
+    wait_until((share = acquire(sleeper.pages, LENGTH)));
 
     check(!mock.shared_at_hold && mock.shared_at_release);
     mock.refuses = true;
     vb_pages_release(share);
     check(is_shared(sleeper.pages));
     mock.refuses = false;
-    vb_pages_release(share_all(other, PAGE));
+    wait_until((share = acquire(other, PAGE)));
+    vb_pages_release(share);
     check(mock.shared_at_hold && !mock.shared_at_release);
     check_pattern(sleeper.pages, LENGTH, 1);
     check_equal(mock.held, 0);

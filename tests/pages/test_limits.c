@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "memory/arena.h"
 #include "pages/fixture.h"
 
 #define REGIONS 100000
@@ -162,6 +163,18 @@ static void running_out_of_descriptors_loses_nothing(void)
     vb_pages_release(share);
 }
 
+static void closing_the_arena_loses_nothing(void)
+{
+    uint8_t *pages = map_pattern(2 * PAGE, 5);
+    struct vb_share *share = share_all(pages, PAGE);
+
+    check(dup2(memfd_create("other", 0), vb_arena_fd()) >= 0);
+    expect_unshared(pages + PAGE, PAGE, "no shared memory");
+    vb_pages_release(share);
+    check_pattern(pages, 2 * PAGE, 5);
+    check_equal(arena_bytes(), 0);
+}
+
 static void a_limit_on_file_size_prevents_adoption(void)
 {
     check_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){VB_GIB, VB_GIB}), 0);
@@ -189,6 +202,7 @@ int main(int argc, char **argv)
         CASE(leftovers_count_until_they_are_unmapped),
         CASE(running_out_of_mappings_loses_nothing),
         CASE(running_out_of_descriptors_loses_nothing),
+        CASE(closing_the_arena_loses_nothing),
         CASE(a_limit_on_file_size_prevents_adoption),
         CASE(so_does_a_limit_that_comes_later),
     };

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include "pages/fixture.h"
@@ -241,14 +242,25 @@ static void what_cannot_be_kept_prevents_adoption(void)
     check_pattern(pages, LENGTH - PAGE, 4);
 }
 
-/* With no reservation it can be mapped, though not touched, where there are no huge pages. */
+static void a_userfaultfd_registered_meanwhile_is_kept(void)
+{
+    uint8_t *pages = map_pattern(LENGTH, 5);
+    struct vb_share *share = share_all(pages, LENGTH);
+
+    if (!handle_faults(pages))
+        skip_case("this machine has no userfaultfd");
+    vb_pages_release(share);
+    check(has_flag(pages, "um"));
+    check_pattern(pages, LENGTH, 5);
+}
+
 static void private_hugetlb_pages_are_not_adopted(void)
 {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_NORESERVE;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB;
     void *pages = mmap(NULL, 2 * MIB, READ_WRITE, flags, -1, 0);
 
     if (pages == MAP_FAILED)
-        skip_case("the kernel has no hugetlb pages");
+        skip_case("no huge pages can be reserved");
     expect_unshared(pages, 2 * MIB, "hugetlb");
 }
 
@@ -259,18 +271,39 @@ struct ring {
     struct io_uring_sqe *entry;
 };
 
-static void pin_with_io_uring(struct ring *ring, void *buffer)
+static void open_ring(struct ring *ring)
 {
-    struct iovec vector = {buffer, PAGE};
-
     *ring = (struct ring){0};
     ring->fd = (int)syscall(SYS_io_uring_setup, 1, &ring->layout);
-    if (ring->fd < 0 ||
-        syscall(SYS_io_uring_register, ring->fd, IORING_REGISTER_BUFFERS, &vector, 1) != 0)
+    if (ring->fd < 0)
         skip_case("io_uring is not available");
     ring->queues = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, ring->fd, IORING_OFF_SQ_RING);
     ring->entry = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, ring->fd, IORING_OFF_SQES);
     check(ring->queues != MAP_FAILED && ring->entry != MAP_FAILED);
+}
+
+static void pin_with_io_uring(struct ring *ring, void *buffer)
+{
+    struct iovec vector = {buffer, PAGE};
+
+    open_ring(ring);
+    if (syscall(SYS_io_uring_register, ring->fd, IORING_REGISTER_BUFFERS, &vector, 1) != 0)
+        skip_case("io_uring may not pin a page");
+}
+
+static void submit(struct ring *ring, uint8_t operation, int fd, void *buffer)
+{
+    *ring->entry = (struct io_uring_sqe){
+        .opcode = operation, .fd = fd, .addr = (uintptr_t)buffer, .len = sizeof("fresh")};
+    ++*(_Atomic uint32_t *)(ring->queues + ring->layout.sq_off.tail);
+    check_equal(syscall(SYS_io_uring_enter, ring->fd, 1, 0, 0, NULL, 0L), 1);
+}
+
+static void check_arrival(const struct ring *ring, const char *buffer)
+{
+    wait_until(syscall(SYS_io_uring_enter, ring->fd, 0, 1, IORING_ENTER_GETEVENTS, NULL, 0L) == 0);
+    check_equal(((struct io_uring_cqe *)(ring->queues + ring->layout.cq_off.cqes))->res, 6);
+    check(strcmp(buffer, "fresh") == 0);
 }
 
 static void check_fixed_read_arrives(struct ring *ring, char *buffer)
@@ -278,12 +311,23 @@ static void check_fixed_read_arrives(struct ring *ring, char *buffer)
     int source = memfd_create("source", 0);
 
     check_equal(write(source, "fresh", 6), 6);
-    *ring->entry = (struct io_uring_sqe){
-        .opcode = IORING_OP_READ_FIXED, .fd = source, .addr = (uintptr_t)buffer, .len = 6};
-    ++*(_Atomic uint32_t *)(ring->queues + ring->layout.sq_off.tail);
-    check_equal(syscall(SYS_io_uring_enter, ring->fd, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0L), 1);
-    check_equal(((struct io_uring_cqe *)(ring->queues + ring->layout.cq_off.cqes))->res, 6);
-    check(strcmp(buffer, "fresh") == 0);
+    submit(ring, IORING_OP_READ_FIXED, source, buffer);
+    check_arrival(ring, buffer);
+}
+
+static void a_waiting_receive_prevents_adoption(void)
+{
+    char *pages = (char *)map_untouched(LENGTH);
+    struct ring ring;
+    int ends[2];
+
+    open_ring(&ring);
+    check_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    vb_pages_release(share_all(pages, LENGTH));
+    submit(&ring, IORING_OP_RECV, ends[0], pages);
+    expect_unshared(pages, LENGTH, "io_uring");
+    check_equal(write(ends[1], "fresh", 6), 6);
+    check_arrival(&ring, pages);
 }
 
 static void pinned_pages_are_not_adopted(void)
@@ -343,9 +387,11 @@ int main(int argc, char **argv)
         CASE(locking_future_mappings_fills_no_region),
         CASE(a_numa_policy_is_kept),
         CASE_FOR_EACH(what_cannot_be_kept_prevents_adoption, properties),
+        CASE(a_userfaultfd_registered_meanwhile_is_kept),
         CASE(private_hugetlb_pages_are_not_adopted),
         CASE_FOR_EACH(pinned_pages_are_not_adopted, settings),
         CASE_FOR_EACH(pinned_pages_go_back_only_when_unpinned, settings),
+        CASE(a_waiting_receive_prevents_adoption),
         CASE(a_gpu_runtime_prevents_adoption),
     };
 

@@ -218,6 +218,34 @@ static void memory_replaced_during_deregistration_is_left_alone(void)
     check_equal(arena_bytes(), 0);
 }
 
+static bool hold_if_allowed(void)
+{
+    return !victim;
+}
+
+/* Dropping the first stretch sweeps, which gives back pages that the search has yet to reach. */
+static void pages_given_back_in_mid_search_are_not_taken_for_adopted(void)
+{
+    static const struct vb_move_guard guard = {hold_if_allowed, do_nothing, no_thread};
+    uint8_t *pages = map_pattern(LENGTH, 16);
+    uint8_t *tail = pages + LENGTH / 2;
+    struct vb_share *share = share_all(tail, LENGTH / 2);
+
+    enter_setting();
+    vb_pages_set_guard(&guard);
+    victim = pages;
+    vb_pages_release(share);
+    vb_pages_set_guard(NULL);
+    check(is_shared(tail));
+    check_equal(madvise(pages + 2 * PAGE, PAGE, MADV_WIPEONFORK), 0);
+    check_equal(madvise(pages + 4 * PAGE, PAGE, MADV_WIPEONFORK), 0);
+    share = acquire(pages, LENGTH);
+    check_equal(share->end, pages + LENGTH);
+    check_reachable(share);
+    vb_pages_release(share);
+    check_pattern(pages, LENGTH, 16);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -231,6 +259,7 @@ int main(int argc, char **argv)
         CASE(the_heap_may_shrink_and_grow_again),
         CASE(realloc_keeps_the_bytes),
         CASE_FOR_EACH(memory_replaced_during_deregistration_is_left_alone, settings),
+        CASE_FOR_EACH(pages_given_back_in_mid_search_are_not_taken_for_adopted, settings),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

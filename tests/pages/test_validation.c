@@ -26,7 +26,7 @@ static const struct method {
 } methods[] = {
     {"PROCMAP_QUERY", with_queries},
     {"reading maps", by_reading_maps},
-    {"no /proc", with_queries, true},
+    {"no /proc", by_reading_maps, true},
 };
 
 /* Having no descriptor to spare is as good as having no /proc, and can be undone. */
@@ -101,6 +101,19 @@ static void ranges_beyond_the_address_space_are_refused(void)
     check_equal(attempt((void *)(UINTPTR_MAX / 2), PAGE, false), EFAULT);
 }
 
+static void pages_beyond_the_end_of_a_file_are_refused(void)
+{
+    const struct method *method = case_row();
+    uint8_t *pages = enter_with_pages(3);
+    int fd = memfd_create("short", 0);
+
+    check_equal(ftruncate(fd, (off_t)PAGE + 1), 0);
+    check(mmap(pages, 3 * PAGE, READ_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == pages);
+    check_equal(attempt(pages, 2 * PAGE, true), 0);
+    expect_fault(pages, 2 * PAGE + 1, true, pages + 2 * PAGE,
+                 method->without_proc ? "readable" : "backed by its file");
+}
+
 static void long_file_names_do_not_confuse(void)
 {
     char top[] = "/tmp/verbatim-XXXXXX";
@@ -142,6 +155,7 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(holes_are_named, methods),
         CASE_FOR_EACH(protection_is_checked, methods),
         CASE_FOR_EACH(ranges_beyond_the_address_space_are_refused, methods),
+        CASE_FOR_EACH(pages_beyond_the_end_of_a_file_are_refused, methods),
         CASE_FOR_EACH(long_file_names_do_not_confuse, methods),
         CASE(slower_routes_only_validate),
     };

@@ -33,15 +33,23 @@ static struct adoptions {
     size_t sweep_work; /* that of the latest */
 } adoptions;
 
-bool vb_maps_arena(const struct vb_mapping *mapping)
+bool vb_arena_is_still_open(void)
 {
     struct stat status;
 
-    if (!adoptions.arena_inode && fstat(vb_arena_fd(), &status) == 0) {
+    if (fstat(vb_arena_fd(), &status) != 0)
+        return false;
+    if (!adoptions.arena_inode && vb_arena_is_sealed(vb_arena_fd(), &(uint64_t){0})) {
         adoptions.arena_device = status.st_dev;
         adoptions.arena_inode = status.st_ino;
     }
-    return mapping->backing == VB_BACKING_FILE && mapping->device == adoptions.arena_device &&
+    return status.st_dev == adoptions.arena_device && status.st_ino == adoptions.arena_inode;
+}
+
+bool vb_maps_arena(const struct vb_mapping *mapping)
+{
+    return (adoptions.arena_inode || vb_arena_is_still_open()) &&
+           mapping->backing == VB_BACKING_FILE && mapping->device == adoptions.arena_device &&
            mapping->inode == adoptions.arena_inode;
 }
 
@@ -169,7 +177,8 @@ static void sweep(void)
     adoptions.sweep_credit = adoptions.sweep_work = 0;
     vb_list_each (node, &adoptions.untidy)
         vb_container_of(node, struct vb_adoption, untidy)->stuck = false;
-    if (!sweep_mappings(vb_pins_suspect() != NULL) || !sweep_mappings(true))
+    if (!vb_arena_is_still_open() || !sweep_mappings(vb_pins_suspect() != NULL) ||
+        !sweep_mappings(true))
         return;
     vb_list_each (node, &adoptions.untidy) {
         struct vb_adoption *adoption = vb_container_of(node, struct vb_adoption, untidy);
@@ -231,7 +240,7 @@ static const char *unsuitable(const struct vb_mapping *mapping)
     case VB_BACKING_ANONYMOUS:
         break;
     }
-    if (vb_arena_open() != 0)
+    if (vb_arena_open() != 0 || !vb_arena_is_still_open())
         return "there is no shared memory to move it to";
     return has_limit_on_file_size() ? "there is a limit on the size of files (ulimit -f)" : NULL;
 }
@@ -345,6 +354,8 @@ void vb_adoption_drop(uint64_t offset, uint64_t length)
     struct vb_adoption *adoption = segment->adoption;
 
     vb_ledger_drop(offset, offset + length);
+    if (!vb_arena_is_still_open())
+        return;
     if (!give_back_unheld(adoption, offset, offset + length) && !adoption->untidy.linked)
         vb_list_append(&adoptions.untidy, &adoption->untidy);
     close_if_empty(adoption);

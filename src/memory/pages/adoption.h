@@ -3,6 +3,9 @@
 
 #include "memory/pages/maps.h"
 
+/* False if the program has closed the descriptor, whose number may now be another file's. */
+bool vb_arena_is_still_open(void);
+
 /* Whether a mapping is of this process's own arena, shared or not. */
 bool vb_maps_arena(const struct vb_mapping *mapping);
 

@@ -82,9 +82,10 @@ static void resume_parent(void)
 
     if (handover.under_way) {
         /* The read also ends if the child dies, or was never made. */
-        close_end(1);
+        vb_sys_close(handover.pipe[1]); /* not close_end(): the child may yet read this page */
         while (syscall(SYS_read, handover.pipe[0], &byte, 1L) < 0 && errno == EINTR)
             continue;
+        handover.pipe[1] = -1;
         close_end(0);
         vb_sys_madvise(stack->start, vb_mapping_length(stack), MADV_DOFORK);
         vb_swap_signal_mask(handover.signal_mask);
@@ -102,7 +103,8 @@ static bool copy_adopted_pages(void)
     if (error)
         return false;
     while (!error && (error = vb_maps_find(&maps, mapping.end, &mapping)) == 0) {
-        if (mapping.shared && vb_maps_arena(&mapping) && !vb_move_to_copy(&mapping))
+        if (mapping.shared && vb_maps_arena(&mapping) &&
+            !(vb_arena_is_still_open() && vb_move_to_copy(&mapping)))
             error = ENOMEM;
     }
     vb_maps_close(&maps);
@@ -115,8 +117,8 @@ static void resume_child(void)
         /* Not close_end(): nothing but the stack may be written yet. It frees a descriptor. */
         vb_sys_close(handover.pipe[0]);
         if (!copy_adopted_pages()) {
-            vb_print("the child of fork() has to exit: it could not copy its parent's registered "
-                     "memory: %m");
+            vb_print("the child of fork() has to exit: it has no memory to copy its parent's "
+                     "registered pages to, or the program has closed the device's descriptors");
             _exit(EXIT_CANNOT_START);
         }
         handover.pipe[0] = -1;

@@ -29,7 +29,7 @@ void vb_copier_close(struct vb_copier *copier)
     vb_sys_close(copier->pagemap);
 }
 
-static bool transfer(struct vb_copier *copier, long call, uintptr_t address, size_t length,
+static bool transfer(const struct vb_copier *copier, long call, uintptr_t address, size_t length,
                      uint64_t offset)
 {
     for (size_t done = 0; done < length;) {
@@ -39,7 +39,6 @@ static bool transfer(struct vb_copier *copier, long call, uintptr_t address, siz
             return false;
         done += (size_t)count;
     }
-    copier->copied += length;
     return true;
 }
 
@@ -70,7 +69,7 @@ static size_t run_end(const uint8_t *touched, size_t first, size_t pages)
     return end;
 }
 
-bool vb_copier_store(struct vb_copier *copier, uintptr_t from, const struct vb_mapping *view)
+bool vb_copier_store(const struct vb_copier *copier, uintptr_t from, const struct vb_mapping *view)
 {
     size_t page_size = copier->page_size;
     size_t total = vb_mapping_length(view);
@@ -126,7 +125,7 @@ int vb_copier_next_data(const struct vb_copier *copier, const struct vb_mapping 
     return 0;
 }
 
-bool vb_copier_load(struct vb_copier *copier, const struct vb_data *data, uintptr_t to)
+bool vb_copier_load(const struct vb_copier *copier, const struct vb_data *data, uintptr_t to)
 {
     vb_sys_madvise(to, data->length, MADV_POPULATE_WRITE);
     return transfer(copier, SYS_pread64, to, data->length, data->offset);

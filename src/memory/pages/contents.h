@@ -10,7 +10,6 @@ struct vb_copier {
     int arena;
     int pagemap; /* or -1 */
     size_t page_size;
-    uint64_t copied;
 };
 
 /* A stretch of the arena that has pages. */
@@ -27,7 +26,7 @@ bool vb_copier_open_for_storing(struct vb_copier *copier);
 void vb_copier_close(struct vb_copier *copier);
 
 /* Copies private pages at `from` to the file under `view`, and fills its page tables for them. */
-bool vb_copier_store(struct vb_copier *copier, uintptr_t from, const struct vb_mapping *view);
+bool vb_copier_store(const struct vb_copier *copier, uintptr_t from, const struct vb_mapping *view);
 
 /*
  * Moves `data`, which starts zeroed, to the next stretch under a mapping of the arena. Returns 0,
@@ -36,4 +35,4 @@ bool vb_copier_store(struct vb_copier *copier, uintptr_t from, const struct vb_m
 int vb_copier_next_data(const struct vb_copier *copier, const struct vb_mapping *view,
                         struct vb_data *data);
 
-bool vb_copier_load(struct vb_copier *copier, const struct vb_data *data, uintptr_t to);
+bool vb_copier_load(const struct vb_copier *copier, const struct vb_data *data, uintptr_t to);

@@ -12,12 +12,15 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include "memory/pages/sys.h"
 
 #define MAX_FILES 1024
 #define STAT_BLOCK_SIZE 512
+
+static const char not_in_memory[] = "its file is not in shared memory";
 
 struct file {
     uint64_t device;
@@ -125,7 +128,7 @@ static const char *danger_to_peers(const struct file *file, const struct vb_mapp
     if (fstat(file->fd, &status) != 0 || fstatfs(file->fd, &system) != 0 ||
         !S_ISREG(status.st_mode) ||
         (system.f_type != TMPFS_MAGIC && system.f_type != HUGETLBFS_MAGIC))
-        return "its file is not in shared memory";
+        return not_in_memory;
     if (status.st_nlink != 0 && !file->sealed)
         return "its file has a name, so anyone could truncate it under a peer";
 
@@ -153,7 +156,8 @@ static void close_if_unheld(struct file *file)
 const char *vb_file_hold(const struct vb_mapping *mapping, const struct vb_mapping *part, int *fd)
 {
     struct file *file;
-    const char *obstacle = find_or_open(mapping, &file);
+    /* No file system in memory has a block device. */
+    const char *obstacle = major(mapping->device) ? not_in_memory : find_or_open(mapping, &file);
 
     if (obstacle)
         return obstacle;

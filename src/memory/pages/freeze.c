@@ -15,6 +15,8 @@
 #define PATIENCE_STEP (200 * VB_MICROSECOND)
 /* After a wait in vain there is none for this long, so that a busy program loses little. */
 #define IMPATIENCE (2 * VB_SECOND)
+/* Likewise a stopped peer is waited for only one part of the time in this many. */
+#define REST_PER_FAILED_HOLD 10
 
 static const char restless_threads[] =
     "another thread is running, and only a privileged userfaultfd can hold it off";
@@ -23,6 +25,7 @@ static _Atomic(const struct vb_move_guard *) guard;
 
 /* The rest is under the lock of the pages. */
 static uint64_t impatient_until;
+static uint64_t guard_rests_until;
 
 /* It is kept between moves, because closing one takes a walk over every mapping. */
 static struct faults {
@@ -98,6 +101,18 @@ static const char *examine(struct vb_freeze *freeze, const struct vb_mapping *ma
     return NULL;
 }
 
+static bool hold(const struct vb_move_guard *writers)
+{
+    uint64_t began = vb_now();
+
+    if (began < guard_rests_until)
+        return false;
+    if (writers->hold())
+        return true;
+    guard_rests_until = began + REST_PER_FAILED_HOLD * (vb_now() - began);
+    return false;
+}
+
 static const char *try_to_begin(struct vb_freeze *freeze, const struct vb_mapping *mapping,
                                 uintptr_t start, uintptr_t end)
 {
@@ -106,7 +121,7 @@ static const char *try_to_begin(struct vb_freeze *freeze, const struct vb_mappin
     *freeze = (struct vb_freeze){.faults = -1, .guard = vb_load_acquire(&guard)};
     if (obstacle)
         return obstacle;
-    if (freeze->guard && !freeze->guard->hold())
+    if (freeze->guard && !hold(freeze->guard))
         return "a peer has stopped in the middle of a copy";
     freeze->signal_mask = vb_swap_signal_mask(UINT64_MAX);
     obstacle = examine(freeze, mapping, start, end);

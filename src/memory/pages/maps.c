@@ -47,6 +47,11 @@ void vb_maps_close(struct vb_maps *maps)
     vb_lines_close(&maps->lines);
 }
 
+void vb_maps_refresh(struct vb_maps *maps)
+{
+    maps->read_up_to = UINTPTR_MAX;
+}
+
 bool vb_maps_are_slow(void)
 {
     return vb_load_relaxed(&query_is_missing);
@@ -152,7 +157,7 @@ static int find_by_reading(struct vb_maps *maps, uintptr_t address, struct vb_ma
         if (address < mapping->end)
             return 0;
     }
-    maps->read_up_to = UINTPTR_MAX;
+    vb_maps_refresh(maps);
     return maps->lines.failed ? EIO : ENOENT;
 }
 

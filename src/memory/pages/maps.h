@@ -37,6 +37,9 @@ void vb_maps_close(struct vb_maps *maps);
  */
 int vb_maps_find(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping);
 
+/* Makes the next answer fresh whatever the address, after the caller has changed mappings. */
+void vb_maps_refresh(struct vb_maps *maps);
+
 /* Whether a search has had to read every lower mapping, as it must before Linux 6.11. */
 bool vb_maps_are_slow(void);
 

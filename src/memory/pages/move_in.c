@@ -193,19 +193,18 @@ static const char *move_all(struct move *move)
 
 static const char *move_unlocked(struct move *move)
 {
-    bool locked;
+    enum vb_locking locking;
 
     if (!has_spare_mappings())
         return no_resources;
     /* A mapping that never had a page would forget its place while it is parked. */
     vb_sys_madvise(move->whole.start, move->copier.page_size, MADV_POPULATE_WRITE);
-    if (!vb_traits_unlock(&move->whole, &locked))
+    if (!vb_traits_unlock(&move->whole, &locking))
         return "it is locked in memory, and could not be locked again (ulimit -l)";
 
     const char *obstacle = move_all(move);
 
-    if (locked)
-        vb_traits_lock(&move->whole, move->copier.copied == vb_mapping_length(&move->whole));
+    vb_traits_lock(&move->whole, locking);
     return obstacle;
 }
 

@@ -17,6 +17,7 @@ struct move {
     struct vb_freeze freeze;
     struct vb_copier copier;
     unsigned advice;
+    bool program_handles_faults;
 };
 
 static bool leftover_reads_arena; /* under the lock of the pages */
@@ -59,7 +60,7 @@ static uintptr_t map_private(size_t length, int fd, uint64_t offset)
     return mapping;
 }
 
-static bool fill(struct move *move, const struct vb_mapping *part, uintptr_t staging)
+static bool fill(const struct move *move, const struct vb_mapping *part, uintptr_t staging)
 {
     size_t length = vb_mapping_length(part);
     struct vb_data data = {0};
@@ -97,8 +98,13 @@ static bool restore_step(struct move *move, uintptr_t staging, unsigned its_advi
 {
     struct vb_mapping *rest = &move->rest;
     struct vb_mapping part = vb_mapping_clip(rest, rest->start, rest->start + VB_MOVE_STEP);
-    bool restored = vb_freeze_catch_holes(&move->freeze, &part) == 0 &&
-                    fill(move, &part, staging) && replace(move, &part, staging);
+    int error = vb_freeze_catch_holes(&move->freeze, &part);
+
+    move->program_handles_faults = error == EBUSY;
+    if (error)
+        return false;
+
+    bool restored = fill(move, &part, staging) && replace(move, &part, staging);
 
     vb_freeze_let_go(&move->freeze, &part);
     if (!restored) {
@@ -156,7 +162,7 @@ static bool restore(struct move *move, const struct vb_berth *berth)
 }
 
 /* Has the kernel copy each page as if it were written, and frees the arena's. */
-static bool force_copies(struct move *move)
+static bool force_copies(const struct move *move)
 {
     struct vb_data data = {0};
     int error;
@@ -164,14 +170,13 @@ static bool force_copies(struct move *move)
     while ((error = vb_copier_next_data(&move->copier, &move->rest, &data)) == 0) {
         if (vb_sys_madvise(address_of(&move->rest, &data), data.length, MADV_POPULATE_WRITE) != 0)
             return false;
-        move->copier.copied += data.length;
         vb_arena_release(data.offset, data.length);
     }
     return error == ENXIO;
 }
 
 /* Needs no freeze: a write lands in the arena before the switch, or in a copy of it afterwards. */
-static bool leave_over(struct move *move)
+static bool leave_over(const struct move *move)
 {
     const struct vb_mapping *rest = &move->rest;
     size_t length = vb_mapping_length(rest);
@@ -204,10 +209,8 @@ static bool learn_advice(struct move *move, const struct vb_berth *berth)
     if (!vb_traits_of_shared(move->rest.start, &traits) || traits.unkeepable)
         return false;
     move->advice = traits.advice;
-    if (vb_pages_are_kept_from_children()) {
+    if (vb_pages_are_kept_from_children() && !(berth->advice & VB_TRAIT_NOT_IN_CHILDREN))
         move->advice &= ~VB_TRAIT_NOT_IN_CHILDREN;
-        move->advice |= berth->advice & VB_TRAIT_NOT_IN_CHILDREN;
-    }
     return true;
 }
 
@@ -217,7 +220,7 @@ static enum vb_move_result move_unlocked(struct move *move, const struct vb_bert
         return VB_MOVE_REFUSED;
     if (!move->freeze.flaw && restore(move, berth))
         return VB_MOVE_RESTORED;
-    return leave_over(move) ? VB_MOVE_LEFT_OVER : VB_MOVE_REFUSED;
+    return !move->program_handles_faults && leave_over(move) ? VB_MOVE_LEFT_OVER : VB_MOVE_REFUSED;
 }
 
 enum vb_move_result vb_move_out(struct vb_maps *maps, const struct vb_mapping *mapping,
@@ -225,14 +228,13 @@ enum vb_move_result vb_move_out(struct vb_maps *maps, const struct vb_mapping *m
 {
     struct move move = {.rest = *part, .maps = maps, .copier = vb_copier_for_loading()};
     enum vb_move_result result = VB_MOVE_REFUSED;
-    bool locked;
+    enum vb_locking locking;
 
     if (vb_freeze_begin(&move.freeze, mapping, part->start, part->end) != NULL)
         return result;
-    if (is_unchanged(&move, part) && vb_traits_unlock(part, &locked)) {
+    if (is_unchanged(&move, part) && vb_traits_unlock(part, &locking)) {
         result = move_unlocked(&move, berth);
-        if (locked)
-            vb_traits_lock(part, move.copier.copied == vb_mapping_length(part));
+        vb_traits_lock(part, locking);
     }
     vb_freeze_end(&move.freeze);
     return result;
@@ -249,6 +251,7 @@ bool vb_move_to_copy(const struct vb_mapping *mapping)
         return false;
     if (vb_traits_of_shared(mapping->start, &traits))
         vb_traits_advise(staging, length, 0, traits.advice);
+    vb_traits_copy_numa_policy(mapping->start, staging, length);
     if (fill(&move, mapping, staging) && vb_sys_move(staging, mapping->start, length) == 0)
         return true;
     vb_sys_munmap(staging, length);

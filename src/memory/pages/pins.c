@@ -1,12 +1,17 @@
 #include "memory/pages/pins.h"
 
 #include <link.h>
-#include <linux/capability.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "memory/pages/proc.h"
-#include "memory/pages/sys.h"
+
+/* The operations of io_uring that commonly wait, and have no buffer. */
+#define RING_POLL 6
+#define RING_ACCEPT 13
+#define RING_CONNECT 16
 
 /* Their drivers pin host memory without counting it in VmPin. */
 static const char *const gpu_runtimes[] = {
@@ -25,44 +30,51 @@ static int is_gpu_runtime(struct dl_phdr_info *library, size_t size, void *unuse
     return 0;
 }
 
-static bool was_exempt_at_start;
-
-/* io_uring does not count the pages that it pins for a process that may lock any amount. */
-static bool is_exempt_from_counting(void)
+static bool is_ring(int folder, int fd)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-
-    return was_exempt_at_start || syscall(SYS_capget, &header, sets) != 0 ||
-           (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].permitted & CAP_TO_MASK(CAP_IPC_LOCK));
-}
-
-__attribute__((constructor)) static void note_exemption(void)
-{
-    was_exempt_at_start = is_exempt_from_counting();
-}
-
-static bool is_ring_with_buffers(int folder, int fd)
-{
-    char path[64];
+    char name[16];
     char target[32] = "";
-    uint64_t buffers;
 
-    snprintf(path, sizeof(path), "%d", fd);
-    if (readlinkat(folder, path, target, sizeof(target) - 1) < 0 ||
-        strcmp(target, "anon_inode:[io_uring]") != 0)
-        return false;
-    snprintf(path, sizeof(path), VB_PROC "fdinfo/%d", fd);
-    return vb_proc_number(path, "UserBufs:", &buffers) != 0 || buffers != 0;
+    snprintf(name, sizeof(name), "%d", fd);
+    return readlinkat(folder, name, target, sizeof(target) - 1) > 0 &&
+           strcmp(target, "anon_inode:[io_uring]") == 0;
 }
 
-static bool may_have_fixed_buffers(void)
+/* It may complete on the very thread that is moving the pages, where no freeze can delay it. */
+static bool is_waiting_transfer(const char *line)
+{
+    const char *operation = vb_after_label(line, "  op=");
+    long code = operation ? strtol(operation, NULL, 10) : RING_POLL;
+
+    return code != RING_POLL && code != RING_ACCEPT && code != RING_CONNECT;
+}
+
+/* VmPin leaves out fixed buffers if the ring was made with CAP_IPC_LOCK, as root's are. */
+static bool ring_holds_memory(int fd)
+{
+    struct vb_lines lines;
+    bool has_no_buffers = false;
+    bool transferring = false;
+    char path[64];
+
+    snprintf(path, sizeof(path), VB_PROC "fdinfo/%d", fd);
+    if (vb_lines_open(&lines, path) != 0)
+        return true;
+    for (const char *line; (line = vb_lines_next(&lines));) {
+        has_no_buffers |= strcmp(line, "UserBufs:\t0") == 0;
+        transferring |= is_waiting_transfer(line);
+    }
+    vb_lines_close(&lines);
+    return !has_no_buffers || transferring;
+}
+
+static bool any_ring_holds_memory(void)
 {
     struct vb_numbers descriptors;
     bool found = vb_numbers_open(&descriptors, VB_PROC "fd") != 0;
 
     for (int fd; !found && (fd = vb_numbers_next(&descriptors)) >= 0;)
-        found = is_ring_with_buffers(descriptors.fd, fd);
+        found = is_ring(descriptors.fd, fd) && ring_holds_memory(fd);
     vb_numbers_close(&descriptors);
     return found;
 }
@@ -73,8 +85,10 @@ const char *vb_pins_suspect(void)
 
     if (vb_proc_number(VB_PROC "status", "VmPin:", &pinned) != 0)
         return "/proc does not say whether pages are pinned";
-    if (pinned || (is_exempt_from_counting() && may_have_fixed_buffers()))
-        return "the process has pinned pages, such as io_uring's fixed buffers";
+    if (pinned)
+        return "the process has pinned pages (VmPin)";
+    if (any_ring_holds_memory())
+        return "io_uring has pinned pages, or is waiting to transfer into or out of some";
     if (dl_iterate_phdr(is_gpu_runtime, NULL))
         return "a GPU runtime is loaded, and may have pinned them";
     return NULL;

@@ -137,6 +137,9 @@ static void search_range(struct search *search, uintptr_t at, uintptr_t end)
 
         if (obstacle)
             end_stretch(search, obstacle);
+        /* Either may have set off a sweep, and that may have given back what lies ahead. */
+        if (obstacle || !mapping.shared)
+            vb_maps_refresh(&maps);
         at = part.end;
     }
     vb_maps_close(&maps);

@@ -129,20 +129,40 @@ bool vb_traits_copy_numa_policy(uintptr_t from, uintptr_t to, size_t length)
     return syscall(SYS_mbind, to, length, (long)mode, nodes, bits, 0) == 0;
 }
 
-bool vb_traits_unlock(const struct vb_mapping *part, bool *was_locked)
+static bool is_resident(const struct vb_mapping *part)
 {
-    size_t length = vb_mapping_length(part);
+    uint8_t resident[512];
+    size_t page_size = vb_page_size();
 
-    *was_locked = vb_sys_msync(part->start, length, MS_INVALIDATE) != 0 && errno == EBUSY;
-    return !*was_locked || (syscall(SYS_mlock2, part->start, length, MLOCK_ONFAULT) == 0 &&
-                            syscall(SYS_munlock, part->start, length) == 0);
+    for (uintptr_t at = part->start; at < part->end; at += sizeof(resident) * page_size) {
+        size_t pages = VB_MIN(sizeof(resident), (part->end - at) / page_size);
+
+        if (syscall(SYS_mincore, at, pages * page_size, resident) != 0 ||
+            memchr(resident, 0, pages))
+            return false;
+    }
+    return true;
 }
 
-void vb_traits_lock(const struct vb_mapping *part, bool all_resident)
+bool vb_traits_unlock(const struct vb_mapping *part, enum vb_locking *locking)
 {
     size_t length = vb_mapping_length(part);
 
-    if (all_resident && syscall(SYS_mlock, part->start, length) == 0)
+    *locking = VB_NOT_LOCKED;
+    if (vb_sys_msync(part->start, length, MS_INVALIDATE) == 0 || errno != EBUSY)
+        return true;
+    *locking = is_resident(part) ? VB_LOCKED : VB_LOCKED_ON_FAULT;
+    /* Locking it once more is a way to ask about the limit. */
+    return syscall(SYS_mlock2, part->start, length, MLOCK_ONFAULT) == 0 &&
+           syscall(SYS_munlock, part->start, length) == 0;
+}
+
+void vb_traits_lock(const struct vb_mapping *part, enum vb_locking locking)
+{
+    size_t length = vb_mapping_length(part);
+
+    if (locking == VB_NOT_LOCKED ||
+        (locking == VB_LOCKED && syscall(SYS_mlock, part->start, length) == 0))
         return;
     if (syscall(SYS_mlock2, part->start, length, MLOCK_ONFAULT) != 0)
         vb_explain("%zu bytes at 0x%" PRIxPTR " could not be locked in memory again: %m", length,

@@ -28,9 +28,15 @@ bool vb_traits_advise(uintptr_t address, size_t length, unsigned had, unsigned w
 
 bool vb_traits_copy_numa_policy(uintptr_t from, uintptr_t to, size_t length);
 
+enum vb_locking {
+    VB_NOT_LOCKED,
+    VB_LOCKED,
+    VB_LOCKED_ON_FAULT,
+};
+
 /*
- * Undoes mlock(2), under which pages cannot move, and says whether there was a lock. Returns false,
- * with nothing changed, if the limit on locked memory would not let it be restored.
+ * Undoes mlock(2), under which pages cannot move, and says how they were locked. Returns false,
+ * with nothing changed, if the limit on locked memory would not let the lock be restored.
  */
-bool vb_traits_unlock(const struct vb_mapping *part, bool *was_locked);
-void vb_traits_lock(const struct vb_mapping *part, bool all_resident);
+bool vb_traits_unlock(const struct vb_mapping *part, enum vb_locking *locking);
+void vb_traits_lock(const struct vb_mapping *part, enum vb_locking locking);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "memory/arena.h"
 #include "memory/pages/maps.h"
@@ -15,27 +16,6 @@ static int blame(uintptr_t address, const char *lack, char why[VB_SENTENCE_MAX])
 {
     snprintf(why, VB_SENTENCE_MAX, "0x%" PRIxPTR " is not %s", address, lack);
     return EFAULT;
-}
-
-/* Returns 0, EFAULT, or another errno value if it cannot tell. */
-static int check_mappings(uintptr_t address, uintptr_t end, bool writable,
-                          char why[VB_SENTENCE_MAX])
-{
-    struct vb_maps maps;
-    struct vb_mapping mapping = {0};
-    int error = vb_maps_open(&maps);
-
-    for (; !error && address < end; address = mapping.end) {
-        error = vb_maps_find(&maps, address, &mapping);
-        if (error == ENOENT || (!error && mapping.start > address))
-            error = blame(address, "mapped", why);
-        else if (!error && !(mapping.protection & PROT_READ))
-            error = blame(address, "readable", why);
-        else if (!error && writable && !(mapping.protection & PROT_WRITE))
-            error = blame(address, "writable", why);
-    }
-    vb_maps_close(&maps);
-    return error;
 }
 
 static uintptr_t page_of(uintptr_t address)
@@ -51,6 +31,51 @@ static bool is_mapped(uintptr_t address, uintptr_t end)
 static bool faults_in(uintptr_t address, uintptr_t end, int advice)
 {
     return vb_sys_madvise(page_of(address), end - page_of(address), advice) == 0;
+}
+
+/* A page beyond the end of a file is mapped, and raises SIGBUS. The arena has no end to speak of.
+ */
+static bool is_beyond_file(const struct vb_mapping *mapping, uintptr_t address)
+{
+    struct stat arena;
+
+    if (mapping->backing != VB_BACKING_FILE ||
+        (fstat(vb_arena_fd(), &arena) == 0 && arena.st_dev == mapping->device &&
+         arena.st_ino == mapping->inode))
+        return false;
+    return !faults_in(address, address + 1, MADV_POPULATE_READ) && errno == EFAULT;
+}
+
+static int check_part(const struct vb_mapping *part, bool writable, char why[VB_SENTENCE_MAX])
+{
+    uintptr_t last_page = VB_MAX(part->start, page_of(part->end - 1));
+
+    if (!(part->protection & PROT_READ))
+        return blame(part->start, "readable", why);
+    if (writable && !(part->protection & PROT_WRITE))
+        return blame(part->start, "writable", why);
+    return is_beyond_file(part, last_page) ? blame(last_page, "backed by its file", why) : 0;
+}
+
+/* Returns 0, EFAULT, or another errno value if it cannot tell. */
+static int check_mappings(uintptr_t address, uintptr_t end, bool writable,
+                          char why[VB_SENTENCE_MAX])
+{
+    struct vb_maps maps;
+    struct vb_mapping mapping = {0};
+    int error = vb_maps_open(&maps);
+
+    for (; !error && address < end; address = mapping.end) {
+        error = vb_maps_find(&maps, address, &mapping);
+        if (error == ENOENT || (!error && mapping.start > address)) {
+            error = blame(address, "mapped", why);
+        } else if (!error) {
+            mapping = vb_mapping_clip(&mapping, address, end);
+            error = check_part(&mapping, writable, why);
+        }
+    }
+    vb_maps_close(&maps);
+    return error;
 }
 
 static uintptr_t first_unmapped(uintptr_t address, uintptr_t end)
