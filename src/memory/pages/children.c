@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <sys/socket.h>
 
 #include "base/fork.h"
 #include "memory/pages/adoption.h"
@@ -13,32 +14,38 @@
 
 #define EXIT_CANNOT_START 127
 
+enum side {
+    PARENT,
+    CHILD
+};
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool kept_from_children;
 
 static struct handover {
-    /* The child writes when it has its copy. It is made early, since a fork cannot be refused. */
-    int pipe[2];
+    /* The child speaks when it has its copy. They are made early: a fork cannot be refused. */
+    int ends[2];
     bool under_way;
     uint64_t signal_mask;
     struct vb_mapping withheld_stack;
-} handover = {.pipe = {-1, -1}};
+} handover = {.ends = {-1, -1}};
 
-static void close_end(int end)
+static void close_end(enum side end)
 {
-    vb_sys_close(handover.pipe[end]);
-    handover.pipe[end] = -1;
+    vb_sys_close(handover.ends[end]);
+    handover.ends[end] = -1;
 }
 
 /* A process with no adopted pages keeps no descriptors for them. */
 static void settle_descriptors(void)
 {
     if (!vb_adoptions_exist()) {
-        close_end(0);
-        close_end(1);
+        close_end(PARENT);
+        close_end(CHILD);
         vb_freeze_close_descriptor();
-    } else if (handover.pipe[0] < 0 && pipe2(handover.pipe, O_CLOEXEC) != 0) {
-        handover.pipe[0] = handover.pipe[1] = -1;
+    } else if (handover.ends[PARENT] < 0 &&
+               socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, handover.ends) != 0) {
+        handover.ends[PARENT] = handover.ends[CHILD] = -1;
     }
 }
 
@@ -71,8 +78,8 @@ static void prepare(void)
     handover.signal_mask = vb_swap_signal_mask(UINT64_MAX);
     withhold_adopted_stack();
     settle_descriptors();
-    if (handover.pipe[0] < 0)
-        vb_explain("fork() cannot wait while the child copies registered memory: pipe: %m");
+    if (handover.ends[PARENT] < 0)
+        vb_explain("fork() cannot wait while the child copies registered memory: socketpair: %m");
 }
 
 static void resume_parent(void)
@@ -82,11 +89,11 @@ static void resume_parent(void)
 
     if (handover.under_way) {
         /* The read also ends if the child dies, or was never made. */
-        vb_sys_close(handover.pipe[1]); /* not close_end(): the child may yet read this page */
-        while (syscall(SYS_read, handover.pipe[0], &byte, 1L) < 0 && errno == EINTR)
+        vb_sys_close(handover.ends[CHILD]); /* not close_end(): the child may yet read this page */
+        while (syscall(SYS_read, handover.ends[PARENT], &byte, 1L) < 0 && errno == EINTR)
             continue;
-        handover.pipe[1] = -1;
-        close_end(0);
+        handover.ends[CHILD] = -1;
+        close_end(PARENT);
         vb_sys_madvise(stack->start, vb_mapping_length(stack), MADV_DOFORK);
         vb_swap_signal_mask(handover.signal_mask);
     }
@@ -115,15 +122,15 @@ static void resume_child(void)
 {
     if (handover.under_way) {
         /* Not close_end(): nothing but the stack may be written yet. It frees a descriptor. */
-        vb_sys_close(handover.pipe[0]);
+        vb_sys_close(handover.ends[PARENT]);
         if (!copy_adopted_pages()) {
             vb_print("the child of fork() has to exit: it has no memory to copy its parent's "
                      "registered pages to, or the program has closed the device's descriptors");
             _exit(EXIT_CANNOT_START);
         }
-        handover.pipe[0] = -1;
-        syscall(SYS_write, handover.pipe[1], "", 1L);
-        close_end(1);
+        handover.ends[PARENT] = -1;
+        syscall(SYS_sendto, handover.ends[CHILD], "", 1L, MSG_NOSIGNAL, NULL, 0);
+        close_end(CHILD);
         vb_swap_signal_mask(handover.signal_mask);
     }
     vb_adoptions_forget();
@@ -132,11 +139,16 @@ static void resume_child(void)
     pthread_mutex_init(&mutex, NULL);
 }
 
-void vb_pages_lock(void)
+/* Not at the first move, which a fork that was already under way would copy half done. */
+__attribute__((constructor)) static void watch_forks(void)
 {
     static const struct vb_fork_hooks hooks = {prepare, resume_parent, resume_child};
 
     vb_fork_watch(VB_FORK_PAGES, &hooks);
+}
+
+void vb_pages_lock(void)
+{
     pthread_mutex_lock(&mutex);
 }
 
