@@ -9,7 +9,7 @@
 
 #include "memory/arena.h"
 
-char why[VB_SENTENCE_MAX];
+_Thread_local char why[VB_SENTENCE_MAX];
 
 int try_acquire(const void *address, size_t length, bool writable, struct vb_share **share)
 {

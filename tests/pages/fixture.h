@@ -9,7 +9,7 @@
 #include "support/process.h"
 
 /* The clause of the latest attempt. */
-extern char why[VB_SENTENCE_MAX];
+extern _Thread_local char why[VB_SENTENCE_MAX];
 
 int try_acquire(const void *address, size_t length, bool writable, struct vb_share **share);
 

@@ -11,6 +11,7 @@ foreach name : [
     'children',
     'shared_files',
     'limits',
+    'page_model',
 ]
     unit_tests += executable(
         'test_' + name,

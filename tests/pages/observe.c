@@ -116,6 +116,18 @@ uint64_t page_faults(void)
     return (uint64_t)(usage.ru_minflt + usage.ru_majflt);
 }
 
+size_t status_number(const char *label)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    char line[256] = "";
+
+    check(status);
+    while (strncmp(line, label, strlen(label)) != 0)
+        check(fgets(line, sizeof(line), status));
+    fclose(status);
+    return strtoul(line + strlen(label), NULL, 10);
+}
+
 static void add_filter(long number, uint32_t field, uint32_t value, int error)
 {
     struct sock_filter steps[] = {
@@ -218,7 +230,7 @@ void start_sleeper(void)
 
     check_equal(pthread_create(&thread, NULL, sleep_for_good, &id), 0);
     check_equal(pthread_detach(thread), 0);
-    wait_until(id != 0);
+    wait_until(atomic_load(&id) != 0);
     await_sleep_in(id, SYS_ppoll);
 }
 

@@ -25,6 +25,8 @@ size_t mappings_in(const void *address, size_t length);
 size_t all_mappings(void);
 size_t resident_pages(const void *address, size_t length);
 uint64_t page_faults(void);
+/* From /proc/self/status. */
+size_t status_number(const char *label);
 
 /* Makes a system call fail from now on, as a container's seccomp profile or an old kernel would. */
 void block_call(long number, int error);

@@ -47,6 +47,7 @@ static void nothing_is_left_behind(void)
 
     size_t mappings = all_mappings();
     size_t descriptors = count_descriptors();
+    size_t address_space = status_number("VmSize:");
 
     for (int round = 0; round < 100; round++) {
         uint8_t *start = pages + random_below(&state, 200) * PAGE;
@@ -55,6 +56,7 @@ static void nothing_is_left_behind(void)
     }
     check_equal(mappings_in(pages, 256 * PAGE), 1);
     check(is_sanitized() || all_mappings() == mappings);
+    check(is_sanitized() || status_number("VmSize:") == address_space);
     check_equal(count_descriptors(), descriptors);
 }
 

@@ -1,9 +1,11 @@
 /* No write is lost while pages move, whoever makes it. */
 #include <linux/futex.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <time.h>
 
 #include "pages/fixture.h"
@@ -183,6 +185,24 @@ static void pages_return_without_a_freeze(void)
     check_zeros(pages, LENGTH);
 }
 
+/* The file under a leftover gets pages of zeros when its holes are touched. */
+static void a_leftover_is_adopted_under_a_running_thread(void)
+{
+    require_userfaultfd(true);
+    block_call_with(SYS_ioctl, 1, UFFDIO_WRITEPROTECT, EINVAL);
+    start_sleeper();
+    for (int round = 0; round < 10; round++) {
+        uint8_t *pages = map_untouched(4 * LENGTH);
+
+        vb_pages_release(share_all(pages, 4 * LENGTH));
+
+        struct writer *writer = start_writer(pages, 4 * LENGTH);
+
+        vb_pages_release(share_all(pages, 4 * LENGTH));
+        stop_writer(writer);
+    }
+}
+
 static struct sleeper {
     pthread_t thread;
     atomic_int id;
@@ -245,11 +265,14 @@ static void a_waiter_on_a_shared_futex_can_still_be_woken(void)
     wake_the_waiter();
 }
 
+#define TICKED_LENGTH (256 * KIB)
+#define TICKED_STRIDE (4 * KIB)
+
 static volatile sig_atomic_t ticks;
 
 static void count_tick(int number)
 {
-    for (size_t at = 0; at < LENGTH; at += PAGE)
+    for (size_t at = 0; at < TICKED_LENGTH; at += TICKED_STRIDE)
         ((volatile int *)(sleeper.pages + at))[0]++;
     ticks++;
 }
@@ -268,7 +291,7 @@ static void signal_handlers_lose_no_write(void)
     while (ticks < 300)
         vb_pages_release(share_all(sleeper.pages, LENGTH));
     check_equal(timer_delete(timer), 0);
-    for (size_t at = 0; at < LENGTH; at += PAGE)
+    for (size_t at = 0; at < TICKED_LENGTH; at += TICKED_STRIDE)
         check_equal(((int *)(sleeper.pages + at))[0], ticks);
 }
 
@@ -430,6 +453,28 @@ static void threads_register_the_same_pages_at_once(void)
     check_equal(arena_bytes(), 0);
 }
 
+static void *validate_until_done(void *argument)
+{
+    struct filler *filler = argument;
+
+    while (!filler->done)
+        check(!acquire(filler->pages + 1, PAGE));
+    return NULL;
+}
+
+static void a_range_stays_valid_while_it_moves(void)
+{
+    struct filler filler = {map_pattern(LENGTH, 1), LENGTH};
+    pthread_t thread;
+
+    require_userfaultfd(true);
+    check_equal(pthread_create(&thread, NULL, validate_until_done, &filler), 0);
+    for (int round = 0; round < 5 * ROUNDS; round++)
+        vb_pages_release(share_all(filler.pages, LENGTH));
+    filler.done = true;
+    check_equal(pthread_join(thread, NULL), 0);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -439,6 +484,7 @@ int main(int argc, char **argv)
         CASE(a_thread_that_wakes_loses_no_write),
         CASE_FOR_EACH(a_running_thread_prevents_adoption, weak_settings),
         CASE_FOR_EACH(pages_return_without_a_freeze, weak_settings),
+        CASE(a_leftover_is_adopted_under_a_running_thread),
         CASE(a_sleeping_read_prevents_an_unprivileged_freeze),
         CASE(a_waiter_on_a_shared_futex_can_still_be_woken),
         CASE(signal_handlers_lose_no_write),
@@ -448,6 +494,7 @@ int main(int argc, char **argv)
         CASE(pages_move_only_under_the_guard),
         CASE(the_service_thread_does_not_count),
         CASE(threads_register_the_same_pages_at_once),
+        CASE(a_range_stays_valid_while_it_moves),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

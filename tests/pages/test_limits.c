@@ -63,7 +63,7 @@ static void many_regions_may_outlive_the_one_around_them(void)
 {
     require_mapping_queries();
 
-    size_t count = budget() * 2 / 3;
+    size_t count = budget() / 2 + 500;
     size_t allowed = all_mappings() + budget();
     uint8_t *pages = map_untouched(2 * PAGE * count);
     struct vb_share *whole = share_all(pages, 2 * PAGE * count);
@@ -81,7 +81,7 @@ static void many_regions_may_outlive_the_one_around_them(void)
 
 static void many_regions_may_be_unmapped_first(void)
 {
-    size_t count = 1500;
+    size_t count = 1000;
     uint8_t *pages = map_untouched(2 * PAGE * count);
 
     require_mapping_queries();
@@ -121,8 +121,25 @@ static void leftovers_count_until_they_are_unmapped(void)
     wait_until((shares[more] = acquire(other + 2 * more * PAGE, PAGE)));
 }
 
+static void as_started(void)
+{
+}
+
+static void without_userfaultfd(void)
+{
+    block_call(SYS_userfaultfd, EPERM);
+}
+
+/* A userfaultfd cuts mappings, so the limit is met at another step without one. */
+static const struct setting freezes[] = {
+    {"as started", as_started},
+    {"no userfaultfd", without_userfaultfd},
+};
+
 static void running_out_of_mappings_loses_nothing(void)
 {
+    enter_setting();
+
     size_t limit = 4 * budget();
     uint8_t *pages = map_pattern(8 * PAGE, 1);
     uint8_t *filler = map_untouched(2 * PAGE * limit);
@@ -137,10 +154,10 @@ static void running_out_of_mappings_loses_nothing(void)
     while (!share) {
         share = acquire(pages + PAGE, 4 * PAGE);
         check_pattern(pages, 8 * PAGE, 1);
-        check_equal(mprotect(filler + 2 * --splits * PAGE, PAGE, READ_WRITE), 0);
+        check_equal(munmap(filler + 2 * --splits * PAGE, PAGE), 0);
     }
     vb_pages_release(share);
-    check_equal(munmap(filler, 2 * PAGE * limit), 0);
+    check_equal(munmap(filler, 2 * PAGE * splits), 0);
     check_pattern(pages, 8 * PAGE, 1);
     check_pattern(early_page, PAGE, 2);
 }
@@ -200,7 +217,7 @@ int main(int argc, char **argv)
         CASE(many_regions_may_outlive_the_one_around_them),
         CASE(many_regions_may_be_unmapped_first),
         CASE(leftovers_count_until_they_are_unmapped),
-        CASE(running_out_of_mappings_loses_nothing),
+        CASE_FOR_EACH(running_out_of_mappings_loses_nothing, freezes),
         CASE(running_out_of_descriptors_loses_nothing),
         CASE(closing_the_arena_loses_nothing),
         CASE(a_limit_on_file_size_prevents_adoption),

@@ -4,8 +4,6 @@
 #include <linux/io_uring.h>
 #include <linux/mempolicy.h>
 #include <linux/userfaultfd.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -83,18 +81,6 @@ static void protection_is_kept(void)
     }
 }
 
-static size_t locked_kib(void)
-{
-    FILE *status = fopen("/proc/self/status", "re");
-    char line[256] = "";
-
-    check(status);
-    while (strncmp(line, "VmLck:", 6) != 0)
-        check(fgets(line, sizeof(line), status));
-    fclose(status);
-    return strtoul(line + 6, NULL, 10);
-}
-
 static void limit_locking(size_t bytes)
 {
     if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}) != 0)
@@ -113,11 +99,11 @@ static void a_lock_is_kept(void)
     struct vb_share *share = share_all(pages + PAGE, 2 * PAGE);
 
     check(has_flag(pages, "lo") && has_flag(pages + PAGE, "lo"));
-    check_equal(locked_kib(), LENGTH / KIB);
+    check_equal(status_number("VmLck:"), LENGTH / KIB);
     vb_pages_release(share);
     check(has_flag(pages + PAGE, "lo"));
     check_equal(mappings_in(pages, LENGTH), 1);
-    check_equal(locked_kib(), LENGTH / KIB);
+    check_equal(status_number("VmLck:"), LENGTH / KIB);
 
     limit_locking(PAGE);
     expect_unshared(pages, LENGTH, "locked");

@@ -188,8 +188,11 @@ static uint8_t *victim;
 
 static bool remap_victim(void)
 {
-    if (victim)
-        map_again(victim, LENGTH, 15);
+    if (victim) {
+        check(mmap(victim, LENGTH, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+              victim);
+        fill_pattern(victim, LENGTH, 15);
+    }
     victim = NULL;
     return true;
 }
@@ -208,9 +211,13 @@ static void memory_replaced_during_deregistration_is_left_alone(void)
 {
     static const struct vb_move_guard guard = {remap_victim, do_nothing, no_thread};
     uint8_t *pages = map_pattern(LENGTH, 14);
-    struct vb_share *share = share_all(pages, LENGTH);
 
     enter_setting();
+
+    struct vb_share *share = share_all(pages, LENGTH);
+
+    if (count_threads() == 1)
+        start_sleeper();
     vb_pages_set_guard(&guard);
     victim = pages;
     vb_pages_release(share);

@@ -9,7 +9,7 @@
 #include "memory/arena.h"
 #include "pages/fixture.h"
 
-#define LENGTH (8 * PAGE)
+#define LENGTH (32 * PAGE)
 
 static int create_memfd(size_t length)
 {

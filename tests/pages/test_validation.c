@@ -135,6 +135,7 @@ static void long_file_names_do_not_confuse(void)
         check(chdir("..") == 0 && rmdir(name) == 0);
     check(chdir("/") == 0 && rmdir(top) == 0);
     check_equal(attempt(pages, 40 * PAGE, false), 0);
+    check(((const struct method *)case_row())->without_proc || strtoul(why, NULL, 10) == 38 * PAGE);
     expect_fault(pages, 40 * PAGE, true, pages + PAGE, "writable");
 }
 
