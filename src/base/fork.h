@@ -17,6 +17,8 @@ enum vb_fork_stage {
     VB_FORK_PATHS,
     VB_FORK_MULTICAST,
     VB_FORK_XRC,
+    VB_FORK_SRQS,
+    VB_FORK_WINDOWS,
     VB_FORK_NAMES,
     VB_FORK_LINKS,
     VB_FORK_DESCRIPTORS,

@@ -78,6 +78,16 @@ void vb_print(const char *format, ...)
     va_end(values);
 }
 
+bool vb_fault(char why[VB_SENTENCE_MAX], const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    vsnprintf(why, VB_SENTENCE_MAX, format, values);
+    va_end(values);
+    return false;
+}
+
 void vb_append(char *text, size_t size, const char *format, ...)
 {
     size_t used = strnlen(text, size);

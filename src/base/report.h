@@ -38,6 +38,9 @@ VB_COLD VB_PRINTF(1) void vb_verbose(const char *format, ...);
 /* Prints whatever the settings are. */
 VB_COLD VB_PRINTF(1) void vb_print(const char *format, ...);
 
+/* Writes a clause, for a caller to put in its own sentence. Returns false. */
+VB_COLD VB_PRINTF(2) bool vb_fault(char why[VB_SENTENCE_MAX], const char *format, ...);
+
 /* Adds to the string in `text`, cutting it short at `size`. */
 VB_PRINTF(3) void vb_append(char *text, size_t size, const char *format, ...);
 

@@ -9,12 +9,14 @@
 
 #include "base/report.h"
 
+static const char *const devices[] = {"ib", "roce", NULL};
 static const char *const routes[] = {"auto", "copy", "message", NULL};
 /* In pairs: off, then on. */
 static const char *const switch_words[] = {"0",  "1",  "false", "true", "off",
                                            "on", "no", "yes",   NULL};
 
 const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
+    [VB_SETTING_DEVICE] = {"device", "VERBATIM_DEVICE", devices, "the kind of adapter to be"},
     [VB_SETTING_ROUTE] = {"route", "VERBATIM_ROUTE", routes,
                           "the fastest route that bytes may take"},
     [VB_SETTING_QUIET] = {"quiet", "VERBATIM_QUIET", NULL, "do not explain failures on stderr"},
@@ -74,6 +76,7 @@ static unsigned read_variable(enum vb_setting_id id)
 
 static void read_environment(void)
 {
+    settings.device = (enum vb_personality)read_variable(VB_SETTING_DEVICE);
     settings.route = (enum vb_route)read_variable(VB_SETTING_ROUTE);
     settings.quiet = read_variable(VB_SETTING_QUIET);
     settings.verbose = read_variable(VB_SETTING_VERBOSE);

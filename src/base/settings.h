@@ -10,7 +10,13 @@ enum vb_route {
     VB_ROUTE_MESSAGE,
 };
 
+enum vb_personality {
+    VB_DEVICE_IB,
+    VB_DEVICE_ROCE,
+};
+
 struct vb_settings {
+    enum vb_personality device;
     enum vb_route route;
     bool quiet;
     bool verbose;
@@ -18,6 +24,7 @@ struct vb_settings {
 };
 
 enum vb_setting_id {
+    VB_SETTING_DEVICE,
     VB_SETTING_ROUTE,
     VB_SETTING_QUIET,
     VB_SETTING_VERBOSE,

@@ -1,0 +1,8 @@
+core_sources += files(
+    'descriptors.c',
+    'link.c',
+    'names.c',
+    'progress.c',
+    'receive.c',
+    'send.c',
+)

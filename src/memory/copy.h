@@ -32,6 +32,25 @@ VB_INLINE void vb_copy_tail(char *to, const char *from, size_t length)
     }
 }
 
+/* Up to 32 bytes, in no particular order, without a call. */
+VB_INLINE void vb_copy_small(char *to, const char *from, size_t length)
+{
+    if (length >= 16) {
+        memcpy(to, from, 16);
+        memcpy(to + length - 16, from + length - 16, 16);
+    } else if (length >= 8) {
+        memcpy(to, from, 8);
+        memcpy(to + length - 8, from + length - 8, 8);
+    } else if (length >= 4) {
+        memcpy(to, from, 4);
+        memcpy(to + length - 4, from + length - 4, 4);
+    } else if (length) {
+        to[0] = from[0];
+        to[length / 2] = from[length / 2];
+        to[length - 1] = from[length - 1];
+    }
+}
+
 /* Whoever sees the last bytes also sees the others, and everything that was stored before. */
 VB_INLINE void vb_copy_in_order(void *to, const void *from, size_t length)
 {

@@ -1,9 +1,9 @@
 /*
  * Guards: how a thread tells every process what it is using, so that an owner can revoke it.
  *
- * The user publishes tokens, fences, and only then checks that the things are still valid. The owner
- * marks a thing invalid, fences, and waits for the guards that hold its token. A guard is in its
- * own process's memory, so nothing has to be repaired when that process dies.
+ * The user publishes tokens, fences, and only then checks that the things are still valid. The
+ * owner marks a thing invalid, fences, and waits for the guards that hold its token. A guard is in
+ * its own process's memory, so nothing has to be repaired when that process dies.
  *
  * Inside a guard, take no lock that is held while waiting for one.
  */

@@ -2,7 +2,6 @@
 #include <byteswap.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/mman.h>
 
 #include "memory/keys.h"
@@ -63,20 +62,27 @@ static void describe_bounds(const struct vb_key_range *range, const struct vb_ac
                   vb_plural(access->length - (range->length - offset)));
 }
 
-static const char *missing_right(const struct vb_key_entry *entry, const struct vb_access *access)
+const char *vb_right_name(uint32_t flags)
 {
     for (size_t i = 0; i < VB_COUNT(rights); i++) {
-        if ((access->flags & rights[i].flag) && !vb_key_has(entry, access->key, rights[i].flag))
+        if (flags & rights[i].flag)
             return rights[i].name;
     }
     return NULL;
 }
 
-static void describe_refusal(const struct vb_access *access, const char *noun, char *why)
+static void name_key(const struct vb_access *access, char *why)
+{
+    vb_fault(why, "%ckey %#x ", access->flags & VB_KEY_REGION ? 'l' : 'r', access->key);
+}
+
+void vb_key_describe_refusal(const struct vb_access *access, const char *noun,
+                             char why[VB_SENTENCE_MAX])
 {
     const struct vb_key_entry *entry = vb_own_key(access->key);
-    const char *right = missing_right(entry, access);
+    const char *right = vb_right_name(access->flags & ~(uint32_t)vb_load_relaxed(&entry->state));
 
+    name_key(access, why);
     if (!vb_key_has(entry, access->key, VB_KEY_LIVE))
         describe_dead_key(access->key, why);
     else if (!vb_key_has(entry, access->key, access->flags & VB_KEY_REGION))
@@ -120,10 +126,9 @@ bool vb_key_resolve(const struct vb_access *access, uint32_t qp, const char *nou
         *memory = vb_key_has(entry, access->key, VB_KEY_NULL) ? NULL : (void *)address;
         return true;
     }
-    snprintf(why, VB_SENTENCE_MAX, "%ckey %#x ", access->flags & VB_KEY_REGION ? 'l' : 'r',
-             access->key);
+    name_key(access, why);
     if (!allowed)
-        describe_refusal(access, noun, why);
+        vb_key_describe_refusal(access, noun, why);
     else if (other_qp)
         vb_append(why, VB_SENTENCE_MAX, "is a window bound to QP %#x, and was used through QP %#x",
                   entry->range.bound_qp, qp);

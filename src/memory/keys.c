@@ -67,9 +67,11 @@ int vb_key_create(uint32_t *key)
     else
         error = vb_refuse(ENOMEM, "all %u memory keys are in use", keys.used);
     pthread_mutex_unlock(&keys.mutex);
-    if (!error)
-        vb_store_relaxed(&vb_own_key(*key)->state, (uint64_t)*key << 32);
-    return error;
+    if (error)
+        return error;
+    vb_own_key(*key)->windows = 0;
+    vb_store_relaxed(&vb_own_key(*key)->state, (uint64_t)*key << 32);
+    return 0;
 }
 
 void vb_key_destroy(uint32_t key)

@@ -1,4 +1,5 @@
-/* The key table: what each key of a process allows. Peers read it, and check requests themselves. */
+/* The key table: what each key of a process allows. Peers read it, and check requests themselves.
+ */
 #pragma once
 
 #include "memory/pages.h"
@@ -49,7 +50,11 @@ struct vb_key_entry {
     _Atomic uint64_t serial; /* never repeats */
     /* For the owner. */
     _Atomic uint32_t receiver; /* the QP that posted receives with it, VB_MANY_RECEIVERS or 0 */
-    uint32_t next_vacant;
+    union {
+        uint32_t next_vacant;
+        uint32_t window; /* a window's place in the device's table of them */
+    };
+    uint32_t windows; /* how many are bound to a region */
 };
 
 #define VB_MANY_RECEIVERS UINT32_MAX
@@ -123,6 +128,13 @@ VB_INLINE bool vb_key_allows(const struct vb_key_entry *entry, struct vb_access 
  */
 bool vb_key_resolve(const struct vb_access *access, uint32_t qp, const char *noun, void **memory,
                     char why[VB_SENTENCE_MAX]);
+
+/* Such as "IBV_ACCESS_REMOTE_READ", for the first right in `flags`. */
+const char *vb_right_name(uint32_t flags);
+
+/* Says why vb_key_allows() refused an access to our own memory. */
+void vb_key_describe_refusal(const struct vb_access *access, const char *noun,
+                             char why[VB_SENTENCE_MAX]);
 
 /* Makes pages present. Returns false if they are not mapped, or lack the protection. */
 bool vb_fault_in(uint64_t address, uint64_t length, bool writable);

@@ -173,16 +173,18 @@ enum verbatim_pages vb_pool_pages(struct vb_pool *pool)
     return pages;
 }
 
-int vb_pool_close(struct vb_pool *pool, void (*revoke)(uint32_t key))
+size_t vb_pool_out(struct vb_pool *pool)
 {
     pthread_mutex_lock(&pool->mutex);
 
     size_t out = pool->out;
 
     pthread_mutex_unlock(&pool->mutex);
-    if (out)
-        return vb_refuse(EBUSY, "a mailbox allocator cannot be destroyed with %zu mailbox%s out",
-                         out, out == 1 ? "" : "es");
+    return out;
+}
+
+void vb_pool_close(struct vb_pool *pool, void (*revoke)(uint32_t key))
+{
     for (uint32_t number = 0; number < vb_table_count(&pool->slabs); number++) {
         struct pool_slab *home = vb_table_get(&pool->slabs, number);
 
@@ -192,5 +194,4 @@ int vb_pool_close(struct vb_pool *pool, void (*revoke)(uint32_t key))
     }
     vb_table_free(&pool->slabs);
     vb_slab_source_close(&pool->source);
-    return 0;
 }

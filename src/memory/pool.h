@@ -33,13 +33,14 @@ int vb_pool_take(struct vb_pool *pool, const struct verbatim_mailbox **mailbox);
 int vb_pool_give(struct vb_pool *pool, const struct verbatim_mailbox *mailbox);
 
 /* `revoke` ends all use of a slab's key. */
-int vb_pool_close(struct vb_pool *pool, void (*revoke)(uint32_t key));
+void vb_pool_close(struct vb_pool *pool, void (*revoke)(uint32_t key));
 
+size_t vb_pool_out(struct vb_pool *pool);
 enum verbatim_pages vb_pool_pages(struct vb_pool *pool);
 
 /*
- * Zeroed memory for a queue or ring, which peers can map and write. Its slab is never unmapped, so a
- * late look at it is harmless.
+ * Zeroed memory for a queue or ring, which peers can map and write. Its slab is never unmapped, so
+ * a late look at it is harmless.
  */
 struct vb_queue_memory {
     void *address;

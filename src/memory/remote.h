@@ -91,9 +91,9 @@ enum vb_direction {
 };
 
 /*
- * Copies between spans and buffers, which have bases and at least as many bytes: through views where
- * it can, and through the kernel elsewhere. The section holds every key. Returns false if no route
- * is open, in which case some bytes may have moved, but not the last.
+ * Copies between spans and buffers, which have bases and at least as many bytes: through views
+ * where it can, and through the kernel elsewhere. The section holds every key. Returns false if no
+ * route is open, in which case some bytes may have moved, but not the last.
  */
 bool vb_remote_transfer(struct vb_remote *remote, struct vb_section *section,
                         enum vb_direction direction, const struct vb_span *spans,

@@ -11,6 +11,7 @@
 /* Peers write here, to say that they have left something. The rest they map read-only. */
 #define VB_AT_SIGNALS 0
 #define VB_AT_PRESENCE (1 * VB_MIB)
+#define VB_AT_NAMES (1 * VB_MIB + 64 * VB_KIB)
 #define VB_AT_GUARDS (2 * VB_MIB)
 #define VB_AT_QUEUE_PAIRS (4 * VB_MIB)
 #define VB_AT_KEYS (32 * VB_MIB)

@@ -137,9 +137,8 @@ static void sweep(struct vb_remote *remote)
             const struct vb_key_entry *entry = &remote->keys[number * VB_VIEWS_PER_GROUP + slot];
             const struct vb_view *view = &group->views[slot];
 
-            if (view->length &&
-                (!(vb_load_acquire(&entry->state) & VB_KEY_HELD) ||
-                 vb_load_relaxed(&entry->serial) != vb_load_relaxed(&view->serial)))
+            if (view->length && (!(vb_load_acquire(&entry->state) & VB_KEY_HELD) ||
+                                 vb_load_relaxed(&entry->serial) != vb_load_relaxed(&view->serial)))
                 empty_view(remote, group, slot);
         }
     }

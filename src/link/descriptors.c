@@ -1,0 +1,82 @@
+#include "link/descriptors.h"
+
+#include <errno.h>
+
+#include "base/fork.h"
+#include "base/system.h"
+#include "base/table.h"
+
+/* Events name a descriptor by its index, since it may be freed before they are dispatched. */
+static struct vb_table watched;
+static int epoll_fd = -1;
+
+void vb_descriptors_close(void)
+{
+    for (uint32_t i = 0; i < watched.end; i++) {
+        const struct vb_descriptor *descriptor = vb_table_get(&watched, i);
+
+        if (descriptor)
+            vb_close(descriptor->fd);
+    }
+    vb_table_free(&watched);
+    if (epoll_fd >= 0)
+        vb_close(epoll_fd);
+    epoll_fd = -1;
+}
+
+int vb_descriptors_open(void)
+{
+    static const struct vb_fork_hooks hooks = {.child = vb_descriptors_close};
+
+    vb_fork_watch(VB_FORK_DESCRIPTORS, &hooks);
+    epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    return epoll_fd < 0 ? errno : 0;
+}
+
+int vb_descriptor_watch(struct vb_descriptor *descriptor, bool on_edges)
+{
+    if (vb_table_add(&watched, descriptor, &descriptor->index) != 0)
+        return ENOMEM;
+
+    struct epoll_event event = {EPOLLIN | (on_edges ? EPOLLET : 0), {.u32 = descriptor->index}};
+
+    if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, descriptor->fd, &event) != 0) {
+        vb_table_remove(&watched, descriptor->index);
+        return errno;
+    }
+    descriptor->watched = true;
+    return 0;
+}
+
+void vb_descriptor_unwatch(struct vb_descriptor *descriptor)
+{
+    if (!descriptor->watched)
+        return;
+    /* Closing is not enough while a child that is being born still shares the file. */
+    epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
+    vb_table_remove(&watched, descriptor->index);
+    descriptor->watched = false;
+}
+
+void vb_descriptor_close(struct vb_descriptor *descriptor)
+{
+    vb_descriptor_unwatch(descriptor);
+    vb_close(descriptor->fd);
+}
+
+bool vb_descriptors_wait(struct vb_readiness *readiness, int milliseconds)
+{
+    readiness->count =
+        epoll_wait(epoll_fd, readiness->events, (int)VB_COUNT(readiness->events), milliseconds);
+    return readiness->count >= 0 || errno == EINTR;
+}
+
+void vb_descriptors_dispatch(const struct vb_readiness *readiness)
+{
+    for (int i = 0; i < readiness->count; i++) {
+        struct vb_descriptor *descriptor = vb_table_get(&watched, readiness->events[i].data.u32);
+
+        if (descriptor)
+            descriptor->ready(descriptor);
+    }
+}

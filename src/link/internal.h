@@ -1,0 +1,101 @@
+/* What the files of this layer share. Everything holds the progress lock unless it says otherwise.
+ */
+#pragma once
+
+#include "base/lock.h"
+#include "link/descriptors.h"
+#include "link/ready.h"
+#include "link/ring.h"
+#include "memory/pool.h"
+
+/* Where peers tell a process that its links have something. */
+struct vb_signals {
+    /* 0 while the links will be looked at unasked. Otherwise it numbers the service thread's sleep.
+     */
+    VB_OWN_LINE _Atomic uint32_t sleep;
+    struct vb_ready_set links;
+};
+
+_Static_assert(sizeof(struct vb_signals) == 768, "shared layout");
+
+static inline struct vb_signals *vb_signals_of(char *tables)
+{
+    return (struct vb_signals *)(tables + VB_AT_SIGNALS);
+}
+
+struct vb_link {
+    /* Sending, under `lock`. Taken after a queue pair's, and before a guard. */
+    struct vb_lock lock;
+    bool closed;
+    struct vb_parcel *open_parcel; /* what was reserved, if it was not in the ring */
+    uint32_t open_length;
+    struct vb_list outbox;
+    struct vb_signals *peer_signals; /* NULL until its hello */
+    uint32_t index_at_peer;
+    uint32_t sleep_rung; /* the peer's sleep that we last rang to end */
+    atomic_bool stalled;
+    atomic_bool suspected; /* it may hold frames that nobody has been woken for */
+    uint32_t suspect_position;
+    uint64_t suspect_since;
+    struct vb_producer out;
+
+    /* Receiving. */
+    struct vb_consumer in; /* its ring is NULL until the hello, and again once we listen no more */
+    bool hot;
+    bool deferred;
+    bool draining;
+    unsigned idle_polls;
+    void *states[VB_SERVICE_COUNT];
+
+    _Atomic(struct vb_remote *) remote;
+    struct vb_descriptor socket;
+    struct vb_queue_memory memory;
+    uint32_t index;
+    uint64_t serial;
+    uint32_t references;
+    pid_t pid;
+    bool was_awaited;
+    bool was_dialled;
+    struct vb_name dialled;
+    atomic_bool lost;
+    char loss[160];
+};
+
+/* The links that are not lost. */
+extern struct vb_table vb_links VB_HIDDEN;
+extern const struct vb_service *vb_services[VB_SERVICE_COUNT] VB_HIDDEN;
+
+/* Makes a link of a connected socket, which it takes over. Prints nothing. */
+int vb_link_open(int fd, pid_t pid, struct vb_link **link);
+
+/* Stops using a link. It is lost when the peer has closed its end too. Under the link's lock. */
+void vb_link_break(struct vb_link *link);
+
+/* Tells the peer to look at the link. Under the link's lock. */
+void vb_link_signal(struct vb_link *link);
+
+/* Sends what waited for room, and tells the services if there is room left. */
+void vb_link_resume(struct vb_link *link);
+void vb_link_stop_sending(struct vb_link *link);
+
+/* Whether vb_links_nudge() has anything to look at. Needs no lock. */
+bool vb_links_are_suspect(void);
+
+/* Wakes the peers that counted on a polling thread which has not come. */
+void vb_links_nudge(void);
+
+/* Whether vb_links_receive() has anything to look at. Needs no lock. */
+bool vb_links_are_active(void);
+
+/* Acts on a batch of frames from each link that has some. Returns how many there were. */
+unsigned vb_links_receive(void);
+
+/* Whether frames were left for later by the last vb_links_receive(). */
+bool vb_links_were_deferred(void);
+
+/* Acts on whatever a lost peer left, and stops watching its ring. */
+void vb_link_stop_receiving(struct vb_link *link);
+
+/* In the child of a fork. */
+void vb_links_forget_activity(void);
+void vb_links_forget_suspects(void);

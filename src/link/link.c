@@ -1,0 +1,292 @@
+/* A link's life: the hellos that set it up, and its loss. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/system.h"
+#include "link/internal.h"
+
+#define HELLO_MAGIC UINT32_C(0x6d746276)
+#define HELLO_PATIENCE (250 * VB_MILLISECOND)
+
+/* The first message each way, which carries the sender's arena. Later ones only wake the reader. */
+struct hello {
+    uint32_t magic;
+    uint32_t version;
+    struct vb_place ring;
+    uint32_t index;
+    uint32_t reserved;
+};
+
+_Static_assert(sizeof(struct hello) == 32, "wire layout");
+
+union one_descriptor {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+struct vb_table vb_links;
+const struct vb_service *vb_services[VB_SERVICE_COUNT];
+
+static uint64_t links_made;
+
+static void forget_links(void)
+{
+    for (uint32_t i = 0; i < vb_links.end; i++) {
+        struct vb_link *link = vb_table_get(&vb_links, i);
+
+        if (link && link->remote)
+            vb_remote_close(link->remote, true);
+    }
+    vb_table_free(&vb_links);
+    vb_links_forget_activity();
+    vb_links_forget_suspects();
+}
+
+void vb_link_serve(enum vb_service_id id, const struct vb_service *service)
+{
+    vb_services[id] = service;
+}
+
+struct vb_link *vb_link_get(struct vb_link *link)
+{
+    link->references++;
+    return link;
+}
+
+void vb_link_put(struct vb_link *link)
+{
+    if (--link->references == 0)
+        free(link);
+}
+
+const char *vb_link_loss(const struct vb_link *link)
+{
+    return vb_load_acquire(&link->lost) ? link->loss : NULL;
+}
+
+pid_t vb_link_pid(const struct vb_link *link)
+{
+    return link->pid;
+}
+
+void **vb_link_state(struct vb_link *link, enum vb_service_id id)
+{
+    return &link->states[id];
+}
+
+struct vb_remote *vb_link_remote(const struct vb_link *link)
+{
+    struct vb_remote *remote = vb_load_acquire(&link->remote);
+
+    return remote && vb_load_acquire(&link->out.ring->accepted) ? remote : NULL;
+}
+
+void vb_link_meet(struct vb_name name)
+{
+    uint64_t deadline = vb_now() + HELLO_PATIENCE;
+    char why[VB_SENTENCE_MAX];
+    struct vb_link *link;
+    unsigned round = 0;
+
+    vb_progress_lock();
+    if (vb_link_dial(name, &link, why) == 0) {
+        while (!link->was_awaited && !vb_link_remote(link) && !vb_link_loss(link) &&
+               vb_now() < deadline) {
+            vb_progress_unlock();
+            vb_back_off(&round);
+            vb_progress_lock();
+        }
+        link->was_awaited = true;
+        vb_link_put(link);
+    }
+    vb_progress_unlock();
+}
+
+void vb_link_break(struct vb_link *link)
+{
+    if (!link->closed)
+        shutdown(link->socket.fd, SHUT_WR);
+    link->closed = true;
+}
+
+/* The peer has closed its socket, which it does only once it has stopped using our memory. */
+static void lose(struct vb_link *link)
+{
+    struct vb_remote *remote = link->remote;
+
+    vb_link_stop_receiving(link);
+    vb_link_stop_sending(link);
+    if (!link->loss[0] && remote && !vb_is_alive(remote->guards.presence))
+        snprintf(link->loss, sizeof(link->loss), "process %d has exited", link->pid);
+    else if (!link->loss[0])
+        snprintf(link->loss, sizeof(link->loss), "process %d has exited, or closed its connection",
+                 link->pid);
+    vb_store_release(&link->lost, true);
+    vb_table_remove(&vb_links, link->index);
+    for (unsigned id = 0; id < VB_SERVICE_COUNT; id++) {
+        if (vb_services[id])
+            vb_services[id]->lose(link);
+    }
+    vb_store_relaxed(&link->remote, NULL);
+    if (remote)
+        vb_remote_close(remote, false);
+    vb_descriptor_close(&link->socket);
+    vb_queue_memory_give(&link->memory);
+    vb_link_put(link);
+}
+
+static int attach(struct vb_link *link, const struct hello *hello, int arena_fd)
+{
+    struct vb_remote *remote;
+    int error = vb_remote_open(arena_fd, link->pid, &remote);
+
+    if (error)
+        return error;
+    link->in.ring = vb_remote_place(remote, hello->ring, sizeof(struct vb_ring));
+    if (!link->in.ring) {
+        vb_remote_close(remote, false);
+        return ENOMEM;
+    }
+    vb_store_release(&link->remote, remote);
+    vb_store_release(&link->in.ring->accepted, 1);
+
+    /* Either end may have sent frames before it could say so. */
+    vb_ready_mark(&vb_signals_of(vb_tables)->links, link->index);
+    vb_lock(&link->lock);
+    link->peer_signals = vb_signals_of(remote->tables);
+    link->index_at_peer = hello->index;
+    if (link->out.produced)
+        vb_link_signal(link);
+    vb_unlock(&link->lock);
+    return 0;
+}
+
+/* On failure, says why in the link's loss. */
+static bool greet(struct vb_link *link, const struct hello *hello, long length, int arena_fd)
+{
+    if (length != sizeof(*hello) || hello->magic != HELLO_MAGIC ||
+        hello->version != VB_PROTOCOL_VERSION) {
+        if (arena_fd >= 0)
+            vb_close(arena_fd);
+        snprintf(link->loss, sizeof(link->loss),
+                 "process %d speaks version %u of Verbatim's protocol, and this one version %u",
+                 link->pid, hello->magic == HELLO_MAGIC ? hello->version : 0, VB_PROTOCOL_VERSION);
+        return false;
+    }
+    errno = arena_fd < 0 ? EMFILE : attach(link, hello, arena_fd);
+    if (errno)
+        snprintf(link->loss, sizeof(link->loss), "the memory of process %d could not be mapped: %m",
+                 link->pid);
+    return !link->loss[0];
+}
+
+static long receive_hello(int fd, struct hello *hello, int *arena_fd)
+{
+    union one_descriptor control = {0};
+    struct iovec data = {hello, sizeof(*hello)};
+    /* Exactly one fits, so the kernel closes any more that a peer sends. */
+    struct msghdr message = {.msg_iov = &data,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    long length = syscall(SYS_recvmsg, fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
+
+    *arena_fd = -1;
+    if (length >= 0 && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
+        control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(arena_fd, CMSG_DATA(&control.header), sizeof(int));
+    return length;
+}
+
+static void read_socket(struct vb_descriptor *socket)
+{
+    struct vb_link *link = vb_container_of(socket, struct vb_link, socket);
+    struct hello hello = {0};
+    int arena_fd;
+    long length = receive_hello(socket->fd, &hello, &arena_fd);
+
+    /* A reset is reported before the messages that came ahead of it. */
+    if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
+        return;
+    if (length > 0 && !link->remote && !link->loss[0]) {
+        if (greet(link, &hello, length, arena_fd))
+            return;
+        vb_explain("a connection was closed: %s", link->loss);
+        vb_lock(&link->lock);
+        vb_link_break(link);
+        vb_unlock(&link->lock);
+        return;
+    }
+    if (arena_fd >= 0)
+        vb_close(arena_fd);
+    if (length <= 0)
+        lose(link);
+}
+
+static int send_hello(const struct vb_link *link)
+{
+    struct hello hello = {HELLO_MAGIC, VB_PROTOCOL_VERSION, link->memory.place, link->index};
+    union one_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
+                                               .cmsg_level = SOL_SOCKET,
+                                               .cmsg_type = SCM_RIGHTS}};
+    struct iovec data = {&hello, sizeof(hello)};
+    struct msghdr message = {.msg_iov = &data,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+    int arena_fd = vb_arena_fd();
+
+    memcpy(CMSG_DATA(&control.header), &arena_fd, sizeof(int));
+    if (syscall(SYS_sendmsg, link->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+        return 0;
+    /* A peer that has gone already may have left frames, which are read as usual. */
+    return errno == EPIPE || errno == ECONNRESET ? 0 : errno;
+}
+
+static int enlist(struct vb_link *link)
+{
+    int error = vb_table_add(&vb_links, link, &link->index);
+
+    if (error)
+        return error;
+    error = vb_descriptor_watch(&link->socket, false);
+    if (!error)
+        error = send_hello(link);
+    if (error)
+        vb_table_remove(&vb_links, link->index);
+    return error;
+}
+
+int vb_link_open(int fd, pid_t pid, struct vb_link **link)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_links};
+    struct vb_link *made = calloc(1, sizeof(*made));
+
+    if (!made) {
+        vb_close(fd);
+        return ENOMEM;
+    }
+    vb_fork_watch(VB_FORK_LINKS, &hooks);
+    made->socket = (struct vb_descriptor){.fd = fd, .ready = read_socket};
+    made->pid = pid;
+    made->serial = ++links_made;
+    made->references = 1;
+
+    int error = vb_queue_memory_take(sizeof(struct vb_ring), &made->memory);
+
+    made->out.ring = made->memory.address;
+    if (!error)
+        error = enlist(made);
+    if (error) {
+        vb_descriptor_close(&made->socket);
+        vb_queue_memory_give(&made->memory);
+        free(made);
+        return error;
+    }
+    *link = made;
+    return 0;
+}

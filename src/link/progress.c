@@ -1,0 +1,359 @@
+/*
+ * Who acts on frames: a polling thread if there is one, and otherwise the service thread.
+ *
+ * While threads poll and frames flow, the service thread only naps, and peers do not ring for it. A
+ * peer whose frame is not taken within microseconds rings all the same. With no poller it spins for
+ * as long as that has lately paid, and then sleeps until it is rung.
+ */
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/system.h"
+#include "base/timer.h"
+#include "link/internal.h"
+
+#define NAP_MILLISECONDS 1
+#define SHORTEST_SPIN (3 * VB_MICROSECOND)
+#define LONGEST_SPIN (50 * VB_MICROSECOND)
+/* Sockets and timers wait for no longer than this while frames keep coming. */
+#define SPIN_TURN (500 * VB_MICROSECOND)
+#define SHORT_SLICE (100 * VB_MICROSECOND)
+#define MOVE_PATIENCE (20 * VB_MILLISECOND)
+#define EXIT_PATIENCE (100 * VB_MILLISECOND)
+
+#define POLLS_TO_NUDGE 64
+#define POLLS_TO_YIELD 1024
+
+static struct progress {
+    struct vb_lock lock;
+    _Atomic uint32_t waiters; /* threads that poll stand back for them */
+    _Atomic int thread_id;
+    _Atomic uint32_t sleeps;
+    atomic_bool napping;
+    /* Since the service thread last looked: */
+    atomic_bool polled;
+    atomic_bool handed_over;
+    bool flowed;
+
+    struct vb_descriptor timers;
+    uint64_t spin;
+} progress;
+
+void vb_progress_lock(void)
+{
+    if (vb_trylock(&progress.lock))
+        return;
+    progress.waiters++;
+    vb_lock(&progress.lock);
+    progress.waiters--;
+}
+
+void vb_progress_unlock(void)
+{
+    vb_unlock(&progress.lock);
+}
+
+VB_INLINE bool try_progress_lock(void)
+{
+    return vb_likely(!vb_load_relaxed(&progress.waiters)) && vb_trylock(&progress.lock);
+}
+
+static VB_NOINLINE bool receive_as_poller(void)
+{
+    if (!vb_load_relaxed(&progress.polled))
+        vb_store_relaxed(&progress.polled, true);
+    if (!try_progress_lock())
+        return false;
+
+    bool flowed = vb_links_receive() > 0;
+
+    if (flowed)
+        progress.flowed = true;
+    vb_progress_unlock();
+    return flowed;
+}
+
+static VB_NOINLINE void wait_politely(unsigned idle)
+{
+    if (vb_links_are_suspect() && try_progress_lock()) {
+        vb_links_nudge();
+        vb_progress_unlock();
+    }
+    if (idle >= POLLS_TO_YIELD)
+        sched_yield();
+}
+
+bool vb_progress_poll(unsigned idle)
+{
+    if (vb_links_are_active() && receive_as_poller())
+        return true;
+    if (vb_unlikely(idle % POLLS_TO_NUDGE == POLLS_TO_NUDGE - 1))
+        wait_politely(idle);
+    return false;
+}
+
+static void ask_to_be_rung(void)
+{
+    vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, ++progress.sleeps | UINT32_C(1) << 31);
+    vb_fence(); /* pairs with the one in signal_peer() */
+}
+
+void vb_progress_catch_up(void)
+{
+    vb_progress_lock();
+    vb_links_receive();
+    vb_progress_unlock();
+}
+
+void vb_progress_hand_over(void)
+{
+    atomic_store(&progress.handed_over, true);
+    if (!atomic_exchange(&progress.napping, false))
+        return;
+    ask_to_be_rung();
+    vb_progress_catch_up();
+}
+
+/* Returns whether frames are still coming. */
+static bool spin(void)
+{
+    uint64_t start = vb_now();
+    uint64_t last_frame = start;
+    uint64_t now = start;
+
+    while (now - last_frame < progress.spin) {
+        unsigned frames = 0;
+
+        if (now - start >= SPIN_TURN || vb_load_relaxed(&progress.polled))
+            return true;
+        if (try_progress_lock()) {
+            frames = vb_links_receive();
+            progress.flowed |= frames > 0;
+            vb_progress_unlock();
+        }
+        now = vb_now();
+        if (frames) {
+            last_frame = now;
+            progress.spin = LONGEST_SPIN;
+        }
+    }
+    /* It may be taking the core from the very thread that would send the next frame. */
+    progress.spin = VB_MAX(progress.spin / 4, SHORTEST_SPIN);
+    return false;
+}
+
+static int prepare_to_sleep(void)
+{
+    ask_to_be_rung();
+    vb_progress_lock();
+
+    unsigned frames = vb_links_receive();
+    bool deferred = vb_links_were_deferred();
+
+    progress.flowed |= frames > 0;
+    vb_progress_unlock();
+    if (frames)
+        return 0;
+    return deferred ? NAP_MILLISECONDS : -1;
+}
+
+static bool try_to_nap(void)
+{
+    atomic_store(&progress.napping, true);
+    if (!atomic_exchange(&progress.handed_over, false))
+        return true;
+    vb_store_relaxed(&progress.napping, false);
+    return false;
+}
+
+/* Returns how long to wait for descriptors before the next turn. */
+static int take_turn(const struct vb_readiness *readiness)
+{
+    vb_store_relaxed(&progress.napping, false);
+    vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, 0);
+    vb_progress_lock();
+    vb_descriptors_dispatch(readiness);
+
+    bool flowed = vb_links_receive() > 0 || progress.flowed;
+
+    progress.flowed = false;
+    vb_progress_unlock();
+    if (atomic_exchange(&progress.polled, false)) {
+        if (flowed && try_to_nap())
+            return NAP_MILLISECONDS;
+    } else if (flowed && spin()) {
+        return 0;
+    }
+    return prepare_to_sleep();
+}
+
+/* This thread takes no robust mutex, so its list can be ours. */
+static void stake_life(int thread_id)
+{
+    static struct robust_list_head head;
+    static struct robust_list entry = {&head.list};
+
+    head.list.next = &entry;
+    head.futex_offset = (long)((uintptr_t)&vb_presence()->life - (uintptr_t)&entry);
+    vb_store_relaxed(&vb_presence()->life, (uint32_t)thread_id);
+    syscall(SYS_set_robust_list, &head, sizeof(head));
+}
+
+/* From Linux 6.12 a short slice lets a thread that wakes get ahead of one that spins. */
+static void ask_for_short_slices(void)
+{
+    struct {
+        uint32_t size;
+        uint32_t policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime;
+        uint64_t deadline;
+        uint64_t period;
+    } attributes = {0};
+
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0 ||
+        attributes.policy != SCHED_OTHER)
+        return;
+    attributes.runtime = SHORT_SLICE;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+static void *serve(void *unused)
+{
+    struct vb_readiness readiness;
+    int patience = 0;
+
+    pthread_setname_np(pthread_self(), "verbatim");
+    ask_for_short_slices();
+    stake_life(gettid());
+    vb_store_release(&progress.thread_id, gettid());
+    while (vb_descriptors_wait(&readiness, patience))
+        patience = take_turn(&readiness);
+    vb_explain("the device has stopped, since the program closed its descriptors");
+    return NULL;
+}
+
+static bool hold_writers(void)
+{
+    vb_store_relaxed(&vb_presence()->moving, 1);
+    if (!vb_guards_wait(VB_TOKEN_COPY_ROUTE, 0, MOVE_PATIENCE, "moving pages")) {
+        vb_store_relaxed(&vb_presence()->moving, 0);
+        return false;
+    }
+    vb_progress_lock();
+    return true;
+}
+
+static void release_writers(void)
+{
+    vb_progress_unlock();
+    vb_store_release(&vb_presence()->moving, 0);
+}
+
+static int service_thread(void)
+{
+    return vb_load_relaxed(&progress.thread_id);
+}
+
+static void run_timers(struct vb_descriptor *unused)
+{
+    vb_timers_run();
+}
+
+static int create_thread(void)
+{
+    pthread_t thread;
+    sigset_t all;
+    sigset_t before;
+    unsigned round = 0;
+
+    /* The program's signals are for its own threads. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    int error = pthread_create(&thread, NULL, serve, NULL);
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        return error;
+    pthread_detach(thread);
+    while (!vb_load_acquire(&progress.thread_id))
+        vb_back_off(&round);
+    return 0;
+}
+
+static int start(void)
+{
+    static const struct vb_move_guard guard = {hold_writers, release_writers, service_thread};
+    int error = vb_tables_open();
+
+    if (error)
+        return error;
+    vb_lock_prepare_process();
+    vb_pages_set_guard(&guard);
+    progress.spin = LONGEST_SPIN;
+    progress.timers.ready = run_timers;
+    error = vb_descriptors_open();
+    if (!error)
+        error = vb_timers_open(&progress.timers.fd);
+    if (!error)
+        error = vb_descriptor_watch(&progress.timers, false);
+    if (!error)
+        error = create_thread();
+    if (!error)
+        return 0;
+    vb_descriptor_unwatch(&progress.timers);
+    vb_timers_close();
+    vb_descriptors_close();
+    errno = error;
+    return vb_refuse(error, "the device's service thread could not be started: %m");
+}
+
+int vb_progress_start(void)
+{
+    if (vb_load_acquire(&progress.thread_id))
+        return 0;
+    vb_progress_lock();
+
+    int error = vb_load_relaxed(&progress.thread_id) ? 0 : start();
+
+    vb_progress_unlock();
+    return error;
+}
+
+static void forget_progress(void)
+{
+    vb_pages_set_guard(NULL);
+    /* The timers close their own descriptor. */
+    progress = (struct progress){.timers.fd = -1};
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    static const struct vb_fork_hooks hooks = {vb_progress_lock, vb_progress_unlock,
+                                               forget_progress};
+
+    vb_fork_watch(VB_FORK_PROGRESS, &hooks);
+}
+
+/* A program may see what a frame did, and exit, before the batch has been acknowledged. */
+__attribute__((destructor)) static void finish_batch(void)
+{
+    uint64_t deadline = vb_now() + EXIT_PATIENCE;
+    unsigned round = 0;
+
+    progress.waiters++;
+    while (vb_now() < deadline) {
+        if (vb_trylock(&progress.lock)) {
+            vb_progress_unlock();
+            break;
+        }
+        vb_back_off(&round);
+    }
+    progress.waiters--;
+}
