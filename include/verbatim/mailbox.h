@@ -2,9 +2,10 @@
  * Mailboxes: buffers of one size, cut from slabs of registered memory that peers on the same host
  * reach at memory speed. Link with -lverbatim, and run under `verbatim run`.
  *
- * Each call returns 0 or an errno value. One that fails explains why on stderr, sets the handle that
- * it would have given to NULL, and changes nothing else. All are safe to call from many threads.
- * A child of fork() cannot use its parent's allocators (EIO), and does not inherit their memory.
+ * Each call returns 0 or an errno value. One that fails explains why on stderr, sets the handle
+ * that it would have given to NULL, and changes nothing else. All are safe to call from many
+ * threads. A child of fork() cannot use its parent's allocators (EIO), and does not inherit their
+ * memory.
  */
 #ifndef VERBATIM_MAILBOX_H
 #define VERBATIM_MAILBOX_H
@@ -60,8 +61,8 @@ int verbatim_mailbox_allocator_pages(struct verbatim_mailbox_allocator *allocato
                                      enum verbatim_pages *pages);
 
 /*
- * Takes the mailbox that was freed last, as it was left. If there is none it takes the next new one,
- * which holds zeros, and adds a slab if it has to.
+ * Takes the mailbox that was freed last, as it was left. If there is none it takes the next new
+ * one, which holds zeros, and adds a slab if it has to.
  */
 int verbatim_mailbox_alloc(struct verbatim_mailbox_allocator *allocator,
                            const struct verbatim_mailbox **mailbox);

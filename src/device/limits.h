@@ -11,6 +11,12 @@
 #define VB_MAX_CQ 131072
 #define VB_MAX_CQE ((1 << 22) - 1)
 #define VB_MAX_MR 500000
+#define VB_MAX_MW 500000
+#define VB_MAX_AH (1 << 24)
+#define VB_MAX_SRQ 65536
+#define VB_MAX_SRQ_WR 32768
+#define VB_MAX_MULTICAST_GROUPS 8192
+#define VB_MAX_MULTICAST_QPS 248
 #define VB_MAX_PD 1048576
 #define VB_MAX_MESSAGE (UINT32_C(1) << 31)
 #define VB_COMPLETION_VECTORS 16

@@ -3,11 +3,12 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/compiler.h"
+#include "base/report.h"
 
 #define VB_PORT_NUMBER 1
 #define VB_DEFAULT_PKEY 0xffff
 #define VB_PORT_MTU IBV_MTU_4096
+#define VB_PORT_MTU_BYTES 4096U
 #define VB_GID_TABLE_SIZE 16
 
 /* A GID is an IPv6 address, or an IPv4 address mapped into one. */
@@ -25,6 +26,17 @@ struct vb_port {
 
 /* The host's addresses as they were at the first call. */
 const struct vb_port *vb_port(void);
+
+/* Whether the link layer is Ethernet, where there are no LIDs and every packet has a GRH. */
+bool vb_port_is_roce(void);
+
+/* Returns 0, or EINVAL having explained that `call` was given a bad address vector. */
+int vb_port_check_address(const struct ibv_ah_attr *address, const char *call);
+
+bool vb_port_is_multicast(const struct ibv_ah_attr *address);
+
+/* Says that an address vector does not lead to this host, with both addresses. */
+void vb_port_describe_unreachable(const struct ibv_ah_attr *address, char why[VB_SENTENCE_MAX]);
 
 /* The index of a GID in the port's table, or -1. */
 int vb_port_find_gid(const union ibv_gid *gid);

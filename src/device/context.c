@@ -1,0 +1,244 @@
+#include "device/context.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/lock.h"
+#include "base/settings.h"
+
+static const struct {
+    const char *name;
+    const char *limit_name;
+    uint32_t limit;
+} kinds[VB_KIND_COUNT] = {
+    [VB_KIND_QP] = {"QP", "max_qp", VB_MAX_QP},
+    [VB_KIND_SRQ] = {"SRQ", "max_srq", VB_MAX_SRQ},
+    [VB_KIND_MW] = {"memory window", "max_mw", VB_MAX_MW},
+    [VB_KIND_MR] = {"memory region", "max_mr", VB_MAX_MR},
+    [VB_KIND_ALLOCATOR] = {"mailbox allocator", "max_mr", VB_MAX_MR},
+    [VB_KIND_AH] = {"address handle", "max_ah", VB_MAX_AH},
+    [VB_KIND_CQ] = {"CQ", "max_cq", VB_MAX_CQ},
+    [VB_KIND_XRCD] = {"XRC domain", "max_pd", VB_MAX_PD},
+    [VB_KIND_PARENT_DOMAIN] = {"parent domain", "max_pd", VB_MAX_PD},
+    [VB_KIND_PD] = {"PD", "max_pd", VB_MAX_PD},
+    [VB_KIND_TD] = {"thread domain", "max_pd", VB_MAX_PD},
+};
+
+struct async_event {
+    struct vb_event event;
+    struct ibv_async_event public;
+};
+
+/* Guards the list of contexts, their lists of objects, and the counts. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_list contexts;
+static uint32_t counts[VB_KIND_COUNT];
+
+struct ibv_device *vb_device(void)
+{
+    static struct ibv_device device = {
+        .node_type = IBV_NODE_CA,
+        .transport_type = IBV_TRANSPORT_IB,
+        .name = "vbt0",
+        .dev_name = "uverbs0",
+        .dev_path = "/sys/class/infiniband_verbs/uverbs0",
+        .ibdev_path = "/sys/class/infiniband/vbt0",
+    };
+
+    return &device;
+}
+
+static void lock_contexts(void)
+{
+    pthread_mutex_lock(&mutex);
+}
+
+static void unlock_contexts(void)
+{
+    pthread_mutex_unlock(&mutex);
+}
+
+/* A child may go on using contexts, as libraries that cache them make it do. */
+static void renew_contexts(void)
+{
+    vb_list_each (node, &contexts)
+        vb_event_queue_renew(&vb_container_of(node, struct vb_context, node)->events);
+    unlock_contexts();
+}
+
+int vb_context_open(struct vb_context **context)
+{
+    static const struct vb_fork_hooks hooks = {lock_contexts, unlock_contexts, renew_contexts};
+
+    if (vb_settings()->error)
+        return vb_settings()->error;
+
+    struct vb_context *made = calloc(1, sizeof(*made));
+    int error = made ? vb_event_queue_open(&made->events) : vb_refuse_memory("ibv_open_device");
+
+    if (error) {
+        free(made);
+        return error;
+    }
+    made->verbs.sz = sizeof(made->verbs);
+    made->verbs.context = (struct ibv_context){
+        .device = vb_device(),
+        .cmd_fd = -1,
+        .async_fd = made->events.fd,
+        .num_comp_vectors = VB_COMPLETION_VECTORS,
+        .abi_compat = __VERBS_ABI_IS_EXTENDED,
+    };
+    vb_lock_prepare_process();
+    vb_fork_watch(VB_FORK_CONTEXTS, &hooks);
+    lock_contexts();
+    vb_list_append(&contexts, &made->node);
+    unlock_contexts();
+    *context = made;
+    return 0;
+}
+
+static void free_events(struct vb_list *events)
+{
+    for (struct vb_node *node; (node = vb_list_take_first(events));)
+        free(vb_container_of(node, struct async_event, event.node));
+}
+
+static struct vb_object *take_object(struct vb_list *objects)
+{
+    lock_contexts();
+
+    struct vb_node *node = vb_list_take_first(objects);
+
+    unlock_contexts();
+    return node ? vb_container_of(node, struct vb_object, node) : NULL;
+}
+
+/* As the kernel does, so that peers stop reaching memory which the program may now free. */
+void vb_context_close(struct vb_context *context)
+{
+    struct vb_list leftovers;
+
+    context->closing = true;
+    for (unsigned kind = 0; kind < VB_KIND_COUNT; kind++) {
+        for (struct vb_object *object; (object = take_object(&context->objects[kind]));) {
+            if (object->epoch == vb_epoch)
+                object->destroy(object);
+        }
+    }
+    lock_contexts();
+    vb_list_remove(&contexts, &context->node);
+    unlock_contexts();
+    vb_event_queue_close(&context->events, &leftovers);
+    free_events(&leftovers);
+    free(context);
+}
+
+int vb_refuse_memory(const char *call)
+{
+    return vb_refuse(ENOMEM, "%s was refused: the process is out of memory", call);
+}
+
+int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t limit)
+{
+    if (value <= limit)
+        return 0;
+    return vb_refuse(EINVAL, "%s was refused: %s is %" PRIu64 ", and can be at most %" PRIu64, call,
+                     field, value, limit);
+}
+
+void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t size, size_t offset,
+                       int (*destroy)(struct vb_object *object))
+{
+    char *whole = calloc(1, size);
+
+    if (!whole) {
+        vb_explain("there is no memory for another %s", kinds[kind].name);
+        return NULL;
+    }
+
+    struct vb_object *object = (struct vb_object *)(whole + offset);
+
+    *object = (struct vb_object){
+        .context = vb_context_of(context), .destroy = destroy, .kind = kind, .epoch = vb_epoch};
+    lock_contexts();
+
+    bool allowed = counts[kind] < kinds[kind].limit;
+
+    if (allowed) {
+        counts[kind]++;
+        vb_list_append(&object->context->objects[kind], &object->node);
+    }
+    unlock_contexts();
+    if (allowed)
+        return whole;
+    free(whole);
+    vb_explain("another %s was refused: this process has %u, which is the limit (%s)",
+               kinds[kind].name, kinds[kind].limit, kinds[kind].limit_name);
+    return NULL;
+}
+
+void vb_object_settle(struct vb_object *object, const char *call)
+{
+    struct vb_list withdrawn = {0};
+
+    vb_event_queue_withdraw(&object->context->events, &object->events, &withdrawn);
+    free_events(&withdrawn);
+    if (!object->context->closing)
+        vb_event_queue_settle(&object->context->events, &object->events, call, "asynchronous",
+                              "ibv_ack_async_event");
+}
+
+void vb_object_free(struct vb_object *object, void *whole)
+{
+    lock_contexts();
+    counts[object->kind]--;
+    vb_list_remove(&object->context->objects[object->kind], &object->node);
+    unlock_contexts();
+    free(whole);
+}
+
+int vb_users_check(const struct vb_users *users, const char *call, const char *what)
+{
+    char list[VB_SENTENCE_MAX] = "";
+
+    for (unsigned kind = 0; kind < VB_KIND_COUNT; kind++) {
+        uint32_t count = users->counts[kind];
+
+        if (count)
+            vb_append(list, sizeof(list), "%s%u %s%s", list[0] ? " and " : "", count,
+                      kinds[kind].name, vb_plural(count));
+    }
+    return list[0]
+               ? vb_refuse(EBUSY, "%s was refused: the %s is still used by %s", call, what, list)
+               : 0;
+}
+
+void vb_raise(struct vb_object *object, struct ibv_async_event event)
+{
+    struct async_event *raised = malloc(sizeof(*raised));
+
+    if (!raised) {
+        vb_explain("there is no memory for asynchronous event %d, so it is lost", event.event_type);
+        return;
+    }
+    *raised = (struct async_event){.event.source = &object->events, .public = event};
+    vb_event_queue_push(&object->context->events, &raised->event);
+}
+
+int vb_context_take_event(struct vb_context *context, struct ibv_async_event *event)
+{
+    struct vb_event *taken;
+    int error = vb_event_queue_take(&context->events, &taken);
+
+    if (error)
+        return error;
+    *event = vb_container_of(taken, struct async_event, event)->public;
+    free(vb_container_of(taken, struct async_event, event));
+    return 0;
+}
+
+void vb_object_acknowledge(struct vb_object *object)
+{
+    vb_event_queue_acknowledge(&object->context->events, &object->events, 1);
+}

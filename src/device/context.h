@@ -1,0 +1,95 @@
+/* An open device: its asynchronous events, and the objects that closing it destroys. */
+#pragma once
+
+#include "base/event_queue.h"
+#include "base/fork.h"
+#include "base/report.h"
+#include "device/abi.h"
+#include "device/limits.h"
+
+/* Users come before what they use, which is the order of destruction. */
+enum vb_kind {
+    VB_KIND_QP,
+    VB_KIND_SRQ,
+    VB_KIND_MW,
+    VB_KIND_MR,
+    VB_KIND_ALLOCATOR,
+    VB_KIND_AH,
+    VB_KIND_CQ,
+    VB_KIND_XRCD,
+    VB_KIND_PARENT_DOMAIN,
+    VB_KIND_PD,
+    VB_KIND_TD,
+    VB_KIND_COUNT,
+};
+
+struct vb_context {
+    struct verbs_context verbs;
+    struct vb_event_queue events;
+    struct vb_node node;
+    struct vb_list objects[VB_KIND_COUNT];
+    bool closing; /* so nobody is left to acknowledge events */
+};
+
+struct vb_object {
+    struct vb_node node;
+    struct vb_context *context;
+    int (*destroy)(struct vb_object *object);
+    enum vb_kind kind;
+    uint32_t epoch;
+    struct vb_event_source events;
+};
+
+/* What keeps an object from being destroyed. Starts zeroed. */
+struct vb_users {
+    _Atomic uint32_t counts[VB_KIND_COUNT];
+};
+
+static inline struct vb_context *vb_context_of(struct ibv_context *context)
+{
+    return vb_container_of(context, struct vb_context, verbs.context);
+}
+
+struct ibv_device *vb_device(void);
+
+/* The caller fills in the tables of operations. */
+int vb_context_open(struct vb_context **context);
+void vb_context_close(struct vb_context *context);
+
+/*
+ * Allocates `size` zeroed bytes with an object at `offset`, unless there are as many of its kind as
+ * the device allows. NULL means ENOMEM, which has been explained.
+ */
+void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t size, size_t offset,
+                       int (*destroy)(struct vb_object *object));
+
+#define vb_object_new(type, context, kind, destroy)                                                \
+    ((type *)vb_object_create(context, kind, sizeof(type), offsetof(type, object), destroy))
+
+/* Drops the object's waiting events, and waits for the others to be acknowledged. */
+void vb_object_settle(struct vb_object *object, const char *call);
+
+/* Frees `whole`, which vb_object_create() gave. */
+void vb_object_free(struct vb_object *object, void *whole);
+
+/* Returns 0, or EIO if the object is from before a fork. */
+VB_INLINE int vb_object_check(const struct vb_object *object, const char *call)
+{
+    return vb_likely(object->epoch == vb_epoch) ? 0 : vb_refuse_inherited(call);
+}
+
+/* Returns 0, or EBUSY having said which kinds of object still use `what`. */
+int vb_users_check(const struct vb_users *users, const char *call, const char *what);
+
+/* Queues an asynchronous event about an object, under any lock. */
+void vb_raise(struct vb_object *object, struct ibv_async_event event);
+
+/* Returns 0 or the errno value of a read. */
+int vb_context_take_event(struct vb_context *context, struct ibv_async_event *event);
+void vb_object_acknowledge(struct vb_object *object);
+
+/* Explains that `call` found no memory. Returns ENOMEM. */
+int vb_refuse_memory(const char *call);
+
+/* Returns 0, or EINVAL having explained that `field` is above `limit`. */
+int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t limit);

@@ -1,0 +1,313 @@
+/* Polling a completion queue, and the lanes that feed it. */
+#include <errno.h>
+
+#include "device/cq.h"
+#include "link/link.h"
+
+/* The ring comes first, but it must not keep the lanes waiting for ever. */
+#define POLLS_PER_GATHERING 16
+
+static VB_THREAD_LOCAL unsigned idle_polls;
+
+VB_INLINE const struct vb_lane_entry *next_entry(const struct vb_lane *lane)
+{
+    return &lane->entries[vb_load_relaxed(&lane->receives.taken) & (lane->receives.ring_size - 1)];
+}
+
+VB_INLINE void aim(struct vb_hot_lane *hot)
+{
+    vb_store_relaxed(&hot->next, &next_entry(hot->lane)->sequence);
+    vb_store_relaxed(&hot->expected, vb_load_relaxed(&hot->lane->receives.taken) + 1);
+}
+
+/* The sender checked the keys, and a deregistration comes here before it retires one. */
+VB_INLINE bool place_payload(const struct vb_lane *lane, uint64_t index,
+                             const struct vb_lane_entry *entry, uint32_t length)
+{
+    struct ibv_sge items[VB_MAX_SGE];
+    struct vb_sges sges = {items, vb_receive_entry_read(vb_receives_at(&lane->receives, index),
+                                                        lane->receives.max_sge, items)};
+    struct vb_buffers buffers;
+
+    if (length > VB_LANE_PAYLOAD ||
+        !vb_sges_resolve(sges, lane->domain, VB_KEY_HELD | VB_LOCAL_WRITE, length, &buffers, NULL))
+        return false;
+    if (vb_likely(buffers.count == 1))
+        vb_copy_small(buffers.items[0].iov_base, entry->payload, buffers.items[0].iov_len);
+    else
+        vb_scatter(&buffers, 0, entry->payload, length);
+    return true;
+}
+
+/* Takes the entry that vb_lane_has_entry() found. */
+VB_INLINE void read_entry(struct vb_lane *lane, struct ibv_wc *wc, uint64_t *timestamp)
+{
+    uint64_t index = vb_load_relaxed(&lane->receives.taken);
+    const struct vb_lane_entry *entry = next_entry(lane);
+    uint32_t length = vb_load_relaxed(&entry->length);
+    uint32_t flags = vb_load_relaxed(&entry->flags);
+
+    *wc = lane->common;
+    wc->wr_id = lane->receives.wr_ids[index & (lane->receives.depth - 1)];
+    wc->byte_len = length;
+    if (flags & VB_LANE_WRITE)
+        wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+    if (flags & VB_LANE_IMMEDIATE) {
+        wc->imm_data = entry->immediate;
+        wc->wc_flags |= IBV_WC_WITH_IMM;
+    }
+    if (timestamp)
+        *timestamp = entry->timestamp;
+    if ((flags & VB_LANE_PAYLOAD_HERE) && vb_unlikely(!place_payload(lane, index, entry, length))) {
+        wc->status = IBV_WC_GENERAL_ERR;
+        vb_explain("QP %#x: a receive failed, since the peer wrote a malformed completion for it",
+                   wc->qp_num);
+    }
+    vb_store_release(&lane->receives.taken, index + 1);
+}
+
+/* A peer cannot complete more receives than were posted. */
+VB_INLINE bool has_good_entry(const struct vb_lane *lane)
+{
+    return vb_lane_has_entry(lane) &&
+           vb_load_relaxed(&lane->receives.taken) != vb_load_acquire(&lane->receives.posted);
+}
+
+static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
+{
+    uint32_t moved = 0;
+
+    for (; moved < lane->receives.depth && has_good_entry(lane); moved++) {
+        struct vb_completion *completion = vb_cq_next(cq);
+
+        read_entry(lane, &completion->wc, &completion->timestamp);
+        completion->frees = &lane->polled;
+        completion->polled = (uint32_t)vb_load_relaxed(&lane->receives.taken);
+    }
+    if (moved && lane->hot) {
+        lane->hot->busy = true;
+        aim(lane->hot);
+    }
+    return moved > 0;
+}
+
+static void cool(struct vb_cq *cq, struct vb_lane *lane)
+{
+    uint32_t last = vb_load_relaxed(&cq->hot_count) - 1;
+    struct vb_hot_lane *hot = lane->hot;
+
+    hot->lane = cq->hot[last].lane;
+    hot->lane->hot = hot;
+    aim(hot);
+    vb_store_relaxed(&cq->hot_count, last);
+    lane->hot = NULL;
+    vb_store_relaxed(&lane->cursor->watched, 0);
+    /* The peer may have added an entry just before, without a mark. This is the fence for that. */
+    vb_ready_mark(&cq->page->lanes, lane->index);
+}
+
+/* A lane gets the place of one that has been idle for a whole round of such requests. */
+static void heat(struct vb_cq *cq, struct vb_lane *lane)
+{
+    if (vb_load_relaxed(&cq->hot_count) == VB_HOT_LANES) {
+        struct vb_hot_lane *rival = &cq->hot[cq->rival++ % VB_HOT_LANES];
+        bool busy = rival->busy;
+
+        rival->busy = false;
+        if (busy)
+            return;
+        cool(cq, rival->lane);
+    }
+
+    uint32_t count = vb_load_relaxed(&cq->hot_count);
+
+    lane->hot = &cq->hot[count];
+    lane->hot->lane = lane;
+    lane->hot->busy = true;
+    aim(lane->hot);
+    vb_store_release(&cq->hot_count, count + 1);
+    vb_store_relaxed(&lane->cursor->watched, 1);
+}
+
+static void attend_marked(void *context, uint32_t index)
+{
+    struct vb_cq *cq = context;
+    struct vb_lane *lane = vb_table_get(&cq->lanes, index);
+
+    if (lane && empty_into_ring(cq, lane) && !lane->hot)
+        heat(cq, lane);
+}
+
+VB_NOINLINE void vb_cq_gather_lanes(struct vb_cq *cq)
+{
+    for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count); i++)
+        empty_into_ring(cq, cq->hot[i].lane);
+    if (vb_ready_any(&cq->page->lanes))
+        vb_ready_take(&cq->page->lanes, cq->lanes.end, attend_marked, cq);
+}
+
+VB_INLINE int take_from_ring(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t *timestamp)
+{
+    uint32_t count = vb_load_relaxed(&cq->count);
+    uint32_t taken = VB_MIN(count, (uint32_t)room);
+
+    for (uint32_t i = 0; i < taken; i++) {
+        const struct vb_completion *completion = &cq->ring[(cq->first + i) & cq->mask];
+
+        wcs[i] = completion->wc;
+        if (timestamp)
+            *timestamp = completion->timestamp;
+        if (completion->frees)
+            vb_store_release(completion->frees, completion->polled);
+    }
+    /* Starting over keeps a large CQ within a few cache lines. */
+    cq->first = taken == count ? 0 : cq->first + taken;
+    vb_store_relaxed(&cq->count, count - taken);
+    return (int)taken;
+}
+
+VB_INLINE int take_from_hot_lanes(struct vb_cq *cq, int room, struct ibv_wc *wcs,
+                                  uint64_t *timestamp)
+{
+    int taken = 0;
+
+    for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count) && taken < room; i++) {
+        struct vb_hot_lane *hot = &cq->hot[i];
+        struct vb_lane *lane = hot->lane;
+
+        if (!has_good_entry(lane))
+            continue;
+        do
+            read_entry(lane, &wcs[taken++], timestamp);
+        while (taken < room && has_good_entry(lane));
+        vb_store_release(&lane->polled, (uint32_t)vb_load_relaxed(&lane->receives.taken));
+        hot->busy = true;
+        aim(hot);
+    }
+    return taken;
+}
+
+VB_INLINE bool may_have_some(const struct vb_cq *cq)
+{
+    for (uint32_t i = 0; i < vb_load_acquire(&cq->hot_count); i++) {
+        if (vb_load_relaxed(vb_load_relaxed(&cq->hot[i].next)) ==
+            vb_load_relaxed(&cq->hot[i].expected))
+            return true;
+    }
+    return vb_load_relaxed(&cq->count) || vb_ready_any(&cq->page->lanes);
+}
+
+/* A CQ that could overrun gathers every time, since only the ring counts what it holds. */
+VB_INLINE bool should_gather(struct vb_cq *cq)
+{
+    uint32_t hot_count = vb_load_relaxed(&cq->hot_count);
+
+    if (vb_ready_any(&cq->page->lanes) || (hot_count && cq->promised > cq->mask))
+        return true;
+    return hot_count && (hot_count > 1 || vb_load_relaxed(&cq->count)) &&
+           ++cq->turn % POLLS_PER_GATHERING == 0;
+}
+
+VB_INLINE int take(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t *timestamp)
+{
+    vb_lock(&cq->lock);
+    if (vb_unlikely(should_gather(cq)))
+        vb_cq_gather_lanes(cq);
+
+    int taken = take_from_ring(cq, room, wcs, timestamp);
+
+    if (taken < room && !vb_load_relaxed(&cq->overrun))
+        taken += take_from_hot_lanes(cq, room - taken, wcs + taken, timestamp);
+    vb_unlock(&cq->lock);
+    return taken;
+}
+
+VB_INLINE int poll_for(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t *timestamp)
+{
+    if (vb_unlikely(cq->object.epoch != vb_epoch))
+        return -vb_refuse_inherited("ibv_poll_cq");
+    if (!may_have_some(cq)) {
+        if (vb_unlikely(vb_load_relaxed(&cq->overrun)))
+            return -EOVERFLOW;
+        if (!vb_progress_poll(idle_polls++) || !may_have_some(cq))
+            return 0;
+    }
+    idle_polls = 0;
+    return vb_likely(room > 0) ? take(cq, room, wcs, timestamp) : 0;
+}
+
+int vb_cq_poll(struct ibv_cq *cq, int room, struct ibv_wc *wcs)
+{
+    return poll_for(vb_cq_of(cq), room, wcs, NULL);
+}
+
+int vb_cq_next_poll(struct ibv_cq_ex *cq)
+{
+    struct vb_cq *own = vb_cq_of(ibv_cq_ex_to_cq(cq));
+    int taken = poll_for(own, 1, &own->current, &own->current_timestamp);
+
+    if (taken <= 0)
+        return taken ? -taken : ENOENT;
+    cq->wr_id = own->current.wr_id;
+    cq->status = own->current.status;
+    return 0;
+}
+
+int vb_cq_start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
+{
+    if (vb_unlikely(attr && attr->comp_mask))
+        return vb_refuse(EINVAL, "ibv_start_poll was refused: comp_mask is %#x, and must be 0",
+                         attr->comp_mask);
+    vb_lock(&vb_cq_of(ibv_cq_ex_to_cq(cq))->reading);
+
+    int error = vb_cq_next_poll(cq);
+
+    if (error)
+        vb_cq_end_poll(cq);
+    return error;
+}
+
+void vb_cq_end_poll(struct ibv_cq_ex *cq)
+{
+    vb_unlock(&vb_cq_of(ibv_cq_ex_to_cq(cq))->reading);
+}
+
+int vb_lane_add(struct vb_cq *cq, struct vb_lane *lane)
+{
+    vb_lock(&cq->lock);
+
+    int error = vb_table_add(&cq->lanes, lane, &lane->index);
+
+    vb_unlock(&cq->lock);
+    return error ? vb_refuse_memory("ibv_create_qp") : 0;
+}
+
+void vb_lane_remove(struct vb_cq *cq, struct vb_lane *lane)
+{
+    vb_lock(&cq->lock);
+    if (lane->hot)
+        cool(cq, lane);
+    vb_table_remove(&cq->lanes, lane->index);
+    vb_unlock(&cq->lock);
+}
+
+void vb_lane_empty(struct vb_cq *cq, struct vb_lane *lane, bool fire)
+{
+    vb_lock(&cq->lock);
+    if (empty_into_ring(cq, lane) && fire && (cq->arming & VB_ARMED_FOR_ANY))
+        vb_cq_fire(cq);
+    vb_unlock(&cq->lock);
+}
+
+void vb_lane_skip(struct vb_cq *cq, struct vb_lane *lane, uint64_t count)
+{
+    vb_lock(&cq->lock);
+
+    uint64_t taken = vb_load_relaxed(&lane->receives.taken) + count;
+
+    vb_store_relaxed(&lane->receives.taken, taken);
+    vb_store_relaxed(&lane->cursor->taken, taken);
+    if (lane->hot)
+        aim(lane->hot);
+    vb_unlock(&cq->lock);
+}

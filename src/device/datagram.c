@@ -1,0 +1,315 @@
+#include "device/datagram.h"
+
+#include <inttypes.h>
+
+#include "device/ah.h"
+#include "device/multicast.h"
+#include "device/path.h"
+#include "device/port.h"
+#include "device/responder.h"
+
+#define MULTICAST_QP 0xffffff
+/* In a request's qkey, it stands for the queue pair's own. */
+#define OWN_QKEY (UINT32_C(1) << 31)
+#define CONGESTION_PATIENCE (500 * VB_MILLISECOND)
+
+static _Atomic uint32_t qkey_violations;
+
+uint32_t vb_qkey_violations(void)
+{
+    return qkey_violations;
+}
+
+static struct vb_frame frame_for(struct vb_qp *qp, const struct vb_request *request)
+{
+    const struct ibv_send_wr *wr = &request->wr;
+
+    return (struct vb_frame){
+        .kind = VB_FRAME_DATAGRAM,
+        .target = wr->wr.ud.remote_qpn,
+        .code = wr->opcode,
+        .source = qp->number,
+        .transport = VB_UD,
+        .solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
+        .slid = vb_port()->lid,
+        .sl = request->destination.sl,
+        .has_grh = request->destination.is_global != 0,
+        .key = wr->wr.ud.remote_qkey & OWN_QKEY ? qp->attr.qkey : wr->wr.ud.remote_qkey,
+        .immediate = wr->imm_data,
+        .length = (uint32_t)request->length,
+    };
+}
+
+static uint32_t size_of(const struct vb_frame *frame)
+{
+    return (frame->has_grh ? VB_GRH_SIZE : 0) + frame->length;
+}
+
+static bool write_payload(const struct vb_qp *qp, const struct vb_request *request, char *payload,
+                          char *why)
+{
+    if (request->destination.is_global) {
+        vb_grh_write((struct ibv_grh *)payload, &request->destination, (uint32_t)request->length);
+        payload += VB_GRH_SIZE;
+    }
+    return vb_request_load(qp, request, 0, payload, (uint32_t)request->length, why);
+}
+
+static enum vb_step sent(struct vb_qp *qp)
+{
+    struct vb_requester *requester = &qp->requester;
+
+    requester->psn = vb_psn_add(requester->psn, 1);
+    if (vb_unlikely(requester->stuck_since))
+        vb_timer_cancel(&requester->timer);
+    requester->stuck_since = 0;
+    return VB_GO_ON;
+}
+
+static VB_COLD enum vb_step drop(struct vb_qp *qp, const struct vb_request *request,
+                                 const char *why)
+{
+    vb_explain("QP %#x: a datagram (wr_id %" PRIu64 ") to QP %#x was dropped: %s", qp->number,
+               request->wr.wr_id, request->wr.wr.ud.remote_qpn, why);
+    return sent(qp);
+}
+
+static VB_COLD enum vb_step fail(struct vb_qp *qp, const char *why)
+{
+    vb_requester_fail(qp, IBV_WC_LOC_PROT_ERR, why);
+    return VB_WAIT;
+}
+
+static enum vb_step wait_for_room(struct vb_qp *qp)
+{
+    if (!qp->requester.stuck_since) {
+        qp->requester.stuck_since = vb_now();
+        vb_timer_start(&qp->requester.timer, CONGESTION_PATIENCE);
+    }
+    return VB_WAIT;
+}
+
+void vb_datagram_give_up(struct vb_qp *qp)
+{
+    if (qp->requester.stuck_since && qp->requester.path)
+        vb_store_relaxed(&qp->requester.path->congested, true);
+    qp->requester.stuck_since = 0;
+}
+
+struct fan_out {
+    struct vb_qp *qp;
+    struct vb_frame frame;
+    uint32_t size;
+    bool is_blocked;
+    struct {
+        union ibv_gid group;
+        char datagram[VB_GRH_SIZE + VB_PORT_MTU_BYTES];
+    } payload;
+};
+
+static void look_for_room(struct vb_link *link, void *context)
+{
+    struct fan_out *fan = context;
+    struct vb_path *path = fan->is_blocked ? NULL : vb_path_of(link);
+
+    if (!path)
+        return;
+    vb_path_choose(fan->qp, path);
+    if (vb_path_reserve(fan->qp, fan->size))
+        vb_link_abandon(link);
+    else
+        fan->is_blocked = !vb_load_relaxed(&path->congested);
+}
+
+static void send_copy(struct vb_link *link, void *context)
+{
+    const struct fan_out *fan = context;
+    const struct vb_path *path = vb_path_of(link);
+
+    if (path && !vb_load_relaxed(&path->congested))
+        vb_link_send(link, VB_SERVICE_TRANSPORT, &fan->frame, &fan->payload, fan->size);
+}
+
+static enum vb_step send_to_group(struct vb_qp *qp, const struct vb_request *request)
+{
+    struct fan_out fan = {qp, frame_for(qp, request),
+                          .payload.group = request->destination.grh.dgid};
+    struct vb_name members = vb_multicast_name(&fan.payload.group);
+    char why[VB_SENTENCE_MAX];
+
+    if (fan.frame.target != MULTICAST_QP)
+        return drop(qp, request, "its address is a group's, so its remote_qpn must be 0xffffff");
+    if (!write_payload(qp, request, fan.payload.datagram, why))
+        return fail(qp, why);
+    fan.frame.kind = VB_FRAME_MULTICAST;
+    fan.size = (uint32_t)sizeof(fan.payload.group) + size_of(&fan.frame);
+    vb_name_visit(members, look_for_room, &fan);
+    if (fan.is_blocked)
+        return wait_for_room(qp);
+    vb_name_visit(members, send_copy, &fan);
+    return sent(qp);
+}
+
+static enum vb_step send_over(struct vb_qp *qp, const struct vb_request *request,
+                              struct vb_path *path)
+{
+    struct vb_frame frame = frame_for(qp, request);
+    char why[VB_SENTENCE_MAX];
+
+    vb_path_choose(qp, path);
+
+    char *payload = vb_path_reserve(qp, size_of(&frame));
+
+    if (!payload && vb_load_relaxed(&path->congested))
+        return drop(qp, request, "its process has stopped taking them");
+    if (!payload)
+        return wait_for_room(qp);
+    if (!write_payload(qp, request, payload, why)) {
+        vb_link_abandon(path->link);
+        return fail(qp, why);
+    }
+    vb_link_commit(path->link, VB_SERVICE_TRANSPORT, &frame);
+    return sent(qp);
+}
+
+enum vb_step vb_datagram_send(struct vb_qp *qp, const struct vb_request *request,
+                              bool has_progress_lock)
+{
+    uint32_t target = request->wr.wr.ud.remote_qpn & VB_PSN_MASK;
+    struct vb_path *path = vb_path_find(target);
+    char why[VB_SENTENCE_MAX];
+
+    if (vb_unlikely(request->length > VB_PORT_MTU_BYTES)) {
+        vb_fault(why, "it has %" PRIu64 " bytes, which is larger than the MTU of %u",
+                 request->length, VB_PORT_MTU_BYTES);
+        return drop(qp, request, why);
+    }
+    if (vb_unlikely(!request->reaches_host)) {
+        vb_port_describe_unreachable(&request->destination, why);
+        return drop(qp, request, why);
+    }
+    if (vb_unlikely(vb_port_is_multicast(&request->destination)))
+        return has_progress_lock ? send_to_group(qp, request) : VB_NEED_PROGRESS_LOCK;
+    if (vb_unlikely(!path) && !has_progress_lock)
+        return VB_NEED_PROGRESS_LOCK;
+    if (vb_unlikely(!path) && vb_path_dial(target, &path, why) != 0)
+        return drop(qp, request, why);
+    return send_over(qp, request, path);
+}
+
+static bool is_welcome(const struct vb_qp *qp, const struct vb_frame *frame, char *why)
+{
+    if (qp->transport != VB_UD)
+        return vb_fault(why, "the QP is of type %s", vb_transport_name(qp->transport));
+    if (!vb_responds(qp))
+        return vb_fault(why, "the QP is in %s", vb_state_name(qp->state));
+    if (frame->key == qp->attr.qkey)
+        return true;
+    qkey_violations++;
+    return vb_fault(why, "it has qkey %#x, and the QP has qkey %#x", frame->key, qp->attr.qkey);
+}
+
+static void land(struct vb_qp *qp, const struct vb_frame *frame, const char *payload)
+{
+    const struct vb_landing *landing = &qp->responder.landing;
+    struct vb_piece piece = {VB_GRH_SIZE + frame->length, frame->has_grh ? 0 : VB_GRH_SIZE,
+                             size_of(frame)};
+    bool immediate = frame->code == IBV_WR_SEND_WITH_IMM;
+    struct ibv_wc wc = {
+        .byte_len = piece.total,
+        .imm_data = immediate ? frame->immediate : 0,
+        .src_qp = frame->source,
+        .wc_flags = (frame->has_grh ? IBV_WC_GRH : 0) | (immediate ? IBV_WC_WITH_IMM : 0),
+        .slid = frame->slid,
+        .sl = frame->sl,
+    };
+    char why[VB_SENTENCE_MAX];
+
+    if (!vb_sges_store(vb_receive_sges(&landing->receive), landing->domain, piece, payload, why)) {
+        vb_landing_fail(qp, IBV_WC_LOC_PROT_ERR, why);
+        return;
+    }
+    vb_landing_take(qp);
+    vb_landing_complete(qp, &wc, frame->solicited);
+}
+
+static bool has_room(const struct vb_qp *qp, const struct vb_frame *frame, char *why)
+{
+    const struct vb_receive *receive = &qp->responder.landing.receive;
+    uint64_t room = vb_sges_length(vb_receive_sges(receive));
+
+    return room >= VB_GRH_SIZE + frame->length ||
+           vb_fault(why,
+                    "its %u bytes and the 40-byte header need %u, and the receive (wr_id %" PRIu64
+                    ") has room for %" PRIu64,
+                    frame->length, VB_GRH_SIZE + frame->length, receive->wr_id, room);
+}
+
+static VB_COLD void explain_loss(uint32_t qp_number, const struct vb_frame *frame, const char *why)
+{
+    vb_explain("QP %#x: a datagram from QP %#x was dropped: %s", qp_number, frame->source, why);
+}
+
+/* Returns whether the frame has been left on the link until the queue pair has a receive. */
+static bool must_wait(struct vb_qp *qp, const struct vb_arrival *datagram)
+{
+    vb_lock(&qp->lock);
+
+    bool waits = qp->transport == VB_UD && vb_responds(qp) && !vb_landing_find(qp, qp->srq) &&
+                 vb_landing_defer(qp, datagram->link);
+
+    vb_unlock(&qp->lock);
+    return waits;
+}
+
+static void deliver(struct vb_qp *qp, const struct vb_frame *frame, const char *payload)
+{
+    char why[VB_SENTENCE_MAX];
+
+    vb_lock(&qp->lock);
+    if (is_welcome(qp, frame, why) &&
+        (vb_landing_find(qp, qp->srq) || vb_fault(why, "no receive is posted")) &&
+        has_room(qp, frame, why))
+        land(qp, frame, payload);
+    else
+        explain_loss(qp->number, frame, why);
+    vb_unlock(&qp->lock);
+}
+
+static void deliver_to_group(const struct vb_arrival *datagram)
+{
+    union ibv_gid gid;
+
+    memcpy(&gid, datagram->payload, sizeof(gid));
+
+    const struct vb_group *group = vb_multicast_find(&gid);
+
+    for (uint32_t i = 0; group && i < group->count; i++) {
+        if (must_wait(group->members[i], datagram))
+            return;
+    }
+    for (uint32_t i = 0; group && i < group->count; i++) {
+        struct vb_qp *qp = group->members[i];
+
+        if (qp->number != datagram->frame->source ||
+            !(qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
+            deliver(qp, datagram->frame, (const char *)datagram->payload + sizeof(gid));
+    }
+}
+
+void vb_datagram_receive(const struct vb_arrival *datagram)
+{
+    const struct vb_frame *frame = datagram->frame;
+    bool to_group = frame->kind == VB_FRAME_MULTICAST;
+    struct vb_qp *qp = vb_qp_find(frame->target);
+
+    if (frame->length > VB_PORT_MTU_BYTES ||
+        datagram->length != size_of(frame) + (to_group ? sizeof(union ibv_gid) : 0))
+        explain_loss(frame->target, frame, "it is malformed");
+    else if (to_group)
+        deliver_to_group(datagram);
+    else if (!qp)
+        explain_loss(frame->target, frame, "there is no such QP, or no longer");
+    else if (!must_wait(qp, datagram))
+        deliver(qp, frame, datagram->payload);
+}

@@ -1,0 +1,352 @@
+#include "device/direct.h"
+
+#include "base/settings.h"
+#include "device/numbers.h"
+
+/* A receiver that is only a little behind is cheaper to wait for than to send a frame to. */
+#define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
+
+static const struct vb_qp_record *find_record(const struct vb_remote *remote, uint32_t number)
+{
+    const struct vb_qp_directory *directory = vb_directory_of(remote->tables);
+    uint32_t row = vb_load_acquire(&directory->rows[vb_block_of(number)]);
+
+    return row - 1 < VB_BLOCKS_HELD ? &directory->records[row - 1][number % VB_BLOCK_SIZE] : NULL;
+}
+
+static bool terms_fit(const struct vb_qp *qp, const struct vb_terms *terms)
+{
+    return terms->number == qp->attr.dest_qp_num && terms->peer == qp->number &&
+           terms->transport == qp->transport && terms->mtu == qp->attr.path_mtu &&
+           terms->max_sge <= VB_MAX_SGE &&
+           terms->ring_size <= vb_receives_ring_size(VB_MAX_QP_WR) &&
+           (terms->ring_size == 0 || vb_is_power_of_two(terms->ring_size));
+}
+
+static bool map_queues(struct vb_direct *direct)
+{
+    const struct vb_terms *terms = &direct->terms;
+
+    direct->cursor = vb_remote_place(direct->remote, terms->queues,
+                                     vb_queues_size(terms->ring_size, terms->max_sge));
+    direct->cq_page = vb_remote_place(direct->remote, terms->cq_page, sizeof(struct vb_cq_page));
+    if (!direct->cursor || !direct->cq_page)
+        return false;
+    direct->lane = vb_lane_after(direct->cursor);
+    direct->receives = vb_receives_after(direct->cursor, terms->ring_size);
+    direct->stride = vb_receive_stride(terms->max_sge);
+    return true;
+}
+
+VB_NOINLINE bool vb_direct_open(struct vb_qp *qp)
+{
+    struct vb_direct *direct = &qp->requester.direct;
+    const struct vb_path *path = qp->requester.path;
+
+    direct->session = 0;
+    direct->remote = path ? vb_link_remote(path->link) : NULL;
+    direct->record = direct->remote ? find_record(direct->remote, qp->attr.dest_qp_num) : NULL;
+
+    uint64_t session = direct->record ? vb_load_acquire(&direct->record->session) : 0;
+
+    if (!session || session == direct->refused_session)
+        return false;
+    direct->terms = direct->record->terms;
+    atomic_thread_fence(memory_order_acquire);
+    if (vb_load_relaxed(&direct->record->session) != session)
+        return false;
+    if (!terms_fit(qp, &direct->terms) || !map_queues(direct)) {
+        direct->refused_session = session;
+        return false;
+    }
+    direct->session = session;
+    direct->noticed = 0;
+    direct->uses_views = vb_settings()->route == VB_ROUTE_MAPPED;
+    return true;
+}
+
+/* One request on its way. The functions below are inlined for each common opcode. */
+struct job {
+    struct vb_qp *qp;
+    struct vb_direct *direct;
+    const struct ibv_send_wr *wr;
+    uint32_t length;
+    uint32_t traits;
+    uint32_t right;
+    uint32_t rkey;
+    uint64_t taken; /* the number of the receive that it takes */
+};
+
+static VB_NOINLINE bool await_receive(const struct vb_receive_entry *entry, uint64_t sequence)
+{
+    for (uint64_t deadline = vb_now() + RECEIVE_PATIENCE; vb_now() < deadline;) {
+        if (vb_load_acquire(&entry->sequence) == sequence)
+            return true;
+        vb_cpu_relax();
+    }
+    return false;
+}
+
+VB_INLINE const struct vb_receive_entry *receive_at(const struct vb_direct *direct, uint64_t index)
+{
+    return (const struct vb_receive_entry *)(direct->receives +
+                                             (index & (direct->terms.ring_size - 1)) *
+                                                 direct->stride);
+}
+
+/* Ahead of the guard: if the session then turns out to hold, nobody else took it meanwhile. */
+VB_INLINE const struct vb_receive_entry *find_receive(struct job *job)
+{
+    if (job->direct->terms.ring_size == 0)
+        return NULL;
+    job->taken = vb_load_relaxed(&job->direct->cursor->taken);
+
+    const struct vb_receive_entry *entry = receive_at(job->direct, job->taken);
+
+    if (vb_unlikely(vb_load_acquire(&entry->sequence) != job->taken + 1) &&
+        !await_receive(entry, job->taken + 1))
+        return NULL;
+    return vb_load_relaxed(&entry->needs_owner) ? NULL : entry;
+}
+
+VB_INLINE bool session_holds(const struct job *job)
+{
+    const struct vb_direct *direct = job->direct;
+
+    return vb_load_relaxed(&direct->record->session) == direct->session &&
+           vb_is_alive(direct->remote->guards.presence) &&
+           vb_load_acquire(&direct->cursor->psn) == job->qp->requester.psn &&
+           (direct->terms.rights & job->right) == job->right;
+}
+
+VB_INLINE bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, uint64_t start,
+                            uint32_t length, struct vb_span *span)
+{
+    struct vb_access access = {key, job->direct->terms.domain, VB_KEY_LIVE | VB_KEY_PLAIN | flags,
+                               start, length};
+
+    span->key = key;
+    span->length = length;
+    return vb_key_allows(&job->direct->remote->keys[vb_key_index(key)], access, &span->address);
+}
+
+/* Gives how many spans the message goes to or comes from, or -1. */
+VB_INLINE int resolve_remote(const struct job *job, struct vb_sges receive, struct vb_span *spans)
+{
+    uint32_t left = job->length;
+    int count = 0;
+
+    if (job->right && left)
+        return resolve_span(job, job->rkey, job->right, job->wr->wr.rdma.remote_addr, left, spans)
+                   ? 1
+                   : -1;
+    for (const struct ibv_sge *sge = receive.items; left && sge < receive.items + receive.count;
+         sge++) {
+        uint32_t used = VB_MIN(sge->length, left);
+
+        if (used && !resolve_span(job, sge->lkey, VB_LOCAL_WRITE, sge->addr, used, &spans[count++]))
+            return -1;
+        left -= used;
+    }
+    return left ? -1 : count;
+}
+
+VB_INLINE bool resolve_local(const struct job *job, struct vb_buffers *buffers)
+{
+    if (job->wr->send_flags & IBV_SEND_INLINE) {
+        vb_sges_take_as_given(vb_sges_of(job->wr), buffers);
+        return true;
+    }
+    return vb_sges_resolve(vb_sges_of(job->wr), job->qp->domain,
+                           VB_LKEY | (job->traits & VB_FETCHES ? VB_LOCAL_WRITE : 0), job->length,
+                           buffers, NULL);
+}
+
+VB_INLINE char *find_mapped(const struct job *job, const struct vb_span *span)
+{
+    if (vb_unlikely(!job->direct->uses_views))
+        return NULL;
+    return vb_view_find(vb_view(job->direct->remote, span->key), span->address, span->length);
+}
+
+/* The kernel's copy is not atomic, so these take the mapped route or none. */
+VB_INLINE bool move_word(const struct job *job, const struct vb_span *span,
+                         const struct vb_buffers *buffers)
+{
+    char *word = find_mapped(job, span);
+    uint64_t value;
+
+    if (!word || ((uintptr_t)word | job->wr->wr.rdma.remote_addr) % sizeof(value) != 0)
+        return false;
+    if (job->traits & VB_OPERANDS) {
+        struct vb_operands operands = {job->wr->wr.atomic.compare_add, job->wr->wr.atomic.swap};
+
+        value = vb_apply_atomic(job->wr->opcode, word, operands);
+        vb_scatter(buffers, 0, &value, sizeof(value));
+    } else {
+        vb_gather(&value, buffers, 0, sizeof(value));
+        vb_store_release((_Atomic uint64_t *)word, value);
+    }
+    return true;
+}
+
+VB_INLINE bool move_bytes(const struct job *job, struct vb_section *section,
+                          const struct vb_span *spans, int count, const struct vb_buffers *buffers)
+{
+    bool fetches = job->traits & VB_FETCHES;
+
+    if (job->traits & VB_ONE_WORD)
+        return count == 1 && move_word(job, spans, buffers);
+    if (count == 0)
+        return true;
+
+    char *mapped = vb_likely(count == 1 && buffers->count == 1) ? find_mapped(job, spans) : NULL;
+
+    if (vb_unlikely(!mapped))
+        return vb_remote_transfer(job->direct->remote, section,
+                                  fetches ? VB_FROM_REMOTE : VB_TO_REMOTE, spans, (uint32_t)count,
+                                  buffers);
+    if (fetches)
+        vb_copy_in_order(buffers->items[0].iov_base, mapped, job->length);
+    else
+        vb_copy_in_order(mapped, buffers->items[0].iov_base, job->length);
+    return true;
+}
+
+VB_INLINE void write_entry(const struct job *job, const struct vb_buffers *payload)
+{
+    struct vb_direct *direct = job->direct;
+    struct vb_lane_entry *entry = &direct->lane[job->taken & (direct->terms.ring_size - 1)];
+    uint64_t timestamp = vb_unlikely(direct->terms.wants_timestamps) ? vb_now() : 0;
+
+    vb_store_relaxed(&direct->cursor->taken, job->taken + 1);
+    if (payload && vb_likely(payload->count == 1))
+        vb_copy_small(entry->payload, payload->items[0].iov_base, job->length);
+    else if (payload)
+        vb_gather(entry->payload, payload, 0, job->length);
+    vb_store_relaxed(&entry->length, job->length);
+    vb_store_relaxed(&entry->flags, (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
+                                        (job->right ? VB_LANE_WRITE : 0) |
+                                        (payload ? VB_LANE_PAYLOAD_HERE : 0));
+    entry->immediate = job->wr->imm_data;
+    entry->timestamp = timestamp;
+    vb_store_release(&entry->sequence, job->taken + 1);
+}
+
+/* Returns the CQ's arming. */
+VB_INLINE uint32_t announce_entry(const struct job *job)
+{
+    struct vb_direct *direct = job->direct;
+
+    __builtin_prefetch(receive_at(direct, job->taken + 2));
+    vb_fence(); /* pairs with those in arm() and cool() */
+    if (vb_unlikely(!vb_load_relaxed(&direct->cursor->watched)))
+        vb_ready_mark(&direct->cq_page->lanes, direct->terms.lane);
+    return vb_load_relaxed(&direct->cq_page->arming);
+}
+
+static VB_NOINLINE void tell_peer(struct vb_qp *qp, enum vb_frame_kind kind, uint32_t arming)
+{
+    struct vb_frame frame = {
+        .kind = kind, .target = qp->attr.dest_qp_num, .source = qp->number, .immediate = arming};
+
+    vb_frame_send(qp->requester.path->link, &frame);
+}
+
+/* What needs the peer's own threads. Outside the guard, since it takes the link's lock. */
+VB_INLINE void follow_up(const struct job *job, uint32_t arming)
+{
+    struct vb_direct *direct = job->direct;
+    bool solicited = job->wr->send_flags & IBV_SEND_SOLICITED;
+
+    if (vb_unlikely(direct->terms.wants_first_contact)) {
+        direct->terms.wants_first_contact = false;
+        tell_peer(job->qp, VB_FRAME_CONTACT, 0);
+    }
+    if (vb_unlikely(arming & (VB_ARMED_FOR_ANY | (solicited ? VB_ARMED_FOR_SOLICITED : 0))) &&
+        arming != direct->noticed) {
+        direct->noticed = arming;
+        tell_peer(job->qp, VB_FRAME_NOTICE, arming);
+    }
+}
+
+VB_INLINE struct vb_section enter_guard(const struct job *job, struct vb_sges receive)
+{
+    uint64_t peer = job->direct->remote->identity;
+    struct vb_section section = vb_section_open();
+
+    vb_section_add(&section, vb_token(peer, VB_TOKEN_QUEUE_PAIR, job->direct->terms.number));
+    if (job->right)
+        vb_section_add(&section, vb_token(peer, VB_TOKEN_KEY, job->rkey));
+    else
+        vb_sges_guard(receive, peer, &section);
+    if (!(job->wr->send_flags & IBV_SEND_INLINE))
+        vb_sges_guard(vb_sges_of(job->wr), vb_identity, &section);
+    vb_section_enter(&section);
+    return section;
+}
+
+VB_INLINE bool execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+                       uint32_t traits, uint32_t right)
+{
+    struct job job = {qp,
+                      &qp->requester.direct,
+                      wr,
+                      length,
+                      traits,
+                      right,
+                      traits & VB_OPERANDS ? wr->wr.atomic.rkey : wr->wr.rdma.rkey};
+    struct ibv_sge receive_items[VB_MAX_SGE];
+    struct vb_sges receive = {receive_items, 0};
+
+    if (traits & VB_TAKES_RECEIVE) {
+        const struct vb_receive_entry *entry = find_receive(&job);
+
+        if (vb_unlikely(!entry))
+            return false;
+        if (!right)
+            receive.count = vb_receive_entry_read(entry, job.direct->terms.max_sge, receive_items);
+    }
+
+    struct vb_section section = enter_guard(&job, receive);
+    struct vb_span spans[VB_MAX_SGE];
+    struct vb_buffers buffers;
+    bool in_entry = !right && length <= VB_LANE_PAYLOAD;
+    int count = vb_likely(session_holds(&job)) ? resolve_remote(&job, receive, spans) : -1;
+    bool done = count >= 0 && resolve_local(&job, &buffers) &&
+                (in_entry || move_bytes(&job, &section, spans, count, &buffers));
+    uint32_t arming = 0;
+
+    if (vb_likely(done)) {
+        qp->requester.psn = vb_psn_add(qp->requester.psn, vb_packets(length, qp->attr.path_mtu));
+        vb_store_relaxed(&job.direct->cursor->psn, qp->requester.psn);
+        if (traits & VB_TAKES_RECEIVE) {
+            write_entry(&job, in_entry ? &buffers : NULL);
+            arming = announce_entry(&job);
+        }
+    }
+    vb_section_close(&section);
+    if (vb_likely(done))
+        follow_up(&job, arming);
+    return done;
+}
+
+bool vb_direct_write(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+{
+    return execute(qp, wr, length, VB_CARRIES_DATA, VB_REMOTE_WRITE);
+}
+
+bool vb_direct_send(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+{
+    return execute(qp, wr, length, VB_CARRIES_DATA | VB_TAKES_RECEIVE, 0);
+}
+
+bool vb_direct_other(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+{
+    const struct vb_operation *operation = &vb_operations[wr->opcode];
+
+    if ((operation->traits & (VB_LOCAL | VB_INVALIDATES | VB_BUILDER_ONLY)) ||
+        ((operation->traits & VB_ONE_WORD) && length != sizeof(uint64_t)))
+        return false;
+    return execute(qp, wr, length, operation->traits, operation->right);
+}

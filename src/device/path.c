@@ -1,0 +1,185 @@
+#include "device/path.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "device/datagram.h"
+#include "device/numbers.h"
+#include "device/requester.h"
+#include "device/responder.h"
+
+/* A process keeps its blocks for life, so an entry holds until its link is lost. */
+static _Atomic(struct vb_path *) path_of_block[VB_BLOCK_NAMES];
+
+static void forget_paths(void)
+{
+    memset(path_of_block, 0, sizeof(path_of_block));
+}
+
+struct vb_path *vb_path_find(uint32_t qp_number)
+{
+    return vb_load_acquire(&path_of_block[vb_block_of(qp_number)]);
+}
+
+struct vb_path *vb_path_of(struct vb_link *link)
+{
+    void **state = vb_link_state(link, VB_SERVICE_TRANSPORT);
+
+    if (!*state) {
+        struct vb_path *path = calloc(1, sizeof(*path));
+
+        if (path)
+            path->link = link;
+        *state = path;
+    }
+    return *state;
+}
+
+int vb_path_dial(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX])
+{
+    struct vb_name name = vb_name_of_qp(qp_number);
+    struct vb_path *found = vb_path_find(qp_number);
+    char reason[VB_SENTENCE_MAX];
+    struct vb_link *link;
+
+    if (!found) {
+        int error = vb_link_dial(name, &link, reason);
+
+        if (error == ECONNREFUSED)
+            vb_fault(why, "there is no QP %#x on this host", qp_number);
+        else if (error)
+            vb_fault(why, "QP %#x cannot be reached: %s", qp_number, reason);
+        if (error)
+            return error;
+        found = vb_path_of(link);
+        /* The link lasts until it is lost, which is as long as the path needs it. */
+        vb_link_put(link);
+    }
+    if (!found) {
+        vb_fault(why, "there is no memory for a path to QP %#x", qp_number);
+        return ENOMEM;
+    }
+    vb_store_release(&path_of_block[name.number], found);
+    *path = found;
+    return 0;
+}
+
+void vb_path_choose(struct vb_qp *qp, struct vb_path *path)
+{
+    struct vb_requester *requester = &qp->requester;
+    struct vb_path *old = requester->path;
+
+    if (old == path)
+        return;
+    if (old && requester->may_be_waiting) {
+        pthread_mutex_lock(&old->mutex);
+        vb_list_remove(&old->waiting, &requester->waiting);
+        pthread_mutex_unlock(&old->mutex);
+    }
+    requester->may_be_waiting = false;
+    requester->path = path;
+    requester->direct.session = 0;
+    requester->direct.refused_session = 0;
+}
+
+void *vb_path_reserve(struct vb_qp *qp, uint32_t length)
+{
+    struct vb_path *path = qp->requester.path;
+    void *room = vb_link_reserve(path->link, length, false);
+
+    if (vb_likely(room))
+        return room;
+    pthread_mutex_lock(&path->mutex);
+    if (!qp->requester.waiting.linked)
+        vb_list_append(&path->waiting, &qp->requester.waiting);
+    pthread_mutex_unlock(&path->mutex);
+    qp->requester.may_be_waiting = true;
+    /* The room may have been announced before the queue pair was in the list. */
+    return vb_link_reserve(path->link, length, false);
+}
+
+static struct vb_qp *take_waiting(struct vb_path *path)
+{
+    pthread_mutex_lock(&path->mutex);
+
+    struct vb_node *node = vb_list_take_first(&path->waiting);
+
+    pthread_mutex_unlock(&path->mutex);
+    return node ? vb_container_of(node, struct vb_qp, requester.waiting) : NULL;
+}
+
+/* One that fills the ring goes to the back, and the link says when there is room again. */
+static void share_room(struct vb_link *link)
+{
+    struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
+    struct vb_qp *qp;
+
+    if (path)
+        vb_store_relaxed(&path->congested, false);
+    while (path && !vb_link_is_stalled(link) && (qp = take_waiting(path))) {
+        vb_lock(&qp->lock);
+        vb_requester_advance(qp, true);
+        vb_unlock(&qp->lock);
+    }
+}
+
+static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
+{
+    struct vb_frame frame;
+    struct vb_arrival arrival = {link, &frame, payload, length};
+
+    memcpy(&frame, header, sizeof(frame));
+    switch (frame.kind) {
+    case VB_FRAME_REQUEST:
+        vb_responder_execute(&arrival);
+        break;
+    case VB_FRAME_DATAGRAM:
+    case VB_FRAME_MULTICAST:
+        vb_datagram_receive(&arrival);
+        break;
+    case VB_FRAME_ACK:
+    case VB_FRAME_RESPONSE:
+    case VB_FRAME_REFUSAL:
+    case VB_FRAME_RESUME:
+        vb_requester_hear(&arrival);
+        break;
+    case VB_FRAME_CONTACT:
+    case VB_FRAME_NOTICE:
+        vb_responder_hear(&arrival);
+        break;
+    default:
+        break;
+    }
+}
+
+static void lose(struct vb_link *link)
+{
+    struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
+
+    for (uint32_t block = 0; path && block < VB_BLOCK_NAMES; block++) {
+        if (vb_load_relaxed(&path_of_block[block]) == path)
+            vb_store_relaxed(&path_of_block[block], NULL);
+    }
+    vb_list_each (node, vb_qps()) {
+        struct vb_qp *qp = vb_qp_in_list(node);
+
+        vb_lock(&qp->lock);
+
+        bool was_peer = path && qp->requester.path == path;
+
+        vb_responder_lose(qp, link, was_peer);
+        if (was_peer)
+            vb_requester_lose(qp, vb_link_loss(link));
+        vb_unlock(&qp->lock);
+    }
+    free(path);
+}
+
+void vb_paths_serve(void)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_paths};
+    static const struct vb_service service = {receive, vb_responder_acknowledge, lose, share_room};
+
+    vb_fork_watch(VB_FORK_PATHS, &hooks);
+    vb_link_serve(VB_SERVICE_TRANSPORT, &service);
+}

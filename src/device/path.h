@@ -1,0 +1,44 @@
+/*
+ * Paths: the links that lead to other processes' queue pairs.
+ *
+ * A path may be used under any queue pair's lock. When its link is lost it is taken out of the
+ * table, and freed once every queue pair has been locked and has let go of it.
+ */
+#pragma once
+
+#include "device/numbers.h"
+#include "device/qp.h"
+
+struct vb_path {
+    struct vb_link *link;
+    _Atomic uint32_t fetching; /* bytes that its queue pairs have asked for */
+    atomic_bool congested;     /* its ring has been full for so long that datagrams are dropped */
+    pthread_mutex_t mutex;
+    struct vb_list waiting; /* queue pairs that wait for room in its ring */
+};
+
+static inline struct vb_name vb_name_of_qp(uint32_t qp_number)
+{
+    return (struct vb_name){VB_SPACE_QP_BLOCKS, (uint16_t)vb_block_of(qp_number)};
+}
+
+/* Sets up the service that receives frames. Holds the progress lock. */
+void vb_paths_serve(void);
+
+/* The path to a queue pair's process if one is known, or NULL. */
+struct vb_path *vb_path_find(uint32_t qp_number);
+
+/* Finds or makes it, under the progress lock. On failure `why` gets a clause. */
+int vb_path_dial(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX]);
+
+/* Holds the progress lock. NULL if there is no memory. */
+struct vb_path *vb_path_of(struct vb_link *link);
+
+/*
+ * Gives room for a frame and the link's lock, as vb_link_reserve() does. If there is none, the
+ * queue pair is advanced when there is. Holds its lock, and the path is its requester's.
+ */
+void *vb_path_reserve(struct vb_qp *qp, uint32_t length);
+
+/* Makes a path, which may be NULL, the requester's. Holds the queue pair's lock. */
+void vb_path_choose(struct vb_qp *qp, struct vb_path *path);

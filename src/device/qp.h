@@ -1,0 +1,228 @@
+/*
+ * Queue pairs.
+ *
+ * One lock guards both halves. It is taken after the progress lock, and a queue pair is destroyed
+ * only under that, so whoever holds the progress lock may keep a pointer to one.
+ */
+#pragma once
+
+#include "device/cq.h"
+#include "device/frames.h"
+#include "device/mw.h"
+#include "device/srq.h"
+
+/* A request that could not be finished while it was posted. Its list or inline data follows. */
+struct vb_request {
+    struct ibv_send_wr wr;
+    uint64_t length;
+    uint32_t psn;
+    union {
+        struct ibv_ah_attr destination; /* of a datagram */
+        struct vb_bind bind;
+    };
+    bool reaches_host;
+    struct ibv_sge sges[];
+};
+
+/* The counters run for ever, and polled <= completed <= sent <= posted. */
+struct vb_send_queue {
+    char *requests;
+    uint32_t stride;
+    uint32_t depth;
+    uint32_t posted;
+    uint32_t sent;
+    uint32_t completed;
+    _Atomic uint32_t polled;
+    uint32_t signalled; /* `completed`, after the last request that made a completion */
+};
+
+/* The peer's side of the connection, mapped here. */
+struct vb_direct {
+    uint64_t session; /* 0 while it is not open */
+    const struct vb_qp_record *record;
+    struct vb_remote *remote;
+    struct vb_cursor *cursor;
+    struct vb_lane_entry *lane;
+    const char *receives;
+    struct vb_cq_page *cq_page;
+    uint32_t stride;
+    uint32_t noticed; /* the last arming that the peer was told of */
+    bool uses_views;
+    struct vb_terms terms;
+    uint64_t refused_session; /* one that was looked at, and would not do */
+};
+
+enum vb_pause {
+    VB_NOT_PAUSED,
+    VB_PAUSED_FOR_RECEIVE,
+    VB_PAUSED_FOR_RETRY,
+};
+
+struct vb_requester {
+    uint32_t psn;
+    bool may_go_direct;
+    struct vb_path *path;
+    struct vb_direct direct;
+
+    /* Frames. The offsets are into the request at `sent`, and the one at `completed`. */
+    uint32_t sent_offset;
+    uint32_t fetched_offset;
+    uint32_t fetching; /* bytes asked for and not yet come */
+    uint8_t attempt;
+    bool must_frame; /* old frames may still lie in the ring, so nothing may overtake them */
+    /* How many more requests may follow the frames in flight, and how many could at first. */
+    uint32_t frames_allowed;
+    uint32_t last_allowance;
+    struct vb_node waiting; /* for room, in its path's list */
+    bool may_be_waiting;
+
+    enum vb_pause pause;
+    struct vb_timer timer;
+    uint32_t timeouts;
+    uint64_t stuck_since;
+    bool stall_explained;
+    bool draining;
+    char obstacle[VB_SENTENCE_MAX]; /* what the last try ran into */
+    char loss[160];                 /* what became of the peer */
+};
+
+/* The receive that a message is going to. */
+struct vb_landing {
+    struct vb_srq *srq;
+    struct vb_cq *cq;
+    uint32_t domain;
+    uint32_t polled;
+    struct vb_receive receive;
+};
+
+struct vb_responder {
+    /* The message that has begun, and the piece of it that must come next. */
+    bool in_message;
+    uint32_t psn;
+    uint32_t offset;
+    uint8_t attempt;
+    bool holds_receive;
+    struct vb_landing landing;
+
+    bool contacted;
+    bool reached_last;
+    bool is_awaited; /* a requester waits to hear of a receive */
+    uint64_t deferring_since;
+
+    /* Under the progress lock. */
+    struct vb_node starved;
+    struct vb_list *starved_list;
+    struct vb_link *starved_link;
+};
+
+/* An XRC domain's file, or a number of its own if it has none. */
+struct vb_xrc_identity {
+    uint64_t device;
+    uint64_t inode;
+};
+
+struct vb_qp {
+    struct vb_qp_ex public;
+    struct vb_object object;
+
+    struct vb_lock lock;
+    enum ibv_qp_state state;
+    enum vb_transport transport;
+    uint32_t number;
+    uint32_t domain;
+    bool signals_all;
+    struct vb_cq *send_cq;
+    struct vb_cq *receive_cq;
+    struct vb_srq *srq;
+    struct vb_send_queue sq;
+    struct ibv_qp_attr attr;
+    struct vb_requester requester;
+    struct vb_lane lane;
+    struct vb_responder responder;
+
+    struct vb_qp_record *record;
+    bool reaches_host;  /* its address vector does */
+    bool may_be_in_use; /* by a peer that began before the record was withdrawn */
+    struct vb_timer flush_timer;
+    bool flush_explained;
+    char flush_cause[128];
+
+    uint32_t create_flags;
+    uint32_t groups; /* that it is attached to */
+    struct vb_node node;
+    struct vb_queue_memory queue_memory;
+    struct vb_private_memory request_memory;
+    struct vb_private_memory wr_id_memory;
+    struct vb_lock batch_lock; /* taken before any other */
+    void *builder;             /* the front's, which is freed with the queue pair */
+
+    /* Programs hold an XRC receive QP through handles, which are queue pairs in name only. */
+    struct vb_qp *target;
+    struct ibv_xrcd *xrcd;
+    struct vb_list handles;
+    struct vb_xrc_identity xrc_domain;
+};
+
+static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
+{
+    return vb_container_of(qp, struct vb_qp, public.qp);
+}
+
+/* Writes what it granted into `attr`. */
+int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct vb_qp **qp);
+int vb_qp_destroy(struct vb_qp *qp);
+
+/* The steps of those two, for XRC: the program's object, and the queues and the number. */
+struct vb_qp *vb_qp_new(struct ibv_context *context, enum ibv_qp_type type, void *qp_context);
+int vb_qp_bring_up(struct vb_qp *qp);
+void vb_qp_take_down(struct vb_qp *qp);
+
+/* Waits for peers to leave, and drops all work, completions and attributes. */
+void vb_qp_reset(struct vb_qp *qp, const char *call);
+
+int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
+int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+
+/* Says why the program is about to move a queue pair to ERR, for the explanation of its flush. */
+void vb_qp_blame(struct ibv_qp *qp, const char *cause);
+
+/* As ibv_post_send and ibv_post_recv. */
+int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int vb_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+
+/* Posts all of a list or none of it, for `call`. It may have what ibv_post_send cannot express. */
+int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call);
+
+/* Keep other threads off the builder. The second posts `list` as a batch, unless it is NULL. */
+void vb_qp_begin_batch(struct vb_qp *qp);
+int vb_qp_end_batch(struct vb_qp *qp, const struct ibv_send_wr *list);
+
+bool vb_qp_type_has_opcode(enum ibv_qp_type type, uint32_t opcode);
+
+/* Places the bytes that wait in the lane of one queue pair, or with VB_MANY_RECEIVERS of all. */
+void vb_qps_place_received(uint32_t number);
+
+/* These hold the progress lock. */
+struct vb_qp *vb_qp_find(uint32_t number);
+const struct vb_list *vb_qps(void);
+void vb_qps_fail_for_overrun(struct vb_cq *cq);
+
+static inline struct vb_qp *vb_qp_in_list(struct vb_node *node)
+{
+    return vb_container_of(node, struct vb_qp, node);
+}
+
+/* The rest hold the queue pair's lock. */
+
+/* Opens a new session to peers if the state allows one, and otherwise withdraws the record. */
+void vb_qp_publish(struct vb_qp *qp);
+
+/* Moves to ERR, and flushes. `cause` completes "flushed, since"; NULL keeps the one given. */
+void vb_qp_fail(struct vb_qp *qp, const char *cause);
+
+/* Flushes the receives of a queue pair in ERR, now or as soon as no peer is filling one. */
+void vb_qp_flush_receives(struct vb_qp *qp);
+void vb_qp_flush_later(struct vb_timer *timer);
+void vb_qp_explain_flush(struct vb_qp *qp, uint64_t wr_id);
+
+void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type type);

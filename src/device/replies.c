@@ -1,0 +1,242 @@
+/* What a requester does with replies, and without them: completions, retries and their limits. */
+#include <inttypes.h>
+
+#include "device/datagram.h"
+#include "device/path.h"
+#include "device/requester.h"
+
+#define RETRY_FOR_EVER 7
+/* Adapters have a shortest time-out too, and programs that ask for less lean on it. */
+#define SHORTEST_TIMEOUT (500 * VB_MICROSECOND)
+/* Between tries that have no limit. */
+#define UNHURRIED (100 * VB_MILLISECOND)
+
+static uint64_t rnr_delay(uint32_t code)
+{
+    /* In tens of microseconds: 1, 2, 3, 4, 6, 8, 12 and so on, with 0 coming after 31. */
+    uint32_t step = code % 32 ? code % 32 : 32;
+    uint64_t tens = step == 1 ? 1 : (uint64_t)(2 + step % 2) << (step / 2 - 1);
+
+    return tens * 10 * VB_MICROSECOND;
+}
+
+static struct vb_request *oldest(const struct vb_qp *qp)
+{
+    return vb_request_at(&qp->sq, qp->sq.completed);
+}
+
+static void pause_for(struct vb_qp *qp, enum vb_pause reason, uint64_t nanoseconds)
+{
+    qp->requester.pause = reason;
+    vb_timer_start(&qp->requester.timer, nanoseconds);
+}
+
+/* For a request that will wait for ever. */
+static void explain_stall(struct vb_qp *qp, const char *setting)
+{
+    struct vb_requester *requester = &qp->requester;
+    uint64_t now = vb_now();
+
+    if (!requester->stuck_since)
+        requester->stuck_since = now;
+    if (now - requester->stuck_since < VB_SECOND || requester->stall_explained)
+        return;
+    requester->stall_explained = true;
+    vb_explain("QP %#x: %s (wr_id %" PRIu64 ") has waited for a second, and with %s it waits for "
+               "ever: %s",
+               qp->number, vb_operations[oldest(qp)->wr.opcode].name, oldest(qp)->wr.wr_id, setting,
+               requester->obstacle);
+}
+
+void vb_requester_time_out(struct vb_qp *qp)
+{
+    struct vb_requester *requester = &qp->requester;
+
+    if (qp->attr.timeout) {
+        requester->timeouts++;
+        pause_for(qp, VB_PAUSED_FOR_RETRY,
+                  VB_MAX(UINT64_C(4096) << qp->attr.timeout, SHORTEST_TIMEOUT));
+    } else if (requester->loss[0]) {
+        vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
+    } else {
+        explain_stall(qp, "timeout 0");
+        pause_for(qp, VB_PAUSED_FOR_RETRY, UNHURRIED);
+    }
+}
+
+/* The responder says when it has a receive, so the timer only has to bound the failure. */
+static void wait_for_receive(struct vb_qp *qp, uint32_t timer_code)
+{
+    struct vb_requester *requester = &qp->requester;
+    uint64_t now = vb_now();
+
+    requester->timeouts = 0;
+    if (qp->attr.rnr_retry == RETRY_FOR_EVER) {
+        explain_stall(qp, "rnr_retry 7");
+        pause_for(qp, VB_PAUSED_FOR_RECEIVE, UNHURRIED);
+        return;
+    }
+    if (!requester->stuck_since)
+        requester->stuck_since = now;
+
+    uint64_t deadline = requester->stuck_since + qp->attr.rnr_retry * rnr_delay(timer_code);
+
+    if (now < deadline) {
+        pause_for(qp, VB_PAUSED_FOR_RECEIVE, deadline - now);
+        return;
+    }
+    vb_append(requester->obstacle, sizeof(requester->obstacle),
+              " (rnr_retry is %u, and its min_rnr_timer %u)", qp->attr.rnr_retry, timer_code % 32);
+    vb_requester_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR, requester->obstacle);
+}
+
+void vb_requester_wake(struct vb_timer *timer)
+{
+    struct vb_qp *qp = vb_container_of(timer, struct vb_qp, requester.timer);
+    struct vb_requester *requester = &qp->requester;
+
+    vb_lock(&qp->lock);
+    if (qp->transport == VB_UD)
+        vb_datagram_give_up(qp);
+    else if (requester->pause == VB_PAUSED_FOR_RETRY && requester->timeouts > qp->attr.retry_cnt)
+        vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
+    requester->pause = VB_NOT_PAUSED;
+    vb_requester_advance(qp, true);
+    vb_unlock(&qp->lock);
+}
+
+void vb_requester_lose(struct vb_qp *qp, const char *loss)
+{
+    struct vb_requester *requester = &qp->requester;
+
+    vb_requester_rewind(qp);
+    vb_path_choose(qp, NULL);
+    requester->must_frame &= vb_is_reliable(qp->transport);
+    requester->loss[0] = '\0';
+    vb_append(requester->loss, sizeof(requester->loss), "%s", loss);
+    if (requester->pause == VB_PAUSED_FOR_RECEIVE) {
+        vb_timer_cancel(&requester->timer);
+        requester->pause = VB_NOT_PAUSED;
+    }
+    if (requester->pause == VB_PAUSED_FOR_RETRY)
+        vb_fault(requester->obstacle, "QP %#x is gone: %s", qp->attr.dest_qp_num, loss);
+    vb_requester_advance(qp, true);
+}
+
+static void complete_oldest(struct vb_qp *qp)
+{
+    struct vb_requester *requester = &qp->requester;
+    const struct vb_request *request = oldest(qp);
+
+    requester->must_frame = false;
+    requester->timeouts = 0;
+    requester->stuck_since = 0;
+    requester->stall_explained = false;
+    vb_request_complete(qp, &request->wr, (uint32_t)request->length, IBV_WC_SUCCESS);
+}
+
+/* Replies come in order, so `psn` is where one of the requests in flight begins or ends. */
+static void complete_before(struct vb_qp *qp, uint32_t psn)
+{
+    while (qp->sq.completed != qp->sq.sent && oldest(qp)->psn != psn &&
+           !(vb_operations[oldest(qp)->wr.opcode].traits & VB_FETCHES))
+        complete_oldest(qp);
+}
+
+static bool awaits_reply(const struct vb_qp *qp, uint32_t psn)
+{
+    return (qp->sq.completed != qp->sq.sent || qp->requester.sent_offset) && oldest(qp)->psn == psn;
+}
+
+static void take_response(struct vb_qp *qp, const struct vb_arrival *response)
+{
+    struct vb_requester *requester = &qp->requester;
+    const struct vb_request *request = oldest(qp);
+    struct vb_piece piece = {(uint32_t)request->length, requester->fetched_offset,
+                             response->length};
+    char why[VB_SENTENCE_MAX];
+
+    if (!(vb_operations[request->wr.opcode].traits & VB_FETCHES) ||
+        response->frame->offset != piece.offset || piece.length > requester->fetching ||
+        piece.length != VB_MIN(piece.total - piece.offset, VB_PAYLOAD_MAX)) {
+        vb_requester_fail(qp, IBV_WC_BAD_RESP_ERR, "the peer sent bytes that were not asked for");
+        return;
+    }
+    requester->fetching -= piece.length;
+    requester->path->fetching -= piece.length;
+    if (!vb_sges_store(vb_sges_of(&request->wr), qp->domain, piece, response->payload, why)) {
+        vb_requester_fail(qp, IBV_WC_LOC_PROT_ERR, why);
+        return;
+    }
+    requester->fetched_offset += piece.length;
+    if (requester->fetched_offset == piece.total) {
+        requester->fetched_offset = 0;
+        complete_oldest(qp);
+    }
+}
+
+/* It is going to a terminal. */
+static void copy_clause(char *to, const struct vb_arrival *refusal)
+{
+    uint32_t length = VB_MIN(refusal->length, VB_SENTENCE_MAX - 1);
+
+    memcpy(to, refusal->payload, length);
+    to[length] = '\0';
+    for (; *to; to++) {
+        if (*to < ' ' || *to > '~')
+            *to = '?';
+    }
+}
+
+static void take_refusal(struct vb_qp *qp, const struct vb_arrival *refusal)
+{
+    static const enum ibv_wc_status statuses[VB_REFUSAL_COUNT] = {
+        [VB_ACCEPTED] = IBV_WC_BAD_RESP_ERR,
+        [VB_INVALID_REQUEST] = IBV_WC_REM_INV_REQ_ERR,
+        [VB_ACCESS_VIOLATION] = IBV_WC_REM_ACCESS_ERR,
+        [VB_RECEIVE_TOO_SMALL] = IBV_WC_REM_INV_REQ_ERR,
+        [VB_RECEIVE_UNUSABLE] = IBV_WC_REM_OP_ERR,
+    };
+    uint32_t code = refusal->frame->code < VB_REFUSAL_COUNT ? refusal->frame->code : VB_ACCEPTED;
+
+    copy_clause(qp->requester.obstacle, refusal);
+    vb_requester_rewind(qp);
+    if (code == VB_NOT_READY)
+        vb_requester_time_out(qp);
+    else if (code == VB_NO_RECEIVE)
+        wait_for_receive(qp, refusal->frame->immediate);
+    else
+        vb_requester_fail(qp, statuses[code], qp->requester.obstacle);
+}
+
+static void hear(struct vb_qp *qp, const struct vb_arrival *reply)
+{
+    struct vb_requester *requester = &qp->requester;
+    const struct vb_frame *frame = reply->frame;
+
+    if (!requester->path || requester->path->link != reply->link ||
+        frame->source != qp->attr.dest_qp_num || !vb_is_reliable(qp->transport))
+        return;
+    if (frame->kind == VB_FRAME_RESUME && requester->pause == VB_PAUSED_FOR_RECEIVE) {
+        vb_timer_cancel(&requester->timer);
+        requester->pause = VB_NOT_PAUSED;
+    } else if (frame->kind != VB_FRAME_RESUME && frame->attempt == requester->attempt) {
+        complete_before(qp, frame->psn);
+        if (frame->kind == VB_FRAME_RESPONSE && awaits_reply(qp, frame->psn))
+            take_response(qp, reply);
+        else if (frame->kind == VB_FRAME_REFUSAL && awaits_reply(qp, frame->psn))
+            take_refusal(qp, reply);
+    }
+    vb_requester_advance(qp, true);
+}
+
+void vb_requester_hear(const struct vb_arrival *reply)
+{
+    struct vb_qp *qp = vb_qp_find(reply->frame->target);
+
+    if (!qp)
+        return;
+    vb_lock(&qp->lock);
+    hear(qp, reply);
+    vb_unlock(&qp->lock);
+}

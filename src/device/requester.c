@@ -1,0 +1,338 @@
+/* Moving queued requests on: choosing a route for each, and cutting them into frames. */
+#include "device/requester.h"
+
+#include <inttypes.h>
+
+#include "base/settings.h"
+#include "device/datagram.h"
+#include "device/direct.h"
+#include "device/port.h"
+
+/* Responses that a path's queue pairs may be waiting for, beyond one each. A ring holds them. */
+#define FETCH_WINDOW (7 * VB_PAYLOAD_MAX)
+#define LONGEST_RUN_OF_FRAMES 1024
+
+void vb_requester_init(struct vb_qp *qp)
+{
+    qp->requester = (struct vb_requester){
+        .may_go_direct = (qp->transport == VB_RC || qp->transport == VB_UC) &&
+                         vb_settings()->route != VB_ROUTE_MESSAGE,
+        .attempt = qp->requester.attempt,
+        .timer.expire = vb_requester_wake,
+    };
+}
+
+void vb_requester_rewind(struct vb_qp *qp)
+{
+    struct vb_requester *requester = &qp->requester;
+
+    if (qp->sq.sent != qp->sq.completed || requester->sent_offset) {
+        requester->psn = vb_request_at(&qp->sq, qp->sq.completed)->psn;
+        requester->must_frame = true;
+    }
+    if (requester->path)
+        requester->path->fetching -= requester->fetching;
+    qp->sq.sent = qp->sq.completed;
+    requester->attempt++;
+    requester->sent_offset = 0;
+    requester->fetched_offset = 0;
+    requester->fetching = 0;
+}
+
+static void stop(struct vb_qp *qp)
+{
+    vb_requester_rewind(qp);
+    vb_timer_cancel(&qp->requester.timer);
+    qp->requester.pause = VB_NOT_PAUSED;
+    qp->requester.must_frame = false;
+    qp->requester.draining = false;
+}
+
+void vb_requester_reset(struct vb_qp *qp)
+{
+    struct vb_send_queue *sq = &qp->sq;
+
+    stop(qp);
+    vb_path_choose(qp, NULL);
+    vb_requester_init(qp);
+    sq->sent = sq->completed = sq->signalled = sq->posted;
+    vb_store_relaxed(&sq->polled, sq->posted);
+}
+
+void vb_requester_flush(struct vb_qp *qp)
+{
+    stop(qp);
+    while (qp->sq.completed != qp->sq.posted) {
+        const struct ibv_send_wr *wr = &vb_request_at(&qp->sq, qp->sq.completed)->wr;
+
+        vb_qp_explain_flush(qp, wr->wr_id);
+        vb_request_complete(qp, wr, 0, IBV_WC_WR_FLUSH_ERR);
+    }
+    qp->sq.sent = qp->sq.posted;
+}
+
+VB_COLD void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why)
+{
+    /* One allowance each, so that a flood of one failure does not hide another. */
+    static struct vb_allowance allowances[IBV_WC_GENERAL_ERR];
+    const struct ibv_send_wr *wr = &vb_request_at(&qp->sq, qp->sq.completed)->wr;
+    char cause[VB_SENTENCE_MAX];
+
+    vb_fault(cause, "%s (wr_id %" PRIu64 ") failed with %s", vb_operations[wr->opcode].name,
+             wr->wr_id, vb_status_phrase(status));
+    vb_explain_within(&allowances[status], "QP %#x: %s: %s", qp->number, cause, why);
+    stop(qp);
+    vb_request_complete(qp, wr, 0, status);
+    qp->sq.sent = qp->sq.completed;
+    if (vb_is_reliable(qp->transport)) {
+        vb_qp_fail(qp, cause);
+        return;
+    }
+    qp->state = IBV_QPS_SQE;
+    qp->flush_cause[0] = '\0';
+    vb_append(qp->flush_cause, sizeof(qp->flush_cause), "%s", cause);
+    vb_requester_flush(qp);
+}
+
+/* Completions keep their order, so a fault has to wait for its turn, and is then found again. */
+static VB_COLD enum vb_step fail_in_turn(struct vb_qp *qp, enum ibv_wc_status status,
+                                         const char *why)
+{
+    if (qp->sq.completed == qp->sq.sent)
+        vb_requester_fail(qp, status, why);
+    return VB_WAIT;
+}
+
+bool vb_request_load(const struct vb_qp *qp, const struct vb_request *request, uint32_t offset,
+                     void *to, uint32_t length, char why[VB_SENTENCE_MAX])
+{
+    struct vb_piece piece = {(uint32_t)request->length, offset, length};
+
+    if (!(request->wr.send_flags & IBV_SEND_INLINE))
+        return vb_sges_load(vb_sges_of(&request->wr), qp->domain, piece, to, why);
+    memcpy(to, (const char *)&request->sges[1] + offset, length);
+    return true;
+}
+
+static enum vb_step succeed(struct vb_qp *qp, const struct vb_request *request)
+{
+    qp->sq.sent++;
+    vb_request_complete(qp, &request->wr, (uint32_t)request->length, IBV_WC_SUCCESS);
+    return VB_GO_ON;
+}
+
+static enum vb_step execute_locally(struct vb_qp *qp, const struct vb_request *request)
+{
+    char why[VB_SENTENCE_MAX];
+
+    if (request->wr.opcode == IBV_WR_BIND_MW
+            ? vb_mw_bind(&request->bind, qp->domain, qp->number, why)
+            : vb_mw_invalidate(request->wr.invalidate_rkey, qp->domain, 0, why))
+        return succeed(qp, request);
+    return fail_in_turn(qp, IBV_WC_MW_BIND_ERR, why);
+}
+
+static struct vb_frame frame_for(const struct vb_qp *qp, const struct vb_request *request)
+{
+    const struct ibv_send_wr *wr = &request->wr;
+
+    return (struct vb_frame){
+        .kind = VB_FRAME_REQUEST,
+        .target = qp->attr.dest_qp_num,
+        .code = wr->opcode,
+        .source = qp->number,
+        .attempt = qp->requester.attempt,
+        .psn = request->psn,
+        .transport = qp->transport,
+        .mtu = qp->attr.path_mtu,
+        .solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
+        .srq = qp->transport == VB_XRC_SEND ? wr->qp_type.xrc.remote_srqn : 0,
+        .address = wr->wr.rdma.remote_addr,
+        .key =
+            vb_operations[wr->opcode].traits & VB_OPERANDS ? wr->wr.atomic.rkey : wr->wr.rdma.rkey,
+        .immediate = wr->imm_data,
+        .length = (uint32_t)request->length,
+        .offset = qp->requester.sent_offset,
+    };
+}
+
+static bool may_fetch(const struct vb_requester *requester, uint32_t length)
+{
+    return requester->fetching == 0 ||
+           vb_load_relaxed(&requester->path->fetching) + length <= FETCH_WINDOW;
+}
+
+static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
+{
+    struct vb_requester *requester = &qp->requester;
+    uint32_t traits = vb_operations[request->wr.opcode].traits;
+    uint32_t length = VB_MIN((uint32_t)request->length - requester->sent_offset, VB_PAYLOAD_MAX);
+    struct vb_operands operands = {request->wr.wr.atomic.compare_add, request->wr.wr.atomic.swap};
+    uint32_t carried = vb_payload_size(traits, length);
+    char why[VB_SENTENCE_MAX];
+
+    if ((traits & VB_FETCHES) && !may_fetch(requester, length))
+        return VB_WAIT;
+
+    void *payload = vb_path_reserve(qp, carried);
+
+    if (!payload)
+        return VB_WAIT;
+    if (traits & VB_OPERANDS) {
+        memcpy(payload, &operands, sizeof(operands));
+    } else if (carried &&
+               !vb_request_load(qp, request, requester->sent_offset, payload, length, why)) {
+        vb_link_abandon(requester->path->link);
+        return fail_in_turn(qp, IBV_WC_LOC_PROT_ERR, why);
+    }
+    if (requester->sent_offset == 0) {
+        request->psn = requester->psn;
+        requester->frames_allowed--;
+    }
+
+    struct vb_frame frame = frame_for(qp, request);
+
+    vb_link_commit(requester->path->link, VB_SERVICE_TRANSPORT, &frame);
+    if (traits & VB_FETCHES) {
+        requester->fetching += length;
+        requester->path->fetching += length;
+    }
+    requester->sent_offset += length;
+    if (requester->sent_offset < request->length)
+        return VB_GO_ON;
+    requester->sent_offset = 0;
+    requester->psn = vb_psn_add(request->psn, vb_packets(frame.length, qp->attr.path_mtu));
+    if (!vb_is_reliable(qp->transport))
+        return succeed(qp, request);
+    qp->sq.sent++;
+    return VB_GO_ON;
+}
+
+bool vb_requester_find_path(struct vb_qp *qp)
+{
+    struct vb_requester *requester = &qp->requester;
+    struct vb_path *path;
+
+    if (!qp->reaches_host) {
+        vb_port_describe_unreachable(&qp->attr.ah_attr, requester->obstacle);
+        return false;
+    }
+    if (vb_path_dial(qp->attr.dest_qp_num, &path, requester->obstacle) == 0) {
+        vb_path_choose(qp, path);
+        return true;
+    }
+    if (requester->loss[0])
+        vb_fault(requester->obstacle, "QP %#x is gone: %s", qp->attr.dest_qp_num, requester->loss);
+    return false;
+}
+
+static VB_COLD enum vb_step go_nowhere(struct vb_qp *qp, const struct vb_request *request)
+{
+    if (vb_is_reliable(qp->transport)) {
+        vb_requester_time_out(qp);
+        return VB_WAIT;
+    }
+    vb_explain("QP %#x: %s (wr_id %" PRIu64 ") was dropped: %s", qp->number,
+               vb_operations[request->wr.opcode].name, request->wr.wr_id, qp->requester.obstacle);
+    return succeed(qp, request);
+}
+
+static bool length_is_right(const struct vb_request *request, char *why)
+{
+    if (request->length > VB_MAX_MESSAGE)
+        return vb_fault(why, "it has %" PRIu64 " bytes, and a message at most %u (max_msg_sz)",
+                        request->length, VB_MAX_MESSAGE);
+    if ((vb_operations[request->wr.opcode].traits & VB_ONE_WORD) &&
+        request->length != sizeof(uint64_t))
+        return vb_fault(why, "its buffer has %" PRIu64 " bytes, and an atomic operation needs 8",
+                        request->length);
+    return true;
+}
+
+/*
+ * Frames may follow each other, but the faster routes must wait for them. So each time that those
+ * turn a request down, twice as many follow it before the queue pair waits and tries them again.
+ */
+static void allow_frames(struct vb_requester *requester)
+{
+    if (requester->must_frame)
+        requester->frames_allowed = 1;
+    else if (!requester->may_go_direct)
+        requester->frames_allowed = UINT32_MAX;
+    else
+        requester->frames_allowed = requester->last_allowance =
+            VB_MIN(VB_MAX(2 * requester->last_allowance, 1), LONGEST_RUN_OF_FRAMES);
+}
+
+static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has_progress_lock)
+{
+    struct vb_requester *requester = &qp->requester;
+    uint32_t traits = vb_operations[request->wr.opcode].traits;
+    bool in_flight = qp->sq.completed != qp->sq.sent;
+    char why[VB_SENTENCE_MAX];
+
+    if (in_flight && (requester->frames_allowed == 0 || (traits & VB_LOCAL) ||
+                      ((request->wr.send_flags & IBV_SEND_FENCE) && requester->fetching)))
+        return VB_WAIT;
+    if (vb_unlikely(traits & VB_LOCAL))
+        return execute_locally(qp, request);
+    if (vb_unlikely(!length_is_right(request, why)))
+        return fail_in_turn(qp, IBV_WC_LOC_LEN_ERR, why);
+    if (qp->transport == VB_UD) {
+        enum vb_step step = vb_datagram_send(qp, request, has_progress_lock);
+
+        return step == VB_GO_ON ? succeed(qp, request) : step;
+    }
+    if (vb_unlikely(!requester->path) && !has_progress_lock)
+        return VB_NEED_PROGRESS_LOCK;
+    if (vb_unlikely(!requester->path) && !vb_requester_find_path(qp))
+        return go_nowhere(qp, request);
+    if (!in_flight && !requester->must_frame &&
+        vb_direct_execute(qp, &request->wr, (uint32_t)request->length)) {
+        requester->last_allowance = 0;
+        return succeed(qp, request);
+    }
+    if (!in_flight)
+        allow_frames(requester);
+    return send_piece(qp, request);
+}
+
+static void finish_draining(struct vb_qp *qp)
+{
+    struct vb_requester *requester = &qp->requester;
+
+    if (qp->sq.completed != qp->sq.sent || requester->sent_offset || requester->must_frame)
+        return;
+    requester->draining = false;
+    if (qp->attr.en_sqd_async_notify)
+        vb_qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+/* In SQD, only what had begun goes on. */
+static bool may_send(const struct vb_qp *qp)
+{
+    const struct vb_requester *requester = &qp->requester;
+
+    if (qp->sq.sent == qp->sq.posted || requester->pause != VB_NOT_PAUSED)
+        return false;
+    return qp->state == IBV_QPS_RTS ||
+           (qp->state == IBV_QPS_SQD &&
+            (requester->sent_offset || (requester->must_frame && qp->sq.sent == qp->sq.completed)));
+}
+
+bool vb_requester_advance(struct vb_qp *qp, bool has_progress_lock)
+{
+    enum vb_step step = VB_GO_ON;
+
+    while (step == VB_GO_ON && may_send(qp)) {
+        struct vb_request *request = vb_request_at(&qp->sq, qp->sq.sent);
+
+        step = qp->requester.sent_offset ? send_piece(qp, request)
+                                         : start(qp, request, has_progress_lock);
+    }
+    if (vb_unlikely(qp->state >= IBV_QPS_SQE && qp->sq.completed != qp->sq.posted))
+        vb_requester_flush(qp);
+    if (vb_unlikely(qp->requester.draining))
+        finish_draining(qp);
+    return step != VB_NEED_PROGRESS_LOCK;
+}

@@ -1,0 +1,125 @@
+/* What a requester in another process reads and writes, when it does the responder's work itself.
+ */
+#pragma once
+
+#include "device/abi.h"
+#include "link/ready.h"
+#include "memory/remote.h"
+
+/* A posted receive. Its wr_id stays private. */
+struct vb_receive_entry {
+    _Atomic uint64_t sequence; /* its number, counted from 1, once it is posted */
+    _Atomic uint32_t count;
+    _Atomic uint32_t needs_owner; /* only the owner may fill it */
+    struct ibv_sge sges[];
+};
+
+#define VB_LANE_PAYLOAD 32
+
+enum vb_lane_flag {
+    VB_LANE_IMMEDIATE = 1 << 0,
+    VB_LANE_WRITE = 1 << 1,
+    VB_LANE_PAYLOAD_HERE = 1 << 2, /* and the poller has to place it */
+};
+
+/* The completion of the receive with the same number. */
+struct vb_lane_entry {
+    _Alignas(VB_CACHE_LINE) _Atomic uint64_t sequence;
+    _Atomic uint32_t length;
+    _Atomic uint32_t flags;
+    __be32 immediate;
+    uint32_t reserved;
+    uint64_t timestamp;
+    char payload[VB_LANE_PAYLOAD];
+};
+
+/*
+ * The responder's place in a connection, at the head of its queue pair's shared memory. The lane
+ * and the receives follow. Whoever executes a request moves it on, and requests go one way at a
+ * time.
+ */
+struct vb_cursor {
+    VB_OWN_LINE _Atomic uint32_t psn;
+    _Atomic uint32_t watched; /* the lane is polled directly, so it needs no mark */
+    _Atomic uint64_t taken;   /* receives */
+};
+
+enum vb_arming {
+    VB_ARMED_FOR_SOLICITED = 1,
+    VB_ARMED_FOR_ANY = 2,
+    VB_ARMING_SERIAL =
+        4, /* the rest counts armings, so that a late notice cannot answer a new one */
+};
+
+struct vb_cq_page {
+    VB_OWN_LINE _Atomic uint32_t arming;
+    struct vb_ready_set lanes;
+};
+
+/* What a connected queue pair offers. Constant for a session. */
+struct vb_terms {
+    struct vb_place queues;
+    struct vb_place cq_page;
+    uint32_t number;
+    uint32_t peer;
+    uint32_t domain;
+    uint32_t rights;
+    uint32_t ring_size; /* of the lane and of the receives; 0 without them */
+    uint32_t max_sge;
+    uint32_t lane;
+    uint8_t transport;
+    uint8_t mtu;
+    uint8_t wants_timestamps;
+    uint8_t wants_first_contact;
+};
+
+struct vb_qp_record {
+    /* Never repeats, and is 0 while peers must keep out. They check it under a guard. */
+    VB_OWN_LINE _Atomic uint64_t session;
+    struct vb_terms terms;
+};
+
+#define VB_BLOCK_BITS 12
+#define VB_BLOCK_SIZE (1 << VB_BLOCK_BITS)
+#define VB_BLOCK_NAMES (1 << (24 - VB_BLOCK_BITS))
+#define VB_BLOCKS_HELD 24
+
+/* At VB_AT_QUEUE_PAIRS. */
+struct vb_qp_directory {
+    _Atomic uint8_t rows[VB_BLOCK_NAMES]; /* for each block that is held, its row plus 1 */
+    struct vb_qp_record records[VB_BLOCKS_HELD][VB_BLOCK_SIZE];
+};
+
+_Static_assert(sizeof(struct vb_receive_entry) == 16, "shared layout");
+_Static_assert(sizeof(struct vb_lane_entry) == 64, "shared layout");
+_Static_assert(sizeof(struct vb_cursor) == 128, "shared layout");
+_Static_assert(sizeof(struct vb_cq_page) == 768, "shared layout");
+_Static_assert(sizeof(struct vb_terms) == 64, "shared layout");
+_Static_assert(sizeof(struct vb_qp_record) == 128, "shared layout");
+_Static_assert(sizeof(struct vb_qp_directory) <= VB_AT_KEYS - VB_AT_QUEUE_PAIRS, "it fits");
+
+static inline struct vb_qp_directory *vb_directory_of(char *tables)
+{
+    return (struct vb_qp_directory *)(tables + VB_AT_QUEUE_PAIRS);
+}
+
+static inline uint32_t vb_receive_stride(uint32_t max_sge)
+{
+    return (uint32_t)(sizeof(struct vb_receive_entry) + max_sge * sizeof(struct ibv_sge));
+}
+
+static inline size_t vb_queues_size(uint32_t ring_size, uint32_t max_sge)
+{
+    return sizeof(struct vb_cursor) +
+           ring_size * (sizeof(struct vb_lane_entry) + vb_receive_stride(max_sge));
+}
+
+static inline struct vb_lane_entry *vb_lane_after(struct vb_cursor *cursor)
+{
+    return (struct vb_lane_entry *)(cursor + 1);
+}
+
+static inline char *vb_receives_after(struct vb_cursor *cursor, uint32_t ring_size)
+{
+    return (char *)(vb_lane_after(cursor) + ring_size);
+}

@@ -1,0 +1,237 @@
+#include "device/srq.h"
+
+#include <errno.h>
+
+#include "device/numbers.h"
+#include "device/responder.h"
+#include "device/xrc.h"
+
+#define XRC_MASKS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
+#define KNOWN_MASKS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC_MASKS)
+
+static struct vb_numbers numbers = {.space = VB_SPACE_SRQ_BLOCKS};
+
+static void forget_srqs(void)
+{
+    vb_numbers_forget(&numbers);
+}
+
+static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
+{
+    return attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+}
+
+static int check_attributes(const struct ibv_srq_init_attr_ex *attr)
+{
+    const char *call = "ibv_create_srq";
+
+    if ((attr->comp_mask & ~(uint32_t)KNOWN_MASKS) || type_of(attr) > IBV_SRQT_XRC)
+        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: tag matching is not supported", call);
+    if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+        return vb_refuse(EINVAL, "%s was refused: it was given no PD", call);
+    if (type_of(attr) == IBV_SRQT_XRC &&
+        ((attr->comp_mask & XRC_MASKS) != XRC_MASKS || !attr->xrcd || !attr->cq))
+        return vb_refuse(EINVAL, "%s was refused: an XRC SRQ needs an XRC domain and a CQ", call);
+    if (attr->attr.max_wr == 0)
+        return vb_refuse(EINVAL, "%s was refused: max_wr is 0", call);
+
+    int error = vb_check_limit(call, "max_wr", attr->attr.max_wr, VB_MAX_SRQ_WR);
+
+    if (!error && type_of(attr) == IBV_SRQT_XRC)
+        error = vb_object_check(&vb_cq_of(attr->cq)->object, call);
+    return error ? error : vb_check_limit(call, "max_sge", attr->attr.max_sge, VB_MAX_SGE);
+}
+
+static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
+{
+    struct vb_receives *receives = &srq->receives;
+
+    receives->depth = UINT32_C(1) << vb_log2_ceil(wanted->max_wr);
+    receives->ring_size = receives->depth;
+    receives->max_sge = VB_MAX(wanted->max_sge, 1);
+    receives->stride = vb_receive_stride(receives->max_sge);
+
+    int error = vb_queue_memory_take((size_t)receives->ring_size * receives->stride, &srq->memory);
+
+    if (!error)
+        error = vb_private_memory_take(srq->ibv.pd, VB_KIND_SRQ, receives->depth * sizeof(uint64_t),
+                                       &srq->wr_id_memory);
+    receives->entries = srq->memory.address;
+    receives->wr_ids = srq->wr_id_memory.address;
+    return error;
+}
+
+static int join_xrc_domain(struct vb_srq *srq, const struct ibv_srq_init_attr_ex *attr)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_srqs};
+    int error = vb_progress_start();
+
+    if (error)
+        return error;
+    vb_fork_watch(VB_FORK_SRQS, &hooks);
+    vb_progress_lock();
+    error = vb_numbers_take(&numbers, srq, &srq->number);
+    if (!error) {
+        srq->xrcd = attr->xrcd;
+        srq->cq = vb_cq_of(attr->cq);
+        srq->cq->users.counts[VB_KIND_SRQ]++;
+        vb_xrcd_of(srq->xrcd)->users.counts[VB_KIND_SRQ]++;
+    }
+    vb_progress_unlock();
+    return error;
+}
+
+static void leave_xrc_domain(struct vb_srq *srq)
+{
+    vb_progress_lock();
+    vb_numbers_give(&numbers, srq->number);
+    vb_responders_forget_srq(srq);
+    vb_progress_unlock();
+    srq->cq->users.counts[VB_KIND_SRQ]--;
+    vb_xrcd_of(srq->xrcd)->users.counts[VB_KIND_SRQ]--;
+}
+
+static void release(struct vb_srq *srq)
+{
+    vb_queue_memory_give(&srq->memory);
+    vb_private_memory_give(&srq->wr_id_memory);
+    vb_pd_release(srq->ibv.pd, VB_KIND_SRQ);
+    vb_object_free(&srq->object, srq);
+}
+
+static int destroy(struct vb_object *object)
+{
+    return vb_srq_destroy(vb_container_of(object, struct vb_srq, object));
+}
+
+int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
+                  struct ibv_srq **srq)
+{
+    int error = check_attributes(attr);
+
+    if (error)
+        return error;
+
+    struct vb_srq *made = vb_object_new(struct vb_srq, context, VB_KIND_SRQ, destroy);
+
+    if (!made)
+        return ENOMEM;
+    made->ibv.context = context;
+    made->ibv.srq_context = attr->srq_context;
+    made->ibv.pd = attr->pd;
+    made->domain = vb_pd_of(attr->pd)->domain;
+    vb_pd_hold(attr->pd, VB_KIND_SRQ);
+    error = make_ring(made, &attr->attr);
+    if (!error && type_of(attr) == IBV_SRQT_XRC)
+        error = join_xrc_domain(made, attr);
+    if (error) {
+        release(made);
+        return error;
+    }
+    attr->attr.max_wr = made->receives.depth;
+    attr->attr.max_sge = made->receives.max_sge;
+    *srq = &made->ibv;
+    return 0;
+}
+
+int vb_srq_destroy(struct vb_srq *srq)
+{
+    const char *call = "ibv_destroy_srq";
+    int error = vb_object_check(&srq->object, call);
+
+    if (!error)
+        error = vb_users_check(&srq->users, call, "SRQ");
+    if (error)
+        return error;
+    if (srq->xrcd)
+        leave_xrc_domain(srq);
+    vb_object_settle(&srq->object, call);
+    release(srq);
+    return 0;
+}
+
+int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+    const char *call = "ibv_modify_srq";
+    int error = vb_object_check(&srq->object, call);
+
+    if (!error && (mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR)))
+        error = vb_refuse(EINVAL, "%s was refused: mask %#x has unknown bits", call, mask);
+    if (!error && (mask & IBV_SRQ_MAX_WR))
+        error = vb_refuse_probe(EOPNOTSUPP, "%s was refused: an SRQ cannot be resized", call);
+    if (error || !(mask & IBV_SRQ_LIMIT))
+        return error;
+    error = vb_check_limit(call, "srq_limit", attr->srq_limit, srq->receives.depth);
+    if (!error)
+        srq->limit = attr->srq_limit;
+    return error;
+}
+
+void vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr)
+{
+    *attr = (struct ibv_srq_attr){srq->receives.depth, srq->receives.max_sge, srq->limit};
+}
+
+static int check_receive(const struct vb_receives *receives, const struct ibv_recv_wr *wr)
+{
+    if (vb_unlikely((uint32_t)wr->num_sge > receives->max_sge))
+        return vb_refuse(EINVAL,
+                         "ibv_post_srq_recv was refused: the request has %d SGEs, and the SRQ was "
+                         "created with max_sge %u",
+                         wr->num_sge, receives->max_sge);
+    if (vb_unlikely(vb_load_relaxed(&receives->posted) - vb_load_acquire(&receives->taken) ==
+                    receives->depth))
+        return vb_refuse(ENOMEM, "ibv_post_srq_recv was refused: the SRQ is full, with %u receives",
+                         receives->depth);
+    return 0;
+}
+
+int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    struct vb_srq *own = vb_srq_of(srq);
+    int error = vb_object_check(&own->object, "ibv_post_srq_recv");
+    bool awaited = false;
+
+    if (vb_likely(!error)) {
+        vb_lock(&own->lock);
+        for (; wr && !(error = check_receive(&own->receives, wr)); wr = wr->next) {
+            vb_receives_post(&own->receives, wr, true);
+            awaited |= own->is_awaited;
+            own->is_awaited = false;
+        }
+        vb_unlock(&own->lock);
+    }
+    if (vb_unlikely(awaited))
+        vb_responders_resume(&own->starved);
+    if (error)
+        *bad = wr;
+    return error;
+}
+
+struct vb_srq *vb_srq_find(uint32_t number)
+{
+    return vb_numbers_find(&numbers, number);
+}
+
+void vb_srq_take(struct vb_srq *srq)
+{
+    uint64_t taken = vb_load_relaxed(&srq->receives.taken) + 1;
+    uint32_t limit = vb_load_relaxed(&srq->limit);
+
+    vb_store_release(&srq->receives.taken, taken);
+    if (vb_unlikely(limit) && vb_load_relaxed(&srq->receives.posted) - taken < limit &&
+        atomic_compare_exchange_strong(&srq->limit, &limit, 0))
+        vb_raise(&srq->object, (struct ibv_async_event){.element.srq = &srq->ibv,
+                                                        .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
+}
+
+bool vb_srq_await(struct vb_srq *srq)
+{
+    vb_lock(&srq->lock);
+
+    bool empty = vb_load_relaxed(&srq->receives.posted) == vb_load_relaxed(&srq->receives.taken);
+
+    srq->is_awaited |= empty;
+    vb_unlock(&srq->lock);
+    return empty;
+}

@@ -1,0 +1,12 @@
+/* The queue pair state machine: which transitions there are, and which attributes each takes. */
+#pragma once
+
+#include "device/operations.h"
+
+/* Returns 0, or EINVAL or EOPNOTSUPP having explained what is wrong with a call of ibv_modify_qp.
+ */
+int vb_transition_check(enum vb_transport transport, uint32_t number, enum ibv_qp_state from,
+                        const struct ibv_qp_attr *attr, int mask);
+
+/* Copies the attributes that `mask` names, other than the state. */
+void vb_attributes_apply(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask);

@@ -1,0 +1,157 @@
+/* Finding and opening the device, its asynchronous events, and fork. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "device/port.h"
+#include "verbs/front.h"
+
+#undef ibv_get_device_list
+
+struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+    struct ibv_device **list = NULL;
+
+    if (getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE"))
+        ibv_fork_init();
+    if (!as_status(vb_settings()->error))
+        list = calloc(2, sizeof(struct ibv_device *));
+    if (list)
+        list[0] = vb_device();
+    if (num_devices)
+        *num_devices = list != NULL;
+    return list;
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+    free(list);
+}
+
+const char *ibv_get_device_name(struct ibv_device *device)
+{
+    return device->name;
+}
+
+__be64 ibv_get_device_guid(struct ibv_device *device)
+{
+    return vb_port()->guid;
+}
+
+/* The kernel has given it none. */
+int ibv_get_device_index(struct ibv_device *device)
+{
+    return -1;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    struct vb_context *context;
+
+    if (device != vb_device()) {
+        errno = vb_refuse(ENODEV, "ibv_open_device was refused: the device is not from "
+                                  "ibv_get_device_list");
+        return NULL;
+    }
+    if (as_status(vb_context_open(&context)))
+        return NULL;
+    offer_queries(&context->verbs);
+    offer_memory(&context->verbs);
+    offer_completion_queues(&context->verbs);
+    offer_queues(&context->verbs);
+    return &context->verbs.context;
+}
+
+int ibv_close_device(struct ibv_context *context)
+{
+    vb_context_close(vb_context_of(context));
+    return 0;
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+    return as_minus_one(vb_context_take_event(vb_context_of(context), event));
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_CQ_ERR:
+        vb_object_acknowledge(&vb_cq_of(event->element.cq)->object);
+        break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        vb_object_acknowledge(&vb_qp_of(event->element.qp)->object);
+        break;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+        vb_object_acknowledge(&vb_srq_of(event->element.srq)->object);
+        break;
+    default:
+        break;
+    }
+}
+
+int ibv_fork_init(void)
+{
+    vb_pages_keep_from_children();
+    return 0;
+}
+
+enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+    return vb_pages_are_kept_from_children() ? IBV_FORK_ENABLED : IBV_FORK_UNNEEDED;
+}
+
+/* Upstream exports these for its own tools and providers, without a public header. */
+int ibv_dontfork_range(void *base, size_t size);
+int ibv_dofork_range(void *base, size_t size);
+const char *ibv_get_sysfs_path(void);
+int ibv_read_sysfs_file(const char *folder, const char *file, char *text, size_t size);
+
+/* A fork never takes a region's pages from the parent here, so no range needs protecting. */
+int ibv_dontfork_range(void *base, size_t size)
+{
+    return 0;
+}
+
+int ibv_dofork_range(void *base, size_t size)
+{
+    return 0;
+}
+
+const char *ibv_get_sysfs_path(void)
+{
+    return "/sys";
+}
+
+/* Gives the length of the text, without its newline. */
+int ibv_read_sysfs_file(const char *folder, const char *file, char *text, size_t size)
+{
+    char path[PATH_MAX];
+
+    if (snprintf(path, sizeof(path), "%s/%s", folder, file) >= (int)sizeof(path))
+        return as_minus_one(ENAMETOOLONG);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return -1;
+
+    ssize_t length = read(fd, text, size);
+
+    close(fd);
+    if (length > 0 && text[length - 1] == '\n')
+        length--;
+    if (length < 0 || (size_t)length == size)
+        return as_minus_one(length < 0 ? errno : EOVERFLOW);
+    text[length] = '\0';
+    return (int)length;
+}

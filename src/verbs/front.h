@@ -1,0 +1,38 @@
+/* What the files of this front share. It translates between upstream's conventions and the core's.
+ */
+#pragma once
+
+#include <errno.h>
+
+#include "device/qp.h"
+
+/* For the calls that return an errno value. Programs also print it with perror(3). */
+static inline int as_status(int error)
+{
+    if (error)
+        errno = error;
+    return error;
+}
+
+static inline int as_minus_one(int error)
+{
+    return as_status(error) ? -1 : 0;
+}
+
+/* `made` is evaluated after `call`, and only if that succeeded. */
+#define as_pointer(call, made) (as_status(call) ? NULL : (made))
+
+/* Exports a function that only newer headers declare, under a name that no header does. */
+#define EXPORTED_AS(symbol) __asm__(#symbol)
+
+/* Each fills in its part of the tables through which programs make inlined calls. */
+void offer_queries(struct verbs_context *verbs);
+void offer_memory(struct verbs_context *verbs);
+void offer_completion_queues(struct verbs_context *verbs);
+void offer_queues(struct verbs_context *verbs);
+
+/* Returns 0, or EOPNOTSUPP if a type of queue pair lacks one of those IBV_QP_EX_WITH operations. */
+int builder_check(enum ibv_qp_type type, uint64_t operations);
+
+/* Gives a queue pair the ibv_wr_* calls. Returns 0 or ENOMEM. */
+int builder_attach(struct vb_qp *qp, uint64_t operations);

@@ -1,0 +1,174 @@
+/* Domains, regions and windows. */
+#include "device/mr.h"
+#include "verbs/front.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+    struct ibv_pd *pd;
+
+    return as_pointer(vb_pd_create(context, &pd), pd);
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+    return as_status(vb_pd_destroy(pd));
+}
+
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+                                          struct ibv_parent_domain_init_attr *attr)
+{
+    struct ibv_pd *pd;
+
+    return as_pointer(vb_parent_domain_create(context, attr, &pd), pd);
+}
+
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+    struct ibv_td *td;
+
+    return as_pointer(vb_td_create(context, attr, &td), td);
+}
+
+static int dealloc_td(struct ibv_td *td)
+{
+    return as_status(vb_td_destroy(td));
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned int access)
+{
+    struct vb_registration wanted = {pd, addr, length, iova, access};
+    struct ibv_mr *mr;
+
+    return as_pointer(vb_mr_create(&wanted, &mr), mr);
+}
+
+struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                               int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, iova, (unsigned)access);
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+/* The start of upstream's ibv_mr_init_attr. */
+struct region_attributes {
+    size_t length;
+    int access;
+    uint64_t comp_mask;
+    uint64_t iova;
+    void *addr;
+};
+
+enum {
+    REGION_HAS_IOVA = 1 << 0,
+    REGION_HAS_ADDRESS = 1 << 1,
+};
+
+struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr)
+    EXPORTED_AS(ibv_reg_mr_ex);
+
+struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr)
+{
+    if ((attr->comp_mask | REGION_HAS_IOVA) != (REGION_HAS_IOVA | REGION_HAS_ADDRESS)) {
+        errno = vb_refuse_probe(EOPNOTSUPP, "ibv_reg_mr_ex was refused: it takes only an address "
+                                            "and an iova");
+        return NULL;
+    }
+    return ibv_reg_mr_iova2(pd, attr->addr, attr->length,
+                            attr->comp_mask & REGION_HAS_IOVA ? attr->iova : (uintptr_t)attr->addr,
+                            (unsigned)attr->access);
+}
+
+static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
+{
+    struct ibv_mr *mr;
+
+    return as_pointer(vb_mr_create_null(pd, &mr), mr);
+}
+
+static int check_change(int flags, const struct ibv_pd *pd, int access)
+{
+    const char *fault = NULL;
+
+    if (flags == 0 || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED))
+        fault = "its flags name no change, or an unknown one";
+    else if ((flags & IBV_REREG_MR_CHANGE_PD) && !pd)
+        fault = "the new PD is NULL";
+    else if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
+        fault = "it has access flags, and lacks IBV_REREG_MR_CHANGE_ACCESS";
+    return fault ? vb_refuse(EINVAL, "ibv_rereg_mr was refused: %s", fault) : 0;
+}
+
+/* The code for bad input says that the region is as it was, which is so after every failure. */
+int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
+                 int access)
+{
+    struct vb_registration wanted = {mr->pd, mr->addr, mr->length, vb_mr_of(mr)->iova,
+                                     vb_mr_of(mr)->access};
+    int error = check_change(flags, pd, access);
+
+    if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+        wanted = (struct vb_registration){mr->pd, addr, length, (uintptr_t)addr, wanted.access};
+    if (flags & IBV_REREG_MR_CHANGE_PD)
+        wanted.pd = pd;
+    if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+        wanted.access = (unsigned)access;
+    return as_status(error ? error : vb_mr_change(mr, &wanted)) ? IBV_REREG_MR_ERR_INPUT : 0;
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+    return as_status(vb_mr_destroy(mr));
+}
+
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+                     struct ibv_sge *list, uint32_t count)
+{
+    return as_status(vb_mr_advise(pd, advice, flags, list, count));
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+    struct ibv_mw *mw;
+
+    return as_pointer(vb_mw_create(pd, type, &mw), mw);
+}
+
+static int dealloc_mw(struct ibv_mw *mw)
+{
+    return as_status(vb_mw_destroy(mw));
+}
+
+static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+    struct ibv_send_wr wr = {
+        .wr_id = bind->wr_id,
+        .opcode = IBV_WR_BIND_MW,
+        .send_flags = bind->send_flags,
+        .bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info},
+    };
+    int error = vb_post_batch(vb_qp_of(qp), &wr, "ibv_bind_mw");
+
+    if (!error)
+        mw->rkey = wr.bind_mw.rkey;
+    return as_status(error);
+}
+
+void offer_memory(struct verbs_context *verbs)
+{
+    verbs->context.ops.alloc_mw = alloc_mw;
+    verbs->context.ops.bind_mw = bind_mw;
+    verbs->context.ops.dealloc_mw = dealloc_mw;
+    verbs->advise_mr = advise_mr;
+    verbs->alloc_null_mr = alloc_null_mr;
+    verbs->alloc_parent_domain = alloc_parent_domain;
+    verbs->alloc_td = alloc_td;
+    verbs->dealloc_td = dealloc_td;
+}

@@ -1,0 +1,296 @@
+/* What the device and its port say about themselves. */
+
+#include "device/datagram.h"
+#include "device/port.h"
+#include "verbs/front.h"
+
+#undef ibv_query_port
+
+/* Locally administered, so no vendor has it. */
+#define VENDOR_ID 0x027662
+#define PART_ID 0x7662
+#define WIDTH_4X 2
+#define SPEED_HDR 64
+#define SPEED_IN_100_MBPS 2000
+#define LINK_UP 5
+#define NANOSECOND_CLOCK_KHZ 1000000
+
+#define CAPABILITIES                                                                               \
+    (IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |         \
+     IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC |                          \
+     IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+#define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
+#define ODP_ALL                                                                                    \
+    (ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
+
+/* The caller's structure may be older and shorter than ours, or newer and longer. */
+static void give(void *to, size_t room, const void *from, size_t size)
+{
+    memset(to, 0, room);
+    memcpy(to, from, VB_MIN(room, size));
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+    *device_attr = (struct ibv_device_attr){
+        .fw_ver = VB_VERSION,
+        .node_guid = vb_port()->guid,
+        .sys_image_guid = vb_port()->guid,
+        .max_mr_size = UINT64_MAX,
+        .page_size_cap = ~((uint64_t)vb_page_size() - 1),
+        .vendor_id = VENDOR_ID,
+        .vendor_part_id = PART_ID,
+        .max_qp = VB_MAX_QP,
+        .max_qp_wr = VB_MAX_QP_WR,
+        .device_cap_flags = CAPABILITIES,
+        .max_sge = VB_MAX_SGE,
+        .max_sge_rd = VB_MAX_SGE,
+        .max_cq = VB_MAX_CQ,
+        .max_cqe = VB_MAX_CQE,
+        .max_mr = VB_MAX_MR,
+        .max_pd = VB_MAX_PD,
+        .max_qp_rd_atom = VB_MAX_RD_ATOMIC,
+        .max_res_rd_atom = VB_MAX_RD_ATOMIC * VB_MAX_QP,
+        .max_qp_init_rd_atom = VB_MAX_RD_ATOMIC,
+        /* They are atomic with the CPU's too, but on no adapter may a program count on that. */
+        .atomic_cap = IBV_ATOMIC_HCA,
+        .max_mw = VB_MAX_MW,
+        .max_mcast_grp = VB_MAX_MULTICAST_GROUPS,
+        .max_mcast_qp_attach = VB_MAX_MULTICAST_QPS,
+        .max_total_mcast_qp_attach = VB_MAX_MULTICAST_GROUPS * VB_MAX_MULTICAST_QPS,
+        .max_ah = VB_MAX_AH,
+        .max_srq = VB_MAX_SRQ,
+        .max_srq_wr = VB_MAX_SRQ_WR,
+        .max_srq_sge = VB_MAX_SGE,
+        .max_pkeys = 1,
+        .local_ca_ack_delay = 15,
+        .phys_port_cnt = 1,
+    };
+    return 0;
+}
+
+static int query_device_ex(struct ibv_context *context,
+                           const struct ibv_query_device_ex_input *input,
+                           struct ibv_device_attr_ex *attr, size_t size)
+{
+    struct ibv_device_attr_ex answer = {
+        .odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                     {ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES}},
+        .completion_timestamp_mask = UINT64_MAX,
+        .hca_core_clock = NANOSECOND_CLOCK_KHZ,
+        .device_cap_flags_ex = CAPABILITIES,
+        .xrc_odp_caps = ODP_ALL & ~IBV_ODP_SUPPORT_RECV,
+        .phys_port_cnt_ex = 1,
+    };
+
+    if ((input && input->comp_mask) || size < sizeof(answer.orig_attr))
+        return as_status(vb_refuse(EINVAL, "ibv_query_device_ex was refused: comp_mask must be 0"));
+    ibv_query_device(context, &answer.orig_attr);
+    give(attr, size, &answer, sizeof(answer));
+    return 0;
+}
+
+static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)
+{
+    if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
+        return as_status(vb_refuse(EINVAL,
+                                   "ibv_query_rt_values_ex was refused: comp_mask %#x has unknown "
+                                   "bits",
+                                   values->comp_mask));
+    /* Adapters give their count of ticks in this field, unreduced. */
+    if (values->comp_mask)
+        values->raw_clock = (struct timespec){.tv_nsec = (long)vb_now()};
+    return 0;
+}
+
+static int check_port(uint32_t port, const char *call)
+{
+    if (port == VB_PORT_NUMBER)
+        return 0;
+    return vb_refuse(EINVAL, "%s was refused: there is no port %u, and the only port is %u", call,
+                     port, VB_PORT_NUMBER);
+}
+
+static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+                      size_t size)
+{
+    bool roce = vb_port_is_roce();
+    struct ibv_port_attr answer = {
+        .state = IBV_PORT_ACTIVE,
+        .max_mtu = VB_PORT_MTU,
+        .active_mtu = VB_PORT_MTU,
+        .gid_tbl_len = VB_GID_TABLE_SIZE,
+        .port_cap_flags = IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : 0),
+        .max_msg_sz = VB_MAX_MESSAGE,
+        .qkey_viol_cntr = vb_qkey_violations(),
+        .pkey_tbl_len = 1,
+        .lid = vb_port()->lid,
+        .sm_lid = vb_port()->lid,
+        .max_vl_num = 1,
+        .active_width = WIDTH_4X,
+        .active_speed = SPEED_HDR,
+        .phys_state = LINK_UP,
+        .link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
+        .flags = roce ? IBV_QPF_GRH_REQUIRED : 0,
+    };
+    int error = check_port(port, "ibv_query_port");
+
+    if (!error)
+        give(attr, size, &answer, sizeof(answer));
+    return as_status(error);
+}
+
+/* What old programs call, with a structure that ends at `flags`. */
+int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+                   struct _compat_ibv_port_attr *port_attr)
+{
+    return query_port(context, port_num, (struct ibv_port_attr *)port_attr,
+                      offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+    EXPORTED_AS(ibv_query_port_speed);
+
+int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+    int error = check_port(port, "ibv_query_port_speed");
+
+    if (!error)
+        *speed = SPEED_IN_100_MBPS;
+    return as_status(error);
+}
+
+/* Programs walk these tables until a call fails, so a bad index is a probe. */
+static int check_index(uint32_t port, uint32_t index, uint32_t size, const char *call)
+{
+    int error = check_port(port, call);
+
+    if (error || index < size)
+        return error;
+    return vb_refuse_probe(EINVAL, "%s was refused: the index is %d, and the table's size %u", call,
+                           (int)index, size);
+}
+
+static struct ibv_gid_entry gid_entry(uint32_t index)
+{
+    bool roce = vb_port_is_roce();
+
+    return (struct ibv_gid_entry){
+        .gid = vb_port()->gids[index].gid,
+        .gid_index = index,
+        .port_num = VB_PORT_NUMBER,
+        .gid_type = roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
+        .ndev_ifindex = roce ? vb_port()->gids[index].interface_index : 0,
+    };
+}
+
+int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
+{
+    int error = check_index(port_num, (uint32_t)index, VB_GID_TABLE_SIZE, "ibv_query_gid");
+
+    if (!error)
+        *gid = vb_port()->gids[index].gid;
+    return as_minus_one(error);
+}
+
+static int check_extension(uint32_t flags, size_t entry_size, const char *call)
+{
+    if (!flags && entry_size >= sizeof(struct ibv_gid_entry))
+        return 0;
+    return vb_refuse(EINVAL, "%s was refused: flags must be 0, and are %#x", call, flags);
+}
+
+int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+                      struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+    int error = check_extension(flags, entry_size, "ibv_query_gid_ex");
+
+    if (!error)
+        error = check_index(port_num, gid_index, VB_GID_TABLE_SIZE, "ibv_query_gid_ex");
+    if (error || gid_index >= vb_port()->gid_count)
+        return as_status(error ? error : ENODATA);
+
+    struct ibv_gid_entry answer = gid_entry(gid_index);
+
+    give(entry, entry_size, &answer, sizeof(answer));
+    return 0;
+}
+
+ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+                             size_t max_entries, uint32_t flags, size_t entry_size)
+{
+    uint32_t count = vb_port()->gid_count;
+    int error = check_extension(flags, entry_size, "ibv_query_gid_table");
+
+    if (!error && max_entries < count)
+        error =
+            vb_refuse(EINVAL,
+                      "ibv_query_gid_table was refused: it has room for %zu GIDs, and there are "
+                      "%u",
+                      max_entries, count);
+    for (uint32_t i = 0; i < count && !error; i++) {
+        struct ibv_gid_entry answer = gid_entry(i);
+
+        give((char *)entries + i * entry_size, entry_size, &answer, sizeof(answer));
+    }
+    return error ? -as_status(error) : (ssize_t)count;
+}
+
+/* The type is 1 for RoCE v2, and otherwise 0. */
+static int query_gid_type(uint8_t port, unsigned index, unsigned *type)
+{
+    int error = check_index(port, index, VB_GID_TABLE_SIZE, "ibv_query_gid_type");
+
+    if (!error)
+        *type = vb_port_is_roce() && index < vb_port()->gid_count;
+    return as_minus_one(error);
+}
+
+/* Upstream's own tools import it under a version that changes from release to release. */
+#define QUERY_GID_TYPE(release, at)                                                                \
+    int query_gid_type_##release(struct ibv_context *context, uint8_t port, unsigned index,        \
+                                 unsigned *type);                                                  \
+    int query_gid_type_##release(struct ibv_context *context, uint8_t port, unsigned index,        \
+                                 unsigned *type)                                                   \
+    {                                                                                              \
+        return query_gid_type(port, index, type);                                                  \
+    }                                                                                              \
+    __asm__(".symver query_gid_type_" #release ",ibv_query_gid_type" at "IBVERBS_"                 \
+                                                                        "PRIVATE_" #release)
+
+QUERY_GID_TYPE(34, "@");
+QUERY_GID_TYPE(57, "@");
+QUERY_GID_TYPE(59, "@");
+QUERY_GID_TYPE(64, "@");
+QUERY_GID_TYPE(65, "@@");
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+    int error = check_index(port_num, (uint32_t)index, 1, "ibv_query_pkey");
+
+    if (!error)
+        *pkey = htobe16(VB_DEFAULT_PKEY);
+    return as_minus_one(error);
+}
+
+int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
+{
+    int error = check_port(port_num, "ibv_get_pkey_index");
+
+    return as_minus_one(error || be16toh(pkey) == VB_DEFAULT_PKEY ? error : ENOENT);
+}
+
+/* Only the last bytes of a message are sure to be stored last. */
+int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+{
+    return 0;
+}
+
+void offer_queries(struct verbs_context *verbs)
+{
+    verbs->context.ops._compat_query_device = ibv_query_device;
+    verbs->context.ops._compat_query_port = ibv_query_port;
+    verbs->query_device_ex = query_device_ex;
+    verbs->query_port = query_port;
+    verbs->query_rt_values = query_clock;
+}
