@@ -22,3 +22,10 @@ foreach name : [
         dependencies: [test_support, cc.find_library('dl', required: false)],
     )
 endforeach
+
+device_tests += executable(
+    'test_regions',
+    'test_regions.c',
+    link_with: pages_observe,
+    dependencies: [test_support, system_rdma],
+)
