@@ -1,11 +1,13 @@
 #include "device/context.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/lock.h"
 #include "base/settings.h"
+#include "base/system.h"
 
 static const struct {
     const char *name;
@@ -81,10 +83,14 @@ int vb_context_open(struct vb_context **context)
         free(made);
         return error;
     }
+
+    /* No command goes through it, but programs duplicate it to share the context. */
+    int command_fd = fcntl(made->events.fd, F_DUPFD_CLOEXEC, 0);
+
     made->verbs.sz = sizeof(made->verbs);
     made->verbs.context = (struct ibv_context){
         .device = vb_device(),
-        .cmd_fd = -1,
+        .cmd_fd = command_fd,
         .async_fd = made->events.fd,
         .num_comp_vectors = VB_COMPLETION_VECTORS,
         .abi_compat = __VERBS_ABI_IS_EXTENDED,
@@ -131,6 +137,8 @@ void vb_context_close(struct vb_context *context)
     unlock_contexts();
     vb_event_queue_close(&context->events, &leftovers);
     free_events(&leftovers);
+    if (context->verbs.context.cmd_fd >= 0)
+        vb_close(context->verbs.context.cmd_fd);
     free(context);
 }
 
