@@ -1,0 +1,15 @@
+core_sources += files(
+    'address.c',
+    'calls.c',
+    'channel.c',
+    'connection.c',
+    'id.c',
+    'listener.c',
+    'multicast.c',
+    'options.c',
+    'peer.c',
+    'ports.c',
+    'qp_attributes.c',
+    'route.c',
+    'waits.c',
+)

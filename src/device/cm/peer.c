@@ -1,0 +1,195 @@
+/* Carries frames between ids, any number of them over one link, and checks what arrives. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/fork.h"
+#include "base/table.h"
+#include "device/cm/id.h"
+#include "device/limits.h"
+#include "device/port.h"
+
+static struct peers {
+    struct vb_table ids; /* those that have a link */
+    uint32_t serial;
+} peers;
+
+/* A handle is an index in the table, under a serial number that makes a stale handle miss. */
+int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_link *link, uint64_t remote_handle)
+{
+    uint32_t index;
+
+    if (vb_table_add(&peers.ids, id, &index) != 0)
+        return vb_refuse(ENOMEM, "there is no memory for another connection");
+    if (++peers.serial == 0)
+        peers.serial = 1;
+    id->peer.link = vb_link_get(link);
+    id->peer.local_handle = (uint64_t)peers.serial << 32 | index;
+    id->peer.remote_handle = remote_handle;
+    return 0;
+}
+
+void vb_cm_peer_detach(struct vb_cm_id *id)
+{
+    if (!id->peer.link)
+        return;
+    vb_table_remove(&peers.ids, (uint32_t)id->peer.local_handle);
+    vb_link_put(id->peer.link);
+    id->peer.link = NULL;
+}
+
+static void send_frame(struct vb_link *link, struct vb_cm_header header,
+                       const struct vb_cm_body *body)
+{
+    static const struct vb_cm_body empty;
+
+    header.version = VB_CM_VERSION;
+    vb_link_send(link, VB_SERVICE_CM, &header, body ? body : &empty,
+                 header.kind < VB_CM_READY ? sizeof(*body) : 0);
+}
+
+static struct vb_cm_header header_from(const struct vb_cm_id *id, enum vb_cm_kind kind)
+{
+    return (struct vb_cm_header){
+        .kind = kind,
+        .to = id->peer.remote_handle,
+        .from = id->peer.local_handle,
+    };
+}
+
+void vb_cm_send(const struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body)
+{
+    send_frame(id->peer.link, header_from(id, kind), body);
+}
+
+void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
+                       const struct vb_cm_body *body)
+{
+    struct vb_cm_header header = header_from(id, VB_CM_REJECT);
+
+    header.cause = cause;
+    send_frame(id->peer.link, header, body);
+}
+
+void vb_cm_turn_away(struct vb_link *link, const struct vb_cm_header *header,
+                     enum vb_cm_cause cause, const struct vb_cm_body *body)
+{
+    struct vb_cm_header answer = {
+        .kind = VB_CM_REJECT,
+        .cause = cause,
+        .to = header->from,
+        .from = header->to,
+    };
+
+    send_frame(link, answer, body);
+}
+
+/* A peer can reach only the ids that are connected to it. */
+static struct vb_cm_id *find_addressee(const struct vb_link *link,
+                                       const struct vb_cm_header *header)
+{
+    if (header->kind == VB_CM_REQUEST)
+        return NULL;
+    if (header->to == 0)
+        return vb_cm_find_unanswered(link, header->from);
+
+    struct vb_cm_id *id = vb_table_get(&peers.ids, (uint32_t)header->to);
+
+    return id && id->peer.link == link && id->peer.local_handle == header->to ? id : NULL;
+}
+
+static bool is_sound_address(const struct vb_cm_address *address)
+{
+    return (address->family == AF_INET || address->family == AF_INET6) &&
+           !vb_cm_is_wildcard(address);
+}
+
+static bool are_sound_terms(const struct vb_cm_body *body)
+{
+    return is_sound_address(&body->source) && is_sound_address(&body->destination) &&
+           (body->port_space == RDMA_PS_TCP || body->port_space == RDMA_PS_UDP ||
+            body->port_space == RDMA_PS_IB) &&
+           body->qp_number <= VB_CM_24_BITS && body->psn <= VB_CM_24_BITS &&
+           body->responder_resources <= VB_MAX_RD_ATOMIC &&
+           body->initiator_depth <= VB_MAX_RD_ATOMIC && body->retry_count <= VB_CM_RETRY_MAX &&
+           body->rnr_retry_count <= VB_CM_RETRY_MAX && body->mtu >= IBV_MTU_256 &&
+           body->mtu <= VB_PORT_MTU && body->service_level <= VB_CM_SERVICE_LEVEL_MAX;
+}
+
+/* Copies the body out of the peer's reach before it looks at it. */
+static bool read_frame(const struct vb_cm_header *header, const void *payload, uint32_t length,
+                       struct vb_cm_body *body)
+{
+    if (header->version != VB_CM_VERSION || header->kind >= VB_CM_KIND_COUNT ||
+        header->cause >= VB_CM_CAUSE_COUNT)
+        return false;
+    if (header->kind >= VB_CM_READY)
+        return length == 0;
+    if (length != sizeof(*body))
+        return false;
+    memcpy(body, payload, sizeof(*body));
+    return header->kind == VB_CM_REJECT || are_sound_terms(body);
+}
+
+static void refuse_frame(struct vb_link *link, const struct vb_cm_header *header, uint32_t length,
+                         struct vb_cm_id *id)
+{
+    if (header->version != VB_CM_VERSION)
+        vb_explain("process %d speaks version %u of the connection manager's protocol, and this "
+                   "process version %d",
+                   vb_link_pid(link), header->version, VB_CM_VERSION);
+    else
+        vb_explain("process %d sent a malformed connection manager message (kind %u, %u bytes)",
+                   vb_link_pid(link), header->kind, length);
+    if (header->kind != VB_CM_REJECT)
+        vb_cm_turn_away(link, header, VB_CM_NOT_UNDERSTOOD, NULL);
+    if (id)
+        vb_cm_lose_peer(id, "its answer could not be understood");
+}
+
+static void receive(struct vb_link *link, const void *raw_header, const void *payload,
+                    uint32_t length)
+{
+    const struct vb_cm_header *header = raw_header;
+    struct vb_cm_id *id = find_addressee(link, header);
+    struct vb_cm_body body = {0};
+
+    if (!read_frame(header, payload, length, &body))
+        refuse_frame(link, header, length, id);
+    else if (header->kind == VB_CM_REQUEST)
+        vb_cm_receive_request(link, header, &body);
+    else if (id)
+        vb_cm_receive(id, header, &body);
+    else if (header->kind == VB_CM_REPLY) /* it crossed the withdrawal of its request */
+        vb_cm_turn_away(link, header, VB_CM_WITHDRAWN, NULL);
+}
+
+static void lose(struct vb_link *link)
+{
+    for (uint32_t index = 0; index < peers.ids.end; index++) {
+        struct vb_cm_id *id = vb_table_get(&peers.ids, index);
+
+        if (id && id->peer.link == link)
+            vb_cm_lose_peer(id, vb_link_loss(link));
+    }
+}
+
+static void forget_parent(void)
+{
+    vb_table_free(&peers.ids);
+    vb_cm_ports_forget();
+    vb_cm_waits_forget();
+}
+
+int vb_cm_start(void)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_parent};
+    static const struct vb_service service = {.receive = receive, .lose = lose};
+    int error = vb_progress_start();
+
+    if (error)
+        return error;
+    vb_fork_watch(VB_FORK_CM, &hooks);
+    vb_progress_lock();
+    vb_link_serve(VB_SERVICE_CM, &service);
+    return vb_cm_leave(0);
+}

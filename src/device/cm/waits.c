@@ -1,0 +1,113 @@
+/*
+ * Times the ids that wait for a peer. Thousands may wait at once and nearly all are answered in
+ * microseconds, so they share one list and one slow timer.
+ */
+#include "base/clock.h"
+#include "base/timer.h"
+#include "device/cm/id.h"
+
+#define INFINIBAND_TIME(exponent) (UINT64_C(4096) << (exponent))
+
+#define TICK (100 * VB_MILLISECOND)
+/* Linux waits 4.3 s for an answer, 16 times over. */
+#define PATIENCE INFINIBAND_TIME(20)
+#define TIMEOUT (16 * PATIENCE)
+#define TIMEWAIT INFINIBAND_TIME(17)
+
+#define WAITING_STATES                                                                             \
+    (VB_CM_IN(REQUEST_SENT) | VB_CM_IN(REQUEST_RECEIVED) | VB_CM_IN(REPLY_SENT) |                  \
+     VB_CM_IN(DISCONNECT_SENT) | VB_CM_IN(TIMEWAIT))
+
+static void tick(struct vb_timer *timer);
+
+static struct waits {
+    struct vb_list ids; /* the oldest first */
+    struct vb_timer timer;
+    bool ticking;
+} waits = {.timer.expire = tick};
+
+static struct vb_cm_id *id_of(struct vb_node *node)
+{
+    return vb_container_of(node, struct vb_cm_id, wait.node);
+}
+
+static void keep_ticking(void)
+{
+    if (!waits.ticking && !vb_list_is_empty(&waits.ids)) {
+        waits.ticking = true;
+        vb_timer_start(&waits.timer, TICK);
+    }
+}
+
+void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state)
+{
+    id->state = state;
+    vb_list_remove(&waits.ids, &id->wait.node);
+    if (WAITING_STATES & 1U << state) {
+        id->wait.since = vb_now();
+        id->wait.explained = false;
+        vb_list_append(&waits.ids, &id->wait.node);
+        keep_ticking();
+    }
+}
+
+/* The calls of the peer that would end the wait. */
+static const char *awaited(const struct vb_cm_id *id)
+{
+    if (id->state == VB_CM_REQUEST_SENT)
+        return "rdma_accept or rdma_reject";
+    if (id->state == VB_CM_REPLY_SENT)
+        return "rdma_get_cm_event (or, with a queue pair of its own, rdma_establish)";
+    return "rdma_disconnect or rdma_destroy_id";
+}
+
+static void check(struct vb_cm_id *id, uint64_t waited)
+{
+    if (id->state == VB_CM_TIMEWAIT) {
+        if (waited >= TIMEWAIT)
+            vb_cm_time_out(id);
+    } else if (waited >= TIMEOUT) {
+        vb_explain("the id at %s has timed out: in %u seconds its peer %s (process %d) did not "
+                   "call %s",
+                   vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
+                   vb_cm_address_text(&id->remote), vb_link_pid(id->peer.link), awaited(id));
+        vb_cm_time_out(id);
+    } else if (waited >= PATIENCE && !id->wait.explained) {
+        id->wait.explained = true;
+        vb_explain("the id at %s has waited %u seconds for its peer %s (process %d) to call %s",
+                   vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
+                   vb_cm_address_text(&id->remote), vb_link_pid(id->peer.link), awaited(id));
+    }
+}
+
+static void tick(struct vb_timer *timer)
+{
+    uint64_t now = vb_now();
+
+    vb_list_each (node, &waits.ids) {
+        struct vb_cm_id *id = id_of(node);
+
+        /* A request is timed by the side that sent it. A wait may begin during this walk. */
+        if (id->state != VB_CM_REQUEST_RECEIVED && id->wait.since < now)
+            check(id, now - id->wait.since);
+    }
+    waits.ticking = false;
+    keep_ticking();
+}
+
+struct vb_cm_id *vb_cm_find_unanswered(const struct vb_link *link, uint64_t remote_handle)
+{
+    vb_list_each (node, &waits.ids) {
+        struct vb_cm_id *id = id_of(node);
+
+        if (id->state == VB_CM_REQUEST_RECEIVED && id->peer.link == link &&
+            id->peer.remote_handle == remote_handle)
+            return id;
+    }
+    return NULL;
+}
+
+void vb_cm_waits_forget(void)
+{
+    waits = (struct waits){.timer.expire = tick};
+}

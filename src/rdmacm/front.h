@@ -1,0 +1,111 @@
+/*
+ * What the files of librdmacm share. Functions here return 0 or a positive errno value, which the
+ * exported ones turn into -1 and errno with rdma_seterrno().
+ */
+#pragma once
+
+#include <pthread.h>
+#include <rdma/rdma_verbs.h>
+
+#include "base/report.h"
+#include "device/cm/cm.h"
+
+/* Newer than the oldest headers that we build with. */
+#ifndef RAI_SA
+#define RAI_SA 0x10
+#define RDMA_CM_EVENT_ADDRINFO_RESOLVED 16
+#define RDMA_CM_EVENT_ADDRINFO_ERROR 17
+#define RDMA_CM_EVENT_USER 18
+
+int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
+                          const struct rdma_addrinfo *hints);
+int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info);
+int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
+                        uint64_t arg);
+#endif
+
+/* The one context that all ids share. It stays open for the life of the process. */
+struct vb_front_device {
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    _Atomic(struct ibv_xrcd *) xrcd;
+    uint32_t epoch;
+    struct vb_front_device *parents; /* the one from before fork(), which old ids still name */
+};
+
+struct vb_front_id {
+    struct rdma_cm_id visible;
+    struct vb_cm_id *core;
+    struct vb_front_device *device;
+    struct ibv_sa_path_rec path;
+    struct ibv_ece ece;
+    bool synchronous;      /* the channel is its own, and calls wait for their events */
+    atomic_bool connected; /* so an event will mark the end of the connection */
+
+    /* Of a passive endpoint: what rdma_get_request makes each queue pair from. */
+    bool has_qp_template;
+    struct ibv_qp_init_attr qp_template;
+
+    _Atomic(struct rdma_addrinfo *) resolved;
+
+    pthread_mutex_t mutex; /* guards the memberships */
+    struct vb_list memberships;
+};
+
+static inline struct vb_front_id *vb_front_id(struct rdma_cm_id *id)
+{
+    return vb_container_of(id, struct vb_front_id, visible);
+}
+
+/* The error of a verb that returned NULL. */
+static inline int vb_front_errno(void)
+{
+    int error = errno;
+
+    return error ? error : EIO;
+}
+
+/* device.c */
+int vb_front_device(struct vb_front_device **device);
+int vb_front_default_xrcd(struct vb_front_device *device, struct ibv_xrcd **xrcd);
+
+/* id.c */
+
+/* A NULL `channel` makes a synchronous id. */
+int vb_front_create_id(struct rdma_event_channel *channel, void *context,
+                       enum rdma_port_space space, enum ibv_qp_type qp_type,
+                       struct rdma_cm_id **id);
+int vb_front_adopt_request(struct vb_front_id *listener, struct vb_cm_id *request,
+                           struct rdma_cm_id **id);
+
+/* Brings the addresses, the path and the device in the visible id up to date. */
+void vb_front_publish(struct vb_front_id *id);
+
+/* event.c */
+
+/*
+ * The id if it is synchronous, or else NULL. Ask before causing an event: from then on another
+ * thread may take the event and destroy an asynchronous id.
+ */
+static inline struct rdma_cm_id *vb_front_waiter(struct rdma_cm_id *id)
+{
+    return vb_front_id(id)->synchronous ? id : NULL;
+}
+
+/* Ends a call that causes an event. Unless there is an `error`, a `waiter` waits for the event. */
+int vb_front_complete(struct rdma_cm_id *waiter, int error);
+void vb_front_release_event(struct rdma_cm_id *id);
+
+/* connection.c */
+
+/* Connects the id's queue pair on its peer's response. ECONNRESET is as in vb_cm_establish(). */
+int vb_front_finish_connecting(struct rdma_cm_id *id);
+
+/* queues.c: both do nothing for an id without a queue pair. */
+int vb_front_connect_qp(struct rdma_cm_id *id);
+int vb_front_break_qp(struct rdma_cm_id *id);
+
+/* multicast.c */
+int vb_front_finish_joining(struct vb_front_id *id, const struct vb_cm_event *event);
+void vb_front_detach_groups(struct vb_front_id *id);
+void vb_front_forget_groups(struct vb_front_id *id);

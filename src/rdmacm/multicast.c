@@ -1,0 +1,159 @@
+/* The multicast groups of an id, to which its queue pair is attached as their events are taken. */
+#include <stdlib.h>
+
+#include "rdmacm/front.h"
+
+struct membership {
+    struct vb_node node;
+    struct vb_cm_address group;
+    bool send_only;
+    bool attached;
+    union ibv_gid mgid;
+    uint16_t mlid;
+};
+
+static struct membership *membership_of(struct vb_node *node)
+{
+    return vb_container_of(node, struct membership, node);
+}
+
+static int join(struct rdma_cm_id *visible, const struct sockaddr *addr, bool send_only,
+                void *context)
+{
+    struct vb_front_id *id = vb_front_id(visible);
+    struct vb_cm_address group;
+    int error = vb_cm_address_import("rdma_join_multicast", addr, &group);
+
+    if (error)
+        return error;
+
+    struct membership *membership = malloc(sizeof(*membership));
+
+    if (!membership)
+        return vb_refuse(ENOMEM, "there is no memory to join %s", vb_cm_address_text(&group));
+    *membership = (struct membership){.group = group, .send_only = send_only};
+
+    pthread_mutex_lock(&id->mutex);
+    error = vb_cm_join(id->core, &group, membership, context);
+    if (error)
+        free(membership);
+    else
+        vb_list_append(&id->memberships, &membership->node);
+    pthread_mutex_unlock(&id->mutex);
+    return error;
+}
+
+int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
+{
+    struct rdma_cm_id *waiter = vb_front_waiter(id);
+
+    return rdma_seterrno(vb_front_complete(waiter, join(id, addr, false, context)));
+}
+
+static int check_join_attributes(const struct rdma_cm_join_mc_attr_ex *attr)
+{
+    const uint32_t required = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
+
+    if (attr->comp_mask != required)
+        return vb_refuse(attr->comp_mask & ~required ? EOPNOTSUPP : EINVAL,
+                         "rdma_join_multicast_ex was refused: comp_mask is %#x, and must be %#x "
+                         "(ADDRESS and JOIN_FLAGS)",
+                         attr->comp_mask, required);
+    if (attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+        return vb_refuse(EINVAL,
+                         "rdma_join_multicast_ex was refused: join_flags is %u, and must be "
+                         "FULLMEMBER or SENDONLY_FULLMEMBER",
+                         attr->join_flags);
+    return 0;
+}
+
+int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *mc_join_attr,
+                           void *context)
+{
+    bool send_only = mc_join_attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
+    struct rdma_cm_id *waiter = vb_front_waiter(id);
+    int error = check_join_attributes(mc_join_attr);
+
+    if (!error)
+        error = join(id, mc_join_attr->addr, send_only, context);
+    return rdma_seterrno(vb_front_complete(waiter, error));
+}
+
+static int attach(struct membership *membership, struct ibv_qp *qp,
+                  const struct ibv_ah_attr *address)
+{
+    if (!qp || membership->send_only)
+        return 0;
+    membership->mgid = address->grh.dgid;
+    membership->mlid = address->dlid;
+
+    int error = ibv_attach_mcast(qp, &membership->mgid, membership->mlid);
+
+    membership->attached = !error;
+    return error;
+}
+
+static void detach(struct membership *membership, struct ibv_qp *qp)
+{
+    if (qp && membership->attached)
+        ibv_detach_mcast(qp, &membership->mgid, membership->mlid);
+    membership->attached = false;
+}
+
+/* Another thread may have left the group since the event was taken. */
+int vb_front_finish_joining(struct vb_front_id *id, const struct vb_cm_event *event)
+{
+    int error = 0;
+
+    pthread_mutex_lock(&id->mutex);
+    vb_list_each (node, &id->memberships)
+        if (membership_of(node) == event->membership)
+            error = attach(membership_of(node), id->visible.qp, &event->visible.param.ud.ah_attr);
+    pthread_mutex_unlock(&id->mutex);
+    return error;
+}
+
+/* Holds the id's mutex. */
+static int leave(struct vb_front_id *id, const struct vb_cm_address *group)
+{
+    vb_list_each (node, &id->memberships) {
+        struct membership *membership = membership_of(node);
+
+        if (vb_cm_same_ip(&membership->group, group)) {
+            vb_cm_cancel_join(id->core, membership);
+            detach(membership, id->visible.qp);
+            vb_list_remove(&id->memberships, node);
+            free(membership);
+            return 0;
+        }
+    }
+    return vb_refuse(EADDRNOTAVAIL, "rdma_leave_multicast was refused: the id has not joined %s",
+                     vb_cm_address_text(group));
+}
+
+int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+    struct vb_cm_address group;
+    int error = vb_cm_address_import("rdma_leave_multicast", addr, &group);
+
+    if (!error) {
+        pthread_mutex_lock(&vb_front_id(id)->mutex);
+        error = leave(vb_front_id(id), &group);
+        pthread_mutex_unlock(&vb_front_id(id)->mutex);
+    }
+    return rdma_seterrno(error);
+}
+
+void vb_front_detach_groups(struct vb_front_id *id)
+{
+    pthread_mutex_lock(&id->mutex);
+    vb_list_each (node, &id->memberships)
+        detach(membership_of(node), id->visible.qp);
+    pthread_mutex_unlock(&id->mutex);
+}
+
+void vb_front_forget_groups(struct vb_front_id *id)
+{
+    vb_list_each (node, &id->memberships)
+        free(membership_of(node));
+}
