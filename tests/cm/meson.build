@@ -1,0 +1,36 @@
+cm_fixture = static_library('cm_fixture', 'fixture.c', dependencies: [test_support, system_rdma])
+
+foreach name : [
+    'addresses',
+    'connections',
+    'datagrams',
+    'endpoints',
+    'events',
+    'failures',
+    'scale',
+]
+    device_tests += executable(
+        'test_' + name,
+        'test_@0@.c'.format(name),
+        link_with: cm_fixture,
+        dependencies: [test_support, system_rdma, cc.find_library('dl', required: false)],
+    )
+endforeach
+
+device_tests += executable(
+    'test_librpma',
+    'test_librpma.c',
+    link_with: cm_fixture,
+    dependencies: [
+        test_support,
+        system_rdma,
+        dependency('librpma', required: false, disabler: true),
+    ],
+)
+
+unit_tests += executable(
+    'test_protocol',
+    'test_protocol.c',
+    link_with: core_objects,
+    dependencies: [test_support, system_rdma],
+)

@@ -7,6 +7,8 @@
 #include "base/fork.h"
 #include "device/cm/id.h"
 
+#define ORPHANED "was closed along with its event channel"
+
 static struct vb_cm_channel *channel_of(struct rdma_event_channel *visible)
 {
     return vb_container_of(visible, struct vb_cm_channel, visible);
@@ -71,9 +73,9 @@ void vb_cm_channel_close(struct rdma_event_channel *visible)
         return;
     }
     vb_progress_lock();
+    channel->closing = true;
     vb_list_each (node, &channel->ids)
-        vb_cm_abandon(vb_container_of(node, struct vb_cm_id, events.node),
-                      "was closed along with its event channel");
+        vb_cm_abandon(vb_container_of(node, struct vb_cm_id, events.node), ORPHANED);
     vb_progress_unlock();
     stop_using(channel);
 }
@@ -82,6 +84,9 @@ void vb_cm_channel_add(struct rdma_event_channel *visible, struct vb_cm_id *id)
 {
     id->events.channel = channel_of(visible);
     vb_list_append(&id->events.channel->ids, &id->events.node);
+    /* One thread took a request just as another destroyed the channel. */
+    if (id->events.channel->closing)
+        vb_cm_abandon(id, ORPHANED);
 }
 
 void vb_cm_channel_remove(struct vb_cm_id *id)

@@ -36,6 +36,7 @@ struct vb_cm_channel {
     uint32_t epoch;
     /* The program, and each thread that is taking an event. The last closes the descriptor. */
     atomic_uint users;
+    bool closing; /* the program is done with it */
     bool closed;
     struct vb_list ids; /* they keep the memory */
 };
