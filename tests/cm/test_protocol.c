@@ -14,6 +14,9 @@
 #define REJECT_NO_SERVICE 8
 #define REJECT_VERSION 31
 
+/* expect_explanation asks libibverbs for the device, which this program does not go through. */
+#define expect_line(...) wait_until(count_explanations(__VA_ARGS__) > 0)
+
 static const struct vb_cm_offer offer = {.param.qp_num = 5};
 
 static struct rdma_event_channel *client_channel;
@@ -93,8 +96,6 @@ static void establish(void)
 
 static void age(struct vb_cm_id *id, unsigned seconds)
 {
-    if (vb_now() <= 2 * seconds * VB_SECOND)
-        skip_case("the host has only just started, so no wait can be dated back");
     vb_progress_lock();
     id->wait.since -= seconds * VB_SECOND;
     vb_progress_unlock();
@@ -104,11 +105,11 @@ static void an_unanswered_request_is_explained_and_then_times_out(void)
 {
     send_request();
     age(client, 5);
-    expect_explanation("has waited", "rdma_accept or rdma_reject");
+    expect_line("has waited", "rdma_accept or rdma_reject");
     check(!is_readable(client_channel->fd, WATCH_MS));
     age(client, 65);
     expect(client_channel, UNREACHABLE, -ETIMEDOUT);
-    expect_explanation("timed out", "rdma_accept or rdma_reject");
+    expect_line("timed out", "rdma_accept or rdma_reject");
     check_equal(count_explanations("has waited"), 1);
     wait_until(vb_cm_prepare_accept(server, &offer) == EINVAL);
 }
@@ -118,7 +119,7 @@ static void an_unanswered_reply_times_out(void)
     send_reply();
     age(server, 70);
     expect(server_channel, UNREACHABLE, -ETIMEDOUT);
-    expect_explanation("timed out", "rdma_establish");
+    expect_line("timed out", "rdma_establish");
     expect(client_channel, REJECTED, REJECT_TIMEOUT);
     check_equal(vb_cm_establish(client), ECONNRESET);
 }
@@ -130,7 +131,7 @@ static void an_unanswered_disconnect_times_out(void)
     expect(server_channel, DISCONNECTED, 0);
     age(client, 70);
     expect(client_channel, DISCONNECTED, -ETIMEDOUT);
-    expect_explanation("timed out", "rdma_disconnect");
+    expect_line("timed out", "rdma_disconnect");
     /* The late reply finds nobody. */
     check_equal(vb_cm_disconnect(server), 0);
     expect(client_channel, TIMEWAIT_EXIT, 0);
@@ -173,10 +174,10 @@ static void send_frame(const struct vb_cm_id *sender, const struct frame *frame)
     vb_progress_unlock();
 }
 
-#define FLAW(field, value)                                                                         \
-    {                                                                                              \
-#field, offsetof(struct frame, field), sizeof((struct frame){0}.field), value              \
-    }
+/* clang-format off */
+#define FLAW(field, fill)                                                                          \
+    {#field, offsetof(struct frame, field), sizeof(((struct frame *)NULL)->field), fill}
+/* clang-format on */
 
 static const struct flaw {
     const char *name;
@@ -218,7 +219,7 @@ static void a_malformed_request_is_rejected(void)
 
     send_frame(client, &frame);
     expect(client_channel, REJECTED, REJECT_VERSION);
-    expect_explanation("malformed|speaks version 2");
+    expect_line("malformed|speaks version 2");
     check(!is_readable(server_channel->fd, 0));
 }
 
@@ -230,7 +231,7 @@ static void a_malformed_reply_ends_the_attempt(void)
 
     send_frame(server, &frame);
     expect(client_channel, REJECTED, REJECT_NO_SERVICE);
-    expect_explanation("rdma_connect", "could not be understood");
+    expect_line("rdma_connect", "could not be understood");
 }
 
 static void stale_and_misplaced_frames_change_nothing(void)

@@ -86,10 +86,11 @@ static void tick(struct vb_timer *timer)
 
     vb_list_each (node, &waits.ids) {
         struct vb_cm_id *id = id_of(node);
+        int64_t waited = (int64_t)(now - id->wait.since); /* a wait may begin during this walk */
 
-        /* A request is timed by the side that sent it. A wait may begin during this walk. */
-        if (id->state != VB_CM_REQUEST_RECEIVED && id->wait.since < now)
-            check(id, now - id->wait.since);
+        /* A request is timed by the side that sent it. */
+        if (id->state != VB_CM_REQUEST_RECEIVED && waited > 0)
+            check(id, (uint64_t)waited);
     }
     waits.ticking = false;
     keep_ticking();
