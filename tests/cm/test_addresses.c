@@ -248,6 +248,8 @@ static void calls_out_of_order_name_the_state(void)
     struct rdma_cm_id *id = create_id(NULL, RDMA_PS_TCP);
     struct rdma_cm_id *request;
 
+    check_fails(rdma_accept(listen_on(NULL, RDMA_PS_TCP, LOOPBACK), bare_terms()), EINVAL);
+    expect_explanation("rdma_accept", "is listening");
     check_fails(rdma_resolve_route(id, 1), EINVAL);
     expect_explanation("rdma_resolve_route", "has no address yet");
     check_fails(rdma_disconnect(id), EINVAL);
@@ -260,8 +262,6 @@ static void calls_out_of_order_name_the_state(void)
     check_fails(rdma_reject(id, NULL, 0), EINVAL);
     check_fails(rdma_establish(id), EINVAL);
     check_fails(rdma_notify(id, IBV_EVENT_COMM_EST), EINVAL);
-    check_fails(rdma_accept(listen_on(NULL, RDMA_PS_TCP, LOOPBACK), bare_terms()), EINVAL);
-    expect_explanation("rdma_accept", "is listening");
 }
 
 static void bad_options_are_refused(void)

@@ -9,13 +9,23 @@
 /* 4.096 microseconds times two to this power; the default ACK timeout allows for a round trip. */
 #define PACKET_LIFETIME 13
 
+/* It may have to ask the kernel, so it is called without the lock. */
+static bool is_ours(const struct vb_cm_address *address)
+{
+    return vb_cm_is_wildcard(address) || vb_port_is_local_gid(&address->ip);
+}
+
+static int check_source(const char *call, const struct vb_cm_address *address)
+{
+    if (!is_ours(address))
+        return vb_refuse(EADDRNOTAVAIL, "%s was refused: %s is not an address of this host", call,
+                         vb_cm_address_text(address));
+    return 0;
+}
+
 static int bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_address *address,
                    bool may_listen)
 {
-    if (!vb_cm_is_wildcard(address) && !vb_port_is_local_gid(&address->ip))
-        return vb_refuse(EADDRNOTAVAIL, "%s was refused: %s is not an address of this host", call,
-                         vb_cm_address_text(address));
-
     int error = vb_cm_port_bind(id, call, address, may_listen);
 
     if (error)
@@ -27,8 +37,10 @@ static int bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_add
 
 int vb_cm_bind(struct vb_cm_id *id, const struct vb_cm_address *address)
 {
-    int error = vb_cm_enter(id, "rdma_bind_addr", VB_CM_IN(IDLE), "has no address yet");
+    int error = check_source("rdma_bind_addr", address);
 
+    if (!error)
+        error = vb_cm_enter(id, "rdma_bind_addr", VB_CM_IN(IDLE), "has no address yet");
     return error ? error : vb_cm_leave(bind_id(id, "rdma_bind_addr", address, true));
 }
 
@@ -63,11 +75,11 @@ static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination)
     id->path.remote_lid = port->lid;
 }
 
-static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination)
+static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, bool reachable)
 {
     if (vb_cm_is_wildcard(&destination))
         destination.ip = vb_cm_loopback(destination.family).ip;
-    if (!vb_cm_is_multicast(&destination) && !vb_port_is_local_gid(&destination.ip)) {
+    if (!reachable) {
         vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and the device "
                    "reaches no other",
                    vb_cm_address_text(&destination));
@@ -85,7 +97,7 @@ static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination)
 
 /* An id that is already bound keeps its address, whatever `source` says. */
 static int resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
-                           const struct vb_cm_address *destination)
+                           const struct vb_cm_address *destination, bool reachable)
 {
     struct vb_cm_address wildcard = vb_cm_wildcard(destination->family);
 
@@ -101,16 +113,19 @@ static int resolve_address(struct vb_cm_id *id, const struct vb_cm_address *sour
 
     int error = id->state == VB_CM_IDLE ? bind_id(id, "rdma_resolve_addr", source, false) : 0;
 
-    return error ? error : resolve_bound(id, *destination);
+    return error ? error : resolve_bound(id, *destination, reachable);
 }
 
 int vb_cm_resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
                           const struct vb_cm_address *destination)
 {
-    int error = vb_cm_enter(id, "rdma_resolve_addr", VB_CM_IN(IDLE) | VB_CM_IN(BOUND),
-                            "is new or only bound");
+    bool reachable = vb_cm_is_multicast(destination) || is_ours(destination);
+    int error = source ? check_source("rdma_resolve_addr", source) : 0;
 
-    return error ? error : vb_cm_leave(resolve_address(id, source, destination));
+    if (!error)
+        error = vb_cm_enter(id, "rdma_resolve_addr", VB_CM_IN(IDLE) | VB_CM_IN(BOUND),
+                            "is new or only bound");
+    return error ? error : vb_cm_leave(resolve_address(id, source, destination, reachable));
 }
 
 int vb_cm_route_finish(struct vb_cm_id *id)
