@@ -77,7 +77,10 @@ uint64_t now_ms(void)
 
 void keep_waiting(uint64_t start_ms, const char *for_what)
 {
-    if (now_ms() - start_ms > PATIENCE_MS)
+    uint64_t waited = now_ms() - start_ms;
+
+    /* The first test keeps the environment out of short waits. */
+    if (waited > WATCH_MS && waited > (uint64_t)PATIENCE_MS)
         fail_case("waited %d ms in vain for %s", PATIENCE_MS, for_what);
     sched_yield();
 }

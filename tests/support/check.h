@@ -17,7 +17,7 @@
 #define SKIP_STATUS 77
 
 /* How long to wait for something that must happen. Only a failing test waits this long. */
-#define PATIENCE_MS 15000
+#define PATIENCE_MS ((int)number_from_environment("TEST_PATIENCE_MS", 15000))
 /* How long to watch for something that must not happen. */
 #define WATCH_MS 10
 

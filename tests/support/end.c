@@ -53,6 +53,25 @@ void end_offer(struct end *end, const struct ibv_mr *mr)
     end->card.rkey = mr->rkey;
 }
 
+static struct ibv_qp *create_extended_qp(struct end *end)
+{
+    struct ibv_qp_init_attr_ex init = {
+        .send_cq = end->init.send_cq,
+        .recv_cq = end->init.recv_cq,
+        .srq = end->init.srq,
+        .cap = end->init.cap,
+        .qp_type = end->init.qp_type,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+        .pd = end->pd,
+        .send_ops_flags = end->send_ops,
+    };
+    struct ibv_qp *qp = ibv_create_qp_ex(end->context, &init);
+
+    require_feature(qp, "these ibv_wr_* operations");
+    end->init.cap = init.cap;
+    return keep_qp(qp);
+}
+
 void end_open(struct end *end)
 {
     end_open_device(end);
@@ -61,7 +80,7 @@ void end_open(struct end *end)
     if (!end->mr)
         end->mr = register_memory(end->pd, end->buffer, end->size, end->access);
     if (!end->qp)
-        end->qp = create_qp(end->pd, &end->init);
+        end->qp = end->send_ops ? create_extended_qp(end) : create_qp(end->pd, &end->init);
     end_offer(end, end->mr);
     end->card.lid = query_port(end->context).lid;
     end->card.qp_num = end->qp->qp_num;
@@ -99,11 +118,6 @@ int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
     return mask;
 }
 
-static int destroy_ah(void *ah)
-{
-    return ibv_destroy_ah(ah);
-}
-
 void end_aim(struct end *end, const struct card *remote)
 {
     end->remote = *remote;
@@ -112,7 +126,7 @@ void end_aim(struct end *end, const struct card *remote)
     end->attr.rq_psn = remote->psn;
     end->attr.sq_psn = end->card.psn;
     if (end->init.qp_type == IBV_QPT_UD)
-        end->ah = keep(ibv_create_ah(end->pd, &end->attr.ah_attr), destroy_ah);
+        end->ah = keep_ah(ibv_create_ah(end->pd, &end->attr.ah_attr));
 }
 
 void end_raise(struct end *end, enum ibv_qp_state state)

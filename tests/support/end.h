@@ -5,6 +5,7 @@
 #include "support/process.h"
 
 #define MAX_SGES 16
+#define GRH_SIZE 40
 #define QKEY 0x1badcafe
 
 /* What the other end needs to know. */
@@ -12,6 +13,7 @@ struct card {
     union ibv_gid gid;
     uint16_t lid;
     uint32_t qp_num;
+    uint32_t srq_num; /* for XRC */
     uint32_t psn;
     uint64_t address;
     uint32_t rkey;
@@ -21,6 +23,7 @@ struct end {
     /* Settings, which a case may change before the step that uses them. */
     struct ibv_qp_init_attr init;
     struct ibv_qp_attr attr;
+    uint64_t send_ops; /* if not 0, the QP is extended and requests are posted by ibv_wr_* */
     int cq_size;
     bool with_channel;
     size_t size;

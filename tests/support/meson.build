@@ -2,6 +2,7 @@
 
 support_library = static_library(
     'support',
+    'builders.c',
     'case.c',
     'check.c',
     'end.c',

@@ -31,6 +31,15 @@ void require_verbatim(const char *because)
         skip_case("only for Verbatim: %s", because);
 }
 
+void require_feature(bool present, const char *name)
+{
+    if (present)
+        return;
+    if (is_verbatim())
+        fail_case("the device lacks %s", name);
+    skip_case("the device lacks %s", name);
+}
+
 bool is_route_auto(void)
 {
     const char *route = getenv("VERBATIM_ROUTE");
@@ -151,6 +160,28 @@ struct ibv_mr *keep_mr(struct ibv_mr *mr)
 struct ibv_mr *register_memory(struct ibv_pd *pd, void *address, size_t length, unsigned access)
 {
     return keep_mr(ibv_reg_mr(pd, address, length, access));
+}
+
+static int destroy_ah(void *ah)
+{
+    return ibv_destroy_ah(ah);
+}
+
+struct ibv_ah *keep_ah(struct ibv_ah *ah)
+{
+    check(ah);
+    return keep(ah, destroy_ah);
+}
+
+static int destroy_srq(void *srq)
+{
+    return ibv_destroy_srq(srq);
+}
+
+struct ibv_srq *keep_srq(struct ibv_srq *srq)
+{
+    check(srq);
+    return keep(srq, destroy_srq);
 }
 
 static int free_pages(void *pages)

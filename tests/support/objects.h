@@ -15,6 +15,8 @@
 /* Whether the first device is Verbatim's. The tests also run on Soft-RoCE and on adapters. */
 bool is_verbatim(void);
 void require_verbatim(const char *because);
+/* Verbatim must have the feature. On another device that lacks it, the case is skipped. */
+void require_feature(bool present, const char *name);
 /* Whether VERBATIM_ROUTE leaves the mapped route open. */
 bool is_route_auto(void);
 
@@ -35,6 +37,8 @@ struct ibv_pd *keep_pd(struct ibv_pd *pd);
 struct ibv_cq *keep_cq(struct ibv_cq *cq);
 struct ibv_qp *keep_qp(struct ibv_qp *qp);
 struct ibv_mr *keep_mr(struct ibv_mr *mr);
+struct ibv_ah *keep_ah(struct ibv_ah *ah);
+struct ibv_srq *keep_srq(struct ibv_srq *srq);
 
 /* Zeroed heap memory that starts on a page boundary. */
 void *allocate_pages(size_t length);

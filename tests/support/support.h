@@ -1,6 +1,7 @@
 /* Everything that a test of the device needs. Start reading at case.h and pair.h. */
 #pragma once
 
+#include "support/builders.h"
 #include "support/case.h"
 #include "support/explanation.h"
 #include "support/holdings.h"

@@ -158,10 +158,10 @@ void advance_traffic(struct traffic *const *flows, size_t count, uint64_t more)
 {
     uint64_t completed = flows[0]->completed + more;
     uint64_t received = flows[0]->received + more;
+    uint64_t deadline = now_ms() + (uint64_t)PATIENCE_MS;
 
-    for (uint64_t start = now_ms();
-         flows[0]->completed < completed || flows[0]->received < received;) {
-        if (now_ms() - start > PATIENCE_MS)
+    while (flows[0]->completed < completed || flows[0]->received < received) {
+        if (now_ms() > deadline)
             fail_case("the traffic of QP 0x%x has stalled", flows[0]->end.qp->qp_num);
         traffic_poll(flows, count);
         for (size_t i = 0; i < count; i++)

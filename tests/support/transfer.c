@@ -82,7 +82,7 @@ static void initiate(const struct transfer *transfer)
     if (!fetches)
         fill_pattern(initiator->buffer + transfer->local_offset, transfer->length, seed);
 
-    uint64_t id = (transfer->post ? transfer->post : post)(initiator);
+    uint64_t id = post(initiator);
     struct ibv_wc wc = await_status(initiator->init.send_cq, IBV_WC_SUCCESS);
 
     check_equal(wc.wr_id, id);

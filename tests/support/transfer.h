@@ -18,8 +18,6 @@ struct transfer {
     size_t local_offset;
     size_t remote_offset;
     unsigned flags;
-    /* Posts `end->wr` in place of ibv_post_send. May be NULL. */
-    uint64_t (*post)(struct end *end);
 };
 
 /* Call it outside any `on` block. Both buffers must be all zeros, and are so again afterwards. */

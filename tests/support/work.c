@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <sched.h>
 
+#include "support/builders.h"
+
 bool is_atomic(enum ibv_wr_opcode opcode)
 {
     return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
@@ -13,6 +15,13 @@ bool consumes_receive(enum ibv_wr_opcode opcode)
 {
     return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
            opcode == IBV_WR_SEND_WITH_INV || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+unsigned right_for(enum ibv_wr_opcode opcode)
+{
+    if (is_atomic(opcode))
+        return IBV_ACCESS_REMOTE_ATOMIC;
+    return opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 }
 
 struct ibv_sge sge_at(const struct end *end, size_t offset, size_t length)
@@ -40,7 +49,8 @@ struct ibv_send_wr *prepare(struct end *end, enum ibv_wr_opcode opcode, size_t l
         .num_sge = length > 0,
         .opcode = opcode,
         .send_flags = IBV_SEND_SIGNALED,
-        .imm_data = htobe32(IMMEDIATE),
+        .imm_data = consumes_receive(opcode) ? htobe32(IMMEDIATE) : 0,
+        .qp_type.xrc.remote_srqn = end->remote.srq_num,
     };
     if (end->init.qp_type == IBV_QPT_UD) {
         end->wr.wr.ud.ah = end->ah;
@@ -54,6 +64,9 @@ struct ibv_send_wr *prepare(struct end *end, enum ibv_wr_opcode opcode, size_t l
 
 int try_post(struct end *end)
 {
+    if (end->send_ops)
+        return post_by_builders(end->qp, &end->wr);
+
     struct ibv_send_wr *bad = NULL;
     int error = ibv_post_send(end->qp, &end->wr, &bad);
 

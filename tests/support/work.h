@@ -39,6 +39,8 @@ uint64_t post_receive(struct end *end, size_t offset, size_t length);
 
 bool is_atomic(enum ibv_wr_opcode opcode);
 bool consumes_receive(enum ibv_wr_opcode opcode);
+/* What a one-sided operation needs of the remote region and QP. */
+unsigned right_for(enum ibv_wr_opcode opcode);
 
 struct ibv_wc next_completion(struct ibv_cq *cq);
 struct ibv_wc await_status(struct ibv_cq *cq, enum ibv_wc_status status);
