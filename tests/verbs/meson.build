@@ -1,0 +1,40 @@
+# What a verbs device must do, checked through the public interface alone. They also run on
+# Soft-RoCE and on adapters, where RDMA_GID_INDEX and RDMA_ADDR may be needed.
+
+foreach topic : [
+    'atomics',
+    'builders',
+    'completions',
+    'domains',
+    'errors',
+    'explanations',
+    'extended_cqs',
+    'fork',
+    'isolation',
+    'lifetimes',
+    'model',
+    'multicast',
+    'ordering',
+    'paused_sends',
+    'posting',
+    'queries',
+    'regions',
+    'retries',
+    'special_regions',
+    'srq',
+    'states',
+    'stops',
+    'threads',
+    'transfers',
+    'uc',
+    'ud',
+    'windows',
+    'xrc',
+]
+    device_tests += executable(
+        'test_' + topic,
+        'test_@0@.c'.format(topic),
+        topic == 'model' ? 'model.c' : [],
+        dependencies: [test_support, system_rdma],
+    )
+endforeach

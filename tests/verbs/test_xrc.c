@@ -1,0 +1,175 @@
+/* XRC: one connection reaches the shared receive queues of every process in a domain. */
+#include <fcntl.h>
+
+#include "support/support.h"
+
+static int close_domain(void *xrcd)
+{
+    return ibv_close_xrcd(xrcd);
+}
+
+static struct ibv_xrcd *try_domain(struct ibv_context *context, int file, int flags)
+{
+    struct ibv_xrcd_init_attr init = {
+        .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+        .fd = file,
+        .oflags = flags,
+    };
+
+    require_feature(query_device(context).device_cap_flags & IBV_DEVICE_XRC, "XRC");
+    return ibv_open_xrcd(context, &init);
+}
+
+static struct ibv_xrcd *open_domain(struct end *end, int file)
+{
+    end_open_device(end);
+    return keep(try_domain(end->context, file, O_CREAT), close_domain);
+}
+
+/* Gives the end an SRQ in the domain, and a buffer. */
+static void give_srq(struct end *end, struct ibv_xrcd *xrcd)
+{
+    struct ibv_srq_init_attr_ex init = {
+        .attr = {.max_wr = 8, .max_sge = 1},
+        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
+                     IBV_SRQ_INIT_ATTR_CQ,
+        .srq_type = IBV_SRQT_XRC,
+        .pd = end->pd,
+        .xrcd = xrcd,
+        .cq = end->cq,
+    };
+
+    end->init.srq = keep_srq(ibv_create_srq_ex(end->context, &init));
+    check_equal(ibv_get_srq_num(end->init.srq, &end->card.srq_num), 0);
+    end->buffer = allocate_pages(end->size);
+    end->mr = register_memory(end->pd, end->buffer, end->size, FULL_ACCESS);
+    end_offer(end, end->mr);
+}
+
+static struct ibv_xrcd *connect_xrc_pair(int file)
+{
+    struct ibv_qp_init_attr_ex init = {
+        .qp_type = IBV_QPT_XRC_RECV,
+        .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+    };
+
+    initiator->init.qp_type = IBV_QPT_XRC_SEND;
+    initiator->init.cap.max_recv_wr = initiator->init.cap.max_recv_sge = 0;
+    target->init.qp_type = IBV_QPT_XRC_RECV;
+    start_pair();
+    on (target) {
+        init.xrcd = open_domain(target, file);
+        give_srq(target, init.xrcd);
+        target->qp = keep_qp(ibv_create_qp_ex(target->context, &init));
+    }
+    connect_pair();
+    return init.xrcd;
+}
+
+static const struct interface {
+    const char *name;
+    uint64_t send_ops;
+} interfaces[] = {{"ibv_post_send", 0}, {"ibv_wr_*", RC_SEND_OPS}};
+
+static void every_operation_works(void)
+{
+    initiator->send_ops = ((const struct interface *)case_row())->send_ops;
+    connect_xrc_pair(-1);
+    for (size_t i = 0; i < COUNT_OF(rc_operations); i++) {
+        check_transfer(rc_operations[i].opcode, 8);
+        if (i < BULK_OPERATION_COUNT)
+            check_transfer(rc_operations[i].opcode, 20001, 1, 2);
+    }
+}
+
+static void srq_of_another_domain_is_out_of_reach(void)
+{
+    connect_xrc_pair(-1);
+    on (target) {
+        give_srq(target, open_domain(target, -1));
+        post_receive(target, 0, 8);
+    }
+    on (initiator) {
+        prepare(initiator, IBV_WR_SEND, 8);
+        complete(initiator, IBV_WC_REM_INV_REQ_ERR);
+        expect_explanation(hex(target->card.srq_num), "domain|XRCD");
+    }
+    on (target)
+        expect_no_completion(target->cq);
+}
+
+static void unknown_srq_is_an_invalid_request(void)
+{
+    connect_xrc_pair(-1);
+    on (initiator) {
+        prepare(initiator, IBV_WR_SEND, 8)->qp_type.xrc.remote_srqn ^= 0x800000;
+        complete(initiator, IBV_WC_REM_INV_REQ_ERR);
+        expect_explanation(hex(target->card.srq_num ^ 0x800000), "SRQ");
+    }
+}
+
+static void send_waits_for_a_receive(void)
+{
+    connect_xrc_pair(-1);
+    on (initiator) {
+        post_send(initiator, IBV_WR_SEND, 8);
+        expect_no_completion(initiator->cq);
+    }
+    on (target)
+        post_receive(target, 0, 8);
+    on (initiator)
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);
+}
+
+static struct ibv_qp *try_open_qp(struct end *end, struct ibv_xrcd *xrcd, uint32_t qp_num)
+{
+    struct ibv_qp_open_attr attr = {
+        .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+        .qp_num = qp_num,
+        .xrcd = xrcd,
+        .qp_type = IBV_QPT_XRC_RECV,
+    };
+
+    return ibv_open_qp(end->context, &attr);
+}
+
+static void opened_qp_lives_until_its_last_handle_goes(void)
+{
+    struct ibv_xrcd *xrcd = connect_xrc_pair(-1);
+
+    on (target) {
+        struct ibv_qp *second = keep_qp(try_open_qp(target, xrcd, target->qp->qp_num));
+
+        check_equal(second->qp_num, target->qp->qp_num);
+        check(!try_open_qp(target, open_domain(target, -1), second->qp_num));
+        check(!try_open_qp(target, xrcd, second->qp_num ^ 0x800000));
+        dispose(target->qp);
+        target->qp = second;
+    }
+    check_transfer(IBV_WR_SEND, 100);
+}
+
+static void domain_in_use_is_busy(void)
+{
+    struct ibv_xrcd *xrcd = connect_xrc_pair(-1);
+
+    on (target) {
+        check_equal(ibv_close_xrcd(xrcd), EBUSY);
+        check_equal(ibv_destroy_cq(target->cq), EBUSY);
+    }
+    check_transfer(IBV_WR_SEND, 100);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        PAIR_CASE_FOR_EACH(every_operation_works, interfaces),
+        PAIR_CASE(srq_of_another_domain_is_out_of_reach),
+        CASE(unknown_srq_is_an_invalid_request),
+        PAIR_CASE(send_waits_for_a_receive),
+        CASE(opened_qp_lives_until_its_last_handle_goes),
+        CASE(domain_in_use_is_busy),
+    };
+
+    return run_cases(argc, argv, cases, COUNT_OF(cases));
+}
