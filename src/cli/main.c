@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/report.h"
+#include "cli/doctor.h"
 #include "cli/environment.h"
 #include "cli/libraries.h"
 #include "cli/options.h"
@@ -35,10 +36,16 @@ static enum vb_status print_environment(const char *folder, const struct vb_opti
     return VB_STATUS_OK;
 }
 
+static enum vb_status examine(const char *folder, const struct vb_options *options)
+{
+    return vb_doctor(folder) ? VB_STATUS_OK : VB_STATUS_UNHEALTHY;
+}
+
 static const struct command commands[] = {
     {"run", "-- PROGRAM [ARGUMENT...]", "become PROGRAM, with the device in it and its children",
      run_program},
     {"env", NULL, "print the same environment, for eval \"$(verbatim env)\"", print_environment},
+    {"doctor", NULL, "try each route, and say which are open here and why not", examine},
 };
 
 static enum vb_status print_help(void)

@@ -1,8 +1,12 @@
 cli_sources += files(
+    'device_trials.c',
+    'doctor.c',
     'environment.c',
+    'facilities.c',
     'libraries.c',
     'main.c',
     'options.c',
+    'trial.c',
 )
 
 # Each drop-in also gets a second name that no other library has: libraries.c says why.
