@@ -53,7 +53,7 @@ configure_file(
     install_dir: 'lib' / 'pkgconfig',
 )
 
-product = [command, core]
+product = [command, core, path_tree]
 foreach name, library : libraries
     product += library
 endforeach

@@ -1,0 +1,25 @@
+drop_ins += {
+    'name': 'ibverbs-alias',
+    'sources': files('alias.c'),
+    'soname': 'libibverbs.so',
+    'needs': ['ibverbs'],
+    'core': false,
+}
+
+drop_ins += {
+    'name': 'verbatim-paths',
+    'sources': files('paths/attributes.c', 'paths/calls.c', 'paths/next.c', 'paths/tree.c'),
+    'symbols': meson.current_source_dir() / 'paths/paths.map',
+    'needs': ['ibverbs'],
+}
+
+# It has the same place relative to the libraries in the build tree and in a prefix. It is made
+# afresh there, since Meson would install what its links point to.
+make_tree = find_program('paths/make-tree')
+path_tree = custom_target(
+    'tree',
+    output: 'tree',
+    command: [make_tree, '@OUTPUT@'],
+    build_by_default: true,
+)
+meson.add_install_script(make_tree, private_libdir / 'loader/tree')

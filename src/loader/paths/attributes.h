@@ -1,0 +1,15 @@
+/* The contents of the files under /sys/class/infiniband/vbt0, in the kernel's formats. */
+#pragma once
+
+#include <stdbool.h>
+
+#define VB_ATTRIBUTE_MAX 128
+
+/* A quick test of the last part of a path, which rules out nearly all other files. */
+bool vb_attribute_may_be_called(const char *last_name);
+
+/*
+ * `name` is the path under the device's folder, and `text` starts empty. Returns 0, or EINVAL for a
+ * file that has no value, such as the type of a GID that is not in use.
+ */
+int vb_attribute_read(const char *name, char text[VB_ATTRIBUTE_MAX]);

@@ -1,0 +1,289 @@
+/* The calls of libc that take a path. Each passes it on, redirected if it is one of the tree's. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "loader/paths/next.h"
+#include "loader/paths/tree.h"
+
+_Static_assert(sizeof(long) == 8, "each call and its 64-bit form are taken to be the same");
+
+/* Under a name of its own in C, since libc's headers rename, inline and annotate the real one. */
+#define DEFINE(type, name, ...)                                                                    \
+    type our_##name(__VA_ARGS__) __asm__(#name);                                                   \
+    type our_##name(__VA_ARGS__)
+
+#define ALIAS(other, name)                                                                         \
+    extern __typeof__(our_##name) our_##other __asm__(#other) __attribute__((alias(#name)))
+
+#define NEXT(name) ((__typeof__(our_##name) *)vb_next(VB_CALL_##name))
+
+static int fail(int error)
+{
+    errno = error;
+    return -1;
+}
+
+static bool is_forbidden(const char *path, int flags)
+{
+    return (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) != O_RDONLY && vb_tree_is_read_only(path);
+}
+
+static int filled(const char *path, int flags, int fd)
+{
+    int error = fd < 0 || flags & (O_PATH | O_DIRECTORY) ? 0 : vb_tree_fill(path, fd);
+
+    if (!error)
+        return fd;
+    close(fd);
+    return fail(error);
+}
+
+static bool takes_mode(int flags)
+{
+    return flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;
+}
+
+DEFINE(int, open, const char *path, int flags, ...)
+{
+    va_list rest;
+
+    va_start(rest, flags);
+
+    mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0;
+
+    va_end(rest);
+    if (is_forbidden(path, flags))
+        return fail(EACCES);
+    return filled(path, flags, NEXT(open)(vb_redirect(path), flags, mode));
+}
+
+DEFINE(int, openat, int folder, const char *path, int flags, ...)
+{
+    va_list rest;
+
+    va_start(rest, flags);
+
+    mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0;
+
+    va_end(rest);
+    if (is_forbidden(path, flags))
+        return fail(EACCES);
+    return filled(path, flags, NEXT(openat)(folder, vb_redirect(path), flags, mode));
+}
+
+DEFINE(int, __open_2, const char *path, int flags)
+{
+    if (is_forbidden(path, flags))
+        return fail(EACCES);
+    return filled(path, flags, NEXT(__open_2)(vb_redirect(path), flags));
+}
+
+DEFINE(int, __openat_2, int folder, const char *path, int flags)
+{
+    if (is_forbidden(path, flags))
+        return fail(EACCES);
+    return filled(path, flags, NEXT(__openat_2)(folder, vb_redirect(path), flags));
+}
+
+DEFINE(FILE *, fopen, const char *path, const char *mode)
+{
+    if (vb_tree_is_read_only(path) && (*mode != 'r' || strchr(mode, '+'))) {
+        errno = EACCES;
+        return NULL;
+    }
+
+    FILE *file = NEXT(fopen)(vb_redirect(path), mode);
+    int error = file ? vb_tree_fill(path, fileno(file)) : 0;
+
+    if (!error)
+        return file;
+    fclose(file);
+    errno = error;
+    return NULL;
+}
+
+DEFINE(DIR *, opendir, const char *path)
+{
+    return NEXT(opendir)(vb_redirect(path));
+}
+
+DEFINE(int, scandir, const char *path, void *entries, void *filter, void *compare)
+{
+    return NEXT(scandir)(vb_redirect(path), entries, filter, compare);
+}
+
+DEFINE(int, chdir, const char *path)
+{
+    return NEXT(chdir)(vb_redirect(path));
+}
+
+DEFINE(int, stat, const char *path, struct stat *status)
+{
+    return NEXT(stat)(vb_redirect(path), status);
+}
+
+DEFINE(int, lstat, const char *path, struct stat *status)
+{
+    return NEXT(lstat)(vb_redirect(path), status);
+}
+
+DEFINE(int, fstatat, int folder, const char *path, struct stat *status, int flags)
+{
+    return NEXT(fstatat)(folder, vb_redirect(path), status, flags);
+}
+
+DEFINE(int, statx, int folder, const char *path, int flags, unsigned mask, struct statx *status)
+{
+    return NEXT(statx)(folder, vb_redirect(path), flags, mask, status);
+}
+
+/* Programs built for glibc before 2.33, as conda's are, call these. There is only one layout. */
+DEFINE(int, __xstat, int layout, const char *path, struct stat *status)
+{
+    return NEXT(stat)(vb_redirect(path), status);
+}
+
+DEFINE(int, __lxstat, int layout, const char *path, struct stat *status)
+{
+    return NEXT(lstat)(vb_redirect(path), status);
+}
+
+DEFINE(int, __fxstatat, int layout, int folder, const char *path, struct stat *status, int flags)
+{
+    return NEXT(fstatat)(folder, vb_redirect(path), status, flags);
+}
+
+DEFINE(int, access, const char *path, int rights)
+{
+    return NEXT(access)(vb_redirect(path), rights);
+}
+
+DEFINE(int, euidaccess, const char *path, int rights)
+{
+    return NEXT(euidaccess)(vb_redirect(path), rights);
+}
+
+DEFINE(int, faccessat, int folder, const char *path, int rights, int flags)
+{
+    return NEXT(faccessat)(folder, vb_redirect(path), rights, flags);
+}
+
+DEFINE(ssize_t, readlink, const char *path, char *target, size_t size)
+{
+    return NEXT(readlink)(vb_redirect(path), target, size);
+}
+
+DEFINE(ssize_t, readlinkat, int folder, const char *path, char *target, size_t size)
+{
+    return NEXT(readlinkat)(folder, vb_redirect(path), target, size);
+}
+
+DEFINE(ssize_t, __readlink_chk, const char *path, char *target, size_t size, size_t room)
+{
+    return NEXT(__readlink_chk)(vb_redirect(path), target, size, room);
+}
+
+DEFINE(ssize_t, __readlinkat_chk, int folder, const char *path, char *target, size_t size,
+       size_t room)
+{
+    return NEXT(__readlinkat_chk)(folder, vb_redirect(path), target, size, room);
+}
+
+/* `ls -l` asks these, and complains of a file that they cannot find. */
+DEFINE(ssize_t, getxattr, const char *path, const char *name, void *value, size_t size)
+{
+    return NEXT(getxattr)(vb_redirect(path), name, value, size);
+}
+
+DEFINE(ssize_t, lgetxattr, const char *path, const char *name, void *value, size_t size)
+{
+    return NEXT(lgetxattr)(vb_redirect(path), name, value, size);
+}
+
+DEFINE(ssize_t, listxattr, const char *path, char *names, size_t size)
+{
+    return NEXT(listxattr)(vb_redirect(path), names, size);
+}
+
+DEFINE(ssize_t, llistxattr, const char *path, char *names, size_t size)
+{
+    return NEXT(llistxattr)(vb_redirect(path), names, size);
+}
+
+/* A path in the tree resolves to itself, tidied, and not to where the tree is kept. */
+DEFINE(char *, realpath, const char *path, char *resolved)
+{
+    if (!vb_tree_claims(path))
+        return NEXT(realpath)(path, resolved);
+
+    char *tidy = alloca(PATH_MAX);
+
+    if (our_access(path, F_OK) != 0 || !vb_tree_tidy(path, tidy))
+        return NULL;
+    if (!vb_tree_claims(tidy))
+        return NEXT(realpath)(tidy, resolved);
+    return resolved ? memcpy(resolved, tidy, strlen(tidy) + 1) : strdup(tidy);
+}
+
+DEFINE(char *, __realpath_chk, const char *path, char *resolved, size_t room)
+{
+    if (room < PATH_MAX || !vb_tree_claims(path))
+        return NEXT(__realpath_chk)(path, resolved, room);
+    return our_realpath(path, resolved);
+}
+
+DEFINE(char *, canonicalize_file_name, const char *path)
+{
+    return our_realpath(path, NULL);
+}
+
+static void *open_folder(const char *path)
+{
+    return our_opendir(path);
+}
+
+static struct dirent *read_folder(void *folder)
+{
+    return readdir(folder);
+}
+
+static void close_folder(void *folder)
+{
+    closedir(folder);
+}
+
+/* libc's own calls do not pass through ours, but glob() can be given some that do. */
+DEFINE(int, glob, const char *pattern, int flags, void *on_error, glob_t *found)
+{
+    if (found && vb_tree_claims(pattern) && !(flags & GLOB_ALTDIRFUNC)) {
+        found->gl_opendir = open_folder;
+        found->gl_readdir = read_folder;
+        found->gl_closedir = close_folder;
+        found->gl_stat = our_stat;
+        found->gl_lstat = our_lstat;
+        flags |= GLOB_ALTDIRFUNC;
+    }
+    return NEXT(glob)(pattern, flags, on_error, found);
+}
+
+ALIAS(__fxstatat64, __fxstatat);
+ALIAS(__lxstat64, __lxstat);
+ALIAS(__open64_2, __open_2);
+ALIAS(__openat64_2, __openat_2);
+ALIAS(__xstat64, __xstat);
+ALIAS(eaccess, euidaccess);
+ALIAS(fopen64, fopen);
+ALIAS(fstatat64, fstatat);
+ALIAS(glob64, glob);
+ALIAS(lstat64, lstat);
+ALIAS(open64, open);
+ALIAS(openat64, openat);
+ALIAS(scandir64, scandir);
+ALIAS(stat64, stat);
