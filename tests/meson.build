@@ -69,7 +69,7 @@ foreach script : script_tests
         env: {'TEST_BUILD': meson.project_build_root()},
         workdir: meson.project_source_root(),
         depends: product + script.get('needs', []),
-        timeout: 180,
+        timeout: 300,
         is_parallel: not script.get('alone', false),
     )
 endforeach

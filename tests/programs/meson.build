@@ -1,0 +1,4 @@
+foreach route : routes
+    script_tests += {'module': 'programs.test_programs', 'arguments': [route]}
+endforeach
+script_tests += {'module': 'programs.test_idle'}

@@ -1,0 +1,103 @@
+"""The unmodified programs that must work, and what each must print. Add a program as a row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tools.harness.pair import Meeting
+
+
+@dataclass(frozen=True)
+class Side:
+    """A command, in which {address} and {port} are filled in, and patterns for its output."""
+
+    command: str
+    prints: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    client: Side
+    server: Side | None = None
+    meeting: Meeting = Meeting.TCP
+    explains: str | None = None  # a pattern for the only lines that Verbatim may add
+
+
+def pingpong(program: str, flags: str = "", size: int = 4096) -> Program:
+    command = f"{program} -p {{port}} -n 200 {flags}"
+    prints = [
+        r"remote address: LID 0x[0-9a-f]{4}, QPN 0x[0-9a-f]{6}",
+        rf"^{2 * 200 * size} bytes in ",
+        r"^200 iters in ",
+    ]
+    name = f"{program} {flags}".strip()
+    return Program(name, Side(f"{command} {{address}}", prints), Side(command, prints))
+
+
+def perftest(operation: str, kind: str, flags: str = "") -> Program:
+    program = f"ib_{operation}_{kind}"
+    if "-a" in flags.split():
+        sizes, count = [1 << power for power in range(1, 24)], 8
+    else:
+        sizes, count = [8 if operation == "atomic" else {"lat": 2, "bw": 65536}[kind]], 200
+    command = f"{program} -p {{port}} -n {count} {flags}"
+    header = [r"Device\s+: vbt0", r"Connection type : RC"]
+    figures = [rf"^ {size} +{count}(\s+\d+\.\d+){{3,}}" for size in sizes]
+    return Program(
+        f"{program} {flags}".strip(),
+        Side(f"{command} {{address}}", header + figures),
+        Side(command, header),
+        Meeting.CM if "-R" in flags.split() else Meeting.TCP,
+    )
+
+
+def perftests() -> Iterator[Program]:
+    for operation in ("send", "write", "read", "atomic"):
+        for kind in ("lat", "bw"):
+            yield perftest(operation, kind)
+            yield perftest(operation, kind, "-R")
+            if operation != "atomic":
+                yield perftest(operation, kind, "-a")
+
+
+DEVINFO = [
+    r"^hca_id:\s+vbt0$",
+    r"transport:\s+InfiniBand",
+    r"phys_port_cnt:\s+1$",
+    r"state:\s+PORT_ACTIVE",
+    r"active_mtu:\s+4096",
+    r"link_layer:\s+InfiniBand",
+    r"max_sge:\s+16$",
+    r"atomic_cap:\s+ATOMIC_(HCA|GLOB)",
+    r"GID\[\s*0\]:\s+[0-9a-f:.]+",
+]
+PINGS = [rf"ping data: rdma-ping-{number}: \S+" for number in (0, 19)]
+CMATOSE = [r"^data transfers complete$", r"^test complete$", r"^return status 0$"]
+
+PROGRAMS = [
+    Program("ibv_devices", Side("ibv_devices", [r"^\s+vbt0\s+(?!0{16})[0-9a-f]{16}$"])),
+    Program("ibv_devinfo -v", Side("ibv_devinfo -v", DEVINFO)),
+    pingpong("ibv_rc_pingpong"),
+    pingpong("ibv_rc_pingpong", "-e"),
+    pingpong("ibv_rc_pingpong", "-c"),
+    Program(
+        "rping -V",
+        Side("rping -c -a {address} -p {port} -C 20 -V -v", PINGS),
+        Side("rping -s -a {address} -p {port} -C 20 -V -v", PINGS),
+        Meeting.CM,
+        explains="being flushed",  # each side has a receive posted when they disconnect
+    ),
+    Program(
+        "ucmatose",
+        Side("ucmatose -s {address} -p {port} -c 4", CMATOSE),
+        Side("ucmatose -b {address} -p {port} -c 4", CMATOSE),
+        Meeting.CM,
+    ),
+    Program(
+        "rdma_client",
+        Side("rdma_client -s {address} -p {port}", [r"^rdma_client: end 0$"]),
+        Side("rdma_server -s {address} -p {port}", [r"^rdma_server: end 0$"]),
+        Meeting.CM,
+    ),
+    *perftests(),
+]

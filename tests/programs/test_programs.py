@@ -1,0 +1,78 @@
+"""Runs each row of the table. Usage: test_programs.py ROUTE [PART-OF-A-NAME...]"""
+
+import os
+import re
+import sys
+import unittest
+from functools import partial
+from pathlib import Path
+
+from tests.build import BUILD
+from tests.programs.table import PROGRAMS, Program, Side
+from tools.harness import tap
+from tools.harness.installation import Installation, installed
+from tools.harness.pair import LOOPBACK, finish_pair, free_port, running_pair
+from tools.harness.process import Process
+
+# Several of the programs report a fault and still exit with 0.
+COMPLAINT = re.compile(r"^verbatim: |invalid data|mismatch|couldn't|fail|unable|ld\.so", re.I)
+
+
+def files_of(site: Installation) -> set[Path]:
+    """What the programs' user has where leftovers go. Our own user has more to do with /tmp."""
+    owner = site.user or os.geteuid()
+    found = set(site.home.iterdir())
+    for folder in ["/dev/shm"] + (["/tmp", "/var/tmp"] if site.user else []):
+        for path in Path(folder).glob("*"):
+            try:
+                found |= {path} if path.lstat().st_uid == owner else set()
+            except FileNotFoundError:
+                pass
+    return found
+
+
+class ProgramCase(unittest.TestCase):
+    def __init__(self, site: Installation, route: str, program: Program) -> None:
+        super().__init__()
+        self.site, self.route, self.program = site, route, program
+
+    def id(self) -> str:
+        return self.program.name
+
+    def start(self, side: Side, port: int) -> Process:
+        command = side.command.format(address=LOOPBACK, port=port).split()
+        return self.site.start(self.site.on_device(command, self.route), seconds=40)
+
+    def outputs(self) -> list[tuple[Side, str]]:
+        client, server = self.program.client, self.program.server
+        port = free_port()
+        if not server:
+            with self.start(client, port) as process:
+                return [(client, process.finish())]
+        starts = partial(self.start, server, port), partial(self.start, client, port)
+        with running_pair(*starts, self.program.meeting, port) as pair:
+            return list(zip((server, client), finish_pair(*pair)))
+
+    def check(self, side: Side, output: str) -> None:
+        for pattern in side.prints:
+            if not re.search(pattern, output, re.MULTILINE):
+                self.fail(f"`{side.command}` printed nothing like {pattern}:\n{output}")
+        for line in filter(COMPLAINT.search, output.splitlines()):
+            if not (self.program.explains and re.search(self.program.explains, line)):
+                self.fail(f"`{side.command}` complained, {line!r}:\n{output}")
+
+    def runTest(self) -> None:
+        before = files_of(self.site)
+        for side, output in self.outputs():
+            self.check(side, output)
+        self.assertEqual(files_of(self.site) - before, set())
+
+
+def main() -> None:
+    route = sys.argv.pop(1)
+    with installed(BUILD) as site:
+        tap.main(unittest.TestSuite(ProgramCase(site, route, program) for program in PROGRAMS))
+
+
+if __name__ == "__main__":
+    main()

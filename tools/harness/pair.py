@@ -1,0 +1,67 @@
+"""A server and its client on loopback, the client starting once the server listens."""
+
+import enum
+import re
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tools.harness import procfs
+from tools.harness.process import Process, ProgramError
+
+LOOPBACK = "127.0.0.1"
+
+
+class Meeting(enum.Enum):
+    """Where a server waits for its client."""
+
+    TCP = enum.auto()
+    CM = enum.auto()
+
+
+def _cm_port_is_taken(port: int) -> bool:
+    name = rf"@verbatim/(tcp|udp|ib)/{port}$"
+    return bool(re.search(name, Path("/proc/net/unix").read_text(errors="replace"), re.MULTILINE))
+
+
+def free_port() -> int:
+    """A number that neither TCP nor the connection manager is using."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind((LOOPBACK, 0))
+            port: int = probe.getsockname()[1]
+        if not _cm_port_is_taken(port):
+            return port
+
+
+def _is_listening(server: Process, meeting: Meeting, port: int) -> bool:
+    if meeting is Meeting.TCP:
+        return port in procfs.listening_tcp_ports()
+    # The name appears when the port is bound, and the server falls asleep once it also listens.
+    return _cm_port_is_taken(port) and procfs.is_asleep(server.pid)
+
+
+@contextmanager
+def running_pair(
+    start_server: Callable[[], Process],
+    start_client: Callable[[], Process],
+    meeting: Meeting,
+    port: int,
+) -> Iterator[tuple[Process, Process]]:
+    with start_server() as server:
+        server.wait_until(lambda: _is_listening(server, meeting, port), f"listen on port {port}")
+        with start_client() as client:
+            yield server, client
+
+
+def finish_pair(server: Process, client: Process) -> tuple[str, str]:
+    """Waits for both to succeed, and gives the server's output and the client's."""
+    try:
+        client_output = client.finish()
+    except ProgramError as error:
+        raise ProgramError(f"{error}\nIts server printed:\n{server.output}") from None
+    try:
+        return server.finish(), client_output
+    except ProgramError as error:
+        raise ProgramError(f"{error}\nIts client printed:\n{client_output}") from None

@@ -1,0 +1,37 @@
+"""What /proc says about other processes."""
+
+import os
+import re
+from pathlib import Path
+
+_TCP_LISTEN = "0A"
+
+
+def threads(pid: int) -> list[Path]:
+    return list(Path(f"/proc/{pid}/task").iterdir())
+
+
+def is_asleep(pid: int) -> bool:
+    try:
+        states = [(thread / "stat").read_text().rpartition(") ")[2][0] for thread in threads(pid)]
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    return set(states) == {"S"}
+
+
+def activity(pid: int) -> tuple[int, int]:
+    """How often its threads have left a core, and how many clock ticks they have used."""
+    statuses = "".join((thread / "status").read_text() for thread in threads(pid))
+    switches = sum(map(int, re.findall(r"ctxt_switches:\s*(\d+)", statuses)))
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    return switches, int(fields[11]) + int(fields[12])
+
+
+def descriptors(pid: int) -> list[str]:
+    return [os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()]
+
+
+def listening_tcp_ports() -> set[int]:
+    tables = [table for table in map(Path, ["/proc/net/tcp", "/proc/net/tcp6"]) if table.exists()]
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _TCP_LISTEN}
