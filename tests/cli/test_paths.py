@@ -1,0 +1,133 @@
+"""/dev/infiniband and /sys/class/infiniband, as ordinary programs on the device see them."""
+
+import re
+import socket
+import sys
+import tempfile
+import unittest
+from ipaddress import ip_address
+from pathlib import Path
+
+from tests.build import BUILD, COMMAND, LIBRARIES
+from tests.cli.test_command import run
+from tests.cli.test_symbols import exported
+from tools.harness import tap
+from tools.harness.installation import installed
+
+DEVICE = "/sys/class/infiniband/vbt0"
+
+
+def shell(script: str, device: str = "ib") -> str:
+    result = run(COMMAND, "run", "--device", device, "sh", "-c", script, LC_ALL="C")
+    return result.stdout + result.stderr
+
+
+def attributes(device: str) -> dict[str, str]:
+    """Read by walking, with names relative to open folders."""
+    lines = shell(f"cd {DEVICE} && grep -rs ''", device).splitlines()
+    return {name: value for name, _, value in (line.partition(":") for line in lines)}
+
+
+def field(devinfo: str, name: str) -> str:
+    found = re.search(rf"^\s*{name}:\s+(.*)$", devinfo, re.MULTILINE)
+    assert found, f"no {name} in {devinfo}"
+    return found[1]
+
+
+class Paths(unittest.TestCase):
+    def check_agreement(self, device: str) -> dict[str, str]:
+        files, devinfo = attributes(device), shell("ibv_devinfo -v", device)
+        for name in ("node_guid", "sys_image_guid", "fw_ver"):
+            self.assertEqual(files[name], field(devinfo, name))
+        self.assertEqual(files["ports/1/link_layer"], field(devinfo, "link_layer"))
+        for name, theirs, base in [
+            ("lid", "port_lid", 10),
+            ("sm_lid", "sm_lid", 10),
+            ("cap_mask", "port_cap_flags", 16),
+            ("lid_mask_count", "port_lmc", 16),
+        ]:
+            self.assertEqual(int(files[f"ports/1/{name}"], 0), int(field(devinfo, theirs), base))
+        self.assertEqual(field(devinfo, "state"), "PORT_ACTIVE (4)")
+        self.assertEqual(files["ports/1/state"], "4: ACTIVE")
+        self.assertEqual(field(devinfo, "phys_state"), "LINK_UP (5)")
+        self.assertEqual(files["ports/1/phys_state"], "5: LinkUp")
+        lanes, speed = field(devinfo, "active_width")[0], field(devinfo, "active_speed").split()[0]
+        self.assertIn(f"{int(lanes) * float(speed):g} Gb/sec ({lanes}X", files["ports/1/rate"])
+
+        gids = dict(re.findall(r"GID\[\s*(\d+)\]:\s+([0-9a-f:.]+)", devinfo))
+        self.assertGreaterEqual(len(gids), 2)
+        for index in map(str, range(int(field(devinfo, "gid_tbl_len")))):
+            text = files[f"ports/1/gids/{index}"]
+            self.assertRegex(text, r"^([0-9a-f]{4}:){7}[0-9a-f]{4}$")
+            self.assertEqual(ip_address(text), ip_address(gids.get(index, "::")))
+            self.assertEqual(f"ports/1/gid_attrs/types/{index}" in files, index in gids)
+        return files
+
+    def test_infiniband_files_agree_with_the_verbs(self) -> None:
+        files = self.check_agreement("ib")
+        self.assertEqual(files["ports/1/gid_attrs/types/0"], "IB/RoCE v1")
+
+    def test_roce_files_agree_with_the_verbs(self) -> None:
+        files = self.check_agreement("roce")
+        self.assertEqual(files["ports/1/gid_attrs/types/0"], "RoCE v2")
+        loopback = next(name for name, text in files.items() if text.endswith(":ffff:7f00:0001"))
+        self.assertEqual(files[loopback.replace("gids", "gid_attrs/ndevs")], "lo")
+        self.assertIn(files["ports/1/gid_attrs/ndevs/0"], dict(socket.if_nameindex()).values())
+
+    def test_every_file_has_contents_and_none_is_a_pci_id(self) -> None:
+        files = attributes("ib")
+        names = shell(f"cd {DEVICE} && find . -type f -printf '%P\\n'").split()
+        self.assertEqual({name for name in names if "gid_attrs" not in name} - files.keys(), set())
+        self.assertEqual([name for name in names if re.search("vendor|modalias|uevent", name)], [])
+
+    def test_every_form_of_every_call_is_redirected(self) -> None:
+        result = run(COMMAND, "run", sys.executable, "-m", "tests.cli.path_calls")
+        self.assertEqual(result.stderr, "")
+        self.assertNotIn("FAILS", result.stdout)
+        tried = {line.split()[0] for line in result.stdout.splitlines()}
+        untried = exported(LIBRARIES / "libverbatim-paths.so") - tried
+        self.assertEqual(untried, {"getxattr", "lgetxattr", "listxattr", "llistxattr"})
+
+    def test_child_programs_see_it(self) -> None:
+        self.assertEqual(shell(f"ls {DEVICE}/device/net/"), "lo\n")
+        self.assertRegex(shell("ls -l /dev/infiniband"), r"\Atotal 0\ncrw-rw-rw-.* uverbs0\n\Z")
+        self.assertEqual(shell("cat /sys//class/./infiniband/*/ports/1/state"), "4: ACTIVE\n")
+        self.assertEqual(shell(f"realpath -e {DEVICE}/../.."), "/sys/class\n")
+
+    def test_wrong_paths_fail_as_the_kernels_would(self) -> None:
+        for path, error in [
+            ("/sys/class/infiniband/mlx5_0", "No such file"),
+            ("/dev/infiniband/rdma_cm", "No such file"),
+            (f"{DEVICE}/node_type/", "Not a directory"),
+            (f"{DEVICE}/ports/1/gid_attrs/ndevs/0", "Invalid argument"),
+            (f"{DEVICE}/{'x/' * 2030}", "No such file"),
+            (f"{DEVICE}/{'x/' * 3000}", "File name too long"),
+        ]:
+            self.assertIn(error, shell(f"cat {path}"))
+
+    def test_nothing_can_be_written_but_the_node(self) -> None:
+        for path in (f"{DEVICE}/node_desc", f"{DEVICE}/new", "/dev/infiniband/new"):
+            self.assertIn("Permission denied", shell(f"echo x >{path}"))
+            self.assertIn("Permission denied", shell(f"echo x | tee {path}"))
+        self.assertEqual(shell("echo x >/dev/infiniband/uverbs0 && echo fine"), "fine\n")
+
+    def test_other_files_are_left_alone(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            lookalike = Path(f"{folder}/loader/tree{DEVICE}")
+            lookalike.mkdir(parents=True)
+            script = "umask 027; echo mine >node_type; cat node_type $PWD/node_type; stat -c %a *"
+            self.assertEqual(shell(f"cd {lookalike}; {script}"), "mine\nmine\n640\n")
+        self.assertIn("No such file", shell("ls /sys/class/infinibandvbt0"))
+
+    def test_it_works_when_installed_and_a_kill_leaves_nothing(self) -> None:
+        with installed(BUILD) as site:
+            before = set(site.prefix.parent.rglob("*"))
+            script = f"cat {DEVICE}/node_type; test -c /dev/infiniband/uverbs0 && kill -9 $$"
+            with site.start(site.on_device(["sh", "-c", script])) as process:
+                process.wait()
+                self.assertEqual((process.end(), process.output), (-9, "1: CA\n"))
+            self.assertEqual(set(site.prefix.parent.rglob("*")), before)
+
+
+if __name__ == "__main__":
+    tap.main()
