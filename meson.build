@@ -59,6 +59,8 @@ foreach name, library : libraries
 endforeach
 alias_target('product', product)
 
+subdir('bench')
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
     subdir('tests')

@@ -1,0 +1,108 @@
+"""Takes one measurement at a time, on two pinned cores and without privileges."""
+
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from bench.table import LINE, Floor, Perftest, Subject, Ucx, Unit
+from tools.harness.installation import Installation
+from tools.harness.pair import LOOPBACK, Meeting, finish_pair, free_port, running_pair
+from tools.harness.process import Command, Process, ProgramError
+
+SECONDS = 60
+
+
+def last_numbers(output: str, count: int) -> list[float]:
+    """The last line that is `count` numbers, apart from commas and blanks, and not all zeros."""
+    for line in reversed(output.splitlines()):
+        words = line.replace(",", " ").split()
+        if len(words) == count and all(re.fullmatch(r"\d+(\.\d+)?", word) for word in words):
+            if any(numbers := [float(word) for word in words]):
+                return numbers
+    raise ProgramError(f"no line of {count} figures was printed:\n{output}")
+
+
+def read_ucx(output: str, unit: Unit) -> float:
+    """Takes the means over the whole run, which is what perftest gives too."""
+    _, _, _, microseconds, _, _, _, rate = last_numbers(output, 8)
+    return 1000 * microseconds if unit is Unit.NANOSECONDS else unit.from_rate(rate)
+
+
+def read_perftest(output: str, unit: Unit) -> float:
+    (figure,) = last_numbers(output, 1)
+    return 1000 * figure if unit is Unit.NANOSECONDS else unit.from_rate(figure * 1e6)
+
+
+class Rig:
+    def __init__(self, site: Installation, build: Path, cores: Sequence[int]) -> None:
+        self._site = site
+        self._server_core, self._client_core = map(str, cores)
+        self._floors = site.add(build / "bench/floors")
+        self._footprint = site.add(build / "bench/footprint")
+        self._sleepers = site.add(build / "bench/libsleepers.so")
+        self._ucx_folders: dict[str, Path] = {}
+
+    def add_ucx(self, folder: Path) -> str:
+        """Takes the folder that holds ucx_perftest, and gives the name of its version."""
+        output = self._site.run([folder / "ucx_info", "-v"])
+        found = re.search(r"\d+\.\d+", output)
+        if not found:
+            raise ProgramError(f"{folder}/ucx_info -v named no version:\n{output}")
+        version = found[0] + ("'" if found[0] in self._ucx_folders else "")
+        self._ucx_folders[version] = folder
+        return version
+
+    def measure(self, subject: Subject) -> float:
+        if isinstance(subject, Floor):
+            return self._measure_floor(subject)
+        if isinstance(subject, Ucx):
+            return self._measure_ucx(subject)
+        return self._measure_perftest(subject)
+
+    def resident_bytes(self) -> list[float]:
+        return last_numbers(self._site.run(self._site.on_device([self._footprint])), 2)
+
+    def _measure_floor(self, floor: Floor) -> float:
+        cores = [self._client_core] + [self._server_core] * (floor == LINE)
+        (figure,) = last_numbers(self._site.run([self._floors, floor.test, *cores]), 1)
+        return figure if floor == LINE else floor.work.unit.from_rate(figure)
+
+    def _measure_ucx(self, ucx: Ucx) -> float:
+        port = free_port()
+        server: Command = [self._ucx_folders[ucx.version] / "ucx_perftest", "-p", str(port)]
+        size, count = str(ucx.work.size), ucx.work.count
+        test = ["-t", ucx.test, "-s", size, "-n", str(count), "-w", str(count // 20), "-f", "-v"]
+        output = self._run_pair(server, [*server, LOOPBACK, *test], port, {"UCX_TLS": "sm,self"})
+        return read_ucx(output, ucx.work.unit)
+
+    def _measure_perftest(self, perftest: Perftest) -> float:
+        port, work = free_port(), perftest.work
+        # The usual table rounds latency to 10 ns. The peak rate takes quadratic time to find.
+        latency = work.unit is Unit.NANOSECONDS
+        report = ["--output=latency"] if latency else ["--output=message_rate", "--noPeak"]
+        command = [perftest.test, "-p", str(port), "-s", str(work.size), "-n", str(work.count)]
+        server = self._site.on_device([*command, "-F", *report], perftest.route)
+        variables = {"LD_PRELOAD": str(self._sleepers)} if perftest.sleeping_threads else {}
+        output = self._run_pair(server, [*server, LOOPBACK], port, variables)
+        return read_perftest(output, work.unit)
+
+    def _run_pair(
+        self, server: Command, client: Command, port: int, variables: Mapping[str, str]
+    ) -> str:
+        def pinned(command: Command, core: str) -> Callable[[], Process]:
+            return lambda: self._site.start(["taskset", "-c", core, *command], SECONDS, variables)
+
+        starts = pinned(server, self._server_core), pinned(client, self._client_core)
+        with running_pair(*starts, Meeting.TCP, port) as pair:
+            return finish_pair(*pair)[1]
+
+
+def ucx_folders(prefix: str | None) -> list[Path]:
+    """That of the prefix, which the targets are then held against, and that on the PATH."""
+    on_path = shutil.which("ucx_perftest")
+    folders = [Path(prefix, "bin")] if prefix else []
+    folders += [Path(on_path).parent] if on_path else []
+    if not folders or not (folders[0] / "ucx_perftest").exists():
+        raise ProgramError(f"there is no ucx_perftest in {folders[0] if folders else 'the PATH'}")
+    return list(dict.fromkeys(folder.resolve() for folder in folders))

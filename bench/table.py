@@ -1,0 +1,149 @@
+"""What is measured, and the targets that it is held to."""
+
+import enum
+from dataclasses import dataclass
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+class Unit(enum.Enum):
+    NANOSECONDS = "ns"  # one way
+    MESSAGES = "M/s"
+    BYTES = "GB/s"
+
+    def from_rate(self, messages_a_second: float) -> float:
+        return messages_a_second * (1e-6 if self is Unit.MESSAGES else MIB * 1e-9)
+
+
+@dataclass(frozen=True)
+class Work:
+    """The size of a message, and enough of them for a run of a tenth of a second or so."""
+
+    unit: Unit
+    size: int
+    count: int
+
+
+LATENCY = Work(Unit.NANOSECONDS, 8, 300_000)
+RATE = Work(Unit.MESSAGES, 8, 3_000_000)
+BANDWIDTH = Work(Unit.BYTES, MIB, 2_000)
+
+
+@dataclass(frozen=True)
+class Floor:
+    test: str
+    work: Work
+
+
+@dataclass(frozen=True)
+class Ucx:
+    test: str
+    work: Work
+    version: str = ""  # the table leaves it open, and it is filled in for each UCX that is found
+    again: bool = False  # the same thing as a separate series, to check the method
+
+
+@dataclass(frozen=True)
+class Perftest:
+    test: str
+    work: Work
+    route: str = "auto"
+    sleeping_threads: bool = False
+
+
+Subject = Floor | Ucx | Perftest
+
+
+def label(subject: Subject) -> str:
+    size = "1 MiB" if subject.work.size == MIB else f"{subject.work.size} B"
+    if isinstance(subject, Floor):
+        return "cache line" if subject == LINE else f"{subject.test} {size}"
+    if isinstance(subject, Ucx):
+        return f"UCX {subject.version} {subject.test} {size}" + ", again" * subject.again
+    route = f", {subject.route} route" * (subject.route != "auto")
+    return f"{subject.test} {size}{route}" + ", threads" * subject.sleeping_threads
+
+
+@dataclass(frozen=True)
+class Target:
+    """Bounds on the ratio of a row's figure to that of a reference."""
+
+    reference: Subject
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def is_met_by(self, ratio: float) -> bool:
+        return (self.at_least or 0) <= ratio <= (self.at_most or float("inf"))
+
+    def __str__(self) -> str:
+        if self.at_least and self.at_most:
+            return f"{self.at_least:g} to {self.at_most:g}"
+        return f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    subject: Subject
+    targets: tuple[Target, ...]
+
+
+def row(name: str, subject: Subject, *targets: Target) -> Row:
+    return Row(name, subject, targets)
+
+
+LINE = Floor("line", LATENCY)
+MEMCPY = Floor("memcpy", BANDWIDTH)
+TAG_LATENCY = Ucx("tag_lat", LATENCY)
+TAG_BANDWIDTH = Ucx("tag_bw", BANDWIDTH)
+WRITE_LATENCY = Perftest("ib_write_lat", LATENCY)
+WRITE_BANDWIDTH = Perftest("ib_write_bw", BANDWIDTH)
+LARGE = Target(MEMCPY, at_least=0.8), Target(TAG_BANDWIDTH, at_least=2.5)
+
+# How far apart two series may be and still count as the same.
+NOISE = 0.1
+
+ROWS = [
+    row("write_lat", WRITE_LATENCY, Target(Ucx("ucp_put_lat", LATENCY), at_most=1.25)),
+    row("send_lat", Perftest("ib_send_lat", LATENCY), Target(TAG_LATENCY, at_most=1.25)),
+    row("write_rate", Perftest("ib_write_bw", RATE), Target(Ucx("ucp_put_bw", RATE), at_least=1)),
+    row("send_rate", Perftest("ib_send_bw", RATE), Target(Ucx("tag_bw", RATE), at_least=1)),
+    row("write_bw", WRITE_BANDWIDTH, *LARGE),
+    row("read_bw", Perftest("ib_read_bw", BANDWIDTH), *LARGE),
+    row("send_bw", Perftest("ib_send_bw", BANDWIDTH), *LARGE),
+    row(
+        "message_send_lat",
+        Perftest("ib_send_lat", LATENCY, route="message"),
+        Target(TAG_LATENCY, at_most=3),
+    ),
+    row(
+        "message_send_bw",
+        Perftest("ib_send_bw", BANDWIDTH, route="message"),
+        Target(TAG_BANDWIDTH, at_least=2),
+    ),
+    row(
+        "message_write_bw",
+        Perftest("ib_write_bw", BANDWIDTH, route="message"),
+        Target(TAG_BANDWIDTH, at_least=2),
+    ),
+    row(
+        "threads_write_lat",
+        Perftest("ib_write_lat", LATENCY, sleeping_threads=True),
+        Target(WRITE_LATENCY, at_most=1 + NOISE),
+    ),
+    row(
+        "threads_write_bw",
+        Perftest("ib_write_bw", BANDWIDTH, sleeping_threads=True),
+        Target(WRITE_BANDWIDTH, at_least=1 - NOISE),
+    ),
+    row(
+        "method",
+        Ucx("tag_lat", LATENCY, again=True),
+        Target(TAG_LATENCY, at_least=1 - NOISE, at_most=1 + NOISE),
+    ),
+]
+
+MEMORY_ROW = "memory"
+# In the order that bench/footprint.c prints them.
+MEMORY_LIMITS = {"opening the device": 2 * MIB, "an idle connected QP of depth 128": 64 * KIB}
