@@ -10,7 +10,7 @@
 
 #include <pthread.h>
 
-#include "base/compiler.h"
+#include "base/barrier.h"
 
 /* A zeroed lock is ready and free. */
 struct vb_lock {
@@ -24,10 +24,6 @@ struct vb_lock {
     const void *candidate;
     pthread_mutex_t mutex;
 };
-
-/* Allows favouring. It takes milliseconds once the process has a second thread, so call it early.
- */
-void vb_lock_prepare_process(void);
 
 void vb_lock_slowly(struct vb_lock *lock);
 bool vb_trylock_slowly(struct vb_lock *lock);
@@ -68,6 +64,3 @@ VB_INLINE void vb_unlock(struct vb_lock *lock)
     else
         vb_store_release(&lock->favoured_inside, false); /* pairs with withdraw_favour() */
 }
-
-/* One step of a wait for another thread or process: spins, then yields, then sleeps. */
-void vb_back_off(unsigned *round);

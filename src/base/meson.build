@@ -1,4 +1,5 @@
 base_sources = files(
+    'barrier.c',
     'event_queue.c',
     'fork.c',
     'lock.c',

@@ -5,8 +5,6 @@
 #include "device/cq.h"
 #include "link/link.h"
 
-#define ARMED (VB_ARMED_FOR_ANY | VB_ARMED_FOR_SOLICITED)
-
 struct vb_cq_event {
     struct vb_event event;
     struct vb_cq *cq;
@@ -114,7 +112,7 @@ void vb_cq_acknowledge(struct vb_cq *cq, unsigned count)
 /* Holds the lock. */
 static int arm(struct vb_cq *cq, bool solicited_only)
 {
-    if (!(cq->arming & ARMED)) {
+    if (!(cq->arming & VB_ARMED)) {
         cq->next_event = malloc(sizeof(*cq->next_event));
         if (!cq->next_event)
             return vb_refuse_memory("ibv_req_notify_cq");
@@ -123,6 +121,7 @@ static int arm(struct vb_cq *cq, bool solicited_only)
     }
     cq->arming |= solicited_only ? VB_ARMED_FOR_SOLICITED : VB_ARMED_FOR_ANY;
     vb_store_relaxed(&cq->page->arming, cq->arming);
+    vb_cq_end_leases(cq);
     vb_fence(); /* pairs with the one in announce_entry() */
     return 0;
 }
@@ -143,7 +142,7 @@ int vb_cq_arm(struct vb_cq *cq, bool solicited_only)
 
 VB_NOINLINE void vb_cq_fire(struct vb_cq *cq)
 {
-    cq->arming &= ~(uint32_t)ARMED;
+    cq->arming &= ~(uint32_t)VB_ARMED;
     vb_store_relaxed(&cq->page->arming, cq->arming);
     vb_event_queue_push(&channel_of(cq->ibv.channel)->events, &cq->next_event->event);
     cq->next_event = NULL;
@@ -152,7 +151,7 @@ VB_NOINLINE void vb_cq_fire(struct vb_cq *cq)
 void vb_cq_notice(struct vb_cq *cq, uint32_t arming)
 {
     vb_lock(&cq->lock);
-    if ((cq->arming & ARMED) && (cq->arming | ARMED) == (arming | ARMED))
+    if ((cq->arming & VB_ARMED) && (cq->arming | VB_ARMED) == (arming | VB_ARMED))
         vb_cq_fire(cq);
     vb_unlock(&cq->lock);
 }

@@ -95,7 +95,7 @@ int vb_context_open(struct vb_context **context)
         .num_comp_vectors = VB_COMPLETION_VECTORS,
         .abi_compat = __VERBS_ABI_IS_EXTENDED,
     };
-    vb_lock_prepare_process();
+    vb_barriers_prepare();
     vb_fork_watch(VB_FORK_CONTEXTS, &hooks);
     lock_contexts();
     vb_list_append(&contexts, &made->node);

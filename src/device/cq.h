@@ -32,6 +32,8 @@ struct vb_lane {
     struct vb_cursor *cursor;
     struct vb_lane_entry *entries; /* NULL if peers never fill its receives themselves */
     struct vb_hot_lane *hot;
+    bool is_leased;
+    uint32_t streak;
     uint32_t index;
     uint32_t domain;
     struct ibv_wc common; /* what all its completions say */
@@ -134,7 +136,8 @@ VB_INLINE bool vb_lane_has_entry(const struct vb_lane *lane)
                index + 1;
 }
 
-/* The next four hold the lock. */
+/* The next five hold the lock. */
+void vb_cq_end_leases(struct vb_cq *cq);
 void vb_cq_gather_lanes(struct vb_cq *cq);
 struct vb_completion *vb_cq_overflow(struct vb_cq *cq);
 void vb_cq_fire(struct vb_cq *cq);

@@ -73,6 +73,34 @@ VB_INLINE bool has_good_entry(const struct vb_lane *lane)
            vb_load_relaxed(&lane->receives.taken) != vb_load_acquire(&lane->receives.posted);
 }
 
+/* A streak of entries with no arming earns a lane its lease. */
+VB_INLINE void note_use(const struct vb_cq *cq, struct vb_lane *lane, uint32_t entries)
+{
+    lane->hot->busy = true;
+    aim(lane->hot);
+    if (vb_likely(lane->is_leased) || (lane->streak += entries) < VB_STREAK_TO_LEASE ||
+        (cq->arming & VB_ARMED) || !vb_barrier_works(VB_THIS_HOST))
+        return;
+    lane->is_leased = true;
+    vb_store_relaxed(&lane->cursor->watch, VB_LEASED);
+}
+
+static void end_lease(struct vb_lane *lane)
+{
+    lane->streak = 0;
+    if (!lane->is_leased)
+        return;
+    lane->is_leased = false;
+    vb_store_relaxed(&lane->cursor->watch, VB_WATCHED);
+    vb_barrier(VB_THIS_HOST);
+}
+
+void vb_cq_end_leases(struct vb_cq *cq)
+{
+    for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count); i++)
+        end_lease(cq->hot[i].lane);
+}
+
 static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
 {
     uint32_t moved = 0;
@@ -84,10 +112,8 @@ static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
         completion->frees = &lane->polled;
         completion->polled = (uint32_t)vb_load_relaxed(&lane->receives.taken);
     }
-    if (moved && lane->hot) {
-        lane->hot->busy = true;
-        aim(lane->hot);
-    }
+    if (moved && lane->hot)
+        note_use(cq, lane, moved);
     return moved > 0;
 }
 
@@ -96,12 +122,13 @@ static void cool(struct vb_cq *cq, struct vb_lane *lane)
     uint32_t last = vb_load_relaxed(&cq->hot_count) - 1;
     struct vb_hot_lane *hot = lane->hot;
 
+    end_lease(lane);
     hot->lane = cq->hot[last].lane;
     hot->lane->hot = hot;
     aim(hot);
     vb_store_relaxed(&cq->hot_count, last);
     lane->hot = NULL;
-    vb_store_relaxed(&lane->cursor->watched, 0);
+    vb_store_relaxed(&lane->cursor->watch, VB_UNWATCHED);
     /* The peer may have added an entry just before, without a mark. This is the fence for that. */
     vb_ready_mark(&cq->page->lanes, lane->index);
 }
@@ -126,7 +153,7 @@ static void heat(struct vb_cq *cq, struct vb_lane *lane)
     lane->hot->busy = true;
     aim(lane->hot);
     vb_store_release(&cq->hot_count, count + 1);
-    vb_store_relaxed(&lane->cursor->watched, 1);
+    vb_store_relaxed(&lane->cursor->watch, VB_WATCHED);
 }
 
 static void attend_marked(void *context, uint32_t index)
@@ -172,8 +199,8 @@ VB_INLINE int take_from_hot_lanes(struct vb_cq *cq, int room, struct ibv_wc *wcs
     int taken = 0;
 
     for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count) && taken < room; i++) {
-        struct vb_hot_lane *hot = &cq->hot[i];
-        struct vb_lane *lane = hot->lane;
+        struct vb_lane *lane = cq->hot[i].lane;
+        int before = taken;
 
         if (!has_good_entry(lane))
             continue;
@@ -181,8 +208,7 @@ VB_INLINE int take_from_hot_lanes(struct vb_cq *cq, int room, struct ibv_wc *wcs
             read_entry(lane, &wcs[taken++], timestamp);
         while (taken < room && has_good_entry(lane));
         vb_store_release(&lane->polled, (uint32_t)vb_load_relaxed(&lane->receives.taken));
-        hot->busy = true;
-        aim(hot);
+        note_use(cq, lane, (uint32_t)(taken - before));
     }
     return taken;
 }

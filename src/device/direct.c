@@ -239,8 +239,12 @@ VB_INLINE uint32_t announce_entry(const struct job *job)
     struct vb_direct *direct = job->direct;
 
     __builtin_prefetch(receive_at(direct, job->taken + 2));
+    atomic_signal_fence(memory_order_seq_cst);
+    if (vb_likely(vb_load_relaxed(&direct->cursor->watch) == VB_LEASED &&
+                  vb_barrier_works(VB_THIS_HOST)))
+        return 0;
     vb_fence(); /* pairs with those in arm() and cool() */
-    if (vb_unlikely(!vb_load_relaxed(&direct->cursor->watched)))
+    if (vb_unlikely(vb_load_relaxed(&direct->cursor->watch) == VB_UNWATCHED))
         vb_ready_mark(&direct->cq_page->lanes, direct->terms.lane);
     return vb_load_relaxed(&direct->cq_page->arming);
 }

@@ -33,6 +33,12 @@ struct vb_lane_entry {
     char payload[VB_LANE_PAYLOAD];
 };
 
+enum vb_watch {
+    VB_UNWATCHED,
+    VB_WATCHED, /* the lane is polled directly, so it needs no mark */
+    VB_LEASED,  /* nor a fence, since its CQ makes one for the peer before it changes this or arms */
+};
+
 /*
  * The responder's place in a connection, at the head of its queue pair's shared memory. The lane
  * and the receives follow. Whoever executes a request moves it on, and requests go one way at a
@@ -40,13 +46,14 @@ struct vb_lane_entry {
  */
 struct vb_cursor {
     VB_OWN_LINE _Atomic uint32_t psn;
-    _Atomic uint32_t watched; /* the lane is polled directly, so it needs no mark */
+    _Atomic uint32_t watch;
     _Atomic uint64_t taken;   /* receives */
 };
 
 enum vb_arming {
     VB_ARMED_FOR_SOLICITED = 1,
     VB_ARMED_FOR_ANY = 2,
+    VB_ARMED = VB_ARMED_FOR_SOLICITED | VB_ARMED_FOR_ANY,
     VB_ARMING_SERIAL =
         4, /* the rest counts armings, so that a late notice cannot answer a new one */
 };

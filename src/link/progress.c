@@ -294,7 +294,7 @@ static int start(void)
 
     if (error)
         return error;
-    vb_lock_prepare_process();
+    vb_barriers_prepare();
     vb_pages_set_guard(&guard);
     progress.spin = LONGEST_SPIN;
     progress.timers.ready = run_timers;

@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "base/fork.h"
-#include "base/lock.h"
 #include "base/report.h"
 
 /* Threads that find every guard taken share this one, in turn. */
@@ -91,9 +90,15 @@ void vb_guards_unwatch(struct vb_guards *guards)
     pthread_mutex_unlock(&registry.mutex);
 }
 
-static bool holds(const struct vb_guard *guard, uint64_t token)
+enum claim {
+    LEASES,
+    HOLDS,
+};
+
+static bool claims(const struct vb_guard *guard, enum claim claim, uint64_t token)
 {
-    uint64_t count = vb_load_acquire(&guard->state) % VB_GUARD_SECTION;
+    uint64_t count = claim == LEASES ? vb_load_acquire(&guard->leased)
+                                     : vb_load_acquire(&guard->state) % VB_GUARD_SECTION;
 
     for (uint64_t i = 0; i < VB_MIN(count, VB_GUARD_TOKENS); i++) {
         if (vb_load_acquire(&guard->tokens[i]) == token)
@@ -102,29 +107,28 @@ static bool holds(const struct vb_guard *guard, uint64_t token)
     return false;
 }
 
-static bool any_holds(const struct vb_presence *presence, const struct vb_guard *table,
-                      uint64_t token)
+static bool any_claims(const struct vb_guards *guards, enum claim claim, uint64_t token)
 {
-    uint32_t count = vb_load_relaxed(&presence->guard_count);
+    uint32_t count = vb_load_relaxed(&guards->presence->guard_count);
 
     for (uint32_t i = 0; i < VB_MIN(count, VB_GUARD_COUNT); i++) {
-        if (holds(&table[i], token))
+        if (&guards->table[i] != vb_own_guard && claims(&guards->table[i], claim, token))
             return true;
     }
     return false;
 }
 
-/* Whoever finds a thing revoked stops asking for it, so its holders soon run out. */
-static bool find_holder(uint64_t token, int *pid)
+static bool find_claimant(enum claim claim, uint64_t token, int *pid)
 {
-    bool found = any_holds(vb_presence(), own_table(), token);
+    struct vb_guards own = {.presence = vb_presence(), .table = own_table()};
+    bool found = any_claims(&own, claim, token);
 
     *pid = found ? getpid() : 0;
     pthread_mutex_lock(&registry.mutex);
     for (struct vb_node *node = registry.peers.first; node && !found; node = node->next) {
         const struct vb_guards *peer = vb_container_of(node, struct vb_guards, node);
 
-        found = any_holds(peer->presence, peer->table, token);
+        found = any_claims(peer, claim, token);
         *pid = peer->pid;
     }
     pthread_mutex_unlock(&registry.mutex);
@@ -140,7 +144,10 @@ bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience,
     int pid;
 
     vb_fence(); /* pairs with the one in vb_section_enter() */
-    while (find_holder(token, &pid)) {
+    if (find_claimant(LEASES, token, &pid))
+        vb_barrier(VB_THIS_HOST);
+    /* Whoever finds a thing revoked stops asking for it, so its holders soon run out. */
+    while (find_claimant(HOLDS, token, &pid)) {
         uint64_t now = vb_now();
 
         start = start ? start : now;

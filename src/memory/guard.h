@@ -5,10 +5,14 @@
  * owner marks a thing invalid, fences, and waits for the guards that hold its token. A guard is in
  * its own process's memory, so nothing has to be repaired when that process dies.
  *
+ * A thread that keeps publishing the same tokens takes a lease on them, and leaves the fence out. An
+ * owner that finds its token leased makes the fence for it.
+ *
  * Inside a guard, take no lock that is held while waiting for one.
  */
 #pragma once
 
+#include "base/barrier.h"
 #include "base/list.h"
 #include "memory/tables.h"
 
@@ -16,10 +20,14 @@
 #define VB_GUARD_TOKENS 34
 #define VB_GUARD_COUNT 4096
 #define VB_GUARD_SECTION 0x100
+/* Long enough for the fences that it saves to pay for the one that the owner may have to make. */
+#define VB_STREAK_TO_LEASE 1024
 
 struct vb_guard {
     /* Counts sections, in units of VB_GUARD_SECTION. Below that: how many tokens are held. */
     VB_OWN_LINE _Atomic uint64_t state;
+    _Atomic uint32_t leased; /* how many of the tokens */
+    uint32_t streak;         /* of sections since a token changed */
     _Atomic uint64_t tokens[VB_GUARD_TOKENS];
 };
 
@@ -59,20 +67,36 @@ VB_INLINE struct vb_section vb_section_open(void)
 /* Takes effect at the next vb_section_enter(). */
 VB_INLINE void vb_section_add(struct vb_section *section, uint64_t token)
 {
-    /* A release, so that a waiter who misses an older token also sees that its section ended. */
-    vb_store_release(&section->guard->tokens[section->state++ % VB_GUARD_SECTION], token);
+    struct vb_guard *guard = section->guard;
+    _Atomic uint64_t *place = &guard->tokens[section->state++ % VB_GUARD_SECTION];
+
+    if (vb_likely(vb_load_relaxed(place) == token))
+        return;
+    /* Releases, so that an owner who misses the older values also sees that their section ended. */
+    vb_store_release(&guard->leased, 0);
+    vb_store_release(place, token);
+    guard->streak = 0;
 }
 
 /* May be called again after adding more tokens. */
 VB_INLINE void vb_section_enter(const struct vb_section *section)
 {
-    vb_store_release(&section->guard->state, section->state);
+    struct vb_guard *guard = section->guard;
+    uint32_t count = section->state % VB_GUARD_SECTION;
+
+    vb_store_release(&guard->state, section->state);
+    if (vb_likely(count <= vb_load_relaxed(&guard->leased))) {
+        atomic_signal_fence(memory_order_seq_cst);
+        return;
+    }
+    if (vb_unlikely(++guard->streak >= VB_STREAK_TO_LEASE) && vb_barrier_works(VB_THIS_HOST))
+        vb_store_release(&guard->leased, count);
     vb_fence(); /* pairs with the one in vb_guards_wait() */
 }
 
 VB_INLINE void vb_section_close(const struct vb_section *section)
 {
-    /* Pairs with the acquire in holds(). */
+    /* Pairs with the acquire in claims(). */
     vb_store_release(&section->guard->state, (section->state | (VB_GUARD_SECTION - 1)) + 1);
     if (vb_unlikely(!vb_own_guard))
         vb_guard_return_spare();
