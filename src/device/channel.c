@@ -122,7 +122,7 @@ static int arm(struct vb_cq *cq, bool solicited_only)
     cq->arming |= solicited_only ? VB_ARMED_FOR_SOLICITED : VB_ARMED_FOR_ANY;
     vb_store_relaxed(&cq->page->arming, cq->arming);
     vb_cq_end_leases(cq);
-    vb_fence(); /* pairs with the one in announce_entry() */
+    vb_fence(); /* pairs with the one in vb_direct_announce() */
     return 0;
 }
 

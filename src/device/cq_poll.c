@@ -21,21 +21,37 @@ VB_INLINE void aim(struct vb_hot_lane *hot)
 }
 
 /* The sender checked the keys, and a deregistration comes here before it retires one. */
+#define STILL_WRITABLE (VB_KEY_HELD | VB_LOCAL_WRITE)
+
+static VB_NOINLINE bool scatter_payload(const struct vb_lane *lane,
+                                        const struct vb_receive_entry *receive, const char *payload,
+                                        uint32_t length)
+{
+    struct ibv_sge items[VB_MAX_SGE];
+    struct vb_sges sges = {items, vb_receive_entry_read(receive, lane->receives.max_sge, items)};
+    struct vb_buffers buffers;
+
+    if (!vb_sges_resolve(sges, lane->domain, STILL_WRITABLE, length, &buffers, NULL))
+        return false;
+    vb_scatter(&buffers, 0, payload, length);
+    return true;
+}
+
 VB_INLINE bool place_payload(const struct vb_lane *lane, uint64_t index,
                              const struct vb_lane_entry *entry, uint32_t length)
 {
-    struct ibv_sge items[VB_MAX_SGE];
-    struct vb_sges sges = {items, vb_receive_entry_read(vb_receives_at(&lane->receives, index),
-                                                        lane->receives.max_sge, items)};
-    struct vb_buffers buffers;
+    const struct vb_receive_entry *receive = vb_receives_at(&lane->receives, index);
+    const volatile struct ibv_sge *first = receive->sges;
+    struct vb_access access = {first->lkey, lane->domain, STILL_WRITABLE | VB_KEY_PLAIN, first->addr,
+                               length};
+    uint64_t address;
 
-    if (length > VB_LANE_PAYLOAD ||
-        !vb_sges_resolve(sges, lane->domain, VB_KEY_HELD | VB_LOCAL_WRITE, length, &buffers, NULL))
+    if (vb_unlikely(length > VB_LANE_PAYLOAD))
         return false;
-    if (vb_likely(buffers.count == 1))
-        vb_copy_small(buffers.items[0].iov_base, entry->payload, buffers.items[0].iov_len);
-    else
-        vb_scatter(&buffers, 0, entry->payload, length);
+    if (vb_unlikely(first->length < length ||
+                    !vb_key_allows(vb_own_key(access.key), access, &address)))
+        return scatter_payload(lane, receive, entry->payload, length);
+    vb_copy_small((char *)address, entry->payload, length);
     return true;
 }
 

@@ -5,6 +5,7 @@
 
 /* A receiver that is only a little behind is cheaper to wait for than to send a frame to. */
 #define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
+#define PAUSES_PER_LOOK 16
 
 static const struct vb_qp_record *find_record(const struct vb_remote *remote, uint32_t number)
 {
@@ -38,7 +39,8 @@ static bool map_queues(struct vb_direct *direct)
     return true;
 }
 
-VB_NOINLINE bool vb_direct_open(struct vb_qp *qp)
+/* Maps the peer's queues, if it has offered a session that fits. */
+static VB_NOINLINE bool open_session(struct vb_qp *qp)
 {
     struct vb_direct *direct = &qp->requester.direct;
     const struct vb_path *path = qp->requester.path;
@@ -60,12 +62,15 @@ VB_NOINLINE bool vb_direct_open(struct vb_qp *qp)
         return false;
     }
     direct->session = session;
+    direct->presence = direct->remote->guards.presence;
+    direct->token = vb_token(direct->remote->identity, VB_TOKEN_QUEUE_PAIR, direct->terms.number);
+    direct->source = direct->written = direct->received = (struct vb_memo){0};
     direct->noticed = 0;
     direct->uses_views = vb_settings()->route == VB_ROUTE_MAPPED;
     return true;
 }
 
-/* One request on its way. The functions below are inlined for each common opcode. */
+/* One request on its way. */
 struct job {
     struct vb_qp *qp;
     struct vb_direct *direct;
@@ -80,28 +85,23 @@ struct job {
 static VB_NOINLINE bool await_receive(const struct vb_receive_entry *entry, uint64_t sequence)
 {
     for (uint64_t deadline = vb_now() + RECEIVE_PATIENCE; vb_now() < deadline;) {
+        /* First, so that the receiver gets ahead, and off the cache line that we read next. */
+        for (unsigned i = 0; i < PAUSES_PER_LOOK; i++)
+            vb_cpu_relax();
         if (vb_load_acquire(&entry->sequence) == sequence)
             return true;
-        vb_cpu_relax();
     }
     return false;
 }
 
-VB_INLINE const struct vb_receive_entry *receive_at(const struct vb_direct *direct, uint64_t index)
-{
-    return (const struct vb_receive_entry *)(direct->receives +
-                                             (index & (direct->terms.ring_size - 1)) *
-                                                 direct->stride);
-}
-
 /* Ahead of the guard: if the session then turns out to hold, nobody else took it meanwhile. */
-VB_INLINE const struct vb_receive_entry *find_receive(struct job *job)
+static const struct vb_receive_entry *find_receive(struct job *job)
 {
     if (job->direct->terms.ring_size == 0)
         return NULL;
     job->taken = vb_load_relaxed(&job->direct->cursor->taken);
 
-    const struct vb_receive_entry *entry = receive_at(job->direct, job->taken);
+    const struct vb_receive_entry *entry = vb_direct_receive(job->direct, job->taken);
 
     if (vb_unlikely(vb_load_acquire(&entry->sequence) != job->taken + 1) &&
         !await_receive(entry, job->taken + 1))
@@ -109,17 +109,7 @@ VB_INLINE const struct vb_receive_entry *find_receive(struct job *job)
     return vb_load_relaxed(&entry->needs_owner) ? NULL : entry;
 }
 
-VB_INLINE bool session_holds(const struct job *job)
-{
-    const struct vb_direct *direct = job->direct;
-
-    return vb_load_relaxed(&direct->record->session) == direct->session &&
-           vb_is_alive(direct->remote->guards.presence) &&
-           vb_load_acquire(&direct->cursor->psn) == job->qp->requester.psn &&
-           (direct->terms.rights & job->right) == job->right;
-}
-
-VB_INLINE bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, uint64_t start,
+static bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, uint64_t start,
                             uint32_t length, struct vb_span *span)
 {
     struct vb_access access = {key, job->direct->terms.domain, VB_KEY_LIVE | VB_KEY_PLAIN | flags,
@@ -131,7 +121,7 @@ VB_INLINE bool resolve_span(const struct job *job, uint32_t key, uint32_t flags,
 }
 
 /* Gives how many spans the message goes to or comes from, or -1. */
-VB_INLINE int resolve_remote(const struct job *job, struct vb_sges receive, struct vb_span *spans)
+static int resolve_remote(const struct job *job, struct vb_sges receive, struct vb_span *spans)
 {
     uint32_t left = job->length;
     int count = 0;
@@ -151,7 +141,7 @@ VB_INLINE int resolve_remote(const struct job *job, struct vb_sges receive, stru
     return left ? -1 : count;
 }
 
-VB_INLINE bool resolve_local(const struct job *job, struct vb_buffers *buffers)
+static bool resolve_local(const struct job *job, struct vb_buffers *buffers)
 {
     if (job->wr->send_flags & IBV_SEND_INLINE) {
         vb_sges_take_as_given(vb_sges_of(job->wr), buffers);
@@ -162,7 +152,7 @@ VB_INLINE bool resolve_local(const struct job *job, struct vb_buffers *buffers)
                            buffers, NULL);
 }
 
-VB_INLINE char *find_mapped(const struct job *job, const struct vb_span *span)
+static char *find_mapped(const struct job *job, const struct vb_span *span)
 {
     if (vb_unlikely(!job->direct->uses_views))
         return NULL;
@@ -170,7 +160,7 @@ VB_INLINE char *find_mapped(const struct job *job, const struct vb_span *span)
 }
 
 /* The kernel's copy is not atomic, so these take the mapped route or none. */
-VB_INLINE bool move_word(const struct job *job, const struct vb_span *span,
+static bool move_word(const struct job *job, const struct vb_span *span,
                          const struct vb_buffers *buffers)
 {
     char *word = find_mapped(job, span);
@@ -190,7 +180,7 @@ VB_INLINE bool move_word(const struct job *job, const struct vb_span *span,
     return true;
 }
 
-VB_INLINE bool move_bytes(const struct job *job, struct vb_section *section,
+static bool move_bytes(const struct job *job, struct vb_section *section,
                           const struct vb_span *spans, int count, const struct vb_buffers *buffers)
 {
     bool fetches = job->traits & VB_FETCHES;
@@ -213,43 +203,30 @@ VB_INLINE bool move_bytes(const struct job *job, struct vb_section *section,
     return true;
 }
 
-VB_INLINE void write_entry(const struct job *job, const struct vb_buffers *payload)
+static uint32_t complete_receive(const struct job *job, const struct vb_buffers *payload)
 {
-    struct vb_direct *direct = job->direct;
-    struct vb_lane_entry *entry = &direct->lane[job->taken & (direct->terms.ring_size - 1)];
-    uint64_t timestamp = vb_unlikely(direct->terms.wants_timestamps) ? vb_now() : 0;
+    struct vb_lane_entry *entry = vb_direct_entry(job->direct, job->taken);
 
-    vb_store_relaxed(&direct->cursor->taken, job->taken + 1);
-    if (payload && vb_likely(payload->count == 1))
-        vb_copy_small(entry->payload, payload->items[0].iov_base, job->length);
-    else if (payload)
+    if (job->direct->terms.wants_timestamps)
+        entry->timestamp = vb_now();
+    if (payload)
         vb_gather(entry->payload, payload, 0, job->length);
-    vb_store_relaxed(&entry->length, job->length);
-    vb_store_relaxed(&entry->flags, (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
-                                        (job->right ? VB_LANE_WRITE : 0) |
-                                        (payload ? VB_LANE_PAYLOAD_HERE : 0));
     entry->immediate = job->wr->imm_data;
-    entry->timestamp = timestamp;
-    vb_store_release(&entry->sequence, job->taken + 1);
+    return vb_direct_complete(job->direct, job->taken, job->length,
+                              (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
+                                  (job->right ? VB_LANE_WRITE : 0) |
+                                  (payload ? VB_LANE_PAYLOAD_HERE : 0));
 }
 
-/* Returns the CQ's arming. */
-VB_INLINE uint32_t announce_entry(const struct job *job)
+uint32_t vb_direct_announce(const struct vb_direct *direct)
 {
-    struct vb_direct *direct = job->direct;
-
-    __builtin_prefetch(receive_at(direct, job->taken + 2));
-    atomic_signal_fence(memory_order_seq_cst);
-    if (vb_likely(vb_load_relaxed(&direct->cursor->watch) == VB_LEASED &&
-                  vb_barrier_works(VB_THIS_HOST)))
-        return 0;
     vb_fence(); /* pairs with those in arm() and cool() */
-    if (vb_unlikely(vb_load_relaxed(&direct->cursor->watch) == VB_UNWATCHED))
+    if (vb_load_relaxed(&direct->cursor->watch) == VB_UNWATCHED)
         vb_ready_mark(&direct->cq_page->lanes, direct->terms.lane);
     return vb_load_relaxed(&direct->cq_page->arming);
 }
 
-static VB_NOINLINE void tell_peer(struct vb_qp *qp, enum vb_frame_kind kind, uint32_t arming)
+static void tell_peer(struct vb_qp *qp, enum vb_frame_kind kind, uint32_t arming)
 {
     struct vb_frame frame = {
         .kind = kind, .target = qp->attr.dest_qp_num, .source = qp->number, .immediate = arming};
@@ -257,29 +234,63 @@ static VB_NOINLINE void tell_peer(struct vb_qp *qp, enum vb_frame_kind kind, uin
     vb_frame_send(qp->requester.path->link, &frame);
 }
 
-/* What needs the peer's own threads. Outside the guard, since it takes the link's lock. */
-VB_INLINE void follow_up(const struct job *job, uint32_t arming)
+void vb_direct_notify(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t arming)
 {
-    struct vb_direct *direct = job->direct;
-    bool solicited = job->wr->send_flags & IBV_SEND_SOLICITED;
+    if (!(arming & (wr->send_flags & IBV_SEND_SOLICITED ? VB_ARMED : VB_ARMED_FOR_ANY)) ||
+        arming == qp->requester.direct.noticed)
+        return;
+    qp->requester.direct.noticed = arming;
+    tell_peer(qp, VB_FRAME_NOTICE, arming);
+}
 
-    if (vb_unlikely(direct->terms.wants_first_contact)) {
-        direct->terms.wants_first_contact = false;
-        tell_peer(job->qp, VB_FRAME_CONTACT, 0);
-    }
-    if (vb_unlikely(arming & (VB_ARMED_FOR_ANY | (solicited ? VB_ARMED_FOR_SOLICITED : 0))) &&
-        arming != direct->noticed) {
-        direct->noticed = arming;
-        tell_peer(job->qp, VB_FRAME_NOTICE, arming);
+/* Remembers the part of a key's range that lies in a view. The guard holds the key. */
+static void remember(struct vb_memo *memo, uint64_t owner, const struct vb_key_entry *entry,
+                     uint32_t key, const struct vb_view *view)
+{
+    const struct vb_key_range *range = &entry->range;
+    uint64_t first = VB_MAX(range->address, view->start);
+    uint64_t last = VB_MIN(range->address + range->length, view->start + view->length);
+
+    *memo = (struct vb_memo){
+        .key = key,
+        .start = range->start + (first - range->address),
+        .token = vb_token(owner, VB_TOKEN_KEY, key),
+        .entry = entry,
+        .state = vb_load_relaxed(&entry->state),
+        .serial = vb_load_relaxed(&entry->serial),
+    };
+    /* It may have been revoked since it was checked, and that state must not pass for good. */
+    if (first < last && (memo->state & VB_KEY_LIVE)) {
+        memo->length = last - first;
+        memo->base = vb_view_find(view, first, memo->length);
     }
 }
 
-VB_INLINE struct vb_section enter_guard(const struct job *job, struct vb_sges receive)
+/* For repeat.h, after a request of one buffer at each end. */
+static void remember_keys(const struct job *job, uint32_t remote_key)
+{
+    struct vb_direct *direct = job->direct;
+    const struct vb_key_entry *entry = &direct->remote->keys[vb_key_index(remote_key)];
+    uint32_t lkey = job->wr->sg_list->lkey;
+
+    if (job->wr->opcode == IBV_WR_RDMA_WRITE && direct->uses_views)
+        remember(&direct->written, direct->remote->identity, entry, remote_key,
+                 vb_view(direct->remote, remote_key));
+    else if (job->wr->opcode == IBV_WR_SEND && job->length <= VB_LANE_PAYLOAD &&
+             !direct->terms.wants_timestamps)
+        remember(&direct->received, direct->remote->identity, entry, remote_key, &vb_same_addresses);
+    else
+        return;
+    if (!(job->wr->send_flags & IBV_SEND_INLINE))
+        remember(&direct->source, vb_identity, vb_own_key(lkey), lkey, &vb_same_addresses);
+}
+
+static struct vb_section enter_guard(const struct job *job, struct vb_sges receive)
 {
     uint64_t peer = job->direct->remote->identity;
     struct vb_section section = vb_section_open();
 
-    vb_section_add(&section, vb_token(peer, VB_TOKEN_QUEUE_PAIR, job->direct->terms.number));
+    vb_section_add(&section, job->direct->token);
     if (job->right)
         vb_section_add(&section, vb_token(peer, VB_TOKEN_KEY, job->rkey));
     else
@@ -290,67 +301,81 @@ VB_INLINE struct vb_section enter_guard(const struct job *job, struct vb_sges re
     return section;
 }
 
-VB_INLINE bool execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
-                       uint32_t traits, uint32_t right)
+/* Under the guard. Gives the CQ's arming if it completed a receive. */
+static bool act(const struct job *job, struct vb_section *section, struct vb_sges receive,
+                uint32_t *arming)
 {
-    struct job job = {qp,
-                      &qp->requester.direct,
-                      wr,
-                      length,
-                      traits,
-                      right,
-                      traits & VB_OPERANDS ? wr->wr.atomic.rkey : wr->wr.rdma.rkey};
-    struct ibv_sge receive_items[VB_MAX_SGE];
-    struct vb_sges receive = {receive_items, 0};
-
-    if (traits & VB_TAKES_RECEIVE) {
-        const struct vb_receive_entry *entry = find_receive(&job);
-
-        if (vb_unlikely(!entry))
-            return false;
-        if (!right)
-            receive.count = vb_receive_entry_read(entry, job.direct->terms.max_sge, receive_items);
-    }
-
-    struct vb_section section = enter_guard(&job, receive);
     struct vb_span spans[VB_MAX_SGE];
     struct vb_buffers buffers;
-    bool in_entry = !right && length <= VB_LANE_PAYLOAD;
-    int count = vb_likely(session_holds(&job)) ? resolve_remote(&job, receive, spans) : -1;
-    bool done = count >= 0 && resolve_local(&job, &buffers) &&
-                (in_entry || move_bytes(&job, &section, spans, count, &buffers));
+    bool in_entry = !job->right && job->length <= VB_LANE_PAYLOAD;
+
+    if (!vb_direct_session_holds(&job->qp->requester) ||
+        (job->direct->terms.rights & job->right) != job->right)
+        return false;
+
+    int count = resolve_remote(job, receive, spans);
+
+    if (count < 0 || !resolve_local(job, &buffers) ||
+        (!in_entry && !move_bytes(job, section, spans, count, &buffers)))
+        return false;
+    if (job->traits & VB_TAKES_RECEIVE)
+        *arming = complete_receive(job, in_entry ? &buffers : NULL);
+    vb_direct_move_cursor(&job->qp->requester, job->length);
+    if (count == 1 && job->wr->num_sge == 1)
+        remember_keys(job, spans[0].key);
+    return true;
+}
+
+static bool execute(struct job *job)
+{
+    struct ibv_sge receive_items[VB_MAX_SGE];
+    struct vb_sges receive = {receive_items, 0};
     uint32_t arming = 0;
 
-    if (vb_likely(done)) {
-        qp->requester.psn = vb_psn_add(qp->requester.psn, vb_packets(length, qp->attr.path_mtu));
-        vb_store_relaxed(&job.direct->cursor->psn, qp->requester.psn);
-        if (traits & VB_TAKES_RECEIVE) {
-            write_entry(&job, in_entry ? &buffers : NULL);
-            arming = announce_entry(&job);
-        }
+    if (job->traits & VB_TAKES_RECEIVE) {
+        const struct vb_receive_entry *entry = find_receive(job);
+
+        if (!entry)
+            return false;
+        if (!job->right)
+            receive.count = vb_receive_entry_read(entry, job->direct->terms.max_sge, receive_items);
     }
+
+    struct vb_section section = enter_guard(job, receive);
+    bool done = act(job, &section, receive, &arming);
+
     vb_section_close(&section);
-    if (vb_likely(done))
-        follow_up(&job, arming);
+    if (vb_unlikely(done && job->direct->terms.wants_first_contact)) {
+        job->direct->terms.wants_first_contact = false;
+        tell_peer(job->qp, VB_FRAME_CONTACT, 0);
+    }
+    if (vb_unlikely(arming & VB_ARMED))
+        vb_direct_notify(job->qp, job->wr, arming);
     return done;
 }
 
-bool vb_direct_write(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
 {
-    return execute(qp, wr, length, VB_CARRIES_DATA, VB_REMOTE_WRITE);
-}
-
-bool vb_direct_send(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
-{
-    return execute(qp, wr, length, VB_CARRIES_DATA | VB_TAKES_RECEIVE, 0);
-}
-
-bool vb_direct_other(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
-{
+    struct vb_direct *direct = &qp->requester.direct;
     const struct vb_operation *operation = &vb_operations[wr->opcode];
 
-    if ((operation->traits & (VB_LOCAL | VB_INVALIDATES | VB_BUILDER_ONLY)) ||
+    if (!qp->requester.may_go_direct ||
+        (operation->traits & (VB_LOCAL | VB_INVALIDATES | VB_BUILDER_ONLY)) ||
         ((operation->traits & VB_ONE_WORD) && length != sizeof(uint64_t)))
         return false;
-    return execute(qp, wr, length, operation->traits, operation->right);
+    if ((!direct->session || vb_load_relaxed(&direct->record->session) != direct->session) &&
+        !open_session(qp))
+        return false;
+
+    struct job job = {
+        .qp = qp,
+        .direct = direct,
+        .wr = wr,
+        .length = length,
+        .traits = operation->traits,
+        .right = operation->right,
+        .rkey = vb_rkey_of(wr),
+    };
+
+    return execute(&job);
 }

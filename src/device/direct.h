@@ -3,31 +3,67 @@
  *
  * It only ever succeeds. Whatever is out of the ordinary, from a missing receive to a bad key, is
  * left untouched for the message route, so that failures are judged in one place.
+ *
+ * Everything here holds the queue pair's lock, and no earlier request is unfinished.
  */
 #pragma once
 
 #include "device/path.h"
 #include "device/requester.h"
 
-/* Maps the peer's queues, if it has offered a session that fits. */
-bool vb_direct_open(struct vb_qp *qp);
+/* Returns whether the request has been executed. */
+bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
 
-bool vb_direct_write(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
-bool vb_direct_send(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
-bool vb_direct_other(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
+/* The steps that it shares with its short cut, in repeat.h. */
 
-/* Returns whether the request has been executed. No earlier one is unfinished. Holds the lock. */
-VB_INLINE bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+VB_INLINE const struct vb_receive_entry *vb_direct_receive(const struct vb_direct *direct,
+                                                           uint64_t index)
 {
-    const struct vb_direct *direct = &qp->requester.direct;
-
-    if (vb_unlikely(!direct->session ||
-                    vb_load_relaxed(&direct->record->session) != direct->session) &&
-        (!qp->requester.may_go_direct || !vb_direct_open(qp)))
-        return false;
-    if (wr->opcode == IBV_WR_RDMA_WRITE)
-        return vb_direct_write(qp, wr, length);
-    if (wr->opcode == IBV_WR_SEND)
-        return vb_direct_send(qp, wr, length);
-    return vb_direct_other(qp, wr, length);
+    return (const struct vb_receive_entry *)(direct->receives +
+                                             (index & (direct->terms.ring_size - 1)) *
+                                                 direct->stride);
 }
+
+VB_INLINE struct vb_lane_entry *vb_direct_entry(const struct vb_direct *direct, uint64_t index)
+{
+    return &direct->lane[index & (direct->terms.ring_size - 1)];
+}
+
+/* Under a guard that holds the peer's queue pair. */
+VB_INLINE bool vb_direct_session_holds(const struct vb_requester *requester)
+{
+    const struct vb_direct *direct = &requester->direct;
+
+    return vb_load_relaxed(&direct->record->session) == direct->session &&
+           vb_is_alive(direct->presence) && vb_load_acquire(&direct->cursor->psn) == requester->psn;
+}
+
+VB_INLINE void vb_direct_move_cursor(struct vb_requester *requester, uint32_t length)
+{
+    requester->psn = vb_psn_add(requester->psn, vb_packets(length, requester->direct.terms.mtu));
+    vb_store_relaxed(&requester->direct.cursor->psn, requester->psn);
+}
+
+/* Returns the CQ's arming. */
+uint32_t vb_direct_announce(const struct vb_direct *direct);
+
+/* Completes a receive whose bytes are in place, or in the entry. Returns the CQ's arming. */
+VB_INLINE uint32_t vb_direct_complete(const struct vb_direct *direct, uint64_t index,
+                                      uint32_t length, uint32_t flags)
+{
+    struct vb_lane_entry *entry = vb_direct_entry(direct, index);
+
+    vb_store_relaxed(&entry->length, length);
+    vb_store_relaxed(&entry->flags, flags);
+    vb_store_release(&entry->sequence, index + 1);
+    vb_store_relaxed(&direct->cursor->taken, index + 1);
+    __builtin_prefetch(vb_direct_receive(direct, index + VB_LOOK_AHEAD));
+    atomic_signal_fence(memory_order_seq_cst);
+    if (vb_likely(vb_load_relaxed(&direct->cursor->watch) == VB_LEASED &&
+                  vb_barrier_works(VB_THIS_HOST)))
+        return 0;
+    return vb_direct_announce(direct);
+}
+
+/* Tells the peer's process if the completion answers that arming. Outside the guard. */
+void vb_direct_notify(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t arming);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "device/ah.h"
-#include "device/direct.h"
+#include "device/repeat.h"
 #include "device/responder.h"
 
 #define refuse_request(error, format, ...)                                                         \
@@ -124,7 +124,7 @@ static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr, 
 }
 
 /* The usual request is finished here, straight from the caller's own structure. */
-VB_INLINE void submit(struct vb_qp *qp, const struct ibv_send_wr *wr)
+static void submit(struct vb_qp *qp, const struct ibv_send_wr *wr)
 {
     uint64_t length = length_of(wr);
 
@@ -159,21 +159,34 @@ VB_INLINE void finish_posting(struct vb_qp *qp)
         advance_and_unlock(qp);
 }
 
-int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+/* Posts the rest of a list in full, and releases the lock. */
+static VB_NOINLINE int post_rest(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
-    const char *call = "ibv_post_send";
-    struct vb_qp *own = vb_qp_of(qp);
-    int error = vb_object_check(&own->object, call);
+    int error = 0;
 
-    if (vb_likely(!error)) {
-        vb_lock(&own->lock);
-        for (; wr && vb_likely(!(error = check_send(own, wr, 0, false, call))); wr = wr->next)
-            submit(own, wr);
-        finish_posting(own);
-    }
-    if (vb_unlikely(error))
+    for (; wr && !(error = check_send(qp, wr, 0, false, "ibv_post_send")); wr = wr->next)
+        submit(qp, wr);
+    finish_posting(qp);
+    if (error)
         *bad = wr;
     return error;
+}
+
+int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    struct vb_qp *own = vb_qp_of(qp);
+
+    if (vb_unlikely(own->object.epoch != vb_epoch)) {
+        *bad = wr;
+        return vb_refuse_inherited("ibv_post_send");
+    }
+    vb_lock(&own->lock);
+    for (; wr; wr = wr->next) {
+        if (vb_unlikely(!vb_repeat(own, wr)))
+            return post_rest(own, wr, bad);
+    }
+    vb_unlock(&own->lock);
+    return 0;
 }
 
 int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call)
@@ -184,6 +197,8 @@ int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *
     if (vb_unlikely(error))
         return error;
     vb_lock(&qp->lock);
+    if (vb_likely(!list->next && vb_repeat(qp, list)))
+        list = NULL;
     for (const struct ibv_send_wr *wr = list; wr && !error; wr = wr->next)
         error = check_send(qp, wr, ahead++, true, call);
     for (const struct ibv_send_wr *wr = list; wr && !error; wr = wr->next)

@@ -36,11 +36,25 @@ struct vb_send_queue {
     uint32_t signalled; /* `completed`, after the last request that made a completion */
 };
 
+/* What a key was found to allow, and where that is here. Empty when zeroed. */
+struct vb_memo {
+    uint32_t key;
+    uint64_t start;
+    uint64_t length;
+    char *base;
+    uint64_t token;
+    const struct vb_key_entry *entry;
+    uint64_t state;
+    uint64_t serial;
+};
+
 /* The peer's side of the connection, mapped here. */
 struct vb_direct {
     uint64_t session; /* 0 while it is not open */
     const struct vb_qp_record *record;
     struct vb_remote *remote;
+    const struct vb_presence *presence;
+    uint64_t token;
     struct vb_cursor *cursor;
     struct vb_lane_entry *lane;
     const char *receives;
@@ -49,6 +63,9 @@ struct vb_direct {
     uint32_t noticed; /* the last arming that the peer was told of */
     bool uses_views;
     struct vb_terms terms;
+    struct vb_memo source;
+    struct vb_memo written;
+    struct vb_memo received; /* only its range counts: small messages go in the lane */
     uint64_t refused_session; /* one that was looked at, and would not do */
 };
 

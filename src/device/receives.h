@@ -57,6 +57,7 @@ VB_INLINE void vb_receives_post(struct vb_receives *receives, const struct ibv_r
     /* In this order, since a poller that finds the completion checks it against `posted`. */
     vb_store_release(&receives->posted, index + 1);
     vb_store_release(&entry->sequence, index + 1);
+    vb_prefetch_for_write(vb_receives_at(receives, index + VB_LOOK_AHEAD));
 }
 
 /* Peers can write the entry, so it is copied before it is checked. */

@@ -148,8 +148,7 @@ static struct vb_frame frame_for(const struct vb_qp *qp, const struct vb_request
         .solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
         .srq = qp->transport == VB_XRC_SEND ? wr->qp_type.xrc.remote_srqn : 0,
         .address = wr->wr.rdma.remote_addr,
-        .key =
-            vb_operations[wr->opcode].traits & VB_OPERANDS ? wr->wr.atomic.rkey : wr->wr.rdma.rkey,
+        .key = vb_rkey_of(wr),
         .immediate = wr->imm_data,
         .length = (uint32_t)request->length,
         .offset = qp->requester.sent_offset,

@@ -13,6 +13,11 @@ VB_INLINE struct vb_sges vb_sges_of(const struct ibv_send_wr *wr)
     return (struct vb_sges){wr->sg_list, (uint32_t)wr->num_sge};
 }
 
+VB_INLINE uint32_t vb_rkey_of(const struct ibv_send_wr *wr)
+{
+    return vb_operations[wr->opcode].traits & VB_OPERANDS ? wr->wr.atomic.rkey : wr->wr.rdma.rkey;
+}
+
 /* Completes the oldest request, which is `wr`. A failure makes a completion even unsignalled. */
 VB_INLINE void vb_request_complete(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
                                    enum ibv_wc_status status)

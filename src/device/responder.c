@@ -261,7 +261,7 @@ static void move_cursor(const struct job *job)
 {
     const struct vb_frame *frame = job->frame;
 
-    /* Pairs with session_holds(): an unreliable requester learns only from this that we are done.
+    /* Pairs with vb_direct_session_holds(): an unreliable requester learns only from this that we are done.
      */
     vb_store_release(&job->qp->lane.cursor->psn,
                      vb_psn_add(frame->psn, vb_packets(frame->length, frame->mtu)));

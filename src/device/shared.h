@@ -15,6 +15,8 @@ struct vb_receive_entry {
 };
 
 #define VB_LANE_PAYLOAD 32
+/* How many receives ahead each end fetches the cache line that it will need. */
+#define VB_LOOK_AHEAD 8
 
 enum vb_lane_flag {
     VB_LANE_IMMEDIATE = 1 << 0,

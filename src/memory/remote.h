@@ -17,6 +17,9 @@ struct vb_view {
     char *base;
 };
 
+/* The view that a process has of itself. */
+extern const struct vb_view vb_same_addresses VB_HIDDEN;
+
 enum vb_copy_route {
     VB_COPY_UNTRIED,
     VB_COPY_OPEN,

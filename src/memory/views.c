@@ -20,7 +20,7 @@
 #define FIRST_SWEEP 64
 
 static const struct vb_view nothing;
-static const struct vb_view everything = {.start = 1, .length = UINT64_MAX - 1, .base = (char *)1};
+const struct vb_view vb_same_addresses = {.start = 1, .length = UINT64_MAX - 1, .base = (char *)1};
 static _Atomic uint32_t mappings_in_use;
 
 /* Only this file sees how many mappings each view of a group cost. */
@@ -202,7 +202,7 @@ VB_NOINLINE const struct vb_view *vb_view_make(struct vb_remote *remote, uint32_
 {
     /* A second mapping of our own pages would be taken for the program's. */
     if (remote->identity == vb_identity)
-        return &everything;
+        return &vb_same_addresses;
     if (!vb_key_has(&remote->keys[vb_key_index(key)], key, VB_KEY_SHARED))
         return &nothing;
 
