@@ -52,7 +52,7 @@ int vb_front_finish_connecting(struct rdma_cm_id *id)
 
     if (!error)
         return establish(vb_front_id(id));
-    vb_front_break_qp(id);
+    vb_front_break_qp(id, "it could not be connected to the peer that accepted it");
     vb_cm_reject(vb_front_id(id)->core, false, NULL, 0);
     return error;
 }
@@ -88,7 +88,7 @@ static int accept_request(struct rdma_cm_id *id, const struct rdma_conn_param *p
         return error;
     error = vb_cm_accept(core, &offer);
     if (error && !is_datagram)
-        vb_front_break_qp(id);
+        vb_front_break_qp(id, "the request was given up during rdma_accept");
     if (error || !waiter)
         return error;
     vb_front_release_event(waiter);
@@ -119,7 +119,7 @@ int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 int rdma_disconnect(struct rdma_cm_id *id)
 {
     struct rdma_cm_id *waiter = vb_front_id(id)->connected ? vb_front_waiter(id) : NULL;
-    int error = vb_front_break_qp(id);
+    int error = vb_front_break_qp(id, "rdma_disconnect was called");
 
     if (!error)
         error = vb_cm_disconnect(vb_front_id(id)->core);

@@ -51,6 +51,7 @@ static bool process(struct vb_cm_event *event)
     visible->id = &id->visible;
     switch (visible->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
+    case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         vb_front_publish(id);
         break;
@@ -64,7 +65,7 @@ static bool process(struct vb_cm_event *event)
         break;
     case RDMA_CM_EVENT_REJECTED:
         id->connected = false;
-        vb_front_break_qp(visible->id);
+        vb_front_break_qp(visible->id, "its connection was rejected");
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
         id->connected = false;

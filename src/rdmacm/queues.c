@@ -1,6 +1,7 @@
 /* The queue pair, shared receive queue and completion queues that belong to an id. */
 #include <string.h>
 
+#include "device/qp.h"
 #include "rdmacm/front.h"
 
 int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
@@ -31,11 +32,14 @@ int vb_front_connect_qp(struct rdma_cm_id *id)
     return id->qp ? advance_qp(id, id->qp, IBV_QPS_RTS) : 0;
 }
 
-int vb_front_break_qp(struct rdma_cm_id *id)
+int vb_front_break_qp(struct rdma_cm_id *id, const char *cause)
 {
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
 
-    return id->qp ? ibv_modify_qp(id->qp, &attr, IBV_QP_STATE) : 0;
+    if (!id->qp)
+        return 0;
+    vb_qp_blame(id->qp, cause);
+    return ibv_modify_qp(id->qp, &attr, IBV_QP_STATE);
 }
 
 /* Gives `wanted` the id's own queue, which is made now if need be, unless it has one already. */
@@ -56,19 +60,24 @@ static int provide_cq(struct rdma_cm_id *id, uint32_t depth, struct ibv_cq **wan
     return 0;
 }
 
+/*
+ * rdma_create_qp writes the queues that it made into the attributes, so a program that uses those
+ * again shares the queues with other ids. Such a queue cannot be destroyed, and keeps its channel.
+ */
+static void destroy_cq(struct ibv_cq *cq, struct ibv_comp_channel *channel)
+{
+    if ((!cq || ibv_destroy_cq(cq) == 0) && channel)
+        ibv_destroy_comp_channel(channel);
+}
+
 /* A program may have put one queue, or one channel, in both places. */
 static void destroy_unused_cqs(struct rdma_cm_id *id)
 {
     if (id->qp || (id->srq && id->qp_type == IBV_QPT_XRC_RECV))
         return;
-    if (id->send_cq && id->send_cq != id->recv_cq)
-        ibv_destroy_cq(id->send_cq);
-    if (id->recv_cq)
-        ibv_destroy_cq(id->recv_cq);
-    if (id->send_cq_channel && id->send_cq_channel != id->recv_cq_channel)
-        ibv_destroy_comp_channel(id->send_cq_channel);
-    if (id->recv_cq_channel)
-        ibv_destroy_comp_channel(id->recv_cq_channel);
+    destroy_cq(id->send_cq == id->recv_cq ? NULL : id->send_cq,
+               id->send_cq_channel == id->recv_cq_channel ? NULL : id->send_cq_channel);
+    destroy_cq(id->recv_cq, id->recv_cq_channel);
     id->send_cq = id->recv_cq = NULL;
     id->send_cq_channel = id->recv_cq_channel = NULL;
 }

@@ -235,6 +235,7 @@ static void another_host_is_an_address_error_and_the_id_can_try_again(void)
 
     check_ok(rdma_resolve_addr(id, NULL, at(FOREIGN, 7), 1000));
     expect_failure(channel, ADDR_ERROR, -EHOSTUNREACH);
+    check_address(rdma_get_peer_addr(id), FOREIGN, 7);
     expect_explanation(FOREIGN, "not an address of this host");
     check_ok(rdma_resolve_addr(id, NULL, at(LOOPBACK, 7), 1000));
     expect_event(channel, ADDR_RESOLVED);

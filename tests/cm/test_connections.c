@@ -225,8 +225,9 @@ static void a_rejection_flushes_the_queue_pair_and_is_no_fault(void)
 
         check_ok(rdma_connect(side.id, NULL));
         expect_failure(side.channel, REJECTED, REJECT_BY_CONSUMER);
-        check_equal(count_explanations("rejected"), 0);
+        check_equal(count_explanations("rdma_connect"), 0);
         expect_id(side.end.cq, IBV_WC_WR_FLUSH_ERR, receive);
+        expect_explanation("flushed", "rejected");
         check_fails(rdma_connect(side.id, NULL), EINVAL);
         expect_explanation("rdma_connect", "this one was rejected");
     }
@@ -261,6 +262,7 @@ static void disconnecting_takes_both_sides_and_ends_with_timewait(void)
         check_ok(rdma_disconnect(side.id));
     }
     expect_id(side.end.cq, IBV_WC_WR_FLUSH_ERR, receive);
+    expect_explanation(hex(side.id->qp->qp_num), "flushed", "rdma_disconnect");
     check_ok(rdma_disconnect(side.id));
     expect_event(side.channel, TIMEWAIT_EXIT);
     expect_no_event(side.channel);

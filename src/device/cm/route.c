@@ -80,6 +80,7 @@ static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, 
     if (vb_cm_is_wildcard(&destination))
         destination.ip = vb_cm_loopback(destination.family).ip;
     if (!reachable) {
+        id->remote = destination; /* programs print it */
         vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and the device "
                    "reaches no other",
                    vb_cm_address_text(&destination));
@@ -183,7 +184,7 @@ static struct ibv_sa_path_rec path_record(const struct vb_cm_path *path)
         .mtu_selector = SELECT_EXACTLY,
         .mtu = path->mtu,
         .rate_selector = SELECT_EXACTLY,
-        .rate = IBV_RATE_100_GBPS,
+        .rate = IBV_RATE_200_GBPS,
         .packet_life_time_selector = SELECT_EXACTLY,
         .packet_life_time = PACKET_LIFETIME,
     };

@@ -14,14 +14,15 @@
 #define TIMEOUT (16 * PATIENCE)
 #define TIMEWAIT INFINIBAND_TIME(17)
 
-#define WAITING_STATES                                                                             \
-    (VB_CM_IN(REQUEST_SENT) | VB_CM_IN(REQUEST_RECEIVED) | VB_CM_IN(REPLY_SENT) |                  \
-     VB_CM_IN(DISCONNECT_SENT) | VB_CM_IN(TIMEWAIT))
+#define TIMED_STATES                                                                               \
+    (VB_CM_IN(REQUEST_SENT) | VB_CM_IN(REPLY_SENT) | VB_CM_IN(DISCONNECT_SENT) | VB_CM_IN(TIMEWAIT))
 
 static void tick(struct vb_timer *timer);
 
 static struct waits {
-    struct vb_list ids; /* the oldest first */
+    /* Both have the oldest first. A request is timed only by the side that sent it. */
+    struct vb_list timed;
+    struct vb_list unanswered;
     struct vb_timer timer;
     bool ticking;
 } waits = {.timer.expire = tick};
@@ -33,7 +34,7 @@ static struct vb_cm_id *id_of(struct vb_node *node)
 
 static void keep_ticking(void)
 {
-    if (!waits.ticking && !vb_list_is_empty(&waits.ids)) {
+    if (!waits.ticking && !vb_list_is_empty(&waits.timed)) {
         waits.ticking = true;
         vb_timer_start(&waits.timer, TICK);
     }
@@ -41,12 +42,15 @@ static void keep_ticking(void)
 
 void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state)
 {
+    vb_list_remove(id->state == VB_CM_REQUEST_RECEIVED ? &waits.unanswered : &waits.timed,
+                   &id->wait.node);
     id->state = state;
-    vb_list_remove(&waits.ids, &id->wait.node);
-    if (WAITING_STATES & 1U << state) {
+    if (state == VB_CM_REQUEST_RECEIVED) {
+        vb_list_append(&waits.unanswered, &id->wait.node);
+    } else if (TIMED_STATES & 1U << state) {
         id->wait.since = vb_now();
         id->wait.explained = false;
-        vb_list_append(&waits.ids, &id->wait.node);
+        vb_list_append(&waits.timed, &id->wait.node);
         keep_ticking();
     }
 }
@@ -84,12 +88,11 @@ static void tick(struct vb_timer *timer)
 {
     uint64_t now = vb_now();
 
-    vb_list_each (node, &waits.ids) {
+    vb_list_each (node, &waits.timed) {
         struct vb_cm_id *id = id_of(node);
         int64_t waited = (int64_t)(now - id->wait.since); /* a wait may begin during this walk */
 
-        /* A request is timed by the side that sent it. */
-        if (id->state != VB_CM_REQUEST_RECEIVED && waited > 0)
+        if (waited > 0)
             check(id, (uint64_t)waited);
     }
     waits.ticking = false;
@@ -98,11 +101,10 @@ static void tick(struct vb_timer *timer)
 
 struct vb_cm_id *vb_cm_find_unanswered(const struct vb_link *link, uint64_t remote_handle)
 {
-    vb_list_each (node, &waits.ids) {
+    vb_list_each (node, &waits.unanswered) {
         struct vb_cm_id *id = id_of(node);
 
-        if (id->state == VB_CM_REQUEST_RECEIVED && id->peer.link == link &&
-            id->peer.remote_handle == remote_handle)
+        if (id->peer.link == link && id->peer.remote_handle == remote_handle)
             return id;
     }
     return NULL;
