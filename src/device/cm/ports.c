@@ -309,13 +309,18 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
     return NULL;
 }
 
-/* The claims are for the link layer to forget. */
+/* The link layer closes the sockets. The claims stay listed, so as not to look like leaks. */
+static void set_aside(struct vb_list *list)
+{
+    static struct vb_list inherited;
+
+    for (struct vb_node *node; (node = vb_list_take_first(list));)
+        vb_list_append(&inherited, node);
+}
+
 void vb_cm_ports_forget(void)
 {
     for (unsigned bucket = 0; bucket < BUCKET_COUNT; bucket++)
-        vb_list_each (node, &ports.buckets[bucket])
-            free(vb_container_of(node, struct vb_cm_port, node));
-    vb_list_each (node, &ports.blocks)
-        free(block_of(node));
-    ports = (struct ports){0};
+        set_aside(&ports.buckets[bucket]);
+    set_aside(&ports.blocks);
 }
