@@ -78,6 +78,8 @@ static void writes_survive_overlapping_regions(void)
     uint8_t *pages = map_untouched(LENGTH);
     _Atomic uint64_t *words = (_Atomic uint64_t *)(pages + placement->offset * PAGE / 8);
 
+    /* A userfaultfd would catch these writes too, and hide a fault in holding peers off. */
+    block_call(SYS_userfaultfd, EPERM);
     connect_pair();
     on (target)
         offer(words, count * sizeof(uint64_t));
