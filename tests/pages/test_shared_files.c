@@ -134,6 +134,27 @@ static void files_that_could_raise_sigbus_in_a_peer_are_not_offered(void)
     vb_pages_release(share_all(pages, LENGTH));
 }
 
+static void a_hugetlb_file_is_shared_in_whole_huge_pages(void)
+{
+    int fd = memfd_create("huge", MFD_HUGETLB);
+    struct statfs system;
+
+    if (fd < 0 || fstatfs(fd, &system) != 0)
+        skip_case("the kernel has no hugetlb pages");
+
+    size_t size = (size_t)system.f_bsize;
+    uint8_t *pages = mmap(NULL, 2 * size, READ_WRITE, MAP_SHARED, fd, 0);
+
+    if (pages == MAP_FAILED)
+        skip_case("no huge pages can be reserved");
+    expect_unshared(pages + PAGE, size, "whole huge pages");
+
+    struct vb_share *share = share_all(pages + size, size);
+
+    check_equal(share->runs[0].offset, size);
+    vb_pages_release(share);
+}
+
 static void slabs_are_plain_runs_and_stay(void)
 {
     uint64_t offset;
@@ -182,6 +203,7 @@ int main(int argc, char **argv)
         CASE(files_take_a_quarter_of_the_descriptors_at_most),
         CASE(a_mapping_without_a_descriptor_needs_privilege),
         CASE(files_that_could_raise_sigbus_in_a_peer_are_not_offered),
+        CASE(a_hugetlb_file_is_shared_in_whole_huge_pages),
         CASE(slabs_are_plain_runs_and_stay),
         CASE(a_child_keeps_sharing_the_file_and_gets_no_descriptor),
     };
