@@ -6,6 +6,9 @@
 
 #include "base/compiler.h"
 
+/* How many fences make it worth leaving them out, at the risk of having to make one of these. */
+#define VB_STREAK_TO_LEASE 1024
+
 enum vb_reach {
     VB_THIS_PROCESS,
     VB_THIS_HOST,

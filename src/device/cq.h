@@ -32,8 +32,7 @@ struct vb_lane {
     struct vb_cursor *cursor;
     struct vb_lane_entry *entries; /* NULL if peers never fill its receives themselves */
     struct vb_hot_lane *hot;
-    bool is_leased;
-    uint32_t streak;
+    struct vb_lease lease;
     uint32_t index;
     uint32_t domain;
     struct ibv_wc common; /* what all its completions say */

@@ -94,27 +94,14 @@ VB_INLINE void note_use(const struct vb_cq *cq, struct vb_lane *lane, uint32_t e
 {
     lane->hot->busy = true;
     aim(lane->hot);
-    if (vb_likely(lane->is_leased) || (lane->streak += entries) < VB_STREAK_TO_LEASE ||
-        (cq->arming & VB_ARMED) || !vb_barrier_works(VB_THIS_HOST))
-        return;
-    lane->is_leased = true;
-    vb_store_relaxed(&lane->cursor->watch, VB_LEASED);
-}
-
-static void end_lease(struct vb_lane *lane)
-{
-    lane->streak = 0;
-    if (!lane->is_leased)
-        return;
-    lane->is_leased = false;
-    vb_store_relaxed(&lane->cursor->watch, VB_WATCHED);
-    vb_barrier(VB_THIS_HOST);
+    if (!(cq->arming & VB_ARMED))
+        vb_lease_earn(&lane->lease, &lane->cursor->watch, entries);
 }
 
 void vb_cq_end_leases(struct vb_cq *cq)
 {
     for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count); i++)
-        end_lease(cq->hot[i].lane);
+        vb_lease_end(&cq->hot[i].lane->lease, &cq->hot[i].lane->cursor->watch);
 }
 
 static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
@@ -138,7 +125,7 @@ static void cool(struct vb_cq *cq, struct vb_lane *lane)
     uint32_t last = vb_load_relaxed(&cq->hot_count) - 1;
     struct vb_hot_lane *hot = lane->hot;
 
-    end_lease(lane);
+    vb_lease_end(&lane->lease, &lane->cursor->watch);
     hot->lane = cq->hot[last].lane;
     hot->lane->hot = hot;
     aim(hot);

@@ -58,11 +58,7 @@ VB_INLINE uint32_t vb_direct_complete(const struct vb_direct *direct, uint64_t i
     vb_store_release(&entry->sequence, index + 1);
     vb_store_relaxed(&direct->cursor->taken, index + 1);
     __builtin_prefetch(vb_direct_receive(direct, index + VB_LOOK_AHEAD));
-    atomic_signal_fence(memory_order_seq_cst);
-    if (vb_likely(vb_load_relaxed(&direct->cursor->watch) == VB_LEASED &&
-                  vb_barrier_works(VB_THIS_HOST)))
-        return 0;
-    return vb_direct_announce(direct);
+    return vb_likely(vb_is_leased(&direct->cursor->watch)) ? 0 : vb_direct_announce(direct);
 }
 
 /* Tells the peer's process if the completion answers that arming. Outside the guard. */

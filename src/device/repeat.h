@@ -83,6 +83,7 @@ VB_INLINE bool vb_repeat_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
     const struct vb_receive_entry *receive = vb_direct_receive(direct, index);
     struct vb_section section;
 
+    vb_prefetch_for_write(vb_direct_entry(direct, index));
     if (vb_unlikely(vb_load_acquire(&receive->sequence) != index + 1 ||
                     vb_load_relaxed(&receive->needs_owner) || !vb_load_relaxed(&receive->count) ||
                     receive->sges[0].length < length ||

@@ -35,12 +35,6 @@ struct vb_lane_entry {
     char payload[VB_LANE_PAYLOAD];
 };
 
-enum vb_watch {
-    VB_UNWATCHED,
-    VB_WATCHED, /* the lane is polled directly, so it needs no mark */
-    VB_LEASED,  /* nor a fence, since its CQ makes one for the peer before it changes this or arms */
-};
-
 /*
  * The responder's place in a connection, at the head of its queue pair's shared memory. The lane
  * and the receives follow. Whoever executes a request moves it on, and requests go one way at a

@@ -45,6 +45,8 @@ struct vb_link {
     bool deferred;
     bool draining;
     unsigned idle_polls;
+    struct vb_lease lease;
+    uint32_t freed; /* room made since the last look at whether the peer waits for it */
     void *states[VB_SERVICE_COUNT];
 
     _Atomic(struct vb_remote *) remote;
@@ -89,6 +91,9 @@ bool vb_links_are_active(void);
 
 /* Acts on a batch of frames from each link that has some. Returns how many there were. */
 unsigned vb_links_receive(void);
+
+/* For a service thread that has asked to be rung. */
+void vb_links_end_leases(void);
 
 /* Whether frames were left for later by the last vb_links_receive(). */
 bool vb_links_were_deferred(void);

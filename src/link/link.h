@@ -142,7 +142,7 @@ void vb_link_commit(struct vb_link *link, enum vb_service_id id, const void *hea
 void vb_link_abandon(struct vb_link *link);
 
 /* Whether a reservation has been refused since the services were last told of room. */
-bool vb_link_is_stalled(const struct vb_link *link);
+bool vb_link_is_stalled(struct vb_link *link);
 
 /*
  * From `receive`: leaves the frame where it is, to be offered again soon. It holds up the whole

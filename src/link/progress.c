@@ -31,7 +31,6 @@ static struct progress {
     struct vb_lock lock;
     _Atomic uint32_t waiters; /* threads that poll stand back for them */
     _Atomic int thread_id;
-    _Atomic uint32_t sleeps;
     atomic_bool napping;
     /* Since the service thread last looked: */
     atomic_bool polled;
@@ -39,6 +38,7 @@ static struct progress {
     bool flowed;
 
     struct vb_descriptor timers;
+    uint32_t sleeps;
     uint64_t spin;
 } progress;
 
@@ -95,10 +95,12 @@ bool vb_progress_poll(unsigned idle)
     return false;
 }
 
+/* Holds the lock. Frames that came before it are the caller's to take. */
 static void ask_to_be_rung(void)
 {
     vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, ++progress.sleeps | UINT32_C(1) << 31);
-    vb_fence(); /* pairs with the one in signal_peer() */
+    vb_links_end_leases();
+    vb_fence(); /* pairs with the one in alert_peer() */
 }
 
 void vb_progress_catch_up(void)
@@ -113,8 +115,10 @@ void vb_progress_hand_over(void)
     atomic_store(&progress.handed_over, true);
     if (!atomic_exchange(&progress.napping, false))
         return;
+    vb_progress_lock();
     ask_to_be_rung();
-    vb_progress_catch_up();
+    vb_links_receive();
+    vb_progress_unlock();
 }
 
 /* Returns whether frames are still coming. */
@@ -147,8 +151,8 @@ static bool spin(void)
 
 static int prepare_to_sleep(void)
 {
-    ask_to_be_rung();
     vb_progress_lock();
+    ask_to_be_rung();
 
     unsigned frames = vb_links_receive();
     bool deferred = vb_links_were_deferred();

@@ -54,9 +54,16 @@ static void cool(struct vb_link *link)
     activity.hot[place] = activity.hot[last];
     vb_store_relaxed(&activity.hot_count, last);
     link->hot = false;
-    vb_store_relaxed(&link->in.ring->watched, 0);
+    vb_lease_end(&link->lease, &link->in.ring->watch);
+    vb_store_relaxed(&link->in.ring->watch, VB_UNWATCHED);
     /* The peer may have signalled just before, without a mark. This is also the fence for that. */
     vb_ready_mark(own_ready_set(), link->index);
+}
+
+void vb_links_end_leases(void)
+{
+    for (uint32_t place = 0; place < vb_load_relaxed(&activity.hot_count); place++)
+        vb_lease_end(&activity.hot[place]->lease, &activity.hot[place]->in.ring->watch);
 }
 
 static void heat(struct vb_link *link)
@@ -69,7 +76,7 @@ static void heat(struct vb_link *link)
     vb_store_relaxed(&activity.hot_count, count + 1);
     link->hot = true;
     link->idle_polls = 0;
-    vb_store_relaxed(&link->in.ring->watched, 1);
+    vb_store_relaxed(&link->in.ring->watch, VB_WATCHED);
 }
 
 static void stop_listening(struct vb_link *link)
@@ -89,8 +96,13 @@ static VB_COLD void refuse_garbage(struct vb_link *link)
     vb_unlock(&link->lock);
 }
 
-static void announce_room(struct vb_link *link)
+/* A peer that waits for room has filled most of the ring, so one look for each quarter finds it. */
+static void announce_room(struct vb_link *link, unsigned frames, uint32_t bytes)
 {
+    link->freed += frames * (VB_RING_BULK / VB_RING_SLOTS) + bytes;
+    if (link->freed < VB_RING_BULK / 4)
+        return;
+    link->freed = 0;
     vb_fence(); /* pairs with the one in stall() */
     if (vb_likely(!vb_load_relaxed(&link->in.ring->stalled)))
         return;
@@ -123,7 +135,7 @@ static unsigned receive_batch(struct vb_link *link)
         bytes += frame.length;
     }
     if (frames && link->in.ring)
-        announce_room(link);
+        announce_room(link, frames, bytes);
     for (unsigned id = 0; frames && id < VB_SERVICE_COUNT; id++) {
         if (vb_services[id] && vb_services[id]->end_batch)
             vb_services[id]->end_batch(link);
@@ -167,6 +179,8 @@ unsigned vb_links_receive(void)
         unsigned frames = attend(link);
 
         total += frames;
+        if (frames && link->hot && !vb_load_relaxed(&vb_signals_of(vb_tables)->sleep))
+            vb_lease_earn(&link->lease, &link->in.ring->watch, frames);
         link->idle_polls = frames ? 0 : link->idle_polls + 1;
         if (vb_unlikely(link->idle_polls >= POLLS_TO_COOL && link->hot))
             cool(link);

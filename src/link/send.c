@@ -31,14 +31,12 @@ static void ring_doorbell(const struct vb_link *link)
     syscall(SYS_sendto, link->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 }
 
-VB_INLINE void signal_peer(struct vb_link *link)
+static void alert_peer(struct vb_link *link)
 {
     struct vb_signals *signals = link->peer_signals;
 
-    if (vb_unlikely(!signals))
-        return;
     vb_fence(); /* pairs with those in cool() and prepare_to_sleep() */
-    if (vb_unlikely(!vb_load_relaxed(&link->out.ring->watched)))
+    if (vb_load_relaxed(&link->out.ring->watch) == VB_UNWATCHED)
         vb_ready_mark(&signals->links, link->index_at_peer);
 
     /* Only the sleeper clears it: a waker that stopped half-way would silence all the others. */
@@ -48,6 +46,14 @@ VB_INLINE void signal_peer(struct vb_link *link)
         link->sleep_rung = sleep;
         ring_doorbell(link);
     }
+}
+
+VB_INLINE void signal_peer(struct vb_link *link)
+{
+    if (vb_unlikely(!link->peer_signals))
+        return;
+    if (!vb_is_leased(&link->out.ring->watch))
+        alert_peer(link);
     if (vb_unlikely(!vb_load_relaxed(&link->suspected))) {
         vb_store_relaxed(&link->suspected, true);
         vb_ready_mark(&suspects, link->index);
@@ -107,12 +113,18 @@ void vb_links_nudge(void)
 /* Asks to hear of room. Gives the room instead if it has come meanwhile. */
 static void *stall(struct vb_link *link, uint32_t length)
 {
-    vb_store_relaxed(&link->stalled, true);
+    bool was_stalled = atomic_exchange(&link->stalled, true);
+
     if (!vb_load_relaxed(&link->out.ring->stalled)) {
         vb_store_relaxed(&link->out.ring->stalled, 1);
         vb_fence(); /* pairs with the one in announce_room() */
     }
-    return vb_ring_reserve(&link->out, length);
+
+    void *room = vb_ring_reserve(&link->out, length);
+
+    if (room)
+        vb_store_relaxed(&link->stalled, was_stalled);
+    return room;
 }
 
 static VB_NOINLINE void *reserve_slowly(struct vb_link *link, uint32_t length, bool urgent)
@@ -162,9 +174,14 @@ void vb_link_commit(struct vb_link *link, enum vb_service_id id, const void *hea
     vb_unlock(&link->lock);
 }
 
-bool vb_link_is_stalled(const struct vb_link *link)
+bool vb_link_is_stalled(struct vb_link *link)
 {
-    return vb_load_relaxed(&link->stalled);
+    vb_lock(&link->lock);
+
+    bool stalled = vb_load_relaxed(&link->stalled);
+
+    vb_unlock(&link->lock);
+    return stalled;
 }
 
 void vb_link_abandon(struct vb_link *link)

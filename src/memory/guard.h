@@ -20,8 +20,6 @@
 #define VB_GUARD_TOKENS 34
 #define VB_GUARD_COUNT 4096
 #define VB_GUARD_SECTION 0x100
-/* Long enough for the fences that it saves to pay for the one that the owner may have to make. */
-#define VB_STREAK_TO_LEASE 1024
 
 struct vb_guard {
     /* Counts sections, in units of VB_GUARD_SECTION. Below that: how many tokens are held. */
