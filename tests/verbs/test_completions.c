@@ -266,6 +266,53 @@ static void receive_completions_overrun_a_cq(void)
         expect_overrun(target);
 }
 
+/* Neither QP could overrun it alone. */
+static void overrun_by_several_qps_shows_by_the_next_poll(void)
+{
+    struct end senders[2] = {default_end(), default_end()};
+    struct end receivers[2] = {default_end()};
+
+    receivers[0].cq_size = 7;
+    connect_ends(&senders[0], &receivers[0]);
+    receivers[1] = end_beside(&receivers[0]);
+    connect_ends(&senders[1], &receivers[1]);
+    for (int i = 0; i <= receivers[0].cq->cqe; i++)
+        post_receive(&receivers[i % 2], 0, 8);
+    for (int i = 0; i <= receivers[0].cq->cqe; i++)
+        post_send(&senders[i % 2], IBV_WR_SEND, 8);
+    for (int i = 0; i <= receivers[0].cq->cqe; i++)
+        next_completion(senders[i % 2].cq);
+    ibv_poll_cq(receivers[0].cq, 1, &(struct ibv_wc){0});
+    expect_overrun(&receivers[0]);
+    expect_explanation(hex(receivers[0].qp->qp_num), hex(receivers[1].qp->qp_num));
+}
+
+static void event_outlives_its_sender(void)
+{
+    connect_with_channels();
+    on (initiator) {
+        post_receive(initiator, 0, 8);
+        arm(initiator, false);
+    }
+    on (target)
+        perform(target, IBV_WR_SEND, 8);
+    on (initiator) {
+        kill_target();
+        expect_cq_event(initiator);
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);
+    }
+}
+
+static void flushes_give_events(void)
+{
+    connect_with_channels();
+    on (target) {
+        arm(target, true);
+        move_qp(target->qp, IBV_QPS_ERR);
+        expect_cq_event(target);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -281,6 +328,9 @@ int main(int argc, char **argv)
         CASE(no_wakeup_is_lost),
         PAIR_CASE(send_completions_overrun_a_cq),
         PAIR_CASE(receive_completions_overrun_a_cq),
+        CASE(overrun_by_several_qps_shows_by_the_next_poll),
+        CASE(event_outlives_its_sender),
+        CASE(flushes_give_events),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

@@ -136,6 +136,51 @@ static void exec_ends_the_connections(void)
     kill_child(peer);
 }
 
+/* As exit handlers and destructors do in a child. */
+static void child_cannot_disturb_inherited_objects(void)
+{
+    struct peer child;
+
+    require_verbatim("on a kernel device, the child would destroy them for both");
+    connect_pair();
+    on (target) {
+        if (fork_peer(&child)) {
+            prepare(target, IBV_WR_RDMA_WRITE, 8);
+            check(try_post(target) > 0);
+            expect_explanation("fork");
+            check(ibv_poll_cq(target->cq, 1, &(struct ibv_wc){0}) < 0);
+            ibv_destroy_qp(target->qp);
+            ibv_dereg_mr(target->mr);
+            ibv_destroy_cq(target->cq);
+            ibv_dealloc_pd(target->pd);
+            ibv_close_device(target->context);
+            finish_process();
+        }
+        join_child(child);
+    }
+    for (size_t i = 0; i < COUNT_OF(rc_operations); i++)
+        check_transfer(rc_operations[i].opcode, 8);
+}
+
+static void unpolled_message_survives_a_fork(void)
+{
+    struct peer child;
+
+    connect_pair();
+    on (target)
+        post_receive(target, 0, 8);
+    on (initiator) {
+        fill_pattern(initiator->buffer, 8, 1);
+        perform(initiator, IBV_WR_SEND, 8);
+    }
+    on (target) {
+        if (fork_peer(&child))
+            finish_process();
+        expect_completion(target->cq, IBV_WC_SUCCESS);
+        check_pattern(target->buffer, 8, 1);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -144,6 +189,8 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(traffic_goes_on_across_forks, preparations),
         CASE(child_does_not_keep_a_dead_parent_reachable),
         CASE(exec_ends_the_connections),
+        CASE(child_cannot_disturb_inherited_objects),
+        CASE(unpolled_message_survives_a_fork),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

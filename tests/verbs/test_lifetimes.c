@@ -213,6 +213,28 @@ static void reopening_the_device_leaks_nothing(void)
     check_equal(count_threads(), threads);
 }
 
+static void closing_the_device_ends_its_connections(void)
+{
+    initiator->attr.timeout = 8;
+    connect_pair();
+    check_transfer(IBV_WR_RDMA_WRITE, 8);
+    on (target) {
+        require_verbatim("upstream's library leaks the objects that are left");
+        forget(target->qp);
+        forget(target->mr);
+        forget(target->cq);
+        forget(target->pd);
+        dispose(target->context);
+    }
+    on (initiator) {
+        fill_pattern(initiator->buffer, 8, 1);
+        prepare(initiator, IBV_WR_RDMA_WRITE, 8);
+        complete(initiator, IBV_WC_RETRY_EXC_ERR);
+    }
+    on (target)
+        check_zeros(target->buffer, 8);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -225,6 +247,7 @@ int main(int argc, char **argv)
         CASE(message_outlives_its_sender),
         CASE(thousands_of_connections_leak_nothing),
         CASE(reopening_the_device_leaks_nothing),
+        CASE(closing_the_device_ends_its_connections),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

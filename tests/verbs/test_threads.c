@@ -1,6 +1,8 @@
 /* Many threads posting, polling and registering at once. */
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "support/support.h"
 
@@ -248,12 +250,43 @@ static void thread_can_be_cancelled_while_waiting(void)
     }
 }
 
+static void signals_are_left_to_the_program(void)
+{
+    sigset_t signals;
+
+    connect_pair();
+    check_transfer(IBV_WR_SEND, 8);
+    /* Any thread of the device's that took it would end the process. */
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGUSR1);
+    check_equal(pthread_sigmask(SIG_BLOCK, &signals, NULL), 0);
+    check_equal(kill(getpid(), SIGUSR1), 0);
+    check_transfer(IBV_WR_SEND, 8);
+    check_equal(sigwaitinfo(&signals, NULL), SIGUSR1);
+}
+
+static void *write_once(void *unused)
+{
+    perform(initiator, IBV_WR_RDMA_WRITE, 8);
+    return NULL;
+}
+
+static void threads_come_and_go(void)
+{
+    connect_pair();
+    on (initiator) {
+        for (int i = 0; i < (is_sanitized() ? 200 : 5000); i++)
+            join_thread(start_thread(write_once, NULL));
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE(threads_share_a_qp_and_a_cq),         CASE(threads_have_qps_of_their_own),
         CASE(threads_register_while_others_write), CASE(threads_create_and_destroy_qps),
         CASE(error_state_races_with_posting),      CASE(thread_can_be_cancelled_while_waiting),
+        CASE(signals_are_left_to_the_program),     CASE(threads_come_and_go),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
