@@ -27,6 +27,7 @@ foreach topic : [
     'srq',
     'states',
     'stops',
+    'streaks',
     'threads',
     'transfers',
     'uc',
