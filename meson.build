@@ -28,7 +28,13 @@ add_project_arguments(
 
 sanitizer = get_option('b_sanitize')
 if sanitizer != 'none'
-    add_project_arguments('-fno-sanitize-recover=all', '-fno-omit-frame-pointer', language: 'c')
+    add_project_arguments(
+        '-fno-sanitize-recover=all',
+        '-fno-omit-frame-pointer',
+        # TSan ignores fences, which can only add reports. gcc says so at every use.
+        cc.get_supported_arguments('-Wno-tsan'),
+        language: 'c',
+    )
 endif
 
 # Upstream's headers give the layouts. Its libraries are never linked.
