@@ -4,12 +4,36 @@
 #include <pthread.h>
 
 #include "base/report.h"
+#include "base/system.h"
 
 uint32_t vb_epoch;
 
 static _Atomic(const struct vb_fork_hooks *) stages[VB_FORK_STAGE_COUNT];
 /* A stage that registers in the middle of a fork has not been prepared, so it is not resumed. */
 static VB_THREAD_LOCAL uint32_t prepared_stages;
+
+/* Up to the kernel's usual ceiling on descriptors. Untouched pages cost nothing. */
+static uint64_t closed_in_children[(1 << 20) / 64];
+static size_t words_used;
+
+void vb_close_in_children(int fd, bool closed)
+{
+    size_t word = (size_t)fd / 64;
+    uint64_t bit = UINT64_C(1) << fd % 64;
+
+    if (word >= VB_COUNT(closed_in_children))
+        return;
+    closed_in_children[word] = closed ? closed_in_children[word] | bit : closed_in_children[word] & ~bit;
+    words_used = VB_MAX(words_used, word + 1);
+}
+
+static void close_descriptors(void)
+{
+    for (size_t word = 0; word < words_used; word++) {
+        for (uint64_t *bits = &closed_in_children[word]; *bits; *bits &= *bits - 1)
+            vb_close((int)word * 64 + __builtin_ctzll(*bits));
+    }
+}
 
 static void prepare(void)
 {
@@ -50,6 +74,7 @@ static void resume_parent(void)
 static void resume_child(void)
 {
     resume(true);
+    close_descriptors();
     vb_epoch++;
 }
 

@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "base/compiler.h"
 
 enum vb_fork_stage {
@@ -40,6 +42,20 @@ struct vb_fork_hooks {
 
 /* Call it before the stage first takes a lock or makes state. Calling it again does nothing. */
 void vb_fork_watch(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks);
+
+/*
+ * For a child's hook: zeroes a variable without following its pointers, since after ibv_fork_init the
+ * child may lack pages of the heap. A copy stays, so that a leak checker finds what it pointed to.
+ */
+#define vb_disown(state) \
+    do { \
+        static __typeof__(state) inherited_ __attribute__((used)); \
+        memcpy(&inherited_, &(state), sizeof(state)); \
+        memset(&(state), 0, sizeof(state)); \
+    } while (0)
+
+/* Has children close a descriptor, or no longer. Holds the progress lock, as a fork does. */
+void vb_close_in_children(int fd, bool closed);
 
 /* Counts the forks behind this process. An object made under another value is a parent's. */
 extern uint32_t vb_epoch VB_HIDDEN;

@@ -24,12 +24,17 @@ void vb_timers_close(void)
 {
     if (timers.fd >= 0)
         close(timers.fd);
+    timers.fd = -1;
+}
+
+static void forget_timers(void)
+{
     timers = (struct timers){.fd = -1};
 }
 
 int vb_timers_open(int *fd)
 {
-    static const struct vb_fork_hooks hooks = {.child = vb_timers_close};
+    static const struct vb_fork_hooks hooks = {.child = forget_timers};
 
     vb_fork_watch(VB_FORK_TIMERS, &hooks);
     timers.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);

@@ -11,7 +11,7 @@ struct vb_timer {
     struct vb_node node;
 };
 
-/* Makes the descriptor, which is readable when vb_timers_run() has work. */
+/* Makes the descriptor, which is readable when vb_timers_run() has work. A child must close it. */
 int vb_timers_open(int *fd);
 void vb_timers_close(void);
 void vb_timers_run(void);

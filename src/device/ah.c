@@ -41,14 +41,13 @@ int vb_ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_a
     made->ibv = (struct ibv_ah){pd->context, pd};
     made->attr = *attr;
     made->reaches_host = vb_port_is_multicast(attr) || vb_port_reaches(attr);
-    vb_pd_hold(pd, VB_KIND_AH);
+    vb_object_use_pd(&made->object, pd);
     *ah = &made->ibv;
     return 0;
 }
 
 int vb_ah_destroy(struct ibv_ah *ah)
 {
-    vb_pd_release(ah->pd, VB_KIND_AH);
     vb_object_free(&vb_ah_of(ah)->object, vb_ah_of(ah));
     return 0;
 }

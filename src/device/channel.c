@@ -78,7 +78,7 @@ int vb_cq_join_channel(struct vb_cq *cq, struct ibv_comp_channel *channel)
     if (!channel || error)
         return error;
     cq->ibv.channel = channel;
-    channel_of(channel)->users.counts[VB_KIND_CQ]++;
+    vb_object_use(&cq->object, &channel_of(channel)->users);
     __atomic_fetch_add(&channel->refcnt, 1, __ATOMIC_RELAXED);
     return 0;
 }
@@ -99,7 +99,6 @@ void vb_cq_leave_channel(struct vb_cq *cq)
                               "ibv_ack_cq_events");
     free(cq->next_event);
     __atomic_fetch_sub(&channel->ibv.refcnt, 1, __ATOMIC_RELAXED);
-    channel->users.counts[VB_KIND_CQ]--;
 }
 
 void vb_cq_acknowledge(struct vb_cq *cq, unsigned count)

@@ -189,16 +189,54 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
 void vb_object_settle(struct vb_object *object, const char *call)
 {
     struct vb_list withdrawn = {0};
+    char caller[64] = "";
 
+    if (object->number)
+        vb_append(caller, sizeof(caller), "%s %#x: ", kinds[object->kind].name, object->number);
+    vb_append(caller, sizeof(caller), "%s", call);
     vb_event_queue_withdraw(&object->context->events, &object->events, &withdrawn);
     free_events(&withdrawn);
     if (!object->context->closing)
-        vb_event_queue_settle(&object->context->events, &object->events, call, "asynchronous",
+        vb_event_queue_settle(&object->context->events, &object->events, caller, "asynchronous",
                               "ibv_ack_async_event");
+}
+
+static bool uses(const struct vb_object *object, const struct vb_users *users)
+{
+    for (size_t i = 0; i < VB_COUNT(object->used); i++) {
+        if (object->used[i] == users)
+            return true;
+    }
+    return false;
+}
+
+void vb_object_use(struct vb_object *object, struct vb_users *users)
+{
+    size_t place = 0;
+
+    if (uses(object, users))
+        return;
+    while (object->used[place])
+        place++;
+    lock_contexts();
+    object->used[place] = users;
+    users->counts[object->kind]++;
+    unlock_contexts();
+}
+
+void vb_object_use_nothing(struct vb_object *object)
+{
+    lock_contexts();
+    for (size_t i = 0; i < VB_COUNT(object->used) && object->used[i]; i++) {
+        object->used[i]->counts[object->kind]--;
+        object->used[i] = NULL;
+    }
+    unlock_contexts();
 }
 
 void vb_object_free(struct vb_object *object, void *whole)
 {
+    vb_object_use_nothing(object);
     lock_contexts();
     counts[object->kind]--;
     vb_list_remove(&object->context->objects[object->kind], &object->node);
@@ -206,17 +244,40 @@ void vb_object_free(struct vb_object *object, void *whole)
     free(whole);
 }
 
+/* Holds the mutex. */
+static void name_some(char *list, const struct vb_users *users, enum vb_kind kind)
+{
+    uint32_t named = 0;
+
+    vb_list_each (context, &contexts) {
+        const struct vb_list *objects = &vb_container_of(context, struct vb_context, node)->objects[kind];
+
+        for (struct vb_node *node = objects->first; node && named < 3; node = node->next) {
+            const struct vb_object *object = vb_container_of(node, struct vb_object, node);
+
+            if (uses(object, users) && object->number)
+                vb_append(list, VB_SENTENCE_MAX, "%s%#x", named++ ? ", " : " (", object->number);
+        }
+    }
+    if (named)
+        vb_append(list, VB_SENTENCE_MAX, named < users->counts[kind] ? ", ...)" : ")");
+}
+
 int vb_users_check(const struct vb_users *users, const char *call, const char *what)
 {
     char list[VB_SENTENCE_MAX] = "";
 
+    lock_contexts();
     for (unsigned kind = 0; kind < VB_KIND_COUNT; kind++) {
         uint32_t count = users->counts[kind];
 
-        if (count)
-            vb_append(list, sizeof(list), "%s%u %s%s", list[0] ? " and " : "", count,
-                      kinds[kind].name, vb_plural(count));
+        if (count == 0)
+            continue;
+        vb_append(list, sizeof(list), "%s%u %s%s", list[0] ? " and " : "", count, kinds[kind].name,
+                  vb_plural(count));
+        name_some(list, users, kind);
     }
+    unlock_contexts();
     return list[0]
                ? vb_refuse(EBUSY, "%s was refused: the %s is still used by %s", call, what, list)
                : 0;

@@ -31,18 +31,20 @@ struct vb_context {
     bool closing; /* so nobody is left to acknowledge events */
 };
 
+/* What keeps an object from being destroyed. Starts zeroed. */
+struct vb_users {
+    uint32_t counts[VB_KIND_COUNT];
+};
+
 struct vb_object {
     struct vb_node node;
     struct vb_context *context;
     int (*destroy)(struct vb_object *object);
     enum vb_kind kind;
     uint32_t epoch;
+    uint32_t number; /* that the program knows it by, or 0 */
+    struct vb_users *used[4];
     struct vb_event_source events;
-};
-
-/* What keeps an object from being destroyed. Starts zeroed. */
-struct vb_users {
-    _Atomic uint32_t counts[VB_KIND_COUNT];
 };
 
 static inline struct vb_context *vb_context_of(struct ibv_context *context)
@@ -78,7 +80,11 @@ VB_INLINE int vb_object_check(const struct vb_object *object, const char *call)
     return vb_likely(object->epoch == vb_epoch) ? 0 : vb_refuse_inherited(call);
 }
 
-/* Returns 0, or EBUSY having said which kinds of object still use `what`. */
+/* Counts an object among some users, once, until it is freed or the second is called. */
+void vb_object_use(struct vb_object *object, struct vb_users *users);
+void vb_object_use_nothing(struct vb_object *object);
+
+/* Returns 0, or EBUSY having said which objects still use `what`. */
 int vb_users_check(const struct vb_users *users, const char *call, const char *what);
 
 /* Queues an asynchronous event about an object, under any lock. */

@@ -58,8 +58,6 @@ static void release(struct vb_cq *cq)
     vb_private_memory_give(&cq->ring_memory);
     vb_queue_memory_give(&cq->page_memory);
     vb_table_free(&cq->lanes);
-    if (cq->parent_domain)
-        vb_pd_release(cq->parent_domain, VB_KIND_CQ);
     vb_object_free(&cq->object, cq);
 }
 
@@ -95,7 +93,7 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     made->aftermath.expire = fail_queue_pairs;
     if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
         made->parent_domain = attr->parent_domain;
-        vb_pd_hold(made->parent_domain, VB_KIND_CQ);
+        vb_object_use_pd(&made->object, made->parent_domain);
     }
     error = vb_cq_join_channel(made, attr->channel);
     if (!error)

@@ -8,7 +8,6 @@
 
 struct verbatim_mailbox_allocator {
     struct vb_object object;
-    struct ibv_pd *pd;
     struct vb_pool pool;
 };
 
@@ -34,7 +33,6 @@ static int destroy(struct vb_object *object)
         vb_container_of(object, struct verbatim_mailbox_allocator, object);
 
     vb_pool_close(&allocator->pool, revoke_slab);
-    vb_pd_release(allocator->pd, VB_KIND_ALLOCATOR);
     vb_object_free(object, allocator);
     return 0;
 }
@@ -66,8 +64,7 @@ int verbatim_mailbox_allocator_create(struct ibv_pd *pd, size_t page_size, size_
         vb_object_free(&made->object, made);
         return error;
     }
-    made->pd = pd;
-    vb_pd_hold(pd, VB_KIND_ALLOCATOR);
+    vb_object_use_pd(&made->object, pd);
     *allocator = made;
     return 0;
 }

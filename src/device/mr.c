@@ -100,7 +100,8 @@ static void publish(struct vb_mr *mr, const struct vb_registration *wanted, cons
                               key};
     mr->iova = wanted->iova;
     mr->access = wanted->access;
-    vb_pd_hold(wanted->pd, VB_KIND_MR);
+    mr->object.number = key;
+    vb_object_use_pd(&mr->object, wanted->pd);
     vb_key_publish(key, &range,
                    (wanted->access & VB_KEY_RIGHTS) | VB_KEY_REGION |
                        (mr->is_null ? VB_KEY_NULL : kind) | (shared ? VB_KEY_SHARED : 0));
@@ -173,7 +174,7 @@ static void withdraw(struct vb_mr *mr, const char *call)
 {
     vb_region_revoke(mr->ibv.lkey, call);
     vb_key_retire(mr->ibv.lkey);
-    vb_pd_release(mr->ibv.pd, VB_KIND_MR);
+    vb_object_use_nothing(&mr->object);
 }
 
 int vb_mr_change(struct ibv_mr *mr, const struct vb_registration *wanted)

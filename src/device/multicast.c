@@ -21,7 +21,7 @@ static pthread_mutex_t starting;
 
 static void forget_groups(void)
 {
-    multicast = (struct multicast){0};
+    vb_disown(multicast);
     starting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 

@@ -24,7 +24,7 @@ static struct windows {
 
 static void forget_windows(void)
 {
-    windows = (struct windows){0};
+    vb_disown(windows);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -79,7 +79,7 @@ int vb_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **mw)
     }
     made->ibv.rkey = made->key;
     made->ibv.handle = vb_key_index(made->key);
-    vb_pd_hold(pd, VB_KIND_MW);
+    vb_object_use_pd(&made->object, pd);
     *mw = &made->ibv;
     return 0;
 }
@@ -107,7 +107,6 @@ int vb_mw_destroy(struct ibv_mw *mw)
     vb_table_remove(&windows.table, own->index);
     pthread_mutex_unlock(&windows.mutex);
     vb_key_destroy(own->key);
-    vb_pd_release(mw->pd, VB_KIND_MW);
     vb_object_free(&own->object, own);
     return 0;
 }

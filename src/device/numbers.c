@@ -14,14 +14,14 @@
 _Static_assert(VB_MAX_QP <= VB_BLOCKS_HELD * FULL && VB_MAX_SRQ <= VB_BLOCKS_HELD * FULL,
                "enough blocks");
 
-static int claim_block(struct vb_numbers *numbers, uint16_t *block)
+static int claim_block(struct vb_numbers *numbers, enum vb_space space, uint16_t *block)
 {
     uint64_t start = vb_random() % USABLE_BLOCKS;
     int error = EADDRINUSE;
 
     for (uint32_t tried = 0; tried < USABLE_BLOCKS && error == EADDRINUSE; tried++) {
         *block = (uint16_t)(1 + (start + tried) % USABLE_BLOCKS);
-        error = vb_name_claim((struct vb_name){numbers->space, *block},
+        error = vb_name_claim((struct vb_name){space, *block},
                               &numbers->claims[numbers->row_count]);
     }
     if (error != EADDRINUSE)
@@ -30,11 +30,11 @@ static int claim_block(struct vb_numbers *numbers, uint16_t *block)
                      USABLE_BLOCKS);
 }
 
-static int add_row(struct vb_numbers *numbers)
+static int add_row(struct vb_numbers *numbers, enum vb_space space)
 {
     void **row = calloc(VB_BLOCK_SIZE, sizeof(*row));
     uint16_t block;
-    int error = row ? claim_block(numbers, &block)
+    int error = row ? claim_block(numbers, space, &block)
                     : vb_refuse(ENOMEM, "there is no memory for more queue numbers");
 
     if (error) {
@@ -48,9 +48,9 @@ static int add_row(struct vb_numbers *numbers)
     return 0;
 }
 
-int vb_numbers_take(struct vb_numbers *numbers, void *holder, uint32_t *number)
+int vb_numbers_take(struct vb_numbers *numbers, enum vb_space space, void *holder, uint32_t *number)
 {
-    int error = numbers->count == numbers->row_count * FULL ? add_row(numbers) : 0;
+    int error = numbers->count == numbers->row_count * FULL ? add_row(numbers, space) : 0;
 
     while (!error) {
         uint32_t place = numbers->next++ % (numbers->row_count * VB_BLOCK_SIZE);
@@ -71,11 +71,4 @@ void vb_numbers_give(struct vb_numbers *numbers, uint32_t number)
 {
     numbers->rows[numbers->row_of_block[vb_block_of(number)] - 1][number % VB_BLOCK_SIZE] = NULL;
     numbers->count--;
-}
-
-void vb_numbers_forget(struct vb_numbers *numbers)
-{
-    for (uint32_t row = 0; row < numbers->row_count; row++)
-        free(numbers->rows[row]);
-    *numbers = (struct vb_numbers){.space = numbers->space};
 }

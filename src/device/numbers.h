@@ -7,9 +7,8 @@
 #include "device/shared.h"
 #include "link/link.h"
 
-/* Ready when zeroed and given `space`. Guarded by the progress lock. */
+/* Ready when zeroed. Guarded by the progress lock. */
 struct vb_numbers {
-    enum vb_space space;
     uint32_t count;
     uint32_t next; /* the place to try first */
     uint32_t row_count;
@@ -20,11 +19,8 @@ struct vb_numbers {
 };
 
 /* Returns 0 or an error that it has explained. */
-int vb_numbers_take(struct vb_numbers *numbers, void *holder, uint32_t *number);
+int vb_numbers_take(struct vb_numbers *numbers, enum vb_space space, void *holder, uint32_t *number);
 void vb_numbers_give(struct vb_numbers *numbers, uint32_t number);
-
-/* In the child of a fork. */
-void vb_numbers_forget(struct vb_numbers *numbers);
 
 VB_INLINE uint32_t vb_block_of(uint32_t number)
 {

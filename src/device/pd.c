@@ -67,16 +67,15 @@ int vb_parent_domain_create(struct ibv_context *context,
     made->domain = vb_pd_of(attr->pd)->domain;
     made->ibv = (struct ibv_pd){context, made->domain};
     made->parent.pd = attr->pd;
-    made->parent.td = attr->td;
     if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
         made->parent.alloc = attr->alloc;
         made->parent.free = attr->free;
     }
     if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
         made->parent.pd_context = attr->pd_context;
-    vb_pd_hold(attr->pd, VB_KIND_PARENT_DOMAIN);
+    vb_object_use_pd(&made->object, attr->pd);
     if (attr->td)
-        td_of(attr->td)->users.counts[VB_KIND_PARENT_DOMAIN]++;
+        vb_object_use(&made->object, &td_of(attr->td)->users);
     *pd = &made->ibv;
     return 0;
 }
@@ -88,10 +87,6 @@ int vb_pd_destroy(struct ibv_pd *pd)
 
     if (error)
         return error;
-    if (own->parent.pd)
-        vb_pd_release(own->parent.pd, VB_KIND_PARENT_DOMAIN);
-    if (own->parent.td)
-        td_of(own->parent.td)->users.counts[VB_KIND_PARENT_DOMAIN]--;
     vb_object_free(&own->object, own);
     return 0;
 }

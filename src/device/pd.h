@@ -31,14 +31,9 @@ int vb_td_create(struct ibv_context *context, const struct ibv_td_init_attr *att
                  struct ibv_td **td);
 int vb_td_destroy(struct ibv_td *td);
 
-static inline void vb_pd_hold(struct ibv_pd *pd, enum vb_kind user)
+static inline void vb_object_use_pd(struct vb_object *object, struct ibv_pd *pd)
 {
-    vb_pd_of(pd)->users.counts[user]++;
-}
-
-static inline void vb_pd_release(struct ibv_pd *pd, enum vb_kind user)
-{
-    vb_pd_of(pd)->users.counts[user]--;
+    vb_object_use(object, &vb_pd_of(pd)->users);
 }
 
 /* Memory that only this process uses, from a parent domain's allocator if it has one. */

@@ -16,12 +16,12 @@
      IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 #define CALL "ibv_create_qp"
 
-static struct vb_numbers numbers = {.space = VB_SPACE_QP_BLOCKS};
+static struct vb_numbers numbers;
 static struct vb_list all;
 
 static void forget_qps(void)
 {
-    vb_numbers_forget(&numbers);
+    vb_disown(numbers);
     all = (struct vb_list){0};
 }
 
@@ -206,7 +206,7 @@ static int enlist(struct vb_qp *qp)
     vb_fork_watch(VB_FORK_QUEUE_PAIRS, &hooks);
     vb_paths_serve();
 
-    int error = vb_numbers_take(&numbers, qp, &qp->number);
+    int error = vb_numbers_take(&numbers, VB_SPACE_QP_BLOCKS, qp, &qp->number);
 
     if (error)
         return error;
@@ -260,20 +260,24 @@ void vb_qp_take_down(struct vb_qp *qp)
     free_queues(qp);
 }
 
-/* `sign` is 1 to start using the other objects, and -1 to stop. */
-static void count_uses(struct vb_qp *qp, int sign)
+/* `sign` is 1 for a queue pair that comes, and -1 for one that goes. */
+static void promise_completions(const struct vb_qp *qp, int64_t sign)
 {
-    uint32_t receives = qp->srq ? 0 : qp->attr.cap.max_recv_wr;
-
-    vb_pd_of(qp->public.qp.pd)->users.counts[VB_KIND_QP] += (uint32_t)sign;
-    vb_cq_promise(qp->send_cq, sign * (int64_t)qp->sq.depth);
+    vb_cq_promise(qp->send_cq, sign * qp->sq.depth);
     if (qp->receive_cq)
-        vb_cq_promise(qp->receive_cq, sign * (int64_t)receives);
+        vb_cq_promise(qp->receive_cq, sign * qp->attr.cap.max_recv_wr);
+}
+
+static void use_objects(struct vb_qp *qp)
+{
+    qp->object.number = qp->number;
+    vb_object_use_pd(&qp->object, qp->public.qp.pd);
+    vb_object_use(&qp->object, &qp->send_cq->users);
+    if (qp->receive_cq)
+        vb_object_use(&qp->object, &qp->receive_cq->users);
     if (qp->srq)
-        qp->srq->users.counts[VB_KIND_QP] += (uint32_t)sign;
-    if (qp->receive_cq && qp->receive_cq != qp->send_cq)
-        qp->receive_cq->users.counts[VB_KIND_QP] += (uint32_t)sign;
-    qp->send_cq->users.counts[VB_KIND_QP] += (uint32_t)sign;
+        vb_object_use(&qp->object, &qp->srq->users);
+    promise_completions(qp, 1);
 }
 
 static int destroy(struct vb_object *object)
@@ -337,7 +341,7 @@ int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, 
         vb_object_free(&made->object, made);
         return error;
     }
-    count_uses(made, 1);
+    use_objects(made);
     attr->cap = made->attr.cap;
     *qp = made;
     return 0;
@@ -356,7 +360,7 @@ int vb_qp_destroy(struct vb_qp *qp)
         vb_xrc_qp_close(qp);
     } else {
         vb_qp_take_down(qp);
-        count_uses(qp, -1);
+        promise_completions(qp, -1);
     }
     vb_object_settle(&qp->object, call);
     free(qp->builder);

@@ -9,11 +9,11 @@
 #define XRC_MASKS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
 #define KNOWN_MASKS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC_MASKS)
 
-static struct vb_numbers numbers = {.space = VB_SPACE_SRQ_BLOCKS};
+static struct vb_numbers numbers;
 
 static void forget_srqs(void)
 {
-    vb_numbers_forget(&numbers);
+    vb_disown(numbers);
 }
 
 static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
@@ -70,12 +70,13 @@ static int join_xrc_domain(struct vb_srq *srq, const struct ibv_srq_init_attr_ex
         return error;
     vb_fork_watch(VB_FORK_SRQS, &hooks);
     vb_progress_lock();
-    error = vb_numbers_take(&numbers, srq, &srq->number);
+    error = vb_numbers_take(&numbers, VB_SPACE_SRQ_BLOCKS, srq, &srq->number);
     if (!error) {
         srq->xrcd = attr->xrcd;
         srq->cq = vb_cq_of(attr->cq);
-        srq->cq->users.counts[VB_KIND_SRQ]++;
-        vb_xrcd_of(srq->xrcd)->users.counts[VB_KIND_SRQ]++;
+        srq->object.number = srq->number;
+        vb_object_use(&srq->object, &srq->cq->users);
+        vb_object_use(&srq->object, &vb_xrcd_of(srq->xrcd)->users);
     }
     vb_progress_unlock();
     return error;
@@ -87,15 +88,12 @@ static void leave_xrc_domain(struct vb_srq *srq)
     vb_numbers_give(&numbers, srq->number);
     vb_responders_forget_srq(srq);
     vb_progress_unlock();
-    srq->cq->users.counts[VB_KIND_SRQ]--;
-    vb_xrcd_of(srq->xrcd)->users.counts[VB_KIND_SRQ]--;
 }
 
 static void release(struct vb_srq *srq)
 {
     vb_queue_memory_give(&srq->memory);
     vb_private_memory_give(&srq->wr_id_memory);
-    vb_pd_release(srq->ibv.pd, VB_KIND_SRQ);
     vb_object_free(&srq->object, srq);
 }
 
@@ -120,7 +118,7 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
     made->ibv.srq_context = attr->srq_context;
     made->ibv.pd = attr->pd;
     made->domain = vb_pd_of(attr->pd)->domain;
-    vb_pd_hold(attr->pd, VB_KIND_SRQ);
+    vb_object_use_pd(&made->object, attr->pd);
     error = make_ring(made, &attr->attr);
     if (!error && type_of(attr) == IBV_SRQT_XRC)
         error = join_xrc_domain(made, attr);

@@ -119,7 +119,7 @@ static void grasp(struct vb_qp *handle, struct vb_qp *target, struct ibv_xrcd *x
     handle->xrcd = xrcd;
     handle->public.qp.qp_num = target->number;
     handle->public.qp.handle = target->number;
-    vb_xrcd_of(xrcd)->users.counts[VB_KIND_QP]++;
+    vb_object_use(&handle->object, &vb_xrcd_of(xrcd)->users);
     vb_lock(&target->lock);
     handle->public.qp.state = target->state;
     vb_list_append(&target->handles, &handle->node);
@@ -224,7 +224,6 @@ void vb_xrc_qp_close(struct vb_qp *handle)
         vb_qp_take_down(target);
         free(target);
     }
-    vb_xrcd_of(handle->xrcd)->users.counts[VB_KIND_QP]--;
 }
 
 struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t number, char why[VB_SENTENCE_MAX])

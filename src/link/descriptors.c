@@ -10,23 +10,28 @@
 static struct vb_table watched;
 static int epoll_fd = -1;
 
-void vb_descriptors_close(void)
+static void close_epoll(void)
 {
-    for (uint32_t i = 0; i < watched.end; i++) {
-        const struct vb_descriptor *descriptor = vb_table_get(&watched, i);
-
-        if (descriptor)
-            vb_close(descriptor->fd);
-    }
-    vb_table_free(&watched);
     if (epoll_fd >= 0)
         vb_close(epoll_fd);
     epoll_fd = -1;
 }
 
+void vb_descriptors_close(void)
+{
+    vb_table_free(&watched);
+    close_epoll();
+}
+
+static void forget_descriptors(void)
+{
+    vb_disown(watched);
+    close_epoll();
+}
+
 int vb_descriptors_open(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = vb_descriptors_close};
+    static const struct vb_fork_hooks hooks = {.child = forget_descriptors};
 
     vb_fork_watch(VB_FORK_DESCRIPTORS, &hooks);
     epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -44,6 +49,7 @@ int vb_descriptor_watch(struct vb_descriptor *descriptor, bool on_edges)
         vb_table_remove(&watched, descriptor->index);
         return errno;
     }
+    vb_close_in_children(descriptor->fd, true);
     descriptor->watched = true;
     return 0;
 }
@@ -55,6 +61,7 @@ void vb_descriptor_unwatch(struct vb_descriptor *descriptor)
     /* Closing is not enough while a child that is being born still shares the file. */
     epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
     vb_table_remove(&watched, descriptor->index);
+    vb_close_in_children(descriptor->fd, false);
     descriptor->watched = false;
 }
 

@@ -35,13 +35,8 @@ static uint64_t links_made;
 
 static void forget_links(void)
 {
-    for (uint32_t i = 0; i < vb_links.end; i++) {
-        struct vb_link *link = vb_table_get(&vb_links, i);
-
-        if (link && link->remote)
-            vb_remote_close(link->remote, true);
-    }
-    vb_table_free(&vb_links);
+    vb_disown(vb_links);
+    vb_views_forget();
     vb_links_forget_activity();
     vb_links_forget_suspects();
 }
@@ -133,7 +128,7 @@ static void lose(struct vb_link *link)
     }
     vb_store_relaxed(&link->remote, NULL);
     if (remote)
-        vb_remote_close(remote, false);
+        vb_remote_close(remote);
     vb_descriptor_close(&link->socket);
     vb_queue_memory_give(&link->memory);
     vb_link_put(link);
@@ -148,7 +143,7 @@ static int attach(struct vb_link *link, const struct hello *hello, int arena_fd)
         return error;
     link->in.ring = vb_remote_place(remote, hello->ring, sizeof(struct vb_ring));
     if (!link->in.ring) {
-        vb_remote_close(remote, false);
+        vb_remote_close(remote);
         return ENOMEM;
     }
     vb_store_release(&link->remote, remote);

@@ -333,8 +333,7 @@ int vb_progress_start(void)
 static void forget_progress(void)
 {
     vb_pages_set_guard(NULL);
-    /* The timers close their own descriptor. */
-    progress = (struct progress){.timers.fd = -1};
+    progress = (struct progress){0};
 }
 
 __attribute__((constructor)) static void watch_forks(void)

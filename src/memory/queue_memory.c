@@ -13,13 +13,9 @@ static struct pools {
     struct vb_pool by_exponent[40];
 } pools;
 
-/* Still reachable in a child, so that a leak checker does not blame it for the parent's slabs. */
-static struct pools inherited __attribute__((used));
-
 static void forget_pools(void)
 {
-    inherited = pools;
-    pools = (struct pools){0};
+    vb_disown(pools);
 }
 
 static int open_pool(struct vb_pool *pool, size_t size)

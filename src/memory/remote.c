@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/fork.h"
 #include "base/system.h"
 
 static int map_tables(struct vb_remote *remote, int pid)
@@ -36,11 +37,12 @@ int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote)
         return ENOMEM;
     }
     made->arena_fd = arena_fd;
+    vb_close_in_children(arena_fd, true);
 
     int error = map_tables(made, pid);
 
     if (error) {
-        vb_remote_close(made, false);
+        vb_remote_close(made);
         return error;
     }
     vb_guards_watch(&made->guards);
@@ -48,13 +50,14 @@ int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote)
     return 0;
 }
 
-void vb_remote_close(struct vb_remote *remote, bool inherited)
+void vb_remote_close(struct vb_remote *remote)
 {
-    if (!inherited && remote->tables) {
+    if (remote->tables) {
         vb_guards_unwatch(&remote->guards);
         munmap(remote->tables, VB_TABLES_SIZE);
     }
-    vb_views_close(remote, inherited);
+    vb_views_close(remote);
+    vb_close_in_children(remote->arena_fd, false);
     vb_close(remote->arena_fd);
     free(remote);
 }

@@ -51,14 +51,15 @@ struct vb_place {
 /* Takes over the descriptor, also on failure. Returns 0, EPROTO or mmap's error. */
 int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote);
 
-/* Nothing may be using it. After a fork, pass `inherited`: the mappings are not there. */
-void vb_remote_close(struct vb_remote *remote, bool inherited);
+/* Nothing may be using it. Both hold the progress lock. */
+void vb_remote_close(struct vb_remote *remote);
 
 /* Maps a place, for as long as the remote is open. NULL if it is not what it claims to be. */
 void *vb_remote_place(struct vb_remote *remote, struct vb_place place, size_t length);
 
 const struct vb_view *vb_view_make(struct vb_remote *remote, uint32_t key);
-void vb_views_close(struct vb_remote *remote, bool inherited);
+void vb_views_close(struct vb_remote *remote);
+void vb_views_forget(void); /* in the child of a fork, which has none of the mappings */
 
 /* Never NULL. The caller's guard holds the key, and has seen that it is live. */
 VB_INLINE const struct vb_view *vb_view(struct vb_remote *remote, uint32_t key)

@@ -217,14 +217,17 @@ VB_NOINLINE const struct vb_view *vb_view_make(struct vb_remote *remote, uint32_
     return view;
 }
 
-void vb_views_close(struct vb_remote *remote, bool inherited)
+void vb_views_forget(void)
 {
-    if (inherited)
-        mappings_in_use = 0;
+    mappings_in_use = 0;
+}
+
+void vb_views_close(struct vb_remote *remote)
+{
     for (uint32_t number = 0; number < VB_COUNT(remote->view_groups); number++) {
         struct group *group = group_at(remote, number);
 
-        for (uint32_t slot = 0; group && !inherited && slot < VB_VIEWS_PER_GROUP; slot++)
+        for (uint32_t slot = 0; group && slot < VB_VIEWS_PER_GROUP; slot++)
             empty_view(remote, group, slot);
         free(group);
     }
