@@ -176,7 +176,7 @@ enum vb_step vb_datagram_send(struct vb_qp *qp, const struct vb_request *request
                               bool has_progress_lock)
 {
     uint32_t target = request->wr.wr.ud.remote_qpn & VB_PSN_MASK;
-    struct vb_path *path = vb_path_find(target);
+    struct vb_path *path = vb_path_find(vb_name_of_qp(target));
     char why[VB_SENTENCE_MAX];
 
     if (vb_unlikely(request->length > VB_PORT_MTU_BYTES)) {
@@ -192,7 +192,7 @@ enum vb_step vb_datagram_send(struct vb_qp *qp, const struct vb_request *request
         return has_progress_lock ? send_to_group(qp, request) : VB_NEED_PROGRESS_LOCK;
     if (vb_unlikely(!path) && !has_progress_lock)
         return VB_NEED_PROGRESS_LOCK;
-    if (vb_unlikely(!path) && vb_path_dial(target, &path, why) != 0)
+    if (vb_unlikely(!path) && vb_path_dial_qp(target, &path, why) != 0)
         return drop(qp, request, why);
     return send_over(qp, request, path);
 }

@@ -1,19 +1,10 @@
 #include "device/direct.h"
 
 #include "base/settings.h"
-#include "device/numbers.h"
 
 /* A receiver that is only a little behind is cheaper to wait for than to send a frame to. */
 #define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
 #define PAUSES_PER_LOOK 16
-
-static const struct vb_qp_record *find_record(const struct vb_remote *remote, uint32_t number)
-{
-    const struct vb_qp_directory *directory = vb_directory_of(remote->tables);
-    uint32_t row = vb_load_acquire(&directory->rows[vb_block_of(number)]);
-
-    return row - 1 < VB_BLOCKS_HELD ? &directory->records[row - 1][number % VB_BLOCK_SIZE] : NULL;
-}
 
 static bool terms_fit(const struct vb_qp *qp, const struct vb_terms *terms)
 {
@@ -47,15 +38,11 @@ static VB_NOINLINE bool open_session(struct vb_qp *qp)
 
     direct->session = 0;
     direct->remote = path ? vb_link_remote(path->link) : NULL;
-    direct->record = direct->remote ? find_record(direct->remote, qp->attr.dest_qp_num) : NULL;
+    direct->record = direct->remote ? vb_record_find(direct->remote, qp->attr.dest_qp_num) : NULL;
 
-    uint64_t session = direct->record ? vb_load_acquire(&direct->record->session) : 0;
+    uint64_t session = direct->record ? vb_record_read(direct->record, &direct->terms) : 0;
 
     if (!session || session == direct->refused_session)
-        return false;
-    direct->terms = direct->record->terms;
-    atomic_thread_fence(memory_order_acquire);
-    if (vb_load_relaxed(&direct->record->session) != session)
         return false;
     if (!terms_fit(qp, &direct->terms) || !map_queues(direct)) {
         direct->refused_session = session;

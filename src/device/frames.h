@@ -16,6 +16,10 @@ enum vb_frame_kind {
     /* From a requester that did the work itself: */
     VB_FRAME_CONTACT, /* it has begun */
     VB_FRAME_NOTICE,  /* it has added a completion to a CQ whose arming was `immediate` */
+    /* See xrc/calls.h. */
+    VB_FRAME_XRC_CALL,
+    VB_FRAME_XRC_ANSWER,
+    VB_FRAME_XRC_EVENT,
 };
 
 enum vb_refusal {
@@ -36,7 +40,8 @@ struct vb_frame {
     uint32_t source : 24;
     uint32_t attempt : 8; /* tells the replies to a request from those to its earlier copies */
     uint32_t psn : 24;    /* of the request's first packet, in all its pieces */
-    uint32_t transport : 4;
+    uint32_t transport : 3;
+    uint32_t sets_psn : 1; /* XRC: another process has acknowledged all before it */
     uint32_t mtu : 3;
     uint32_t solicited : 1;
     uint32_t srq : 24;

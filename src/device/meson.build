@@ -25,7 +25,7 @@ core_sources += files(
     'sge.c',
     'srq.c',
     'transitions.c',
-    'xrc.c',
 )
 
 subdir('cm')
+subdir('xrc')

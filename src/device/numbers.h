@@ -22,11 +22,6 @@ struct vb_numbers {
 int vb_numbers_take(struct vb_numbers *numbers, enum vb_space space, void *holder, uint32_t *number);
 void vb_numbers_give(struct vb_numbers *numbers, uint32_t number);
 
-VB_INLINE uint32_t vb_block_of(uint32_t number)
-{
-    return (number >> VB_BLOCK_BITS) % VB_BLOCK_NAMES;
-}
-
 /* Safe for any number. */
 VB_INLINE void *vb_numbers_find(const struct vb_numbers *numbers, uint32_t number)
 {

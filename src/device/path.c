@@ -7,18 +7,24 @@
 #include "device/numbers.h"
 #include "device/requester.h"
 #include "device/responder.h"
+#include "device/xrc.h"
 
 /* A process keeps its blocks for life, so an entry holds until its link is lost. */
-static _Atomic(struct vb_path *) path_of_block[VB_BLOCK_NAMES];
+static _Atomic(struct vb_path *) path_of_block[2 * VB_BLOCK_NAMES];
+
+static _Atomic(struct vb_path *) *entry_for(struct vb_name name)
+{
+    return &path_of_block[(name.space == VB_SPACE_SRQ_BLOCKS) * VB_BLOCK_NAMES + name.number];
+}
 
 static void forget_paths(void)
 {
     memset(path_of_block, 0, sizeof(path_of_block));
 }
 
-struct vb_path *vb_path_find(uint32_t qp_number)
+struct vb_path *vb_path_find(struct vb_name name)
 {
-    return vb_load_acquire(&path_of_block[vb_block_of(qp_number)]);
+    return vb_load_acquire(entry_for(name));
 }
 
 struct vb_path *vb_path_of(struct vb_link *link)
@@ -35,20 +41,14 @@ struct vb_path *vb_path_of(struct vb_link *link)
     return *state;
 }
 
-int vb_path_dial(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX])
+int vb_path_dial(struct vb_name name, struct vb_path **path, char why[VB_SENTENCE_MAX])
 {
-    struct vb_name name = vb_name_of_qp(qp_number);
-    struct vb_path *found = vb_path_find(qp_number);
-    char reason[VB_SENTENCE_MAX];
+    struct vb_path *found = vb_path_find(name);
     struct vb_link *link;
 
     if (!found) {
-        int error = vb_link_dial(name, &link, reason);
+        int error = vb_link_dial(name, &link, why);
 
-        if (error == ECONNREFUSED)
-            vb_fault(why, "there is no QP %#x on this host", qp_number);
-        else if (error)
-            vb_fault(why, "QP %#x cannot be reached: %s", qp_number, reason);
         if (error)
             return error;
         found = vb_path_of(link);
@@ -56,12 +56,24 @@ int vb_path_dial(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE
         vb_link_put(link);
     }
     if (!found) {
-        vb_fault(why, "there is no memory for a path to QP %#x", qp_number);
+        vb_fault(why, "there is no memory for a path");
         return ENOMEM;
     }
-    vb_store_release(&path_of_block[name.number], found);
+    vb_store_release(entry_for(name), found);
     *path = found;
     return 0;
+}
+
+int vb_path_dial_qp(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX])
+{
+    char reason[VB_SENTENCE_MAX];
+    int error = vb_path_dial(vb_name_of_qp(qp_number), path, reason);
+
+    if (error == ECONNREFUSED)
+        vb_fault(why, "there is no QP %#x on this host", qp_number);
+    else if (error)
+        vb_fault(why, "QP %#x cannot be reached: %s", qp_number, reason);
+    return error;
 }
 
 void vb_path_choose(struct vb_qp *qp, struct vb_path *path)
@@ -147,6 +159,13 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     case VB_FRAME_NOTICE:
         vb_responder_hear(&arrival);
         break;
+    case VB_FRAME_XRC_CALL:
+        vb_xrc_serve(&arrival);
+        break;
+    case VB_FRAME_XRC_ANSWER:
+    case VB_FRAME_XRC_EVENT:
+        vb_xrc_hear(&arrival);
+        break;
     default:
         break;
     }
@@ -156,7 +175,7 @@ static void lose(struct vb_link *link)
 {
     struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
 
-    for (uint32_t block = 0; path && block < VB_BLOCK_NAMES; block++) {
+    for (uint32_t block = 0; path && block < VB_COUNT(path_of_block); block++) {
         if (vb_load_relaxed(&path_of_block[block]) == path)
             vb_store_relaxed(&path_of_block[block], NULL);
     }
@@ -172,6 +191,7 @@ static void lose(struct vb_link *link)
             vb_requester_lose(qp, vb_link_loss(link));
         vb_unlock(&qp->lock);
     }
+    vb_xrc_lose(link);
     free(path);
 }
 

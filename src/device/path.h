@@ -25,11 +25,12 @@ static inline struct vb_name vb_name_of_qp(uint32_t qp_number)
 /* Sets up the service that receives frames. Holds the progress lock. */
 void vb_paths_serve(void);
 
-/* The path to a queue pair's process if one is known, or NULL. */
-struct vb_path *vb_path_find(uint32_t qp_number);
+/* The path to the holder of a block of QP or SRQ numbers if one is known, or NULL. */
+struct vb_path *vb_path_find(struct vb_name name);
 
-/* Finds or makes it, under the progress lock. On failure `why` gets a clause. */
-int vb_path_dial(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX]);
+/* Both find or make one, under the progress lock. On failure `why` gets a clause. */
+int vb_path_dial(struct vb_name name, struct vb_path **path, char why[VB_SENTENCE_MAX]);
+int vb_path_dial_qp(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX]);
 
 /* Holds the progress lock. NULL if there is no memory. */
 struct vb_path *vb_path_of(struct vb_link *link);

@@ -22,7 +22,7 @@ static struct vb_list all;
 static void forget_qps(void)
 {
     vb_disown(numbers);
-    all = (struct vb_list){0};
+    vb_disown(all);
 }
 
 struct vb_qp *vb_qp_find(uint32_t number)
@@ -33,6 +33,19 @@ struct vb_qp *vb_qp_find(uint32_t number)
 const struct vb_list *vb_qps(void)
 {
     return &all;
+}
+
+void vb_qps_add(struct vb_qp *qp)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_qps};
+
+    vb_fork_watch(VB_FORK_QUEUE_PAIRS, &hooks);
+    vb_list_append(&all, &qp->node);
+}
+
+void vb_qps_remove(struct vb_qp *qp)
+{
+    vb_list_remove(&all, &qp->node);
 }
 
 /* VB_TRANSPORT_COUNT if there is none. */
@@ -200,10 +213,8 @@ static int make_receive_queue(struct vb_qp *qp)
 /* Holds the progress lock. */
 static int enlist(struct vb_qp *qp)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_qps};
     struct vb_qp_directory *directory = vb_directory_of(vb_tables);
 
-    vb_fork_watch(VB_FORK_QUEUE_PAIRS, &hooks);
     vb_paths_serve();
 
     int error = vb_numbers_take(&numbers, VB_SPACE_QP_BLOCKS, qp, &qp->number);
@@ -219,15 +230,20 @@ static int enlist(struct vb_qp *qp)
     qp->public.qp.handle = qp->number;
     qp->flush_timer.expire = vb_qp_flush_later;
     vb_requester_init(qp);
-    vb_list_append(&all, &qp->node);
+    vb_qps_add(qp);
     return 0;
 }
 
-static void free_queues(struct vb_qp *qp)
+static void free_shared_queues(struct vb_qp *qp)
 {
     if (qp->lane.entries)
         vb_lane_remove(qp->receive_cq, &qp->lane);
     vb_queue_memory_give(&qp->queue_memory);
+}
+
+/* Holds no lock, since it may call the program's allocator. */
+static void free_private_queues(struct vb_qp *qp)
+{
     vb_private_memory_give(&qp->wr_id_memory);
     vb_private_memory_give(&qp->request_memory);
 }
@@ -245,19 +261,19 @@ int vb_qp_bring_up(struct vb_qp *qp)
         error = enlist(qp);
         vb_progress_unlock();
     }
-    if (error)
-        free_queues(qp);
+    if (error) {
+        free_shared_queues(qp);
+        free_private_queues(qp);
+    }
     return error;
 }
 
 void vb_qp_take_down(struct vb_qp *qp)
 {
-    vb_qp_reset(qp, "ibv_destroy_qp");
-    vb_progress_lock();
-    vb_list_remove(&all, &qp->node);
+    vb_qp_change(qp, &(struct ibv_qp_attr){IBV_QPS_RESET}, IBV_QP_STATE);
+    vb_qps_remove(qp);
     vb_numbers_give(&numbers, qp->number);
-    vb_progress_unlock();
-    free_queues(qp);
+    free_shared_queues(qp);
 }
 
 /* `sign` is 1 for a queue pair that comes, and -1 for one that goes. */
@@ -356,10 +372,14 @@ int vb_qp_destroy(struct vb_qp *qp)
         error = vb_multicast_release(qp);
     if (error)
         return error;
-    if (qp->target) {
+    if (qp->transport == VB_XRC_RECV) {
         vb_xrc_qp_close(qp);
     } else {
+        vb_qp_shut_out_peers(qp, VB_FOR_EVER, call);
+        vb_progress_lock();
         vb_qp_take_down(qp);
+        vb_progress_unlock();
+        free_private_queues(qp);
         promise_completions(qp, -1);
     }
     vb_object_settle(&qp->object, call);

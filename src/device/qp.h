@@ -86,6 +86,8 @@ struct vb_requester {
     uint32_t fetched_offset;
     uint32_t fetching; /* bytes asked for and not yet come */
     uint8_t attempt;
+    bool has_succeeded;
+    bool changed_process; /* of XRC: the responder has not seen the earlier PSNs */
     bool must_frame; /* old frames may still lie in the ring, so nothing may overtake them */
     /* How many more requests may follow the frames in flight, and how many could at first. */
     uint32_t frames_allowed;
@@ -132,10 +134,15 @@ struct vb_responder {
     struct vb_link *starved_link;
 };
 
-/* An XRC domain's file, or a number of its own if it has none. */
-struct vb_xrc_identity {
-    uint64_t device;
-    uint64_t inode;
+/* See xrc.h. Under the progress lock. */
+struct vb_xrc_part {
+    struct vb_xrc_identity domain;
+    struct vb_list holders; /* of a target */
+    uint64_t connection;
+    struct vb_link *home; /* of a handle or a proxy */
+    bool is_proxy;
+    uint32_t index; /* of a handle */
+    int answer;     /* to its call, or -1 */
 };
 
 struct vb_qp {
@@ -173,11 +180,7 @@ struct vb_qp {
     struct vb_lock batch_lock; /* taken before any other */
     void *builder;             /* the front's, which is freed with the queue pair */
 
-    /* Programs hold an XRC receive QP through handles, which are queue pairs in name only. */
-    struct vb_qp *target;
-    struct ibv_xrcd *xrcd;
-    struct vb_list handles;
-    struct vb_xrc_identity xrc_domain;
+    struct vb_xrc_part xrc;
 };
 
 static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
@@ -189,13 +192,12 @@ static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
 int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct vb_qp **qp);
 int vb_qp_destroy(struct vb_qp *qp);
 
-/* The steps of those two, for XRC: the program's object, and the queues and the number. */
+/* Steps of those two, for XRC: the program's object, and then the queues and the number. */
 struct vb_qp *vb_qp_new(struct ibv_context *context, enum ibv_qp_type type, void *qp_context);
 int vb_qp_bring_up(struct vb_qp *qp);
-void vb_qp_take_down(struct vb_qp *qp);
 
-/* Waits for peers to leave, and drops all work, completions and attributes. */
-void vb_qp_reset(struct vb_qp *qp, const char *call);
+/* Withdraws the record, and waits up to `patience` for peers to leave. Holds no lock. */
+void vb_qp_shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call);
 
 int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
@@ -222,7 +224,16 @@ void vb_qps_place_received(uint32_t number);
 /* These hold the progress lock. */
 struct vb_qp *vb_qp_find(uint32_t number);
 const struct vb_list *vb_qps(void);
+void vb_qps_add(struct vb_qp *qp);
+void vb_qps_remove(struct vb_qp *qp);
 void vb_qps_fail_for_overrun(struct vb_cq *cq);
+
+/* The heart of vb_qp_modify() and of vb_qp_query(). For RESET, peers have been shut out. */
+int vb_qp_change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
+void vb_qp_attributes(struct vb_qp *qp, struct ibv_qp_attr *attr);
+
+/* Undoes vb_qp_bring_up(), but for the memory that a parent domain may have lent. */
+void vb_qp_take_down(struct vb_qp *qp);
 
 static inline struct vb_qp *vb_qp_in_list(struct vb_node *node)
 {
@@ -242,4 +253,8 @@ void vb_qp_flush_receives(struct vb_qp *qp);
 void vb_qp_flush_later(struct vb_timer *timer);
 void vb_qp_explain_flush(struct vb_qp *qp, uint64_t wr_id);
 
+void vb_qp_note_cause(struct vb_qp *qp, const char *cause);
+
+/* The second is for the program's own object, and the first finds those that stand for this one. */
 void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type type);
+void vb_qp_raise_here(struct vb_qp *qp, enum ibv_event_type type);

@@ -2,12 +2,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/settings.h"
 #include "device/path.h"
 #include "device/port.h"
 #include "device/requester.h"
 #include "device/responder.h"
 #include "device/transitions.h"
+#include "device/xrc.h"
 
 /* For a peer in the middle of a request: while locks are held, between looks, and in the program.
  */
@@ -15,23 +15,17 @@
 #define LOOK_AGAIN (2 * VB_MILLISECOND)
 #define LONG_PATIENCE (100 * VB_MILLISECOND)
 
-static struct vb_qp *real(struct vb_qp *qp)
+void vb_qp_raise_here(struct vb_qp *qp, enum ibv_event_type type)
 {
-    return qp->target ? qp->target : qp;
-}
-
-static void raise_on(struct vb_qp *handle, enum ibv_event_type type)
-{
-    vb_raise(&handle->object,
-             (struct ibv_async_event){.element.qp = &handle->public.qp, .event_type = type});
+    vb_raise(&qp->object, (struct ibv_async_event){.element.qp = &qp->public.qp, .event_type = type});
 }
 
 void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type type)
 {
-    if (qp->transport != VB_XRC_RECV)
-        raise_on(qp, type);
-    vb_list_each (node, &qp->handles)
-        raise_on(vb_qp_in_list(node), type);
+    if (qp->transport == VB_XRC_RECV)
+        vb_xrc_raise(qp, type);
+    else
+        vb_qp_raise_here(qp, type);
 }
 
 static void withdraw(struct vb_qp *qp)
@@ -44,10 +38,7 @@ static void withdraw(struct vb_qp *qp)
 static struct vb_terms terms_of(const struct vb_qp *qp)
 {
     uint32_t withheld = qp->attr.max_dest_rd_atomic ? 0 : VB_REMOTE_READ | VB_REMOTE_ATOMIC;
-
-    return (struct vb_terms){
-        .queues = qp->queue_memory.place,
-        .cq_page = qp->receive_cq->page_memory.place,
+    struct vb_terms terms = {
         .number = qp->number,
         .peer = qp->attr.dest_qp_num,
         .domain = qp->domain,
@@ -57,9 +48,20 @@ static struct vb_terms terms_of(const struct vb_qp *qp)
         .lane = qp->lane.index,
         .transport = (uint8_t)qp->transport,
         .mtu = (uint8_t)qp->attr.path_mtu,
-        .wants_timestamps = qp->receive_cq->wants_timestamps,
         .wants_first_contact = qp->state == IBV_QPS_RTR && !qp->responder.contacted,
     };
+
+    if (qp->transport == VB_XRC_RECV) {
+        terms.xrc.domain = qp->xrc.domain;
+        terms.xrc.connection = qp->xrc.connection;
+        terms.xrc.rq_psn = qp->attr.rq_psn;
+        terms.xrc.min_rnr_timer = qp->attr.min_rnr_timer;
+    } else {
+        terms.queues = qp->queue_memory.place;
+        terms.cq_page = qp->receive_cq->page_memory.place;
+        terms.wants_timestamps = qp->receive_cq->wants_timestamps;
+    }
+    return terms;
 }
 
 void vb_qp_publish(struct vb_qp *qp)
@@ -68,13 +70,17 @@ void vb_qp_publish(struct vb_qp *qp)
 
     withdraw(qp);
     if (!vb_responds(qp) || !qp->reaches_host ||
-        (qp->transport != VB_RC && qp->transport != VB_UC) ||
-        vb_settings()->route == VB_ROUTE_MESSAGE)
+        !(qp->requester.may_go_direct || qp->transport == VB_XRC_RECV))
         return;
+
+    uint64_t session = ++sessions;
+
+    if (qp->state == IBV_QPS_RTR)
+        qp->xrc.connection = session;
     /* A peer that copies the terms while they change finds that the session has, too. */
     atomic_thread_fence(memory_order_release);
     qp->record->terms = terms_of(qp);
-    vb_store_release(&qp->record->session, ++sessions);
+    vb_store_release(&qp->record->session, session);
 }
 
 void vb_qp_explain_flush(struct vb_qp *qp, uint64_t wr_id)
@@ -86,15 +92,20 @@ void vb_qp_explain_flush(struct vb_qp *qp, uint64_t wr_id)
     qp->flush_explained = true;
 }
 
+void vb_qp_note_cause(struct vb_qp *qp, const char *cause)
+{
+    snprintf(qp->flush_cause, sizeof(qp->flush_cause), "%s", cause);
+}
+
 void vb_qp_blame(struct ibv_qp *qp, const char *cause)
 {
-    struct vb_qp *own = real(vb_qp_of(qp));
+    struct vb_qp *own = vb_qp_of(qp);
 
-    if (vb_qp_of(qp)->object.epoch != vb_epoch)
+    if (own->object.epoch != vb_epoch)
         return;
     vb_lock(&own->lock);
     if (own->state != IBV_QPS_ERR)
-        snprintf(own->flush_cause, sizeof(own->flush_cause), "%s", cause);
+        vb_qp_note_cause(own, cause);
     vb_unlock(&own->lock);
 }
 
@@ -124,9 +135,10 @@ void vb_qp_fail(struct vb_qp *qp, const char *cause)
     if (qp->state == IBV_QPS_ERR)
         return;
     if (cause)
-        snprintf(qp->flush_cause, sizeof(qp->flush_cause), "%s", cause);
+        vb_qp_note_cause(qp, cause);
     qp->state = IBV_QPS_ERR;
     withdraw(qp);
+    vb_xrc_report_failure(qp);
     vb_requester_flush(qp);
     vb_qp_flush_receives(qp);
 }
@@ -166,7 +178,7 @@ void vb_qps_fail_for_overrun(struct vb_cq *cq)
 }
 
 /* Takes the lock only to withdraw the record, since a stopped peer can make the wait long. */
-static void shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call)
+void vb_qp_shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call)
 {
     vb_lock(&qp->lock);
     withdraw(qp);
@@ -178,11 +190,10 @@ static void shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call
         vb_guards_wait(VB_TOKEN_QUEUE_PAIR, qp->number, patience, call);
 }
 
-void vb_qp_reset(struct vb_qp *qp, const char *call)
+/* This and the next hold both locks. */
+static void reset(struct vb_qp *qp)
 {
-    shut_out_peers(qp, VB_FOR_EVER, call);
-    vb_progress_lock();
-    vb_lock(&qp->lock);
+    withdraw(qp);
     qp->state = IBV_QPS_RESET;
     qp->may_be_in_use = false;
     qp->flush_explained = false;
@@ -197,21 +208,27 @@ void vb_qp_reset(struct vb_qp *qp, const char *call)
     vb_store_relaxed(&qp->lane.polled, (uint32_t)qp->lane.receives.posted);
     vb_requester_reset(qp);
     qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
-    vb_unlock(&qp->lock);
-    vb_progress_unlock();
 }
 
-/* Holds both locks. */
 static void enter(struct vb_qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr, int mask)
 {
     enum ibv_qp_state from = qp->state;
 
+    if (to == IBV_QPS_RESET) {
+        reset(qp);
+        return;
+    }
     if (to == IBV_QPS_ERR) {
         vb_qp_fail(qp, qp->flush_cause[0] ? NULL : "the program moved it to ERR (ibv_modify_qp)");
         return;
     }
     qp->state = to;
     vb_attributes_apply(&qp->attr, attr, mask);
+    if (mask & IBV_QP_AV) {
+        qp->reaches_host = vb_port_reaches(&attr->ah_attr);
+        if (!qp->requester.draining)
+            vb_path_choose(qp, NULL);
+    }
     if (to == IBV_QPS_RTR) {
         vb_responder_start(qp);
         if (qp->transport != VB_UD && qp->transport != VB_XRC_RECV)
@@ -234,81 +251,90 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state to, const struct ibv_qp_at
     vb_requester_advance(qp, true);
 }
 
-static int check(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+int vb_qp_change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
     vb_lock(&qp->lock);
 
     int error = vb_transition_check(qp->transport, qp->number, qp->state, attr, mask);
 
+    if (!error)
+        enter(qp, mask & IBV_QP_STATE ? attr->qp_state : qp->state, attr, mask);
     vb_unlock(&qp->lock);
     return error;
 }
 
-static int change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+/* What has to wait for other processes, and so comes before the locks are taken. */
+static int prepare(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
-    bool reaches = (mask & IBV_QP_AV) && vb_port_reaches(&attr->ah_attr);
+    enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
 
-    /* So that the first request finds the peer's memory, even if the peer has stopped by then. */
-    if (reaches && (mask & IBV_QP_DEST_QPN) && qp->requester.may_go_direct)
-        vb_link_meet(vb_name_of_qp(attr->dest_qp_num));
-    vb_progress_lock();
     vb_lock(&qp->lock);
 
-    /* Again, since it may have failed meanwhile. */
     int error = vb_transition_check(qp->transport, qp->number, qp->state, attr, mask);
+    bool may_go_direct = qp->requester.may_go_direct;
 
-    if (!error && (mask & IBV_QP_AV)) {
-        qp->reaches_host = reaches;
-        if (!qp->requester.draining)
-            vb_path_choose(qp, NULL);
-    }
-    if (!error)
-        enter(qp, mask & IBV_QP_STATE ? attr->qp_state : qp->state, attr, mask);
     vb_unlock(&qp->lock);
+    if (error)
+        return error;
+    if (to == IBV_QPS_ERR || to == IBV_QPS_RESET)
+        vb_qp_shut_out_peers(qp, to == IBV_QPS_ERR ? LONG_PATIENCE : VB_FOR_EVER, "ibv_modify_qp");
+    /* So that the first request finds the peer's memory, even if the peer has stopped by then. */
+    if (to == IBV_QPS_RTR && may_go_direct && vb_port_reaches(&attr->ah_attr))
+        vb_link_meet(vb_name_of_qp(attr->dest_qp_num));
+    return 0;
+}
+
+static int modify_own(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+    int error = prepare(qp, attr, mask);
+
+    if (error)
+        return error;
+    vb_progress_lock();
+    error = vb_qp_change(qp, attr, mask);
     vb_progress_unlock();
     return error;
 }
 
 int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
-    const char *call = "ibv_modify_qp";
-    enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
-    int error = vb_object_check(&qp->object, call);
+    int error = vb_object_check(&qp->object, "ibv_modify_qp");
 
+    mask &= ~vb_attributes_ignored(qp->transport);
     if (!error)
-        error = check(real(qp), attr, mask);
-    if (error)
-        return error;
-    if (to == IBV_QPS_ERR)
-        shut_out_peers(real(qp), LONG_PATIENCE, call);
-    if (to == IBV_QPS_RESET)
-        vb_qp_reset(real(qp), call);
-    else
-        error = change(real(qp), attr, mask);
+        error = qp->transport == VB_XRC_RECV ? vb_xrc_qp_modify(qp, attr, mask)
+                                             : modify_own(qp, attr, mask);
     if (!error && (mask & IBV_QP_STATE))
-        qp->public.qp.state = to;
+        qp->public.qp.state = attr->qp_state;
     return error;
+}
+
+void vb_qp_attributes(struct vb_qp *qp, struct ibv_qp_attr *attr)
+{
+    vb_lock(&qp->lock);
+    *attr = qp->attr;
+    attr->qp_state = attr->cur_qp_state = qp->state;
+    attr->sq_psn = qp->requester.psn;
+    attr->rq_psn = vb_load_relaxed(&qp->lane.cursor->psn) & VB_PSN_MASK;
+    attr->sq_draining = qp->requester.draining;
+    if (qp->transport == VB_UD)
+        attr->path_mtu = VB_PORT_MTU;
+    vb_unlock(&qp->lock);
 }
 
 int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
 {
     struct ibv_qp *public = &qp->public.qp;
-    struct vb_qp *own = real(qp);
     int error = vb_object_check(&qp->object, "ibv_query_qp");
 
     if (error)
         return error;
-    vb_lock(&own->lock);
-    *attr = own->attr;
-    attr->qp_state = attr->cur_qp_state = public->state = own->state;
-    attr->sq_psn = own->requester.psn;
-    attr->rq_psn = vb_load_relaxed(&own->lane.cursor->psn) & VB_PSN_MASK;
-    attr->sq_draining = own->requester.draining;
-    if (own->transport == VB_UD)
-        attr->path_mtu = VB_PORT_MTU;
-    vb_unlock(&own->lock);
-    *init =
-        (struct ibv_qp_init_attr){public->qp_context, public->send_cq, public->recv_cq, public->srq,
-                                  attr->cap,          public->qp_type, own->signals_all};
+    if (qp->transport == VB_XRC_RECV)
+        vb_xrc_qp_query(qp, attr);
+    else
+        vb_qp_attributes(qp, attr);
+    public->state = attr->qp_state;
+    *init = (struct ibv_qp_init_attr){public->qp_context, public->send_cq, public->recv_cq, public->srq,
+                                      attr->cap, public->qp_type, qp->signals_all};
     return 0;
 }

@@ -128,6 +128,8 @@ static void complete_oldest(struct vb_qp *qp)
     struct vb_requester *requester = &qp->requester;
     const struct vb_request *request = oldest(qp);
 
+    requester->has_succeeded = true;
+    requester->changed_process = false;
     requester->must_frame = false;
     requester->timeouts = 0;
     requester->stuck_since = 0;

@@ -89,8 +89,7 @@ VB_COLD void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, cons
         return;
     }
     qp->state = IBV_QPS_SQE;
-    qp->flush_cause[0] = '\0';
-    vb_append(qp->flush_cause, sizeof(qp->flush_cause), "%s", cause);
+    vb_qp_note_cause(qp, cause);
     vb_requester_flush(qp);
 }
 
@@ -144,6 +143,7 @@ static struct vb_frame frame_for(const struct vb_qp *qp, const struct vb_request
         .attempt = qp->requester.attempt,
         .psn = request->psn,
         .transport = qp->transport,
+        .sets_psn = qp->requester.changed_process && qp->sq.sent == qp->sq.completed,
         .mtu = qp->attr.path_mtu,
         .solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
         .srq = qp->transport == VB_XRC_SEND ? wr->qp_type.xrc.remote_srqn : 0,
@@ -216,7 +216,7 @@ bool vb_requester_find_path(struct vb_qp *qp)
         vb_port_describe_unreachable(&qp->attr.ah_attr, requester->obstacle);
         return false;
     }
-    if (vb_path_dial(qp->attr.dest_qp_num, &path, requester->obstacle) == 0) {
+    if (vb_path_dial_qp(qp->attr.dest_qp_num, &path, requester->obstacle) == 0) {
         vb_path_choose(qp, path);
         return true;
     }
@@ -263,6 +263,27 @@ static void allow_frames(struct vb_requester *requester)
             VB_MIN(VB_MAX(2 * requester->last_allowance, 1), LONGEST_RUN_OF_FRAMES);
 }
 
+/* An XRC request goes to the process of its SRQ. If there is none, the target says so. */
+static enum vb_step aim_at_srq(struct vb_qp *qp, uint32_t srq, bool has_progress_lock)
+{
+    struct vb_requester *requester = &qp->requester;
+    struct vb_name name = {VB_SPACE_SRQ_BLOCKS, (uint16_t)vb_block_of(srq)};
+    struct vb_path *path = vb_path_find(name);
+    char why[VB_SENTENCE_MAX];
+
+    if (!path && !has_progress_lock)
+        return VB_NEED_PROGRESS_LOCK;
+    if (!path && vb_path_dial(name, &path, why) != 0)
+        path = vb_path_find(vb_name_of_qp(qp->attr.dest_qp_num));
+    if (path == requester->path && path)
+        return VB_GO_ON;
+    if (qp->sq.completed != qp->sq.sent)
+        return VB_WAIT;
+    vb_path_choose(qp, path);
+    requester->changed_process = requester->has_succeeded;
+    return VB_GO_ON;
+}
+
 static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has_progress_lock)
 {
     struct vb_requester *requester = &qp->requester;
@@ -281,6 +302,12 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
         enum vb_step step = vb_datagram_send(qp, request, has_progress_lock);
 
         return step == VB_GO_ON ? succeed(qp, request) : step;
+    }
+    if (qp->transport == VB_XRC_SEND && qp->reaches_host) {
+        enum vb_step step = aim_at_srq(qp, request->wr.qp_type.xrc.remote_srqn, has_progress_lock);
+
+        if (step != VB_GO_ON)
+            return step;
     }
     if (vb_unlikely(!requester->path) && !has_progress_lock)
         return VB_NEED_PROGRESS_LOCK;

@@ -52,7 +52,7 @@ static void owe_acknowledgement(const struct job *job, uint32_t psn)
     owed.psn = psn;
 }
 
-static void note_contact(struct vb_qp *qp)
+void vb_responder_note_contact(struct vb_qp *qp)
 {
     if (!qp->responder.contacted && qp->state == IBV_QPS_RTR)
         vb_qp_raise(qp, IBV_EVENT_COMM_EST);
@@ -84,6 +84,9 @@ static enum vb_refusal check_connection(struct job *job)
         return refuse(job, VB_NOT_READY,
                       "QP %#x cannot answer, since its own address vector is unreachable",
                       qp->number);
+
+    if (frame->sets_psn && qp->transport == VB_XRC_RECV)
+        vb_store_relaxed(&qp->lane.cursor->psn, frame->psn);
 
     uint32_t expected = vb_load_relaxed(&qp->lane.cursor->psn);
 
@@ -335,7 +338,7 @@ static enum vb_refusal execute(struct job *job)
     if (refusal)
         return refusal;
     if (vb_unlikely(!responder->contacted))
-        note_contact(job->qp);
+        vb_responder_note_contact(job->qp);
     responder->in_message = false;
     if ((refusal = check_form(job)) || (refusal = find_domain(job)) ||
         (refusal = check_rights(job)) || (refusal = find_receive(job)))
@@ -395,12 +398,22 @@ static VB_COLD void turn_down(const struct job *job, enum vb_refusal refusal)
                  (uint32_t)strlen(job->why));
 }
 
-/* The rest of a message that was refused, or whose queue pair has gone, is refused in turn. */
+/* On failure the job's `why` says why. */
+static struct vb_qp *find_qp(struct job *job)
+{
+    struct vb_qp *qp = vb_qp_find(job->frame->target);
+
+    if (vb_likely(qp))
+        return qp;
+    if (job->frame->transport == VB_XRC_SEND)
+        return vb_xrc_proxy(job->arrival, &job->is_deferred, job->why);
+    vb_fault(job->why, "there is no QP %#x in process %d, or no longer", job->frame->target, getpid());
+    return NULL;
+}
+
+/* The rest of a message that was refused is refused in turn. */
 static enum vb_refusal admit(struct job *job)
 {
-    if (!job->qp)
-        return refuse(job, VB_NOT_READY, "there is no QP %#x in process %d, or no longer",
-                      job->frame->target, getpid());
     if (job->frame->offset == 0 || continues_message(job))
         return execute(job);
 
@@ -414,14 +427,14 @@ void vb_responder_execute(const struct vb_arrival *request)
 {
     struct job job;
 
-    job.qp = vb_qp_find(request->frame->target);
     job.arrival = request;
     job.frame = request->frame;
     job.is_deferred = false;
+    job.qp = find_qp(&job);
     if (job.qp)
         vb_lock(&job.qp->lock);
 
-    enum vb_refusal refusal = admit(&job);
+    enum vb_refusal refusal = job.qp ? admit(&job) : VB_NOT_READY;
 
     if (vb_unlikely(refusal) &&
         (refusal != VB_NOT_READY || job.frame->offset == 0 || job.frame->transport != VB_UC))
@@ -440,6 +453,6 @@ void vb_responder_hear(const struct vb_arrival *news)
     if (news->frame->kind == VB_FRAME_NOTICE)
         vb_cq_notice(qp->receive_cq, news->frame->immediate);
     else if (news->frame->source == qp->attr.dest_qp_num && vb_responds(qp))
-        note_contact(qp);
+        vb_responder_note_contact(qp);
     vb_unlock(&qp->lock);
 }

@@ -59,10 +59,26 @@ struct vb_cq_page {
     struct vb_ready_set lanes;
 };
 
+/* An XRC domain's file, or a number of its own if it has none. */
+struct vb_xrc_identity {
+    uint64_t device;
+    uint64_t inode;
+};
+
 /* What a connected queue pair offers. Constant for a session. */
 struct vb_terms {
-    struct vb_place queues;
-    struct vb_place cq_page;
+    union {
+        struct {
+            struct vb_place queues;
+            struct vb_place cq_page;
+        };
+        struct {
+            struct vb_xrc_identity domain;
+            uint64_t connection; /* changes when the queue pair is connected anew */
+            uint32_t rq_psn;
+            uint32_t min_rnr_timer;
+        } xrc; /* for proxies */
+    };
     uint32_t number;
     uint32_t peer;
     uint32_t domain;
@@ -104,6 +120,29 @@ _Static_assert(sizeof(struct vb_qp_directory) <= VB_AT_KEYS - VB_AT_QUEUE_PAIRS,
 static inline struct vb_qp_directory *vb_directory_of(char *tables)
 {
     return (struct vb_qp_directory *)(tables + VB_AT_QUEUE_PAIRS);
+}
+
+static inline uint32_t vb_block_of(uint32_t number)
+{
+    return (number >> VB_BLOCK_BITS) % VB_BLOCK_NAMES;
+}
+
+static inline const struct vb_qp_record *vb_record_find(const struct vb_remote *remote, uint32_t number)
+{
+    const struct vb_qp_directory *directory = vb_directory_of(remote->tables);
+    uint32_t row = vb_load_acquire(&directory->rows[vb_block_of(number)]);
+
+    return row - 1 < VB_BLOCKS_HELD ? &directory->records[row - 1][number % VB_BLOCK_SIZE] : NULL;
+}
+
+/* Copies the terms and returns their session, or 0 if there is none or it changed meanwhile. */
+static inline uint64_t vb_record_read(const struct vb_qp_record *record, struct vb_terms *terms)
+{
+    uint64_t session = vb_load_acquire(&record->session); /* pairs with vb_qp_publish() */
+
+    *terms = record->terms;
+    atomic_thread_fence(memory_order_acquire);
+    return vb_load_relaxed(&record->session) == session ? session : 0;
 }
 
 static inline uint32_t vb_receive_stride(uint32_t max_sge)

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "device/numbers.h"
+#include "device/path.h"
 #include "device/responder.h"
 #include "device/xrc.h"
 
@@ -70,6 +70,7 @@ static int join_xrc_domain(struct vb_srq *srq, const struct ibv_srq_init_attr_ex
         return error;
     vb_fork_watch(VB_FORK_SRQS, &hooks);
     vb_progress_lock();
+    vb_paths_serve();
     error = vb_numbers_take(&numbers, VB_SPACE_SRQ_BLOCKS, srq, &srq->number);
     if (!error) {
         srq->xrcd = attr->xrcd;

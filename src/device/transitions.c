@@ -199,6 +199,13 @@ int vb_transition_check(enum vb_transport transport, uint32_t number, enum ibv_q
     return check_values(attr, mask, call);
 }
 
+int vb_attributes_ignored(enum vb_transport transport)
+{
+    if (transport == VB_XRC_RECV)
+        return REQUESTING & ~IBV_QP_TIMEOUT;
+    return transport == VB_XRC_SEND ? RESPONDING : 0;
+}
+
 /* Adapters keep as many bits of a PSN or a count as the packet has, and programs lean on that. */
 void vb_attributes_apply(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
 {

@@ -5,4 +5,5 @@ core_sources += files(
     'progress.c',
     'receive.c',
     'send.c',
+    'tally.c',
 )

@@ -332,6 +332,7 @@ int vb_progress_start(void)
 
 static void forget_progress(void)
 {
+    vb_progress_unlock();
     vb_pages_set_guard(NULL);
     progress = (struct progress){0};
 }

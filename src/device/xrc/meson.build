@@ -1,0 +1,6 @@
+core_sources += files(
+    'domain.c',
+    'handle.c',
+    'proxy.c',
+    'target.c',
+)
