@@ -23,7 +23,8 @@ void vb_close_in_children(int fd, bool closed)
 
     if (word >= VB_COUNT(closed_in_children))
         return;
-    closed_in_children[word] = closed ? closed_in_children[word] | bit : closed_in_children[word] & ~bit;
+    closed_in_children[word] =
+        closed ? closed_in_children[word] | bit : closed_in_children[word] & ~bit;
     words_used = VB_MAX(words_used, word + 1);
 }
 

@@ -45,14 +45,15 @@ struct vb_fork_hooks {
 void vb_fork_watch(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks);
 
 /*
- * For a child's hook: zeroes a variable without following its pointers, since after ibv_fork_init the
- * child may lack pages of the heap. A copy stays, so that a leak checker finds what it pointed to.
+ * For a child's hook: zeroes a variable without following its pointers, since after ibv_fork_init
+ * the child may lack pages of the heap. A copy stays, so that a leak checker finds what it pointed
+ * to.
  */
-#define vb_disown(state) \
-    do { \
-        static __typeof__(state) inherited_ __attribute__((used)); \
-        memcpy(&inherited_, &(state), sizeof(state)); \
-        memset(&(state), 0, sizeof(state)); \
+#define vb_disown(state)                                                                           \
+    do {                                                                                           \
+        static __typeof__(state) inherited_ __attribute__((used));                                 \
+        memcpy(&inherited_, &(state), sizeof(state));                                              \
+        memset(&(state), 0, sizeof(state));                                                        \
     } while (0)
 
 /* Has children close a descriptor, or no longer. Holds the progress lock, as a fork does. */

@@ -250,7 +250,8 @@ static void name_some(char *list, const struct vb_users *users, enum vb_kind kin
     uint32_t named = 0;
 
     vb_list_each (context, &contexts) {
-        const struct vb_list *objects = &vb_container_of(context, struct vb_context, node)->objects[kind];
+        const struct vb_list *objects =
+            &vb_container_of(context, struct vb_context, node)->objects[kind];
 
         for (struct vb_node *node = objects->first; node && named < 3; node = node->next) {
             const struct vb_object *object = vb_container_of(node, struct vb_object, node);

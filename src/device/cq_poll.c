@@ -42,8 +42,8 @@ VB_INLINE bool place_payload(const struct vb_lane *lane, uint64_t index,
 {
     const struct vb_receive_entry *receive = vb_receives_at(&lane->receives, index);
     const volatile struct ibv_sge *first = receive->sges;
-    struct vb_access access = {first->lkey, lane->domain, STILL_WRITABLE | VB_KEY_PLAIN, first->addr,
-                               length};
+    struct vb_access access = {first->lkey, lane->domain, STILL_WRITABLE | VB_KEY_PLAIN,
+                               first->addr, length};
     uint64_t address;
 
     if (vb_unlikely(length > VB_LANE_PAYLOAD))

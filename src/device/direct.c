@@ -97,7 +97,7 @@ static const struct vb_receive_entry *find_receive(struct job *job)
 }
 
 static bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, uint64_t start,
-                            uint32_t length, struct vb_span *span)
+                         uint32_t length, struct vb_span *span)
 {
     struct vb_access access = {key, job->direct->terms.domain, VB_KEY_LIVE | VB_KEY_PLAIN | flags,
                                start, length};
@@ -148,7 +148,7 @@ static char *find_mapped(const struct job *job, const struct vb_span *span)
 
 /* The kernel's copy is not atomic, so these take the mapped route or none. */
 static bool move_word(const struct job *job, const struct vb_span *span,
-                         const struct vb_buffers *buffers)
+                      const struct vb_buffers *buffers)
 {
     char *word = find_mapped(job, span);
     uint64_t value;
@@ -168,7 +168,7 @@ static bool move_word(const struct job *job, const struct vb_span *span,
 }
 
 static bool move_bytes(const struct job *job, struct vb_section *section,
-                          const struct vb_span *spans, int count, const struct vb_buffers *buffers)
+                       const struct vb_span *spans, int count, const struct vb_buffers *buffers)
 {
     bool fetches = job->traits & VB_FETCHES;
 
@@ -265,7 +265,8 @@ static void remember_keys(const struct job *job, uint32_t remote_key)
                  vb_view(direct->remote, remote_key));
     else if (job->wr->opcode == IBV_WR_SEND && job->length <= VB_LANE_PAYLOAD &&
              !direct->terms.wants_timestamps)
-        remember(&direct->received, direct->remote->identity, entry, remote_key, &vb_same_addresses);
+        remember(&direct->received, direct->remote->identity, entry, remote_key,
+                 &vb_same_addresses);
     else
         return;
     if (!(job->wr->send_flags & IBV_SEND_INLINE))

@@ -21,8 +21,8 @@ static int claim_block(struct vb_numbers *numbers, enum vb_space space, uint16_t
 
     for (uint32_t tried = 0; tried < USABLE_BLOCKS && error == EADDRINUSE; tried++) {
         *block = (uint16_t)(1 + (start + tried) % USABLE_BLOCKS);
-        error = vb_name_claim((struct vb_name){space, *block},
-                              &numbers->claims[numbers->row_count]);
+        error =
+            vb_name_claim((struct vb_name){space, *block}, &numbers->claims[numbers->row_count]);
     }
     if (error != EADDRINUSE)
         return error;

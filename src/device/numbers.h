@@ -19,7 +19,8 @@ struct vb_numbers {
 };
 
 /* Returns 0 or an error that it has explained. */
-int vb_numbers_take(struct vb_numbers *numbers, enum vb_space space, void *holder, uint32_t *number);
+int vb_numbers_take(struct vb_numbers *numbers, enum vb_space space, void *holder,
+                    uint32_t *number);
 void vb_numbers_give(struct vb_numbers *numbers, uint32_t number);
 
 /* Safe for any number. */

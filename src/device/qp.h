@@ -65,7 +65,7 @@ struct vb_direct {
     struct vb_terms terms;
     struct vb_memo source;
     struct vb_memo written;
-    struct vb_memo received; /* only its range counts: small messages go in the lane */
+    struct vb_memo received;  /* only its range counts: small messages go in the lane */
     uint64_t refused_session; /* one that was looked at, and would not do */
 };
 
@@ -88,7 +88,7 @@ struct vb_requester {
     uint8_t attempt;
     bool has_succeeded;
     bool changed_process; /* of XRC: the responder has not seen the earlier PSNs */
-    bool must_frame; /* old frames may still lie in the ring, so nothing may overtake them */
+    bool must_frame;      /* old frames may still lie in the ring, so nothing may overtake them */
     /* How many more requests may follow the frames in flight, and how many could at first. */
     uint32_t frames_allowed;
     uint32_t last_allowance;

@@ -17,7 +17,8 @@
 
 void vb_qp_raise_here(struct vb_qp *qp, enum ibv_event_type type)
 {
-    vb_raise(&qp->object, (struct ibv_async_event){.element.qp = &qp->public.qp, .event_type = type});
+    vb_raise(&qp->object,
+             (struct ibv_async_event){.element.qp = &qp->public.qp, .event_type = type});
 }
 
 void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type type)
@@ -334,7 +335,8 @@ int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_a
     else
         vb_qp_attributes(qp, attr);
     public->state = attr->qp_state;
-    *init = (struct ibv_qp_init_attr){public->qp_context, public->send_cq, public->recv_cq, public->srq,
-                                      attr->cap, public->qp_type, qp->signals_all};
+    *init =
+        (struct ibv_qp_init_attr){public->qp_context, public->send_cq, public->recv_cq, public->srq,
+                                  attr->cap,          public->qp_type, qp->signals_all};
     return 0;
 }

@@ -1,8 +1,8 @@
 /*
  * The short cut for a WRITE or a SEND of one buffer, through the same keys as the last one.
  *
- * What the full path found out about those keys holds for as long as their entries are unchanged, so
- * this only compares. It is inlined into the post, and makes no call for a small message.
+ * What the full path found out about those keys holds for as long as their entries are unchanged,
+ * so this only compares. It is inlined into the post, and makes no call for a small message.
  */
 #pragma once
 

@@ -264,7 +264,8 @@ static void move_cursor(const struct job *job)
 {
     const struct vb_frame *frame = job->frame;
 
-    /* Pairs with vb_direct_session_holds(): an unreliable requester learns only from this that we are done.
+    /* Pairs with vb_direct_session_holds(): an unreliable requester learns only from this that we
+     * are done.
      */
     vb_store_release(&job->qp->lane.cursor->psn,
                      vb_psn_add(frame->psn, vb_packets(frame->length, frame->mtu)));
@@ -407,7 +408,8 @@ static struct vb_qp *find_qp(struct job *job)
         return qp;
     if (job->frame->transport == VB_XRC_SEND)
         return vb_xrc_proxy(job->arrival, &job->is_deferred, job->why);
-    vb_fault(job->why, "there is no QP %#x in process %d, or no longer", job->frame->target, getpid());
+    vb_fault(job->why, "there is no QP %#x in process %d, or no longer", job->frame->target,
+             getpid());
     return NULL;
 }
 

@@ -43,7 +43,7 @@ struct vb_lane_entry {
 struct vb_cursor {
     VB_OWN_LINE _Atomic uint32_t psn;
     _Atomic uint32_t watch;
-    _Atomic uint64_t taken;   /* receives */
+    _Atomic uint64_t taken; /* receives */
 };
 
 enum vb_arming {
@@ -127,7 +127,8 @@ static inline uint32_t vb_block_of(uint32_t number)
     return (number >> VB_BLOCK_BITS) % VB_BLOCK_NAMES;
 }
 
-static inline const struct vb_qp_record *vb_record_find(const struct vb_remote *remote, uint32_t number)
+static inline const struct vb_qp_record *vb_record_find(const struct vb_remote *remote,
+                                                        uint32_t number)
 {
     const struct vb_qp_directory *directory = vb_directory_of(remote->tables);
     uint32_t row = vb_load_acquire(&directory->rows[vb_block_of(number)]);

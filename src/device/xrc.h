@@ -2,9 +2,9 @@
  * XRC, where one connection reaches the shared receive queues of every process in a domain.
  *
  * The receive queue pair, or target, lives in the process that created it. Programs hold it through
- * handles, which make calls over a link, also in that process. A requester sends each request to the
- * process of the SRQ that it names. If the target lives elsewhere, a proxy that follows its published
- * record answers there.
+ * handles, which make calls over a link, also in that process. A requester sends each request to
+ * the process of the SRQ that it names. If the target lives elsewhere, a proxy that follows its
+ * published record answers there.
  */
 #pragma once
 
@@ -35,7 +35,8 @@ int vb_xrcd_close(struct ibv_xrcd *xrcd);
 /* The SRQ that a request names. On failure `why` gets a clause. Holds both locks. */
 struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t number, char why[VB_SENTENCE_MAX]);
 
-/* Handles. These hold no lock. A target lasts until its last handle is closed, or its process ends. */
+/* Handles. These hold no lock. A target lasts until its last handle is closed, or its process ends.
+ */
 int vb_xrc_qp_create(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr,
                      struct vb_qp **handle);
 int vb_xrc_qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr,

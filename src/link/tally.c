@@ -14,8 +14,8 @@ static bool try_seat(long call, int fd, const char *name, unsigned number)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "verbatim/%u/%s/%u", geteuid(), name,
-             number);
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "verbatim/%u/%s/%u", geteuid(),
+             name, number);
     return syscall(call, fd, &address,
                    offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address.sun_path + 1)) == 0;
 }

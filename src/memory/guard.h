@@ -5,8 +5,8 @@
  * owner marks a thing invalid, fences, and waits for the guards that hold its token. A guard is in
  * its own process's memory, so nothing has to be repaired when that process dies.
  *
- * A thread that keeps publishing the same tokens takes a lease on them, and leaves the fence out. An
- * owner that finds its token leased makes the fence for it.
+ * A thread that keeps publishing the same tokens takes a lease on them, and leaves the fence out.
+ * An owner that finds its token leased makes the fence for it.
  *
  * Inside a guard, take no lock that is held while waiting for one.
  */

@@ -256,7 +256,7 @@ static int query_gid_type(uint8_t port, unsigned index, unsigned *type)
         return query_gid_type(port, index, type);                                                  \
     }                                                                                              \
     __asm__(".symver query_gid_type_" #release ",ibv_query_gid_type" at "IBVERBS_"                 \
-                                                                        "PRIVATE_" #release)
+            "PRIVATE_" #release)
 
 QUERY_GID_TYPE(34, "@");
 QUERY_GID_TYPE(57, "@");

@@ -34,7 +34,8 @@ static int join_file(struct vb_xrcd *xrcd, int fd, int flags)
              xrcd->identity.inode);
     errno = vb_tally_join(name, &xrcd->seat, &existed);
     if (errno)
-        return vb_refuse(errno, REFUSED "a domain can be open %d times at once: %m", VB_TALLY_SEATS);
+        return vb_refuse(errno, REFUSED "a domain can be open %d times at once: %m",
+                         VB_TALLY_SEATS);
 
     int error = check_flags(flags, existed);
 
@@ -46,7 +47,8 @@ static int join_file(struct vb_xrcd *xrcd, int fd, int flags)
 static int join(struct vb_xrcd *xrcd, const struct ibv_xrcd_init_attr *attr)
 {
     if (attr->comp_mask != REQUIRED_MASKS)
-        return vb_refuse(EINVAL, REFUSED "comp_mask is %#x, and must name the descriptor and the flags",
+        return vb_refuse(EINVAL,
+                         REFUSED "comp_mask is %#x, and must name the descriptor and the flags",
                          attr->comp_mask);
     if (attr->fd == -1) {
         xrcd->identity = (struct vb_xrc_identity){UINT64_MAX, vb_random()};

@@ -142,7 +142,8 @@ int vb_xrc_qp_create(struct ibv_context *context, const struct ibv_qp_init_attr_
                      struct vb_qp **handle)
 {
     if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)
-        return vb_refuse(EINVAL, "ibv_create_qp was refused: an XRC receive QP needs an XRC domain");
+        return vb_refuse(EINVAL,
+                         "ibv_create_qp was refused: an XRC receive QP needs an XRC domain");
 
     struct vb_qp *made = vb_qp_new(context, IBV_QPT_XRC_RECV, attr->qp_context);
     uint32_t number = 0;
@@ -160,10 +161,12 @@ int vb_xrc_qp_create(struct ibv_context *context, const struct ibv_qp_init_attr_
 int vb_xrc_qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr,
                    struct vb_qp **handle)
 {
-    if ((attr->comp_mask & OPEN_MASKS) != OPEN_MASKS || attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED ||
-        !attr->xrcd || attr->qp_type != IBV_QPT_XRC_RECV)
-        return vb_refuse(EINVAL, "ibv_open_qp was refused: it needs a number, an XRC domain and the "
-                                 "type IBV_QPT_XRC_RECV");
+    if ((attr->comp_mask & OPEN_MASKS) != OPEN_MASKS ||
+        attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED || !attr->xrcd ||
+        attr->qp_type != IBV_QPT_XRC_RECV)
+        return vb_refuse(EINVAL,
+                         "ibv_open_qp was refused: it needs a number, an XRC domain and the "
+                         "type IBV_QPT_XRC_RECV");
 
     void *qp_context = attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL;
     struct vb_qp *made = vb_qp_new(context, IBV_QPT_XRC_RECV, qp_context);
@@ -172,7 +175,8 @@ int vb_xrc_qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *a
                 : ENOMEM;
 }
 
-/* It is checked here first, so that the explanation comes from the process that made the mistake. */
+/* It is checked here first, so that the explanation comes from the process that made the mistake.
+ */
 int vb_xrc_qp_modify(struct vb_qp *handle, const struct ibv_qp_attr *attr, int mask)
 {
     vb_lock(&handle->lock);
