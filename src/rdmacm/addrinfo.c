@@ -78,6 +78,18 @@ static int look_up(const char *node, const char *service, const struct rdma_addr
     return code;
 }
 
+/* Programs add to a result, and count on their additions being freed with it. */
+static void free_info(struct rdma_addrinfo *info)
+{
+    free(info->ai_src_addr);
+    free(info->ai_dst_addr);
+    free(info->ai_src_canonname);
+    free(info->ai_dst_canonname);
+    free(info->ai_route);
+    free(info->ai_connect);
+    free(info);
+}
+
 static int translate(const char *node, const char *service, const struct rdma_addrinfo *hints,
                      struct rdma_addrinfo **result)
 {
@@ -103,7 +115,7 @@ static int translate(const char *node, const char *service, const struct rdma_ad
         code = set_address(&info->ai_src_addr, &info->ai_src_len, hints->ai_src_addr,
                            hints->ai_src_len);
     if (code)
-        rdma_freeaddrinfo(info);
+        free_info(info);
     else
         *result = info;
     return code;
@@ -117,19 +129,12 @@ int rdma_getaddrinfo(const char *node, const char *service, const struct rdma_ad
     return error ? rdma_seterrno(error) : translate(node, service, hints, res);
 }
 
-/* Programs add to a result, and count on their additions being freed with it. */
 void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 {
     while (res) {
         struct rdma_addrinfo *next = res->ai_next;
 
-        free(res->ai_src_addr);
-        free(res->ai_dst_addr);
-        free(res->ai_src_canonname);
-        free(res->ai_dst_canonname);
-        free(res->ai_route);
-        free(res->ai_connect);
-        free(res);
+        free_info(res);
         res = next;
     }
 }
@@ -153,7 +158,7 @@ static int resolve(struct vb_front_id *id, const char *node, const char *service
                                  code == EAI_MEMORY ? -ENOMEM : -ENOENT, 0);
     }
     if (!atomic_compare_exchange_strong(&id->resolved, &none, info)) {
-        rdma_freeaddrinfo(info);
+        free_info(info);
         return vb_refuse(EBUSY, "%s was refused: rdma_query_addrinfo has not taken the last result",
                          call);
     }
