@@ -1,3 +1,4 @@
+dl = cc.find_library('dl', required: false)
 cm_fixture = static_library('cm_fixture', 'fixture.c', dependencies: [test_support, system_rdma])
 
 foreach name : [
@@ -13,20 +14,19 @@ foreach name : [
         'test_' + name,
         'test_@0@.c'.format(name),
         link_with: cm_fixture,
-        dependencies: [test_support, system_rdma, cc.find_library('dl', required: false)],
+        dependencies: [test_support, system_rdma, dl],
     )
 endforeach
 
-device_tests += executable(
-    'test_librpma',
-    'test_librpma.c',
-    link_with: cm_fixture,
-    dependencies: [
-        test_support,
-        system_rdma,
-        dependency('librpma', required: false, disabler: true),
-    ],
-)
+librpma = dependency('librpma', required: get_option('tests'))
+if librpma.found()
+    device_tests += executable(
+        'test_librpma',
+        'test_librpma.c',
+        link_with: cm_fixture,
+        dependencies: [test_support, system_rdma, librpma],
+    )
+endif
 
 unit_tests += executable(
     'test_protocol',

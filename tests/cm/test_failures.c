@@ -26,34 +26,77 @@ static void flush_requests(struct rdma_event_channel *channel, unsigned deaf)
 static void nobody_listens(void)
 {
     struct rdma_event_channel *channel = create_event_channel();
-    struct rdma_cm_id *holder = create_id(NULL, RDMA_PS_TCP);
+    /* A port that is ours, so that no other program's listener is on it. */
+    unsigned port = port_of(route_to(NULL, RDMA_PS_TCP, LOOPBACK, 7));
 
-    check_ok(rdma_bind_addr(holder, at(LOOPBACK, 0)));
-    request_from(channel, LOOPBACK, port_of(holder));
+    request_from(channel, LOOPBACK, port);
     check_equal(expect_failure(channel, REJECTED, REJECT_NO_SERVICE).conn.private_data_len, 148);
-    expect_explanation("rdma_connect", LOOPBACK, decimal(port_of(holder)), "nobody listens");
-    check_fails(rdma_connect(route_to(NULL, RDMA_PS_TCP, LOOPBACK, port_of(holder)), bare_terms()),
+    expect_explanation("rdma_connect", LOOPBACK, decimal(port), "nobody listens");
+    check_fails(rdma_connect(route_to(NULL, RDMA_PS_TCP, LOOPBACK, port), bare_terms()),
                 ECONNREFUSED);
 }
 
-static void the_port_is_bound_and_not_listening_yet(void)
+static void listen_late(struct rdma_cm_id *id)
 {
-    struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
+    check_ok(rdma_listen(id, 1));
+    check_ok(rdma_reject(expect_request(id->channel).id, NULL, 0));
+}
 
-    if (side.is_server) {
-        struct rdma_cm_id *id = create_id(side.channel, RDMA_PS_TCP);
-        unsigned port = port_of(side.listener);
+static void go_elsewhere(struct rdma_cm_id *id)
+{
+    check_ok(rdma_resolve_addr(id, NULL, at(LOOPBACK, 7), 1000));
+}
 
-        dispose(side.listener);
-        check_ok(rdma_bind_addr(id, at(LOOPBACK, port)));
-        meet(side.peer);
+static void go_away(struct rdma_cm_id *id)
+{
+    dispose(id);
+}
+
+static void stay_bound(struct rdma_cm_id *id)
+{
+    expect_no_event(id->channel);
+}
+
+static const struct sequel {
+    const char *name;
+    void (*act)(struct rdma_cm_id *bound);
+    int status;
+    const char *explanation;
+} sequels[] = {
+    {"listens", listen_late, REJECT_BY_CONSUMER, NULL},
+    {"resolves", go_elsewhere, REJECT_NO_SERVICE, "nobody listens"},
+    {"is_destroyed", go_away, REJECT_NO_SERVICE, "nobody listens"},
+    {"stays", stay_bound, REJECT_NO_SERVICE, "has not called rdma_listen"},
+};
+
+/* qperf gives out its port before it listens. */
+static void a_request_waits_a_moment_for_an_id_that_is_only_bound(void)
+{
+    const struct sequel *row = case_row();
+    struct peer peer;
+    bool is_server = fork_peer(&peer);
+    struct rdma_event_channel *channel = create_event_channel();
+
+    if (is_server) {
+        struct rdma_cm_id *id = create_id(channel, RDMA_PS_TCP);
+
+        check_ok(rdma_bind_addr(id, at("0.0.0.0", 0)));
+        tell_number(peer, port_of(id));
+        tell_number(peer, deaf_port());
+        meet(peer);
+        row->act(id);
     } else {
-        meet(side.peer);
-        check_ok(rdma_connect(side.id, bare_terms()));
-        expect_failure(side.channel, REJECTED, REJECT_NO_SERVICE);
-        expect_explanation(decimal(listener_port(&side)), "nobody listens");
+        unsigned port = hear_number(peer);
+        unsigned deaf = hear_number(peer);
+
+        request_from(channel, LOOPBACK, port);
+        flush_requests(create_event_channel(), deaf);
+        meet(peer);
+        expect_failure(channel, REJECTED, row->status);
+        if (row->explanation)
+            expect_explanation(decimal(port), row->explanation);
     }
-    meet(side.peer);
+    meet(peer);
 }
 
 static const struct mismatch {
@@ -309,7 +352,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE(nobody_listens),
-        CASE(the_port_is_bound_and_not_listening_yet),
+        CASE_FOR_EACH(a_request_waits_a_moment_for_an_id_that_is_only_bound, sequels),
         CASE_FOR_EACH(the_listener_has_another_address, mismatches),
         CASE(another_user_cannot_connect),
         CASE(destroying_a_request_rejects_it),

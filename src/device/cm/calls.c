@@ -121,7 +121,7 @@ static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
     id->terms.retry_count = VB_MIN(offer->param.retry_count, VB_CM_RETRY_MAX);
     id->terms.send_psn = vb_random() & VB_CM_24_BITS;
 
-    error = vb_link_dial(vb_cm_port_name(id->space, id->remote.port), &link, why);
+    error = vb_cm_port_dial(id->space, id->remote.port, &link, why);
     if (error)
         return fail_to_dial(id, error, why);
     error = send_request(id, link, offer);

@@ -34,6 +34,9 @@ static const struct rejection {
     [VB_CM_WITHDRAWN] = {REJECT_TIMEOUT, LOOKUP_REJECTED, false, "the peer stopped waiting"},
     [VB_CM_NO_LISTENER] = {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
                            "nobody listens on that port"},
+    [VB_CM_ONLY_BOUND] =
+        {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
+         "nobody listens on that port: the id that is bound to it has not called rdma_listen"},
     [VB_CM_OTHER_ADDRESS] = {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
                              "the listener on that port is bound to"},
     [VB_CM_OTHER_QP_TYPE] = {REJECT_CONSUMER, LOOKUP_REJECTED, false, "the listener's QP type is"},

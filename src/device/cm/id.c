@@ -147,7 +147,7 @@ void vb_cm_abandon(struct vb_cm_id *id, const char *ending)
     vb_cm_close(id, ending);
     vb_cm_port_unbind(id);
     vb_cm_request_unlist(id);
-    vb_cm_turn_away_held(id);
+    vb_cm_turn_away_held(id, VB_CM_NO_LISTENER);
     if (id->events.channel)
         vb_cm_events_drop(id, NULL);
 }

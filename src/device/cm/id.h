@@ -183,11 +183,17 @@ int vb_cm_port_bind(struct vb_cm_id *id, const char *call, const struct vb_cm_ad
 int vb_cm_port_open(struct vb_cm_id *id);
 void vb_cm_port_unbind(struct vb_cm_id *id);
 
-/* The listener for an address. Failing that it gives NULL, and in `other` one on the same port. */
+/*
+ * The id that listens at an address, or is bound to it and may yet. Failing that it gives NULL, and
+ * in `other` any listener on the same port.
+ */
 struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
                                           const struct vb_cm_address *address,
                                           const struct vb_cm_id **other);
-struct vb_name vb_cm_port_name(enum rdma_port_space space, uint16_t number);
+
+/* As vb_link_dial(), to the process that has a port. */
+int vb_cm_port_dial(enum rdma_port_space space, uint16_t number, struct vb_link **link,
+                    char why[VB_SENTENCE_MAX]);
 void vb_cm_ports_forget(void);
 
 /* route.c */
@@ -219,6 +225,9 @@ void vb_cm_turn_away(struct vb_link *link, const struct vb_cm_header *header,
 
 /* Every change of state goes through here, which times the states that wait for a peer. */
 void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state);
+
+/* Gives a bound id a moment to start listening, before the requests that it holds are rejected. */
+void vb_cm_await_listening(struct vb_cm_id *id);
 struct vb_cm_id *vb_cm_find_unanswered(const struct vb_link *link, uint64_t remote_handle);
 void vb_cm_waits_forget(void);
 
@@ -229,7 +238,7 @@ void vb_cm_receive_request(struct vb_link *link, const struct vb_cm_header *head
 
 /* Takes a request off its listener's books, if it is on them. */
 void vb_cm_request_unlist(struct vb_cm_id *id);
-void vb_cm_turn_away_held(struct vb_cm_id *listener);
+void vb_cm_turn_away_held(struct vb_cm_id *listener, enum vb_cm_cause cause);
 
 /* connection.c */
 

@@ -3,6 +3,9 @@
  *
  * The backlog bounds the requests whose events wait in the channel. Hardware drops the others, and
  * their senders try again; here they are held, which comes to the same without the delay.
+ *
+ * An id that is only bound holds requests too, for a moment. Programs such as qperf tell the peer
+ * their port before they listen, and count on the time that resolving a route takes on hardware.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -12,41 +15,6 @@
 
 #define BACKLOG_MAX 1024
 #define HELD_MAX VB_MAX_QP
-
-static int start_listening(struct vb_cm_id *id, int backlog)
-{
-    if (id->state == VB_CM_IDLE) {
-        struct vb_cm_address wildcard = vb_cm_wildcard(AF_INET);
-        int error = vb_cm_port_bind(id, "rdma_listen", &wildcard, true);
-
-        if (error)
-            return error;
-        vb_cm_set_state(id, VB_CM_BOUND);
-    }
-
-    int error = vb_cm_port_open(id);
-
-    if (error)
-        return error;
-    id->backlog.room = backlog <= 0 ? BACKLOG_MAX : VB_MIN(backlog, BACKLOG_MAX);
-    vb_cm_set_state(id, VB_CM_LISTENING);
-    return 0;
-}
-
-int vb_cm_listen(struct vb_cm_id *id, int backlog)
-{
-    int error =
-        vb_cm_enter(id, "rdma_listen", VB_CM_IN(IDLE) | VB_CM_IN(BOUND), "is new or only bound");
-
-    return error ? error : vb_cm_leave(start_listening(id, backlog));
-}
-
-int vb_cm_check_listening(struct vb_cm_id *id)
-{
-    int error = vb_cm_enter(id, "rdma_get_request", VB_CM_IN(LISTENING), "is listening");
-
-    return error ? error : vb_cm_leave(0);
-}
 
 static struct vb_cm_event *unhold(struct vb_cm_id *listener, struct vb_cm_id *id)
 {
@@ -73,6 +41,42 @@ static void fill_backlog(struct vb_cm_id *listener)
     }
 }
 
+static int start_listening(struct vb_cm_id *id, int backlog)
+{
+    if (id->state == VB_CM_IDLE) {
+        struct vb_cm_address wildcard = vb_cm_wildcard(AF_INET);
+        int error = vb_cm_port_bind(id, "rdma_listen", &wildcard, true);
+
+        if (error)
+            return error;
+        vb_cm_set_state(id, VB_CM_BOUND);
+    }
+
+    int error = vb_cm_port_open(id);
+
+    if (error)
+        return error;
+    id->backlog.room = backlog <= 0 ? BACKLOG_MAX : VB_MIN(backlog, BACKLOG_MAX);
+    vb_cm_set_state(id, VB_CM_LISTENING);
+    fill_backlog(id);
+    return 0;
+}
+
+int vb_cm_listen(struct vb_cm_id *id, int backlog)
+{
+    int error =
+        vb_cm_enter(id, "rdma_listen", VB_CM_IN(IDLE) | VB_CM_IN(BOUND), "is new or only bound");
+
+    return error ? error : vb_cm_leave(start_listening(id, backlog));
+}
+
+int vb_cm_check_listening(struct vb_cm_id *id)
+{
+    int error = vb_cm_enter(id, "rdma_get_request", VB_CM_IN(LISTENING), "is listening");
+
+    return error ? error : vb_cm_leave(0);
+}
+
 void vb_cm_request_unlist(struct vb_cm_id *id)
 {
     struct vb_cm_id *listener = id->request.listener;
@@ -88,11 +92,10 @@ void vb_cm_request_unlist(struct vb_cm_id *id)
     }
 }
 
-/* On hardware, their next try would find no listener. */
-void vb_cm_turn_away_held(struct vb_cm_id *listener)
+void vb_cm_turn_away_held(struct vb_cm_id *listener, enum vb_cm_cause cause)
 {
     for (struct vb_cm_id *id; (id = first_held(listener));) {
-        vb_cm_send_reject(id, VB_CM_NO_LISTENER, NULL);
+        vb_cm_send_reject(id, cause, NULL);
         vb_cm_close(id, "was rejected");
         vb_cm_discard(id);
     }
@@ -132,6 +135,8 @@ static int admit(struct vb_cm_id *listener, struct vb_link *link, const struct v
     vb_list_append(&listener->backlog.held, &event->queued.node);
     listener->backlog.held_count++;
     fill_backlog(listener);
+    if (listener->state == VB_CM_BOUND)
+        vb_cm_await_listening(listener);
     return 0;
 }
 

@@ -50,7 +50,7 @@ static struct block *block_of(struct vb_node *node)
     return vb_container_of(node, struct block, node);
 }
 
-struct vb_name vb_cm_port_name(enum rdma_port_space space, uint16_t number)
+static struct vb_name name_of(enum rdma_port_space space, uint16_t number)
 {
     if (space == RDMA_PS_IB)
         return (struct vb_name){VB_SPACE_IB_PORTS, number};
@@ -228,7 +228,7 @@ static bool may_bind_reserved_ports(void)
 static int take_named_port(const struct vb_cm_id *id, const char *call,
                            const struct vb_cm_address *address, struct vb_cm_port **result)
 {
-    struct vb_name name = vb_cm_port_name(id->space, address->port);
+    struct vb_name name = name_of(id->space, address->port);
     struct vb_cm_port *port = find_port(name);
 
     if (name.number < IPPORT_RESERVED && !may_bind_reserved_ports())
@@ -255,7 +255,7 @@ int vb_cm_port_bind(struct vb_cm_id *id, const char *call, const struct vb_cm_ad
 {
     struct vb_cm_port *port;
     int error = address->port ? take_named_port(id, call, address, &port)
-                              : pick_port(call, vb_cm_port_name(id->space, 0), may_listen, &port);
+                              : pick_port(call, name_of(id->space, 0), may_listen, &port);
 
     if (error)
         return error;
@@ -292,7 +292,7 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
                                           const struct vb_cm_address *address,
                                           const struct vb_cm_id **other)
 {
-    struct vb_cm_port *port = find_port(vb_cm_port_name(space, address->port));
+    struct vb_cm_port *port = find_port(name_of(space, address->port));
 
     *other = NULL;
     if (!port)
@@ -300,13 +300,28 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
     vb_list_each (node, &port->ids) {
         struct vb_cm_id *id = id_of(node);
 
-        if (id->state != VB_CM_LISTENING)
+        if (id->state != VB_CM_LISTENING && id->state != VB_CM_BOUND)
             continue;
         if (covers(id, &id->local, address))
             return id;
-        *other = id;
+        if (id->state == VB_CM_LISTENING)
+            *other = id;
     }
     return NULL;
+}
+
+/* Until a picked port is listened on, only its block leads to its process. */
+int vb_cm_port_dial(enum rdma_port_space space, uint16_t number, struct vb_link **link,
+                    char why[VB_SENTENCE_MAX])
+{
+    int error = vb_link_dial(name_of(space, number), link, why);
+
+    if (error != ECONNREFUSED || number < FIRST_PICKED)
+        return error;
+
+    struct vb_name block = {VB_SPACE_PORT_BLOCKS, (number - FIRST_PICKED) / BLOCK_SIZE};
+
+    return vb_link_dial(block, link, why) == 0 ? 0 : ECONNREFUSED;
 }
 
 /* The link layer closes the sockets. The claims stay listed, so as not to look like leaks. */

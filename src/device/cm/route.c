@@ -92,6 +92,7 @@ static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, 
     if (error)
         return error;
     aim_at(id, &destination);
+    vb_cm_turn_away_held(id, VB_CM_NO_LISTENER);
     vb_cm_set_state(id, VB_CM_ADDRESS_RESOLVED);
     return 0;
 }

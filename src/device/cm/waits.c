@@ -13,6 +13,7 @@
 #define PATIENCE INFINIBAND_TIME(20)
 #define TIMEOUT (16 * PATIENCE)
 #define TIMEWAIT INFINIBAND_TIME(17)
+#define TIME_TO_LISTEN (500 * VB_MILLISECOND)
 
 #define TIMED_STATES                                                                               \
     (VB_CM_IN(REQUEST_SENT) | VB_CM_IN(REPLY_SENT) | VB_CM_IN(DISCONNECT_SENT) | VB_CM_IN(TIMEWAIT))
@@ -40,19 +41,29 @@ static void keep_ticking(void)
     }
 }
 
+static void start_waiting(struct vb_cm_id *id)
+{
+    id->wait.since = vb_now();
+    id->wait.explained = false;
+    vb_list_append(&waits.timed, &id->wait.node);
+    keep_ticking();
+}
+
 void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state)
 {
     vb_list_remove(id->state == VB_CM_REQUEST_RECEIVED ? &waits.unanswered : &waits.timed,
                    &id->wait.node);
     id->state = state;
-    if (state == VB_CM_REQUEST_RECEIVED) {
+    if (state == VB_CM_REQUEST_RECEIVED)
         vb_list_append(&waits.unanswered, &id->wait.node);
-    } else if (TIMED_STATES & 1U << state) {
-        id->wait.since = vb_now();
-        id->wait.explained = false;
-        vb_list_append(&waits.timed, &id->wait.node);
-        keep_ticking();
-    }
+    else if (TIMED_STATES & 1U << state)
+        start_waiting(id);
+}
+
+void vb_cm_await_listening(struct vb_cm_id *id)
+{
+    if (!id->wait.node.linked)
+        start_waiting(id);
 }
 
 /* The calls of the peer that would end the wait. */
@@ -67,7 +78,12 @@ static const char *awaited(const struct vb_cm_id *id)
 
 static void check(struct vb_cm_id *id, uint64_t waited)
 {
-    if (id->state == VB_CM_TIMEWAIT) {
+    if (id->state == VB_CM_BOUND) {
+        if (waited >= TIME_TO_LISTEN) {
+            vb_list_remove(&waits.timed, &id->wait.node);
+            vb_cm_turn_away_held(id, VB_CM_ONLY_BOUND);
+        }
+    } else if (id->state == VB_CM_TIMEWAIT) {
         if (waited >= TIMEWAIT)
             vb_cm_time_out(id);
     } else if (waited >= TIMEOUT) {
