@@ -17,6 +17,7 @@ BELOW: dict[str, set[str]] = {
     "memory": _BASE,
     "link": _MEMORY,
     "device": _LINK,
+    "fabric": _LINK,
     "loader": _CORE,
     "verbs": _CORE | {"loader"},
     "rdmacm": _CORE | {"loader"},

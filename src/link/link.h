@@ -41,6 +41,7 @@ enum vb_space {
     VB_SPACE_MULTICASTERS, /* one for each process that uses multicast */
     VB_SPACE_GROUPS,       /* shown, and never claimed */
     VB_SPACE_SRQ_BLOCKS,
+    VB_SPACE_FABRIC_PORTS,
     VB_SPACE_COUNT,
 };
 
@@ -101,6 +102,7 @@ void vb_link_meet(struct vb_name name);
 enum vb_service_id {
     VB_SERVICE_TRANSPORT,
     VB_SERVICE_CM,
+    VB_SERVICE_FABRIC,
     VB_SERVICE_COUNT,
 };
 
