@@ -21,11 +21,31 @@ static void pd_in_use_is_busy(void)
     expect_explanation("PD|protection domain", "QP|queue pair");
 }
 
+static void cq_in_use_is_busy_and_still_works(void)
+{
+    target->with_channel = true;
+    connect_pair();
+    on (target) {
+        check_equal(ibv_destroy_cq(target->cq), EBUSY);
+        expect_explanation("CQ|completion queue", hex(target->qp->qp_num));
+        check_equal(ibv_destroy_comp_channel(target->channel), EBUSY);
+        expect_explanation("channel", "CQ|completion queue");
+    }
+    check_transfer(IBV_WR_SEND, 8);
+}
+
 static atomic_bool destroyed;
 
 static void *destroy_cq(void *cq)
 {
     check_equal(ibv_destroy_cq(cq), 0);
+    destroyed = true;
+    return NULL;
+}
+
+static void *destroy_qp(void *qp)
+{
+    check_equal(ibv_destroy_qp(qp), 0);
     destroyed = true;
     return NULL;
 }
@@ -80,6 +100,25 @@ static void raise_qp_event(void)
     }
     on (target)
         check(is_readable(target->context->async_fd, PATIENCE_MS));
+}
+
+static void destroying_a_qp_waits_for_acknowledgements(void)
+{
+    struct ibv_async_event event;
+
+    raise_qp_event();
+    on (target) {
+        check_equal(ibv_get_async_event(target->context, &event), 0);
+        forget(target->qp);
+
+        pthread_t destroyer = start_thread(destroy_qp, target->qp);
+
+        expect_explanation("ibv_ack_async_event|acknowledg", hex(target->card.qp_num));
+        expect_no_async_event(target->context);
+        check(!destroyed);
+        ibv_ack_async_event(&event);
+        join_thread(destroyer);
+    }
 }
 
 static void destroying_a_qp_withdraws_its_unread_events(void)
@@ -239,8 +278,10 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE(pd_in_use_is_busy),
+        CASE(cq_in_use_is_busy_and_still_works),
         CASE(destroying_a_cq_waits_for_acknowledgements),
         CASE(destroying_a_cq_withdraws_its_unread_events),
+        CASE(destroying_a_qp_waits_for_acknowledgements),
         CASE(destroying_a_qp_withdraws_its_unread_events),
         PAIR_CASE(destroyed_qp_receives_nothing),
         PAIR_CASE(destroyed_qp_sends_nothing),

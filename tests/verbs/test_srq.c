@@ -86,6 +86,21 @@ static void limits_hold(void)
     }
 }
 
+static void srq_in_use_is_busy_and_still_works(void)
+{
+    connect_with_srq();
+    on (target) {
+        check_equal(ibv_destroy_srq(target->init.srq), EBUSY);
+        expect_explanation("SRQ|shared receive queue", hex(target->qp->qp_num));
+    }
+    check_transfer(IBV_WR_SEND, 100);
+    on (target) {
+        dispose(target->qp);
+        dispose(target->mr);
+        check_equal(ibv_dealloc_pd(target->pd), EBUSY);
+    }
+}
+
 static void send_some(int count)
 {
     on (initiator) {
@@ -325,6 +340,7 @@ int main(int argc, char **argv)
         PAIR_CASE(messages_take_shared_receives),
         PAIR_CASE(datagrams_take_shared_receives),
         CASE(limits_hold),
+        CASE(srq_in_use_is_busy_and_still_works),
         PAIR_CASE(limit_event_comes_once_when_fewer_remain),
         PAIR_CASE(send_waits_for_a_shared_receive),
         PAIR_CASE(failed_qp_leaves_the_receives_to_others),

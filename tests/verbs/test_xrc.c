@@ -1,5 +1,6 @@
 /* XRC: one connection reaches the shared receive queues of every process in a domain. */
 #include <fcntl.h>
+#include <stdio.h>
 
 #include "support/support.h"
 
@@ -24,6 +25,14 @@ static struct ibv_xrcd *open_domain(struct end *end, int file)
 {
     end_open_device(end);
     return keep(try_domain(end->context, file, O_CREAT), close_domain);
+}
+
+static int domain_file(void)
+{
+    FILE *file = tmpfile();
+
+    check(file);
+    return fileno(file);
 }
 
 /* Gives the end an SRQ in the domain, and a buffer. */
@@ -79,6 +88,49 @@ static void every_operation_works(void)
         check_transfer(rc_operations[i].opcode, 8);
         if (i < BULK_OPERATION_COUNT)
             check_transfer(rc_operations[i].opcode, 20001, 1, 2);
+    }
+}
+
+static int shared_file;
+
+/* Has an SRQ in the domain and no QP. */
+static void be_neighbour(struct peer parent)
+{
+    struct end end = default_end();
+
+    give_srq(&end, open_domain(&end, shared_file));
+    post_receive(&end, 0, 5000);
+    tell(parent, &end.card, sizeof(end.card));
+
+    struct ibv_wc wc = expect_completion(end.cq, IBV_WC_SUCCESS);
+
+    check_equal(wc.byte_len, 5000);
+    check_equal(wc.qp_num, hear_number(parent));
+    check_pattern(end.buffer, 5000, 1);
+    check_pattern(end.buffer + 8192, 5000, 1);
+    meet(parent);
+}
+
+static void one_connection_reaches_other_processes(void)
+{
+    shared_file = domain_file();
+    connect_xrc_pair(shared_file);
+    for (int i = 0; i < 2; i++) {
+        on (initiator) {
+            struct peer neighbour = spawn(be_neighbour);
+
+            hear(neighbour, &initiator->remote, sizeof(initiator->remote));
+            initiator->remote.address += 8192;
+            fill_pattern(initiator->buffer, 5000, 1);
+            perform(initiator, IBV_WR_RDMA_WRITE, 5000);
+            perform(initiator, IBV_WR_SEND, 5000);
+            tell_number(neighbour, target->card.qp_num);
+            meet(neighbour);
+            join_child(neighbour);
+        }
+        on (target)
+            expect_no_completion(target->cq);
+        check_transfer(IBV_WR_SEND, 5000);
     }
 }
 
@@ -149,6 +201,43 @@ static void opened_qp_lives_until_its_last_handle_goes(void)
     check_transfer(IBV_WR_SEND, 100);
 }
 
+static void another_process_opens_the_qp(void)
+{
+    int file = domain_file();
+
+    connect_xrc_pair(file);
+    on (initiator) {
+        struct ibv_xrcd *xrcd = open_domain(initiator, file);
+        struct ibv_qp *qp = keep_qp(try_open_qp(initiator, xrcd, target->card.qp_num));
+
+        check_equal(qp->qp_num, target->card.qp_num);
+        dispose(qp);
+    }
+    check_transfer(IBV_WR_SEND, 100);
+}
+
+static void domain_belongs_to_its_inode(void)
+{
+    int file = domain_file();
+    struct ibv_xrcd *xrcd = NULL;
+
+    start_pair();
+    on (initiator) {
+        end_open_device(initiator);
+        check(!try_domain(initiator->context, file, 0));
+    }
+    on (target)
+        xrcd = open_domain(target, file);
+    on (initiator) {
+        check(!try_domain(initiator->context, file, O_CREAT | O_EXCL));
+        dispose(keep(try_domain(initiator->context, file, 0), close_domain));
+    }
+    on (target)
+        dispose(xrcd);
+    on (initiator)
+        keep(try_domain(initiator->context, file, O_CREAT | O_EXCL), close_domain);
+}
+
 static void domain_in_use_is_busy(void)
 {
     struct ibv_xrcd *xrcd = connect_xrc_pair(-1);
@@ -164,10 +253,13 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         PAIR_CASE_FOR_EACH(every_operation_works, interfaces),
+        CASE(one_connection_reaches_other_processes),
         PAIR_CASE(srq_of_another_domain_is_out_of_reach),
         CASE(unknown_srq_is_an_invalid_request),
         PAIR_CASE(send_waits_for_a_receive),
         CASE(opened_qp_lives_until_its_last_handle_goes),
+        CASE(another_process_opens_the_qp),
+        PAIR_CASE(domain_belongs_to_its_inode),
         CASE(domain_in_use_is_busy),
     };
 
