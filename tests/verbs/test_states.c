@@ -1,4 +1,6 @@
 /* The queue pair state machine, cell by cell and attribute by attribute. */
+#include <string.h>
+
 #include "support/support.h"
 
 #define ALTERNATE_PATH (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)
@@ -337,6 +339,46 @@ static void reset_qp_can_connect_elsewhere(void)
         check_zeros(target->buffer, 100);
 }
 
+static const struct shutdown {
+    const char *name;
+    enum ibv_qp_state state;
+} shutdowns[] = {{"RESET", IBV_QPS_RESET}, {"ERR", IBV_QPS_ERR}};
+
+static void write_until_unanswered(void)
+{
+    enum ibv_wc_status status;
+
+    fill_pattern(initiator->buffer, initiator->size, 1);
+    wait_until((post_send(initiator, IBV_WR_RDMA_WRITE, initiator->size),
+                status = next_completion(initiator->cq).status) != IBV_WC_SUCCESS);
+    check_equal(status, IBV_WC_RETRY_EXC_ERR);
+}
+
+static void leaving_rts_stops_all_access(void)
+{
+    uint64_t random = 1;
+
+    initiator->size = target->size = MIB;
+    initiator->attr.timeout = 8;
+    initiator->attr.retry_cnt = 0;
+    connect_pair();
+    for (int round = 0; round < 30; round++) {
+        if (is_here(initiator)) {
+            write_until_unanswered();
+        } else {
+            wait_until(((volatile uint8_t *)target->buffer)[0] != 0);
+            pause_at_random(&random, 300);
+            move_qp(target->qp, ((const struct shutdown *)case_row())->state);
+            /* From the end, which a write under way reaches last. */
+            for (size_t at = MIB; at > 0; at -= KIB)
+                explicit_bzero(target->buffer + at - KIB, KIB);
+        }
+        reconnect_pair();
+        on (target)
+            check_zeros(target->buffer, MIB);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -351,6 +393,7 @@ int main(int argc, char **argv)
         PAIR_CASE(rights_can_change_in_rts),
         PAIR_CASE(reset_drops_work_without_completions),
         PAIR_CASE(reset_qp_can_connect_elsewhere),
+        CASE_FOR_EACH(leaving_rts_stops_all_access, shutdowns),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

@@ -249,6 +249,93 @@ static void domain_in_use_is_busy(void)
     check_transfer(IBV_WR_SEND, 100);
 }
 
+static void be_deaf_neighbour(struct peer parent)
+{
+    struct end end = default_end();
+
+    give_srq(&end, open_domain(&end, shared_file));
+    tell(parent, &end.card, sizeof(end.card));
+    hear_number(parent);
+}
+
+static void wait_for_a_receive_ends_with_the_srqs_process(void)
+{
+    shared_file = domain_file();
+    initiator->attr.timeout = 8;
+    connect_xrc_pair(shared_file);
+    on (initiator) {
+        struct peer neighbour = spawn(be_deaf_neighbour);
+
+        hear(neighbour, &initiator->remote, sizeof(initiator->remote));
+        post_send(initiator, IBV_WR_SEND, 8);
+        expect_no_completion(initiator->cq);
+        kill_child(neighbour);
+        expect_completion(initiator->cq, IBV_WC_REM_INV_REQ_ERR);
+    }
+}
+
+static void failed_qp_reaches_no_other_process(void)
+{
+    shared_file = domain_file();
+    initiator->attr.timeout = 8;
+    connect_xrc_pair(shared_file);
+    on (target)
+        move_qp(target->qp, IBV_QPS_ERR);
+    on (initiator) {
+        struct peer neighbour = spawn(be_deaf_neighbour);
+
+        hear(neighbour, &initiator->remote, sizeof(initiator->remote));
+        prepare(initiator, IBV_WR_RDMA_WRITE, 8);
+        complete(initiator, IBV_WC_RETRY_EXC_ERR);
+        tell_number(neighbour, 0);
+    }
+}
+
+static void qp_outlives_its_creators_handle(void)
+{
+    int file = domain_file();
+
+    connect_xrc_pair(file);
+    on (initiator)
+        keep_qp(try_open_qp(initiator, open_domain(initiator, file), target->card.qp_num));
+    on (target) {
+        dispose(target->qp);
+        post_receive(target, 0, 8);
+    }
+    on (initiator)
+        perform(initiator, IBV_WR_SEND, 8);
+    on (target)
+        expect_completion(target->cq, IBV_WC_SUCCESS);
+}
+
+/* The connection is in order, whichever processes its requests go to. */
+static void requests_for_two_processes_complete_in_order(void)
+{
+    shared_file = domain_file();
+    connect_xrc_pair(shared_file);
+    on (initiator) {
+        struct peer neighbour = spawn(be_deaf_neighbour);
+        struct card cards[2] = {target->card};
+
+        hear(neighbour, &cards[1], sizeof(cards[1]));
+        for (uint64_t i = 0; i < 32; i++) {
+            initiator->remote = cards[i % 2];
+            fill_pattern(initiator->buffer + i * KIB, KIB, i);
+            prepare(initiator, IBV_WR_RDMA_WRITE, KIB)->wr.rdma.remote_addr += i * KIB;
+            initiator->sges[0].addr += i * KIB;
+            post(initiator);
+            prepare(initiator, IBV_WR_RDMA_READ, KIB)->wr.rdma.remote_addr += i * KIB;
+            initiator->sges[0].addr += (32 + i) * KIB;
+            post(initiator);
+        }
+        for (uint64_t id = 1; id <= 64; id++)
+            expect_id(initiator->cq, IBV_WC_SUCCESS, id);
+        for (uint64_t i = 0; i < 32; i++)
+            check_pattern(initiator->buffer + (32 + i) * KIB, KIB, i);
+        tell_number(neighbour, 0);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -261,6 +348,10 @@ int main(int argc, char **argv)
         CASE(another_process_opens_the_qp),
         PAIR_CASE(domain_belongs_to_its_inode),
         CASE(domain_in_use_is_busy),
+        CASE(wait_for_a_receive_ends_with_the_srqs_process),
+        CASE(failed_qp_reaches_no_other_process),
+        CASE(qp_outlives_its_creators_handle),
+        CASE(requests_for_two_processes_complete_in_order),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
