@@ -15,21 +15,23 @@ static const struct placement {
     const char *name;
     size_t offset;
     size_t length;
+    uint64_t rounds;
 } placements[] = {
-    {"within a cache line", 8, 40},
-    {"a few pages", 0, 16 * KIB},
-    {"ragged edges", 1001, BLOCK - 2000},
-    {"many pages", 0, BLOCK},
+    {"within a cache line", 8, 40, ROUNDS},
+    {"a few pages", 0, 16 * KIB, ROUNDS},
+    {"ragged edges", 1001, BLOCK - 2000, ROUNDS},
+    /* Long enough to be caught half done, even when the two ends share a core. */
+    {"8 MiB", 0, 8 * MIB, 20},
 };
 
 /* The region covers only the bytes written, so its first and last pages may be partial. */
 static void connect_with(const struct placement *placement)
 {
-    initiator->size = BLOCK;
-    target->size = placement->length;
+    initiator->size = target->size = placement->length;
     start_pair();
     on (target)
-        target->buffer = (uint8_t *)allocate_pages(BLOCK) + placement->offset;
+        target->buffer =
+            (uint8_t *)allocate_pages(placement->offset + target->size) + placement->offset;
     connect_pair();
 }
 
@@ -40,17 +42,18 @@ static void last_byte_lands_last(void)
     size_t length = placement->length;
 
     connect_with(placement);
-    for (uint64_t round = 0; round < ROUNDS; round++) {
+    for (uint64_t round = 0; round < placement->rounds; round++) {
+        on (initiator)
+            fill_pattern(initiator->buffer, length, round);
         on (target)
             memset(target->buffer, 0, length);
         if (is_here(initiator)) {
-            fill_pattern(initiator->buffer, length, round);
             perform(initiator, IBV_WR_RDMA_WRITE, length);
         } else {
             wait_until(load_byte(target->buffer + length - 1) != 0);
-            /* The bytes most likely to be late are looked at first. */
-            check_equal(target->buffer[length - 9], pattern_byte(round, length - 9));
-            check_equal(target->buffer[0], pattern_byte(round, 0));
+            /* A quick look backwards first, since a thorough one gives late bytes time to land. */
+            for (size_t back = 8; back < length; back *= 2)
+                check(load_byte(target->buffer + length - 1 - back) != 0);
             check_pattern(target->buffer, length, round);
         }
     }
@@ -62,7 +65,7 @@ static void write_lands_before_a_later_send(void)
     size_t length = placement->length;
 
     connect_with(placement);
-    for (uint64_t round = 0; round < ROUNDS; round++) {
+    for (uint64_t round = 0; round < placement->rounds; round++) {
         on (target)
             post_receive(target, 0, 0);
         if (is_here(initiator)) {

@@ -356,6 +356,7 @@ static void write_until_unanswered(void)
 
 static void leaving_rts_stops_all_access(void)
 {
+    enum ibv_qp_state state = ((const struct shutdown *)case_row())->state;
     uint64_t random = 1;
 
     initiator->size = target->size = MIB;
@@ -368,7 +369,11 @@ static void leaving_rts_stops_all_access(void)
         } else {
             wait_until(((volatile uint8_t *)target->buffer)[0] != 0);
             pause_at_random(&random, 300);
-            move_qp(target->qp, ((const struct shutdown *)case_row())->state);
+            post_receive(target, 0, 0);
+            move_qp(target->qp, state);
+            /* The move to error is over when the flush has come. */
+            if (state == IBV_QPS_ERR)
+                expect_completion(target->cq, IBV_WC_WR_FLUSH_ERR);
             /* From the end, which a write under way reaches last. */
             for (size_t at = MIB; at > 0; at -= KIB)
                 explicit_bzero(target->buffer + at - KIB, KIB);
