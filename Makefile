@@ -11,37 +11,37 @@ MAKEFLAGS += --no-print-directory
 
 all:
 	@tools/install-packages build
-	@tools/build $(BUILD) product
+	@tools/build "$(BUILD)" product
 
 demo:
 	@tools/install-packages build programs
-	@tools/build $(BUILD) product
-	@$(PYTHON) -m tools.demo $(BUILD)
+	@tools/build "$(BUILD)" product
+	@$(PYTHON) -m tools.demo "$(BUILD)"
 
 # ARGS picks tests by name: make test ARGS=programs
 test:
 	@tools/install-packages build programs test
-	@tools/build $(BUILD) test-programs -Dtests=enabled
-	@tools/build $(BUILD)-asan test-programs -Dtests=enabled -Db_sanitize=address,undefined -Doptimization=1
-	@tools/build $(BUILD)-tsan test-programs -Dtests=enabled -Db_sanitize=thread -Doptimization=1
-	@$(PYTHON) -m tools.run_tests --build $(BUILD) --build $(BUILD)-asan --build $(BUILD)-tsan $(ARGS)
+	@tools/build "$(BUILD)" test-programs -Dtests=enabled
+	@tools/build "$(BUILD)-asan" test-programs -Dtests=enabled -Db_sanitize=address,undefined -Doptimization=1
+	@tools/build "$(BUILD)-tsan" test-programs -Dtests=enabled -Db_sanitize=thread -Doptimization=1
+	@$(PYTHON) -m tools.run_tests --build "$(BUILD)" --build "$(BUILD)-asan" --build "$(BUILD)-tsan" $(ARGS)
 
 # ARGS picks rows and rounds: make bench ARGS=--help
 bench:
 	@tools/install-packages build programs bench
-	@tools/build $(BUILD) bench-programs
-	@$(PYTHON) -m bench --build $(BUILD) $(ARGS)
+	@tools/build "$(BUILD)" bench-programs
+	@$(PYTHON) -m bench --build "$(BUILD)" $(ARGS)
 
 lint:
 	@tools/install-packages build test lint
-	@tools/lint $(BUILD) $(ARGS)
+	@tools/lint "$(BUILD)" $(ARGS)
 
 format:
 	@tools/install-packages lint
-	@tools/lint $(BUILD) reformat
+	@tools/lint "$(BUILD)" reformat
 
 install: all
-	@tools/install $(BUILD)
+	@tools/install "$(BUILD)"
 
 clean:
-	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan gcc clang)
+	rm -rf "$(BUILD)" $(foreach kind,asan tsan gcc clang,"$(BUILD)-$(kind)")

@@ -35,14 +35,20 @@ elif sanitizer != 'none'
     script_tests = []
 endif
 
-# Two peers that poll need a core each, so these programs run one at a time.
-compiled_test = {'env': test_variables, 'timeout': 120, 'is_parallel': false}
+# Races between two peers show only when each has a core, so plain programs run one at a time. The
+# second pass of the device tests looks for other faults, and shares the cores.
+compiled_test = {'env': test_variables, 'timeout': 120}
 fs = import('fs')
 test_programs = unit_tests + device_tests + (sanitizer == 'thread' ? [] : product)
 
 foreach program : unit_tests
     name = fs.name(fs.parent(program.full_path())) / program.name()
-    test('@0@ [@1@]'.format(name, variant.get(0, 'plain')), program, kwargs: compiled_test)
+    test(
+        '@0@ [@1@]'.format(name, variant.get(0, 'plain')),
+        program,
+        is_parallel: false,
+        kwargs: compiled_test,
+    )
 endforeach
 
 foreach program : device_tests
@@ -53,6 +59,7 @@ foreach program : device_tests
             command,
             args: ['run', '--route', route, '--', program],
             depends: product,
+            is_parallel: sanitizer != 'none',
             kwargs: compiled_test,
         )
     endforeach

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,11 @@ class Test:
     folder: Path
     seconds: float
     shares_cores: bool
+
+    @property
+    def program(self) -> str:
+        """The name, less the route and the sanitizer."""
+        return self.name.partition(" [")[0]
 
 
 @dataclass(frozen=True)
@@ -94,14 +99,22 @@ def start(test: Test, patience: float) -> Process:
     )
 
 
+def take_next(waiting: list[Test], running: Iterable[tuple[Test, float]]) -> Test | None:
+    """A program never runs beside itself: it may hold something scarce, such as huge pages."""
+    busy = {test.program for test, _ in running}
+    test = next((test for test in waiting if test.program not in busy), None)
+    if test:
+        waiting.remove(test)
+    return test
+
+
 def run_together(tests: list[Test], width: int, patience: float) -> Iterator[Result]:
-    """Runs `width` tests at a time, and gives each result as it comes."""
-    waiting = tests[::-1]
+    """Runs up to `width` tests at a time, and gives each result as it comes."""
+    waiting = list(tests)
     running: dict[Process, tuple[Test, float]] = {}
     with ExitStack() as stack:
         while waiting or running:
-            while waiting and len(running) < width:
-                test = waiting.pop()
+            while len(running) < width and (test := take_next(waiting, running.values())):
                 try:
                     running[stack.enter_context(start(test, patience))] = test, time.monotonic()
                 except OSError as error:
@@ -151,7 +164,8 @@ def list_cases(results: list[Result], verdict: Verdict) -> None:
     """A case that had the same fate in several runs of its program is listed once."""
     runs: dict[str, list[str]] = {}
     for result in results:
-        program, _, variant = result.test.name.partition(" ")
+        program = result.test.program
+        variant = result.test.name.removeprefix(program).strip()
         for case in result.cases:
             if case.verdict is verdict:
                 line = ": ".join(filter(None, [program, case.name, case.reason]))

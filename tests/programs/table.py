@@ -85,7 +85,7 @@ PROGRAMS = [
         Side("rping -c -a {address} -p {port} -C 20 -V -v", PINGS),
         Side("rping -s -a {address} -p {port} -C 20 -V -v", PINGS),
         Meeting.CM,
-        explains="being flushed",  # each side has a receive posted when they disconnect
+        explains="being flushed.*disconnect",  # each side still has a receive posted
     ),
     Program(
         "ucmatose",

@@ -10,16 +10,18 @@ from pathlib import Path
 
 from tools.harness import tap
 
+NEEDS_SOLITUDE = "mkdir busy && sleep 0.1 && rmdir busy && echo 1..1 && echo ok 1 - alone"
 
-def run(*scripts: str, seconds: float = 30) -> tuple[int, str]:
+
+def run(*scripts: str, seconds: float = 30, name: str = "script{} [plain]") -> tuple[int, str]:
     entries = [
         {
-            "name": f"script{number} [plain]",
+            "name": name.format(number),
             "cmd": ["sh", "-c", script],
             "env": {},
             "workdir": None,
             "timeout": seconds,
-            "is_parallel": False,
+            "is_parallel": "[plain]" not in name,
         }
         for number, script in enumerate(scripts)
     ]
@@ -85,8 +87,10 @@ class Runner(unittest.TestCase):
         self.assertEqual(run()[0], 2)
 
     def test_tests_that_need_the_cores_never_overlap(self) -> None:
-        script = "mkdir busy && sleep 0.1 && rmdir busy && echo 1..1 && echo ok 1 - alone"
-        self.assertIn("3 passed, 0 failed", run(script, script, script)[1])
+        self.assertIn("3 passed, 0 failed", run(*[NEEDS_SOLITUDE] * 3)[1])
+
+    def test_a_program_never_runs_beside_itself(self) -> None:
+        self.assertIn("3 passed, 0 failed", run(*[NEEDS_SOLITUDE] * 3, name="same [{}]")[1])
 
     def test_the_deadline_ends_the_whole_group_and_the_run_goes_on(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
