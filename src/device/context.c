@@ -142,11 +142,6 @@ void vb_context_close(struct vb_context *context)
     free(context);
 }
 
-int vb_refuse_memory(const char *call)
-{
-    return vb_refuse(ENOMEM, "%s was refused: the process is out of memory", call);
-}
-
 int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t limit)
 {
     if (value <= limit)

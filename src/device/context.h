@@ -1,6 +1,8 @@
 /* An open device: its asynchronous events, and the objects that closing it destroys. */
 #pragma once
 
+#include <errno.h>
+
 #include "base/event_queue.h"
 #include "base/fork.h"
 #include "base/report.h"
@@ -95,7 +97,10 @@ int vb_context_take_event(struct vb_context *context, struct ibv_async_event *ev
 void vb_object_acknowledge(struct vb_object *object);
 
 /* Explains that `call` found no memory. Returns ENOMEM. */
-int vb_refuse_memory(const char *call);
+static inline int vb_refuse_memory(const char *call)
+{
+    return vb_refuse(ENOMEM, "%s was refused: the process is out of memory", call);
+}
 
 /* Returns 0, or EINVAL having explained that `field` is above `limit`. */
 int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t limit);

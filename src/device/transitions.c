@@ -61,9 +61,9 @@ static const struct transition transitions[STATES][STATES] =
         [IBV_QPS_SQD][IBV_QPS_SQD] =
             {
                 true,
-                .optional = {DRAINED | PLACE | REQUESTING | RESPONDING, DRAINED,
-                             IBV_QP_PKEY_INDEX | IBV_QP_QKEY, DRAINED | PLACE | REQUESTING,
-                             DRAINED | PLACE | IBV_QP_TIMEOUT | RESPONDING},
+                .optional = {DRAINED | IBV_QP_PORT | REQUESTING | RESPONDING, DRAINED,
+                             IBV_QP_PKEY_INDEX | IBV_QP_QKEY, DRAINED | IBV_QP_PORT | REQUESTING,
+                             DRAINED | IBV_QP_PORT | IBV_QP_TIMEOUT | RESPONDING},
             },
         [IBV_QPS_SQE][IBV_QPS_RTS] =
             {

@@ -273,7 +273,7 @@ int vb_link_dial(struct vb_name name, struct vb_link **link, char why[VB_SENTENC
     if (!found) {
         int error = connect_to(name, &found, why);
 
-        if (error)
+        if (!found)
             return error;
         found->was_dialled = true;
         found->dialled = name;

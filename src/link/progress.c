@@ -334,7 +334,7 @@ static void forget_progress(void)
 {
     vb_progress_unlock();
     vb_pages_set_guard(NULL);
-    progress = (struct progress){0};
+    memset(&progress, 0, sizeof(progress));
 }
 
 __attribute__((constructor)) static void watch_forks(void)
