@@ -13,6 +13,8 @@
 /* The transport headers and the checksum, which the lengths include. */
 #define TRANSPORT_OVERHEAD 24
 #define UDP_HEADER_SIZE 8
+#define PACKET_UDP_OVER_IPV6 0x9
+#define PACKET_UDP_OVER_IPV4 0xa
 
 /* An IPv4 header takes the second half of the place of a GRH. */
 struct ipv4_grh {
@@ -118,6 +120,11 @@ void vb_grh_write(struct ibv_grh *grh, const struct ibv_ah_attr *destination, ui
         .sgid = *source,
         .dgid = route->dgid,
     };
+}
+
+uint8_t vb_roce_packet_type(const void *grh)
+{
+    return *(const uint8_t *)grh >> 4 == 6 ? PACKET_UDP_OVER_IPV6 : PACKET_UDP_OVER_IPV4;
 }
 
 static int route_back(const void *bytes, struct ibv_global_route *route)

@@ -21,6 +21,9 @@ int vb_ah_destroy(struct ibv_ah *ah);
 /* The 40 bytes in front of a datagram of `length` bytes: a GRH, or on RoCE an IP header. */
 void vb_grh_write(struct ibv_grh *grh, const struct ibv_ah_attr *destination, uint32_t length);
 
+/* What RoCE adapters put in a datagram's `sl`: the kind of its header. UCX goes by it. */
+uint8_t vb_roce_packet_type(const void *grh);
+
 /* As ibv_init_ah_from_wc, but returns an errno value. */
 int vb_address_of_sender(uint8_t port, const struct ibv_wc *wc, const struct ibv_grh *grh,
                          struct ibv_ah_attr *attr);

@@ -221,7 +221,7 @@ static void land(struct vb_qp *qp, const struct vb_frame *frame, const char *pay
         .src_qp = frame->source,
         .wc_flags = (frame->has_grh ? IBV_WC_GRH : 0) | (immediate ? IBV_WC_WITH_IMM : 0),
         .slid = frame->slid,
-        .sl = frame->sl,
+        .sl = vb_port_is_roce() && frame->has_grh ? vb_roce_packet_type(payload) : frame->sl,
     };
     char why[VB_SENTENCE_MAX];
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "device/path.h"
 #include "device/xrc.h"
 
 /* A piece of a request on its way through the steps below. */
@@ -313,6 +314,17 @@ static enum vb_refusal complete_receive(struct job *job)
     return VB_ACCEPTED;
 }
 
+/*
+ * A thread that a receive wakes may answer at once, and programs expect a send to complete before
+ * its answer arrives. So the answer must follow the acknowledgement, and on the same link of twins.
+ */
+static void acknowledge_before_any_answer(struct vb_qp *qp, struct vb_link *link)
+{
+    vb_responder_acknowledge(link);
+    if (qp->transport == VB_RC && qp->reaches_host && qp->sq.completed == qp->sq.posted)
+        vb_path_choose(qp, vb_path_of(link));
+}
+
 static enum vb_refusal deliver(struct job *job)
 {
     bool takes_receive = job->operation->traits & VB_TAKES_RECEIVE;
@@ -325,9 +337,12 @@ static enum vb_refusal deliver(struct job *job)
     if (refusal || !job->is_last)
         return refusal;
     move_cursor(job);
-    if (vb_is_reliable(job->qp->transport))
-        owe_acknowledgement(
-            job, vb_psn_add(job->frame->psn, vb_packets(job->frame->length, job->frame->mtu)));
+    if (!vb_is_reliable(job->qp->transport))
+        return VB_ACCEPTED;
+    owe_acknowledgement(
+        job, vb_psn_add(job->frame->psn, vb_packets(job->frame->length, job->frame->mtu)));
+    if (takes_receive && job->qp->responder.landing.cq->ibv.channel)
+        acknowledge_before_any_answer(job->qp, job->arrival->link);
     return VB_ACCEPTED;
 }
 
