@@ -114,7 +114,9 @@ void vb_event_queue_settle(struct vb_event_queue *queue, const struct vb_event_s
 {
     struct timespec patience = vb_timespec(vb_now() + VB_SECOND);
     int waited = 0;
+    int cancelling;
 
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
     pthread_mutex_lock(&queue->mutex);
     while (outstanding(source) && waited != ETIMEDOUT)
         waited = pthread_cond_clockwait(&queue->acknowledgement, &queue->mutex, CLOCK_MONOTONIC,
@@ -126,4 +128,5 @@ void vb_event_queue_settle(struct vb_event_queue *queue, const struct vb_event_s
     while (outstanding(source))
         pthread_cond_wait(&queue->acknowledgement, &queue->mutex);
     pthread_mutex_unlock(&queue->mutex);
+    pthread_setcancelstate(cancelling, NULL);
 }

@@ -1,6 +1,7 @@
 #include "base/random.h"
 
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -9,7 +10,7 @@ uint64_t vb_random(void)
 {
     uint64_t value;
 
-    if (getrandom(&value, sizeof(value), GRND_NONBLOCK) == sizeof(value))
+    if (syscall(SYS_getrandom, &value, sizeof(value), GRND_NONBLOCK) == sizeof(value))
         return value;
 
     /* Early boot, or a sandbox without the call. */

@@ -258,11 +258,18 @@ VB_INLINE int poll_for(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t 
     if (!may_have_some(cq)) {
         if (vb_unlikely(vb_load_relaxed(&cq->overrun)))
             return -EOVERFLOW;
-        if (!vb_progress_poll(idle_polls++) || !may_have_some(cq))
+        /* The look can miss what another thread is moving, and a caller that armed may now sleep.
+         */
+        if ((!vb_progress_poll(idle_polls++) || !may_have_some(cq)) &&
+            vb_likely(!(vb_load_relaxed(&cq->page->arming) & VB_ARMED)))
             return 0;
     }
-    idle_polls = 0;
-    return vb_likely(room > 0) ? take(cq, room, wcs, timestamp) : 0;
+
+    int taken = vb_likely(room > 0) ? take(cq, room, wcs, timestamp) : 0;
+
+    if (taken)
+        idle_polls = 0;
+    return taken;
 }
 
 int vb_cq_poll(struct ibv_cq *cq, int room, struct ibv_wc *wcs)

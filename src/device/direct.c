@@ -172,6 +172,9 @@ static bool move_bytes(const struct job *job, struct vb_section *section,
 {
     bool fetches = job->traits & VB_FETCHES;
 
+    /* A read must not pass the writes before it, and under a lease nothing else fences. */
+    if (fetches)
+        vb_fence();
     if (job->traits & VB_ONE_WORD)
         return count == 1 && move_word(job, spans, buffers);
     if (count == 0)
@@ -353,6 +356,8 @@ bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t 
         return false;
     if ((!direct->session || vb_load_relaxed(&direct->record->session) != direct->session) &&
         !open_session(qp))
+        return false;
+    if (!vb_direct_is_in_step(&qp->requester))
         return false;
 
     struct job job = {

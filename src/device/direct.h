@@ -29,13 +29,19 @@ VB_INLINE struct vb_lane_entry *vb_direct_entry(const struct vb_direct *direct, 
     return &direct->lane[index & (direct->terms.ring_size - 1)];
 }
 
+/* Whether the responder has executed all our frames. Only then may its cursor be believed. */
+VB_INLINE bool vb_direct_is_in_step(const struct vb_requester *requester)
+{
+    return vb_load_acquire(&requester->direct.cursor->psn) == requester->psn;
+}
+
 /* Under a guard that holds the peer's queue pair. */
 VB_INLINE bool vb_direct_session_holds(const struct vb_requester *requester)
 {
     const struct vb_direct *direct = &requester->direct;
 
     return vb_load_relaxed(&direct->record->session) == direct->session &&
-           vb_is_alive(direct->presence) && vb_load_acquire(&direct->cursor->psn) == requester->psn;
+           vb_is_alive(direct->presence);
 }
 
 VB_INLINE void vb_direct_move_cursor(struct vb_requester *requester, uint32_t length)

@@ -9,8 +9,10 @@
 void vb_responder_start(struct vb_qp *qp)
 {
     bool connected = qp->transport != VB_UD;
+    /* UC takes any PSN, so a requester that found this one its own would learn nothing from it. */
+    uint32_t matches_none = qp->transport == VB_UC ? VB_PSN_MASK + 1 : 0;
 
-    vb_store_relaxed(&qp->lane.cursor->psn, qp->attr.rq_psn);
+    vb_store_relaxed(&qp->lane.cursor->psn, qp->attr.rq_psn | matches_none);
     qp->lane.common = (struct ibv_wc){
         .opcode = IBV_WC_RECV,
         .qp_num = qp->number,

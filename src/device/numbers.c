@@ -32,6 +32,10 @@ static int claim_block(struct vb_numbers *numbers, enum vb_space space, uint16_t
 
 static int add_row(struct vb_numbers *numbers, enum vb_space space)
 {
+    if (numbers->row_count == VB_BLOCKS_HELD)
+        return vb_refuse(ENOMEM, "this process holds %u queue numbers, which is the limit",
+                         numbers->count);
+
     void **row = calloc(VB_BLOCK_SIZE, sizeof(*row));
     uint16_t block;
     int error = row ? claim_block(numbers, space, &block)

@@ -70,14 +70,25 @@ static uint16_t lid_of(const struct ifaddrs *all, const union ibv_gid *primary)
     return (uint16_t)VB_MAX(host & LID_MASK, 1);
 }
 
+/* Not a cancellation point, as getifaddrs(3) is: callers hold locks. */
+static struct ifaddrs *list_addresses(void)
+{
+    struct ifaddrs *all = NULL;
+    int cancelling;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+    if (getifaddrs(&all) != 0)
+        all = NULL;
+    pthread_setcancelstate(cancelling, NULL);
+    return all;
+}
+
 /* Programs expect a link-local GID and then an IPv4 one. The first is made from the second. */
 static void survey(void)
 {
     const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
-    struct ifaddrs *all = NULL;
+    struct ifaddrs *all = list_addresses();
 
-    if (getifaddrs(&all) != 0)
-        all = NULL;
     port.gid_count = 1;
     add_gids(all, AF_INET, false, VB_GID_TABLE_SIZE / 2);
     add_gid(&loopback, "lo", VB_GID_TABLE_SIZE);
@@ -117,20 +128,21 @@ int vb_port_find_gid(const union ibv_gid *gid)
 bool vb_port_is_local_gid(const union ibv_gid *gid)
 {
     static const uint8_t ipv4_loopback[] = {[10] = 0xff, 0xff, 127};
-    struct ifaddrs *all;
     bool found = false;
 
     if (vb_port_find_gid(gid) >= 0 || !memcmp(gid, ipv4_loopback, sizeof(ipv4_loopback)) ||
         !memcmp(gid, &in6addr_loopback, sizeof(*gid)))
         return true;
-    if (getifaddrs(&all) != 0)
-        return false;
+
+    struct ifaddrs *all = list_addresses();
+
     for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next) {
         union ibv_gid own;
 
         found = gid_of(entry, &own) && !memcmp(&own, gid, sizeof(own));
     }
-    freeifaddrs(all);
+    if (all)
+        freeifaddrs(all);
     return found;
 }
 

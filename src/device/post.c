@@ -302,6 +302,7 @@ static VB_NOINLINE void settle_deferred(struct vb_qp *qp)
     vb_unlock(&qp->lock);
     vb_progress_catch_up();
     vb_lock(&qp->lock);
+    qp->responder.deferring_since = 0;
 }
 
 int vb_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

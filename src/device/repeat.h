@@ -108,7 +108,8 @@ VB_INLINE bool vb_repeat(struct vb_qp *qp, const struct ibv_send_wr *wr)
 
     if (vb_unlikely(wr->num_sge != 1 || !qp->requester.direct.session || qp->state != IBV_QPS_RTS ||
                     sq->completed != sq->posted ||
-                    sq->posted - vb_load_acquire(&sq->polled) >= sq->depth) ||
+                    sq->posted - vb_load_acquire(&sq->polled) >= sq->depth ||
+                    !vb_direct_is_in_step(&qp->requester)) ||
         (wr->opcode != IBV_WR_RDMA_WRITE && wr->opcode != IBV_WR_SEND))
         return false;
 

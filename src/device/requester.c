@@ -29,6 +29,9 @@ void vb_requester_rewind(struct vb_qp *qp)
     if (qp->sq.sent != qp->sq.completed || requester->sent_offset) {
         requester->psn = vb_request_at(&qp->sq, qp->sq.completed)->psn;
         requester->must_frame = true;
+        /* An unreliable message is not sent again, and the next must not be taken for it. */
+        if (!vb_is_reliable(qp->transport))
+            requester->psn = vb_psn_add(requester->psn, 1);
     }
     if (requester->path)
         requester->path->fetching -= requester->fetching;

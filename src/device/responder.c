@@ -265,7 +265,7 @@ static void move_cursor(const struct job *job)
 {
     const struct vb_frame *frame = job->frame;
 
-    /* Pairs with vb_direct_session_holds(): an unreliable requester learns only from this that we
+    /* Pairs with vb_direct_is_in_step(): an unreliable requester learns only from this that we
      * are done.
      */
     vb_store_release(&job->qp->lane.cursor->psn,
@@ -278,6 +278,7 @@ static enum vb_refusal respond(struct job *job)
     struct vb_frame reply = reply_to(job->frame, VB_FRAME_RESPONSE);
 
     vb_responder_acknowledge(link);
+    vb_fence(); /* a read must not pass the writes before it */
 
     void *response = vb_link_reserve(link, job->piece.length, true);
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/lock.h"
+#include "base/timer.h"
 #include "link/descriptors.h"
 #include "link/ready.h"
 #include "link/ring.h"
@@ -59,6 +60,7 @@ struct vb_link {
     bool was_awaited;
     bool was_dialled;
     struct vb_name dialled;
+    struct vb_timer breaking;
     atomic_bool lost;
     char loss[160];
 };
@@ -70,7 +72,7 @@ extern const struct vb_service *vb_services[VB_SERVICE_COUNT] VB_HIDDEN;
 /* Makes a link of a connected socket, which it takes over. Prints nothing. */
 int vb_link_open(int fd, pid_t pid, struct vb_link **link);
 
-/* Stops using a link. It is lost when the peer has closed its end too. Under the link's lock. */
+/* Sends no more, and has the link lost soon. Under the link's lock. */
 void vb_link_break(struct vb_link *link);
 
 /* Tells the peer to look at the link. Under the link's lock. */

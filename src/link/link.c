@@ -77,7 +77,8 @@ struct vb_remote *vb_link_remote(const struct vb_link *link)
 {
     struct vb_remote *remote = vb_load_acquire(&link->remote);
 
-    return remote && vb_load_acquire(&link->out.ring->accepted) ? remote : NULL;
+    return remote && !vb_link_loss(link) && vb_load_acquire(&link->out.ring->accepted) ? remote
+                                                                                       : NULL;
 }
 
 void vb_link_meet(struct vb_name name)
@@ -104,15 +105,17 @@ void vb_link_meet(struct vb_name name)
 void vb_link_break(struct vb_link *link)
 {
     if (!link->closed)
-        shutdown(link->socket.fd, SHUT_WR);
+        vb_timer_start(&link->breaking, 0);
     link->closed = true;
 }
 
-/* The peer has closed its socket, which it does only once it has stopped using our memory. */
+/* Stops all use of the peer's memory. */
 static void lose(struct vb_link *link)
 {
-    struct vb_remote *remote = link->remote;
+    const struct vb_remote *remote = link->remote;
 
+    if (link->lost)
+        return;
     vb_link_stop_receiving(link);
     vb_link_stop_sending(link);
     if (!link->loss[0] && remote && !vb_is_alive(remote->guards.presence))
@@ -126,6 +129,23 @@ static void lose(struct vb_link *link)
         if (vb_services[id])
             vb_services[id]->lose(link);
     }
+}
+
+static void finish_breaking(struct vb_timer *timer)
+{
+    struct vb_link *link = vb_container_of(timer, struct vb_link, breaking);
+
+    lose(link);
+    shutdown(link->socket.fd, SHUT_WR);
+}
+
+/* The peer has shut its socket, which it does only once it has stopped using our memory. */
+static void close_link(struct vb_link *link)
+{
+    struct vb_remote *remote = link->remote;
+
+    lose(link);
+    vb_timer_cancel(&link->breaking);
     vb_store_relaxed(&link->remote, NULL);
     if (remote)
         vb_remote_close(remote);
@@ -219,7 +239,7 @@ static void read_socket(struct vb_descriptor *socket)
     if (arena_fd >= 0)
         vb_close(arena_fd);
     if (length <= 0)
-        lose(link);
+        close_link(link);
 }
 
 static int send_hello(const struct vb_link *link)
@@ -267,6 +287,7 @@ int vb_link_open(int fd, pid_t pid, struct vb_link **link)
     }
     vb_fork_watch(VB_FORK_LINKS, &hooks);
     made->socket = (struct vb_descriptor){.fd = fd, .ready = read_socket};
+    made->breaking.expire = finish_breaking;
     made->pid = pid;
     made->serial = ++links_made;
     made->references = 1;

@@ -118,14 +118,15 @@ static bool any_claims(const struct vb_guards *guards, enum claim claim, uint64_
     return false;
 }
 
-static bool find_claimant(enum claim claim, uint64_t token, int *pid)
+static bool find_claimant(enum claim claim, uint64_t token, bool among_peers, int *pid)
 {
     struct vb_guards own = {.presence = vb_presence(), .table = own_table()};
     bool found = any_claims(&own, claim, token);
 
     *pid = found ? getpid() : 0;
     pthread_mutex_lock(&registry.mutex);
-    for (struct vb_node *node = registry.peers.first; node && !found; node = node->next) {
+    for (struct vb_node *node = registry.peers.first; among_peers && node && !found;
+         node = node->next) {
         const struct vb_guards *peer = vb_container_of(node, struct vb_guards, node);
 
         found = any_claims(peer, claim, token);
@@ -135,7 +136,8 @@ static bool find_claimant(enum claim claim, uint64_t token, int *pid)
     return found;
 }
 
-bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience, const char *call)
+static bool wait_for(enum vb_token_kind kind, uint32_t number, bool among_peers, uint64_t patience,
+                     const char *call)
 {
     uint64_t token = vb_token(vb_identity, kind, number);
     uint64_t start = 0;
@@ -144,10 +146,10 @@ bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience,
     int pid;
 
     vb_fence(); /* pairs with the one in vb_section_enter() */
-    if (find_claimant(LEASES, token, &pid))
+    if (find_claimant(LEASES, token, among_peers, &pid))
         vb_barrier(VB_THIS_HOST);
     /* Whoever finds a thing revoked stops asking for it, so its holders soon run out. */
-    while (find_claimant(HOLDS, token, &pid)) {
+    while (find_claimant(HOLDS, token, among_peers, &pid)) {
         uint64_t now = vb_now();
 
         start = start ? start : now;
@@ -162,4 +164,14 @@ bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience,
         vb_back_off(&round);
     }
     return true;
+}
+
+bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience, const char *call)
+{
+    return wait_for(kind, number, true, patience, call);
+}
+
+void vb_guards_wait_here(enum vb_token_kind kind, uint32_t number, const char *call)
+{
+    wait_for(kind, number, false, VB_FOR_EVER, call);
 }

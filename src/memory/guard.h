@@ -120,3 +120,6 @@ void vb_guards_unwatch(struct vb_guards *guards);
  * the service thread to run, which notices deaths, and is explained as a wait of `call`.
  */
 bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience, const char *call);
+
+/* The same for a thing that peers never use, so it may be called under any lock. */
+void vb_guards_wait_here(enum vb_token_kind kind, uint32_t number, const char *call);

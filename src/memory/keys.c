@@ -70,6 +70,7 @@ int vb_key_create(uint32_t *key)
     if (error)
         return error;
     vb_own_key(*key)->windows = 0;
+    vb_store_relaxed(&vb_own_key(*key)->receiver, 0);
     vb_store_relaxed(&vb_own_key(*key)->state, (uint64_t)*key << 32);
     return 0;
 }
@@ -117,14 +118,16 @@ void vb_key_publish(uint32_t key, const struct vb_key_range *range, uint32_t fla
 
     entry->range = *range;
     vb_store_relaxed(&entry->serial, atomic_fetch_add(&keys.serial, 1) + 1);
-    vb_store_relaxed(&entry->receiver, 0);
     vb_store_release(&entry->state, (uint64_t)key << 32 | flags | VB_KEY_LIVE | VB_KEY_HELD);
 }
 
 void vb_key_revoke(uint32_t key, const char *call)
 {
-    atomic_fetch_and(&vb_own_key(key)->state, ~(uint64_t)VB_KEY_LIVE);
-    vb_guards_wait(VB_TOKEN_KEY, key, VB_FOR_EVER, call);
+    /* A peer may hold the token of another kind of key, but only to find that it is not plain. */
+    if (atomic_fetch_and(&vb_own_key(key)->state, ~(uint64_t)VB_KEY_LIVE) & VB_KEY_PLAIN)
+        vb_guards_wait(VB_TOKEN_KEY, key, VB_FOR_EVER, call);
+    else
+        vb_guards_wait_here(VB_TOKEN_KEY, key, call);
 }
 
 void vb_key_retire(uint32_t key)

@@ -11,6 +11,7 @@
 static struct pools {
     pthread_mutex_t mutex;
     struct vb_pool by_exponent[40];
+    uint64_t open; /* a bit for each, whose value is its size */
 } pools;
 
 static void forget_pools(void)
@@ -31,8 +32,9 @@ static int open_pool(struct vb_pool *pool, size_t size)
     vb_fork_watch(VB_FORK_POOLS, &hooks);
     pthread_mutex_lock(&pools.mutex);
 
-    int error = pool->slabs.items ? 0 : vb_pool_open(pool, &shape);
+    int error = pools.open & size ? 0 : vb_pool_open(pool, &shape);
 
+    pools.open |= error ? 0 : size;
     pthread_mutex_unlock(&pools.mutex);
     return error;
 }
