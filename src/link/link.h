@@ -21,7 +21,7 @@ void vb_progress_unlock(void);
 /*
  * Lets a thread that polls do the service thread's work. It holds no lock. `idle` counts its calls
  * since it last had anything to show for them; as that grows it wakes slow peers, and yields.
- * Returns whether it acted on any frame.
+ * Returns whether there may be news: it acted on a frame, or time has passed.
  */
 bool vb_progress_poll(unsigned idle);
 

@@ -90,9 +90,16 @@ bool vb_progress_poll(unsigned idle)
 {
     if (vb_links_are_active() && receive_as_poller())
         return true;
-    if (vb_unlikely(idle % POLLS_TO_NUDGE == POLLS_TO_NUDGE - 1))
-        wait_politely(idle);
-    return false;
+    if (vb_likely(idle % POLLS_TO_NUDGE != POLLS_TO_NUDGE - 1))
+        return false;
+    /*
+     * Look again afterwards. libfabric takes an empty poll for fresh news: it may go on to hear of
+     * a disconnect and destroy the queue pair, with whatever completed while it was off the core.
+     */
+    wait_politely(idle);
+    if (vb_links_are_active())
+        receive_as_poller();
+    return true;
 }
 
 /* Holds the lock. Frames that came before it are the caller's to take. */
