@@ -64,7 +64,6 @@ static bool process(struct vb_cm_event *event)
         id->connected = visible->id->qp_type != IBV_QPT_UD;
         break;
     case RDMA_CM_EVENT_REJECTED:
-        id->connected = false;
         vb_front_break_qp(visible->id, "its connection was rejected");
         break;
     case RDMA_CM_EVENT_DISCONNECTED:

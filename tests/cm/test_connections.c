@@ -279,6 +279,26 @@ static void disconnects_that_cross_give_one_event_each(void)
     meet(side.peer);
 }
 
+static void a_disconnect_ahead_of_establishment_is_not_lost(void)
+{
+    struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
+
+    if (side.is_server) {
+        side.id = expect_request(side.channel).id;
+        check_ok(rdma_accept(side.id, bare_terms()));
+        check_ok(rdma_disconnect(side.id));
+        meet(side.peer);
+        expect_event(side.channel, ESTABLISHED);
+    } else {
+        check_ok(rdma_connect(side.id, bare_terms()));
+        expect_event(side.channel, CONNECT_RESPONSE);
+        meet(side.peer);
+        check_ok(rdma_establish(side.id));
+    }
+    expect_event(side.channel, DISCONNECTED);
+    check_ok(rdma_disconnect(side.id));
+}
+
 /* In Valkey's order: the queue pair goes behind the id's back, and id->qp is left dangling. */
 static void destroying_an_id_disconnects_it(void)
 {
@@ -483,6 +503,7 @@ int main(int argc, char **argv)
         CASE(a_rejection_flushes_the_queue_pair_and_is_no_fault),
         CASE_FOR_EACH(disconnecting_takes_both_sides_and_ends_with_timewait, roles),
         CASE(disconnects_that_cross_give_one_event_each),
+        CASE(a_disconnect_ahead_of_establishment_is_not_lost),
         CASE(destroying_an_id_disconnects_it),
         CASE(a_connection_outlives_its_listener),
         CASE(external_queue_pairs_are_moved_by_the_program),

@@ -151,6 +151,17 @@ static void a_reply_that_crosses_a_withdrawal_is_rejected(void)
     expect(server_channel, REJECTED, REJECT_TIMEOUT);
 }
 
+static void a_rejection_that_crosses_ready_is_a_disconnect(void)
+{
+    send_reply();
+    vb_progress_lock();
+    vb_cm_abandon(server, "is being destroyed");
+    vb_cm_send(client, VB_CM_READY, NULL);
+    vb_cm_set_state(client, VB_CM_ESTABLISHED);
+    vb_progress_unlock();
+    expect(client_channel, DISCONNECTED, 0);
+}
+
 struct frame {
     struct vb_cm_header header;
     struct vb_cm_body body;
@@ -268,6 +279,7 @@ int main(int argc, char **argv)
         CASE(an_unanswered_reply_times_out),
         CASE(an_unanswered_disconnect_times_out),
         CASE(a_reply_that_crosses_a_withdrawal_is_rejected),
+        CASE(a_rejection_that_crosses_ready_is_a_disconnect),
         CASE_FOR_EACH(a_malformed_request_is_rejected, flaws),
         CASE_FOR_EACH(a_malformed_reply_ends_the_attempt, flaws),
         CASE(stale_and_misplaced_frames_change_nothing),

@@ -237,8 +237,10 @@ int vb_cm_disconnect(struct vb_cm_id *id)
     if (error)
         return error;
     if (id->state == VB_CM_ESTABLISHED) {
-        vb_cm_send(id, VB_CM_DISCONNECT, NULL);
-        vb_cm_set_state(id, VB_CM_DISCONNECT_SENT);
+        vb_cm_start_disconnecting(id);
+    } else if (id->state == VB_CM_REPLY_SENT) {
+        /* Data in shared memory outruns READY, so the program may be done before that comes. */
+        id->peer.disconnect_is_due = true;
     } else if (id->state == VB_CM_DISCONNECT_RECEIVED) {
         vb_cm_send(id, VB_CM_DISCONNECT_REPLY, NULL);
         vb_cm_enter_timewait(id);

@@ -163,10 +163,10 @@ static void receive_reject(struct vb_cm_id *id, enum vb_cm_cause cause,
 
     if (id->state == VB_CM_REQUEST_RECEIVED)
         withdraw_request(id);
-    else if (id->state == VB_CM_DISCONNECT_SENT)
-        finish_disconnecting(id, 0);
-    else if (id->state != VB_CM_DISCONNECT_RECEIVED)
+    else if (id->state < VB_CM_ESTABLISHED)
         report_rejection(id, cause, body, why);
+    else /* the peer left before our READY reached it, but perhaps after our data did */
+        receive_disconnect(id);
 }
 
 static void receive_reply(struct vb_cm_id *id, const struct vb_cm_header *header,
@@ -186,9 +186,17 @@ static void receive_reply(struct vb_cm_id *id, const struct vb_cm_header *header
     vb_cm_event_post(id, event);
 }
 
+void vb_cm_start_disconnecting(struct vb_cm_id *id)
+{
+    vb_cm_send(id, VB_CM_DISCONNECT, NULL);
+    vb_cm_set_state(id, VB_CM_DISCONNECT_SENT);
+}
+
 int vb_cm_become_established(struct vb_cm_id *id)
 {
     vb_cm_set_state(id, VB_CM_ESTABLISHED);
+    if (id->peer.disconnect_is_due)
+        vb_cm_start_disconnecting(id);
     return vb_cm_report(id, RDMA_CM_EVENT_ESTABLISHED, 0);
 }
 

@@ -98,6 +98,7 @@ struct vb_cm_id {
         struct vb_link *link;
         uint64_t local_handle;
         uint64_t remote_handle;
+        bool disconnect_is_due; /* as soon as the connection is established */
     } peer;
 
     struct {
@@ -256,4 +257,5 @@ void vb_cm_time_out(struct vb_cm_id *id);
 void vb_cm_take_leave(struct vb_cm_id *id);
 void vb_cm_close(struct vb_cm_id *id, const char *ending);
 int vb_cm_become_established(struct vb_cm_id *id);
+void vb_cm_start_disconnecting(struct vb_cm_id *id);
 void vb_cm_enter_timewait(struct vb_cm_id *id);
