@@ -14,11 +14,12 @@ from pathlib import Path
 from bench import report
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
+from bench.scale import SCALE_ROW, print_scale
 from bench.table import LINE, MEMORY_ROW, ROWS, label
 from tools.harness.installation import installed
 from tools.harness.process import ProgramError, exit_on_signals
 
-ROW_NAMES = [row.name for row in ROWS] + [MEMORY_ROW]
+ROW_NAMES = [row.name for row in ROWS] + [MEMORY_ROW, SCALE_ROW]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -93,6 +94,8 @@ def run(rig: Rig, arguments: argparse.Namespace) -> None:
             arguments.json.write(as_json(samples))
     if MEMORY_ROW in chosen:
         report.print_memory(rig.resident_bytes())
+    if SCALE_ROW in chosen:
+        print_scale(rig.scale)
 
 
 def main() -> int:

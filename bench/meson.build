@@ -1,12 +1,15 @@
 bench_programs = [
     executable('floors', 'floors.c', include_directories: includes, dependencies: threads),
-    executable(
-        'footprint',
-        'footprint.c',
-        include_directories: includes,
-        dependencies: dependency('libibverbs'),
-    ),
     shared_module('sleepers', 'sleepers.c', dependencies: threads),
 ]
+
+foreach name : ['footprint', 'scale']
+    bench_programs += executable(
+        name,
+        [name + '.c', 'side.c'],
+        include_directories: includes,
+        dependencies: [dependency('libibverbs'), dependency('librdmacm'), threads],
+    )
+endforeach
 
 alias_target('bench-programs', product, bench_programs)

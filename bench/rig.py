@@ -40,6 +40,7 @@ class Rig:
         self._server_core, self._client_core = map(str, cores)
         self._floors = site.add(build / "bench/floors")
         self._footprint = site.add(build / "bench/footprint")
+        self._scale = site.add(build / "bench/scale")
         self._sleepers = site.add(build / "bench/libsleepers.so")
         self._ucx_folders: dict[str, Path] = {}
 
@@ -62,6 +63,11 @@ class Rig:
 
     def resident_bytes(self) -> list[float]:
         return last_numbers(self._site.run(self._site.on_device([self._footprint])), 2)
+
+    def scale(self, trial: str, count: int) -> list[float]:
+        cores = f"{self._server_core},{self._client_core}"
+        command = self._site.on_device([self._scale, trial, str(count)])
+        return last_numbers(self._site.run(["taskset", "-c", cores, *command]), 2)
 
     def _measure_floor(self, floor: Floor) -> float:
         cores = [self._client_core] + [self._server_core] * (floor == LINE)
