@@ -8,9 +8,12 @@
 #include "base/clock.h"
 #include "base/fork.h"
 
+#define LENGTHS 48
+
 static struct timers {
     pthread_mutex_t mutex;
-    struct vb_list running; /* soonest first */
+    /* Soonest first. Timers of about one length share a list, so a new one belongs near its end. */
+    struct vb_list running[LENGTHS];
     uint64_t alarm;         /* when the descriptor goes off, or 0 */
     int fd;
 } timers = {.fd = -1};
@@ -53,18 +56,23 @@ static void set_alarm(uint64_t deadline)
     timerfd_settime(timers.fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
+static void stop(struct vb_timer *timer)
+{
+    vb_list_remove(&timers.running[timer->list], &timer->node);
+}
+
 void vb_timer_start(struct vb_timer *timer, uint64_t nanoseconds)
 {
     pthread_mutex_lock(&timers.mutex);
-    vb_list_remove(&timers.running, &timer->node);
+    stop(timer);
     timer->deadline = vb_now() + nanoseconds;
+    timer->list = (uint8_t)VB_MIN(vb_log2_ceil(nanoseconds), LENGTHS - 1);
 
-    /* Timers tend to have equal lengths, so the place is near the end. */
-    struct vb_node *previous = timers.running.last;
+    struct vb_node *previous = timers.running[timer->list].last;
 
     while (previous && timer_of(previous)->deadline > timer->deadline)
         previous = previous->previous;
-    vb_list_insert_after(&timers.running, previous, &timer->node);
+    vb_list_insert_after(&timers.running[timer->list], previous, &timer->node);
     if (timers.alarm == 0 || timer->deadline < timers.alarm)
         set_alarm(timer->deadline);
     pthread_mutex_unlock(&timers.mutex);
@@ -74,18 +82,29 @@ void vb_timer_start(struct vb_timer *timer, uint64_t nanoseconds)
 void vb_timer_cancel(struct vb_timer *timer)
 {
     pthread_mutex_lock(&timers.mutex);
-    vb_list_remove(&timers.running, &timer->node);
+    stop(timer);
     pthread_mutex_unlock(&timers.mutex);
+}
+
+static struct vb_timer *soonest(void)
+{
+    struct vb_timer *found = NULL;
+
+    for (const struct vb_list *list = timers.running; list < timers.running + LENGTHS; list++) {
+        if (list->first && (!found || timer_of(list->first)->deadline < found->deadline))
+            found = timer_of(list->first);
+    }
+    return found;
 }
 
 static struct vb_timer *take_expired(uint64_t now)
 {
     pthread_mutex_lock(&timers.mutex);
 
-    struct vb_timer *timer = timers.running.first ? timer_of(timers.running.first) : NULL;
+    struct vb_timer *timer = soonest();
 
     if (timer && timer->deadline <= now) {
-        vb_list_remove(&timers.running, &timer->node);
+        stop(timer);
     } else {
         set_alarm(timer ? timer->deadline : 0);
         timer = NULL;

@@ -9,6 +9,7 @@ struct vb_timer {
     void (*expire)(struct vb_timer *timer);
     uint64_t deadline;
     struct vb_node node;
+    uint8_t list;
 };
 
 /* Makes the descriptor, which is readable when vb_timers_run() has work. A child must close it. */
