@@ -6,6 +6,16 @@ drop_ins += {
     'core': false,
 }
 
+# The system's own cannot be loaded without its libibverbs, nor then can a program that links one.
+foreach vendor : ['hns', 'ionic', 'mana', 'mlx4']
+    drop_ins += {
+        'name': vendor,
+        'sources': files('vendors' / vendor + '.c'),
+        'soversion': 1,
+        'symbols': meson.current_source_dir() / 'vendors' / vendor + '.map',
+    }
+endforeach
+
 drop_ins += {
     'name': 'verbatim-paths',
     'sources': files('paths/attributes.c', 'paths/calls.c', 'paths/next.c', 'paths/tree.c'),

@@ -14,6 +14,7 @@
 #define VB_GIVES_MINUS_ERRNO int, -EOPNOTSUPP
 #define VB_GIVES_MINUS_ONE ssize_t, -1
 #define VB_GIVES_NULL void *, NULL
+#define VB_GIVES_ZERO uint8_t, 0
 #define VB_GIVES_FALSE bool, false
 #define VB_GIVES_NOTHING void,
 

@@ -8,10 +8,9 @@ import unittest
 from pathlib import Path
 
 from tests.build import COMMAND, LIBRARIES
+from tests.cli.test_symbols import DROP_INS
 from tools.harness import tap
 from tools.harness.process import Command
-
-DROP_INS = ["libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libefa.so.1"]
 
 
 def run(*command: str | Path, **variables: str) -> "subprocess.CompletedProcess[str]":

@@ -8,7 +8,8 @@ from pathlib import Path
 from tests.build import LIBRARIES
 from tools.harness import tap
 
-DROP_INS = ["libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libefa.so.1"]
+LISTS = Path(__file__).parent / "symbols"
+DROP_INS = sorted(file.stem for file in LISTS.iterdir())
 
 _DEFINED = re.compile(r" (?:FUNC|OBJECT) +(?:GLOBAL|WEAK) +\w+ +(?:\[.*\] +)?\d+ (\S+)$", re.M)
 
@@ -31,12 +32,16 @@ def without_defaults(symbols: set[str]) -> set[str]:
 
 
 def listed(name: str) -> set[str]:
-    return set((Path(__file__).parent / "symbols" / f"{name}.txt").read_text().split())
+    return set((LISTS / f"{name}.txt").read_text().split())
 
 
-def system_library(name: str) -> Path:
+def system_libraries() -> list[Path]:
+    """librdmacm, libibverbs, and every library that cannot be loaded without that libibverbs."""
     folder = subprocess.check_output(["pkg-config", "--variable=libdir", "libibverbs"], text=True)
-    return Path(folder.strip(), name)
+    files = [file for file in Path(folder.strip()).glob("lib*.so.1") if file.is_file()]
+    small = [file for file in files if file.stat().st_size < 4 << 20]
+    tied = [file for file in small if b"IBVERBS_PRIVATE" in file.read_bytes()]
+    return [*tied, Path(folder.strip(), "librdmacm.so.1")]
 
 
 class Symbols(unittest.TestCase):
@@ -45,13 +50,15 @@ class Symbols(unittest.TestCase):
             with self.subTest(name):
                 self.assertEqual(exported(LIBRARIES / name), listed(name))
 
-    def test_each_exports_all_that_the_systems_does_in_public(self) -> None:
-        for name in DROP_INS:
-            with self.subTest(name):
-                theirs = exported(system_library(name))
+    def test_each_of_the_systems_is_replaced_with_all_its_public_symbols(self) -> None:
+        libraries = system_libraries()
+        self.assertGreaterEqual(len(libraries), 4)
+        for library in libraries:
+            with self.subTest(library.name):
+                self.assertIn(library.name, DROP_INS)
+                theirs, ours = exported(library), exported(LIBRARIES / library.name)
                 public = {each for each in theirs if "@@" in each and "PRIVATE" not in each}
-                self.assertGreater(len(public), 3)
-                ours = exported(LIBRARIES / name)
+                self.assertTrue(public)
                 self.assertEqual(without_defaults(public) - without_defaults(ours), set())
 
     def test_each_has_its_soname(self) -> None:

@@ -1,4 +1,4 @@
-"""Every call of the stand-ins for libmlx5 and libefa, against the types in upstream's headers."""
+"""Every call of the stand-ins for vendors' libraries, against the types in upstream's headers."""
 
 import ctypes
 import errno
@@ -24,6 +24,7 @@ CONVENTIONS: dict[str, tuple[type | None, object]] = {
     "*": (ctypes.c_void_p, None),
     "int": (ctypes.c_int, errno.EOPNOTSUPP),
     "ssize_t": (ctypes.c_ssize_t, -1),
+    "uint8_t": (ctypes.c_uint8, 0),
     "_Bool": (ctypes.c_bool, False),
     "void": (None, None),
 }
@@ -31,9 +32,11 @@ CANNOT_FAIL = "_mlx5dv_get_export_sizes"
 
 
 def return_types(header: str) -> dict[str, str]:
-    source = f"#include <infiniband/{header}>"
-    text = subprocess.check_output(["cc", "-E", "-P", "-"], input=source, text=True)
-    found = re.findall(r"(\*|\b(?:int|ssize_t|_Bool|void)\b)\s*(_*(?:mlx5|efa)dv_\w+)\s*\(", text)
+    """Empty if the system's release does not have the header yet."""
+    source = f"#if __has_include(<infiniband/{header}>)\n#include <infiniband/{header}>\n#endif"
+    text = subprocess.check_output(["cc", "-std=gnu11", "-E", "-"], input=source, text=True)
+    text = re.sub(r"^#.*", "", text, flags=re.MULTILINE)
+    found = re.findall(r"(\*|\b(?:int|ssize_t|uint8_t|_Bool|void)\b)\s*(\w+dv_\w+)\s*\(", text)
     return {name: kind for kind, name in found}
 
 
@@ -63,6 +66,12 @@ class Vendors(unittest.TestCase):
 
     def test_efa_calls_refuse_in_their_own_conventions(self) -> None:
         self.check_library("libefa.so.1", "efadv.h", at_least=4)
+
+    def test_other_vendors_calls_refuse_in_their_own_conventions(self) -> None:
+        self.check_library("libmlx4.so.1", "mlx4dv.h", at_least=4)
+        self.check_library("libmana.so.1", "manadv.h", at_least=0)
+        self.check_library("libhns.so.1", "hnsdv.h", at_least=0)
+        self.check_library("libionic.so.1", "ionic_dv.h", at_least=0)
 
     def test_export_sizes_honours_its_length(self) -> None:
         sizes = (ctypes.c_uint32 * 3)(7, 7, 7)
