@@ -1,0 +1,1 @@
+"""rdma-core's own test suite, run on the device as the distribution ships it."""

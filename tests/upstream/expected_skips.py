@@ -1,0 +1,65 @@
+"""The tests of rdma-core's suite that skip on this device, and why."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+# The release whose suite this list describes.
+RDMA_CORE_VERSION = "44"
+
+
+@dataclass(frozen=True)
+class Skip:
+    reason: str
+    tests: Sequence[str]  # with * as a wildcard
+    says: str  # a pattern for the suite's own message, so that a skip for another cause shows
+    devices: Sequence[str] = ("ib", "roce")
+    always: bool = True  # False where it depends on the machine
+
+    def covers(self, device: str, test: str) -> bool:
+        return device in self.devices and any(fnmatchcase(test, each) for each in self.tests)
+
+    def explains(self, message: str) -> bool:
+        return bool(re.search(self.says, message))
+
+
+NO_RAW_QP = r"by root on Ethernet link layer|(QP type 8|Raw Packet QP .*) is not supported"
+
+EXPECTED_SKIPS = [
+    Skip("needs an Ethernet link layer", ["*.test_create_ah_roce"], "is InfiniBand", ["ib"]),
+    Skip(
+        "needs raw Ethernet",
+        ["test_flow.*", "test_rss_traffic.*", "*_raw_qp", "*_raw_qp*_attr"],
+        NO_RAW_QP,
+    ),
+    Skip("needs a GPU", ["test_cuda_dmabuf.*", "test_mlx5_cuda_umem.*"], "(?i)cuda"),
+    Skip("needs a GPU's dma-buf", ["test_mr.DmaBuf*"], "(?i)dma-?buf|/dev/dri"),
+    Skip(
+        "needs huge pages to be reserved",
+        ["test_odp.*_huge_*", "test_parent_domain.*.test_huge_page_traffic"],
+        "no huge pages",
+        always=False,
+    ),
+    Skip(
+        "device memory is unsupported",
+        ["test_device.DMTest.*", "test_device.SharedDMTest.*", "test_mr.DeviceMemory*"],
+        "Device memory is not supported",
+    ),
+    Skip("importing a context is unsupported", ["test_shared_pd.*"], "Importing a device"),
+    Skip("tag matching is unsupported", ["test_tag_matching.*"], "Extended CQ is not supported"),
+    Skip("needs an EFA adapter", ["test_efa*"], "non EFA device"),
+    Skip("needs an mlx5 adapter's PCI function", ["test_mlx5_vfio.*"], "PCI device"),
+    Skip(
+        "needs raw Ethernet or an mlx5 adapter's clock",
+        ["test_mlx5_timestamp.*"],
+        f"{NO_RAW_QP}|timestamp to nanoseconds",
+        always=False,
+    ),
+    Skip("needs an mlx5 adapter", ["test_mlx5_*"], "non MLX5|not an MLX5|No supported port"),
+]
+
+
+def expected_skip(device: str, test: str) -> Skip | None:
+    """The first entry that covers a test decides."""
+    return next((skip for skip in EXPECTED_SKIPS if skip.covers(device, test)), None)
