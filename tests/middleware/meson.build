@@ -1,0 +1,15 @@
+open_mpi = dependency('ompi-c', required: get_option('tests'), include_type: 'system')
+
+if open_mpi.found()
+    mpi_exchange = executable('mpi_exchange', 'mpi_exchange.c', dependencies: open_mpi)
+
+    # udaddy has a fixed port, and the programs poll.
+    foreach setting : [['ib', 'auto'], ['roce', 'message']]
+        script_tests += {
+            'module': 'middleware.test_middleware',
+            'arguments': setting,
+            'needs': [mpi_exchange],
+            'alone': true,
+        }
+    endforeach
+endif
