@@ -1,0 +1,187 @@
+/* The queue behind completion channels, asynchronous events and the connection manager. */
+#include <poll.h>
+#include <stdatomic.h>
+
+#include "base/event_queue.h"
+#include "support/case.h"
+#include "support/process.h"
+
+#define EVENTS 2000
+
+static struct vb_event_queue queue;
+static struct vb_event_source sources[2];
+/* Even ones are from the first source, and odd ones from the second. */
+static struct vb_event events[EVENTS];
+
+static void push(size_t index)
+{
+    events[index].source = &sources[index % 2];
+    vb_event_queue_push(&queue, &events[index]);
+}
+
+static void open_with(size_t count)
+{
+    check_equal(vb_event_queue_open(&queue), 0);
+    for (size_t i = 0; i < count; i++)
+        push(i);
+}
+
+static size_t take(void)
+{
+    struct vb_event *event;
+
+    check_equal(vb_event_queue_take(&queue, &event), 0);
+    return (size_t)(event - events);
+}
+
+static void expect_empty(void)
+{
+    struct vb_event *event;
+
+    check(!is_readable(queue.fd, 0));
+    set_nonblocking(queue.fd);
+    check_equal(vb_event_queue_take(&queue, &event), EAGAIN);
+}
+
+static size_t withdraw(const struct vb_event_source *source)
+{
+    struct vb_list withdrawn = {0};
+    size_t count = 0;
+
+    vb_event_queue_withdraw(&queue, source, &withdrawn);
+    for (struct vb_node *node; (node = vb_list_take_first(&withdrawn)); count++)
+        check(((struct vb_event *)node)->source == source);
+    return count;
+}
+
+static void descriptor_is_readable_exactly_while_events_wait(void)
+{
+    open_with(3);
+    for (size_t i = 0; i < 3; i++) {
+        check(is_readable(queue.fd, 0));
+        check_equal(take(), i);
+    }
+    expect_empty();
+}
+
+static void withdrawal_leaves_the_others_in_order(void)
+{
+    open_with(5);
+    check_equal(withdraw(&sources[0]), 3);
+    check_equal(take(), 1);
+    check_equal(take(), 3);
+    expect_empty();
+}
+
+static atomic_bool has_settled;
+
+static void *settle(void *source)
+{
+    vb_event_queue_settle(&queue, source, "the test", "test", "an acknowledgement");
+    has_settled = true;
+    return NULL;
+}
+
+static void settling_waits_for_what_was_taken(void)
+{
+    open_with(3);
+    /* Too many, which must not count towards later events. */
+    vb_event_queue_acknowledge(&queue, &sources[0], 5);
+    for (size_t i = 0; i < 3; i++)
+        take();
+
+    pthread_t thread = start_thread(settle, &sources[0]);
+
+    vb_event_queue_acknowledge(&queue, &sources[0], 1);
+    vb_event_queue_acknowledge(&queue, &sources[1], 1);
+    poll(NULL, 0, WATCH_MS);
+    check(!has_settled);
+    vb_event_queue_acknowledge(&queue, &sources[0], 1);
+    wait_until(has_settled);
+    join_thread(thread);
+}
+
+static void *take_for_ever(void *unused)
+{
+    for (;;)
+        take();
+    return NULL;
+}
+
+static void cancelled_taker_leaves_the_queue_working(void)
+{
+    open_with(0);
+
+    pthread_t thread = start_thread(take_for_ever, NULL);
+
+    poll(NULL, 0, WATCH_MS);
+    check_equal(pthread_cancel(thread), 0);
+    join_thread(thread);
+    push(0);
+    check_equal(take(), 0);
+}
+
+static void *take_every_even_one(void *odd_ones)
+{
+    for (size_t expected = 0; expected < EVENTS;) {
+        size_t index = take();
+
+        if (index % 2) {
+            ++*(size_t *)odd_ones;
+        } else {
+            check_equal(index, expected);
+            expected += 2;
+        }
+    }
+    return NULL;
+}
+
+static void each_event_is_taken_or_withdrawn(void)
+{
+    size_t taken = 0;
+    size_t withdrawn = 0;
+
+    open_with(0);
+
+    pthread_t thread = start_thread(take_every_even_one, &taken);
+
+    for (size_t i = 0; i < EVENTS; i += 2) {
+        push(i + 1);
+        withdrawn += withdraw(&sources[1]);
+        push(i);
+    }
+    join_thread(thread);
+    check_equal(taken + withdrawn, EVENTS / 2);
+    check_equal(sources[1].taken, taken);
+    check(vb_list_is_empty(&queue.events));
+}
+
+static void renewed_queue_is_apart_from_the_parents(void)
+{
+    struct peer peer;
+
+    open_with(1);
+    if (fork_peer(&peer)) {
+        vb_event_queue_renew(&queue);
+        expect_empty();
+        push(1);
+        finish_process();
+    }
+    join_child(peer);
+    check_equal(take(), 0);
+    expect_empty();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        CASE(descriptor_is_readable_exactly_while_events_wait),
+        CASE(withdrawal_leaves_the_others_in_order),
+        CASE(settling_waits_for_what_was_taken),
+        CASE(cancelled_taker_leaves_the_queue_working),
+        CASE(each_event_is_taken_or_withdrawn),
+        CASE(renewed_queue_is_apart_from_the_parents),
+    };
+
+    return run_cases(argc, argv, cases, COUNT_OF(cases));
+}
