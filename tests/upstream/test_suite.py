@@ -18,7 +18,7 @@ SUITE = Path("/usr/share/doc/rdma-core/tests")
 SYSTEM_PYTHON = "/usr/bin/python3"
 MISSING = f"""rdma-core's suite is not in {SUITE}.
 It comes with python3-pyverbs, but minimal images tell dpkg to leave /usr/share/doc out. As root:
-  apt-get install --reinstall -o 'DPkg::Options::=--path-include={SUITE}*' python3-pyverbs"""
+  apt-get install --reinstall -o 'DPkg::Options::=--path-include={SUITE.parent}*' python3-pyverbs"""
 
 
 def unpack(folder: Path) -> None:
