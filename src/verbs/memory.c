@@ -1,5 +1,6 @@
 /* Domains, regions and windows. */
 #include "device/mr.h"
+#include "verbs/buffers.h"
 #include "verbs/front.h"
 
 #undef ibv_reg_mr
@@ -57,18 +58,23 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
 
-/* The start of upstream's ibv_mr_init_attr. */
+/* Upstream's ibv_mr_init_attr. An older one ends sooner, and has no bit for what it lacks. */
 struct region_attributes {
     size_t length;
     int access;
     uint64_t comp_mask;
     uint64_t iova;
     void *addr;
+    int fd;
+    uint64_t fd_offset;
+    void *dmah;
+    struct ibv_buf *buf;
 };
 
 enum {
     REGION_HAS_IOVA = 1 << 0,
     REGION_HAS_ADDRESS = 1 << 1,
+    REGION_HAS_BUFFER = 1 << 5,
 };
 
 struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr)
@@ -76,11 +82,15 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr
 
 struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr)
 {
-    if ((attr->comp_mask | REGION_HAS_IOVA) != (REGION_HAS_IOVA | REGION_HAS_ADDRESS)) {
-        errno = vb_refuse_probe(EOPNOTSUPP, "ibv_reg_mr_ex was refused: it takes only an address "
-                                            "and an iova");
+    if ((attr->comp_mask & ~(uint64_t)(REGION_HAS_IOVA | REGION_HAS_BUFFER)) !=
+        REGION_HAS_ADDRESS) {
+        errno = vb_refuse_probe(EOPNOTSUPP, "ibv_reg_mr_ex was refused: it takes only an address, "
+                                            "an iova and a buffer");
         return NULL;
     }
+    if ((attr->comp_mask & REGION_HAS_BUFFER) &&
+        as_status(buffer_check(attr->buf, pd, attr->addr, attr->length, "ibv_reg_mr_ex")))
+        return NULL;
     return ibv_reg_mr_iova2(pd, attr->addr, attr->length,
                             attr->comp_mask & REGION_HAS_IOVA ? attr->iova : (uintptr_t)attr->addr,
                             (unsigned)attr->access);

@@ -1,6 +1,7 @@
 drop_ins += {
     'name': 'ibverbs',
     'sources': files(
+        'buffers.c',
         'builder.c',
         'completions.c',
         'device.c',
