@@ -37,6 +37,7 @@ struct vb_link {
     atomic_bool stalled;
     atomic_bool suspected; /* it may hold frames that nobody has been woken for */
     uint32_t suspect_position;
+    uint32_t nudged_position;
     uint64_t suspect_since;
     struct vb_producer out;
 

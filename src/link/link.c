@@ -183,13 +183,18 @@ static int attach(struct vb_link *link, const struct hello *hello, int arena_fd)
 /* On failure, says why in the link's loss. */
 static bool greet(struct vb_link *link, const struct hello *hello, long length, int arena_fd)
 {
-    if (length != sizeof(*hello) || hello->magic != HELLO_MAGIC ||
-        hello->version != VB_PROTOCOL_VERSION) {
-        if (arena_fd >= 0)
-            vb_close(arena_fd);
+    bool is_other_version = hello->magic == HELLO_MAGIC && hello->version != VB_PROTOCOL_VERSION;
+
+    if (is_other_version)
         snprintf(link->loss, sizeof(link->loss),
                  "process %d speaks version %u of Verbatim's protocol, and this one version %u",
-                 link->pid, hello->magic == HELLO_MAGIC ? hello->version : 0, VB_PROTOCOL_VERSION);
+                 link->pid, hello->version, VB_PROTOCOL_VERSION);
+    else if (length != sizeof(*hello) || hello->magic != HELLO_MAGIC)
+        snprintf(link->loss, sizeof(link->loss), "process %d does not speak Verbatim's protocol",
+                 link->pid);
+    if (link->loss[0]) {
+        if (arena_fd >= 0)
+            vb_close(arena_fd);
         return false;
     }
     errno = arena_fd < 0 ? EMFILE : attach(link, hello, arena_fd);

@@ -6,8 +6,14 @@
 #include "base/system.h"
 #include "link/internal.h"
 
-/* How long a frame waits for a polling thread before the peer's service thread is woken. */
-#define POLLER_GRACE (5 * VB_MICROSECOND)
+/*
+ * How long a frame waits for a polling thread before the peer's service thread is woken. A poller
+ * that has been dependable gets longer: it was probably interrupted, a wake-up would interrupt it
+ * again, and two peers can keep each other in that state.
+ */
+#define SHORT_GRACE (5 * VB_MICROSECOND)
+#define LONG_GRACE (100 * VB_MICROSECOND)
+#define FRAMES_TO_TRUST 16
 #define NUDGED UINT64_MAX
 
 /* A frame that could not wait for room in the ring. */
@@ -71,12 +77,16 @@ static bool nudge_if_ignored(struct vb_link *link, uint64_t now)
     vb_ring_refresh(&link->out);
     if (link->out.consumed == link->out.produced)
         return false;
+
+    bool trusted = link->out.consumed - link->nudged_position >= FRAMES_TO_TRUST;
+
     if (!link->suspect_since || link->suspect_position != link->out.consumed) {
         link->suspect_position = link->out.consumed;
         link->suspect_since = now;
     } else if (link->suspect_since == NUDGED) {
         return false;
-    } else if (now - link->suspect_since >= POLLER_GRACE) {
+    } else if (now - link->suspect_since >= (trusted ? LONG_GRACE : SHORT_GRACE)) {
+        link->nudged_position = link->out.consumed;
         link->suspect_since = NUDGED;
         if (link->peer_signals && !vb_load_relaxed(&link->peer_signals->sleep))
             ring_doorbell(link);
