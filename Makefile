@@ -6,7 +6,7 @@ PYTHON ?= python3
 export PREFIX DESTDIR UCX_PREFIX
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test bench lint format install clean
+.PHONY: all demo test test-reference bench lint format install clean
 .NOTPARALLEL:
 
 all:
@@ -20,11 +20,17 @@ demo:
 
 # ARGS picks tests by name: make test ARGS=programs
 test:
-	@tools/install-packages build programs test
+	@tools/install-packages build programs test middleware
 	@tools/build "$(BUILD)" test-programs -Dtests=enabled
 	@tools/build "$(BUILD)-asan" test-programs -Dtests=enabled -Db_sanitize=address,undefined -Doptimization=1
 	@tools/build "$(BUILD)-tsan" test-programs -Dtests=enabled -Db_sanitize=thread -Doptimization=1
 	@$(PYTHON) -m tools.run_tests --build "$(BUILD)" --build "$(BUILD)-asan" --build "$(BUILD)-tsan" $(ARGS)
+
+# The tests of the verbs, on the kernel's Soft-RoCE in QEMU. ARGS picks programs: ARGS='uc ud'
+test-reference:
+	@tools/install-packages build test reference
+	@tools/build "$(BUILD)" test-programs -Dtests=enabled
+	@$(PYTHON) -m tests.upstream.reference --build "$(BUILD)" $(ARGS)
 
 # ARGS picks rows and rounds: make bench ARGS=--help
 bench:

@@ -14,7 +14,19 @@ script_tests = []
 
 routes = ['auto', 'copy', 'message']
 
-foreach folder : ['support', 'core', 'pages', 'verbs', 'cm', 'cli', 'programs', 'tools']
+foreach folder : [
+    'support',
+    'core',
+    'pages',
+    'verbs',
+    'cm',
+    'compatibility',
+    'cli',
+    'programs',
+    'middleware',
+    'upstream',
+    'tools',
+]
     subdir(folder)
 endforeach
 
