@@ -5,6 +5,12 @@
 #define SPINS_BEFORE_SLEEP 32
 
 VB_THREAD_LOCAL char vb_thread_identity;
+static VB_THREAD_LOCAL bool declines;
+
+void vb_lock_decline_favours(void)
+{
+    declines = true;
+}
 
 static void withdraw_favour(struct vb_lock *lock)
 {
@@ -54,7 +60,7 @@ void vb_unlock_slowly(struct vb_lock *lock)
     const void *self = &vb_thread_identity;
 
     lock->mutex_held = false;
-    if (lock->streak >= STREAK_TO_FAVOUR && vb_barrier_works(VB_THIS_PROCESS) &&
+    if (lock->streak >= STREAK_TO_FAVOUR && !declines && vb_barrier_works(VB_THIS_PROCESS) &&
         (!lock->candidate || lock->candidate == self)) {
         lock->candidate = self;
         lock->streak = 0;

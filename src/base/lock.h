@@ -25,6 +25,10 @@ struct vb_lock {
     pthread_mutex_t mutex;
 };
 
+/* For a thread that only helps out, and must not keep the favour from the one that does the work.
+ */
+void vb_lock_decline_favours(void);
+
 void vb_lock_slowly(struct vb_lock *lock);
 bool vb_trylock_slowly(struct vb_lock *lock);
 void vb_unlock_slowly(struct vb_lock *lock);

@@ -241,6 +241,7 @@ static void *serve(void *unused)
 
     pthread_setname_np(pthread_self(), "verbatim");
     ask_for_short_slices();
+    vb_lock_decline_favours();
     stake_life(gettid());
     vb_store_release(&progress.thread_id, gettid());
     while (vb_descriptors_wait(&readiness, patience))

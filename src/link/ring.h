@@ -133,6 +133,8 @@ VB_INLINE bool vb_ring_read(const struct vb_consumer *consumer, struct vb_ring_f
 {
     const struct vb_slot *slot = &consumer->ring->slots[consumer->consumed % VB_RING_SLOTS];
 
+    /* An answer often follows an acknowledgement closely, and can cross while we act on that. */
+    __builtin_prefetch(&consumer->ring->slots[(consumer->consumed + 1) % VB_RING_SLOTS]);
     memcpy(frame->header, slot->header, VB_HEADER_SIZE);
     frame->service = slot->service;
     frame->length = vb_load_relaxed(&slot->length);
