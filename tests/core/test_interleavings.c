@@ -1,8 +1,10 @@
 /* Orders of events that are rare by themselves, brought about on purpose. */
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/barrier.h"
 #include "core/mock_peer.h"
 #include "device/qp.h"
 #include "support/support.h"
@@ -123,6 +125,100 @@ static void invalidating_a_window_waits_for_no_peer(void)
     mock_close(&mock);
 }
 
+#define DUEL_MS 500
+/* Offsets in the target, on cache lines of their own. */
+#define SENDERS_FLAG 0
+#define TARGETS_FLAG 256
+
+static _Atomic uint64_t round_begun;
+static _Atomic uint64_t round_answered;
+static uint64_t seen_by_target;
+
+static _Atomic uint64_t *flag_at(size_t offset)
+{
+    return (_Atomic uint64_t *)(receiver.buffer + offset);
+}
+
+static void await_round(_Atomic uint64_t *counter, uint64_t round)
+{
+    for (int spins = 0; spins < 1000 && *counter < round; spins++)
+        vb_cpu_relax();
+    wait_until(*counter >= round);
+}
+
+/* Threads that take turns on one core see each other's stores in order. */
+static void keep_apart_from(pthread_t thread)
+{
+    pthread_t threads[] = {pthread_self(), thread};
+    cpu_set_t allowed;
+    size_t placed = 0;
+
+    check_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+    if (CPU_COUNT(&allowed) < 2)
+        skip_case("it takes two cores");
+    for (int cpu = 0; placed < COUNT_OF(threads); cpu++) {
+        cpu_set_t one = {0};
+
+        CPU_SET(cpu, &one);
+        if (CPU_ISSET(cpu, &allowed))
+            check_equal(pthread_setaffinity_np(threads[placed++], sizeof(one), &one), 0);
+    }
+}
+
+static void *raise_flag_and_look(void *unused)
+{
+    for (uint64_t round = 1; await_round(&round_begun, round), round_begun != UINT64_MAX; round++) {
+        atomic_store(flag_at(TARGETS_FLAG), round);
+        seen_by_target = atomic_load(flag_at(SENDERS_FLAG));
+        round_answered = round;
+    }
+    return NULL;
+}
+
+static uint64_t write_flag_and_read(uint64_t round)
+{
+    uint64_t *words = (uint64_t *)sender.buffer;
+
+    words[0] = round;
+
+    /* In one list, so that the write is still on its way when the read begins. */
+    struct ibv_send_wr second = *prepare(&sender, IBV_WR_RDMA_READ, 8);
+    struct ibv_sge answer = sge_at(&sender, 8, 8);
+
+    second.sg_list = &answer;
+    second.wr.rdma.remote_addr += TARGETS_FLAG;
+    prepare(&sender, IBV_WR_RDMA_WRITE, 8)->send_flags = 0;
+    sender.wr.next = &second;
+    post(&sender);
+    expect_completion(sender.cq, IBV_WC_SUCCESS);
+    return words[1];
+}
+
+/* Each side raises its flag and looks at the other's, so at least one must see it raised. */
+static void read_does_not_pass_the_write_before_it(void)
+{
+    open_ends(IBV_QPT_RC, 0);
+
+    pthread_t thread = start_thread(raise_flag_and_look, NULL);
+    uint64_t random = 1;
+
+    keep_apart_from(thread);
+    for (unsigned i = 0; i < VB_STREAK_TO_LEASE; i++)
+        write_flag_and_read(0);
+    for (uint64_t round = 1, start = now_ms(); now_ms() - start < DUEL_MS; round++) {
+        round_begun = round;
+        for (uint64_t pauses = random_below(&random, 16); pauses; pauses--)
+            vb_cpu_relax();
+
+        uint64_t seen_by_sender = write_flag_and_read(round);
+
+        await_round(&round_answered, round);
+        check(seen_by_sender == round || seen_by_target == round);
+    }
+    round_begun = UINT64_MAX;
+    join_thread(thread);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -130,6 +226,7 @@ int main(int argc, char **argv)
         CASE(unreliable_send_does_not_reuse_the_receive_of_a_frame),
         CASE(message_in_a_lane_survives_reregistration),
         CASE(invalidating_a_window_waits_for_no_peer),
+        CASE(read_does_not_pass_the_write_before_it),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
