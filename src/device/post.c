@@ -197,12 +197,13 @@ int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *
     if (vb_unlikely(error))
         return error;
     vb_lock(&qp->lock);
-    if (vb_likely(!list->next && vb_repeat(qp, list)))
-        list = NULL;
-    for (const struct ibv_send_wr *wr = list; wr && !error; wr = wr->next)
+    /* A batch of one needs no look ahead. */
+    for (const struct ibv_send_wr *wr = list; list->next && wr && !error; wr = wr->next)
         error = check_send(qp, wr, ahead++, true, call);
-    for (const struct ibv_send_wr *wr = list; wr && !error; wr = wr->next)
-        submit(qp, wr);
+    for (const struct ibv_send_wr *wr = list; wr && !error; wr = wr->next) {
+        if (vb_unlikely(!vb_repeat(qp, wr)) && !(error = check_send(qp, wr, 0, true, call)))
+            submit(qp, wr);
+    }
     finish_posting(qp);
     return error;
 }

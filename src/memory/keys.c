@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "base/fork.h"
 #include "base/system.h"
@@ -91,7 +92,14 @@ void vb_key_destroy(uint32_t key)
 bool vb_key_share(uint32_t key, const struct vb_share *share)
 {
     struct vb_key_share record = {share->start, share->end, share->run_count, share->runs[0]};
+    struct rlimit limit;
 
+    /* The program may have lowered it since the arena was made, and a write past it raises SIGXFSZ.
+     */
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 ||
+        (share->run_count > 1 ? limit.rlim_cur != RLIM_INFINITY
+                              : limit.rlim_cur < VB_ARENA_FIXED_SIZE))
+        return false;
     if (share->run_count > 1) {
         size_t size = share->run_count * sizeof(struct vb_run);
 

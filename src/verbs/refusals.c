@@ -2,7 +2,7 @@
  */
 #include "loader/refusal.h"
 
-#define VB_ADAPTER "an adapter that has the feature"
+#define VB_ADAPTER "an adapter with that feature"
 
 VB_REFUSE_PROBE(ibv_query_ece, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(ibv_set_ece, VB_GIVES_ERRNO);
