@@ -102,7 +102,8 @@ def qperf(tests: Sequence[str], flags: str = "-i vbt0") -> Program:
         f"qperf {flags} {tests[0]}" + (f" and {len(tests) - 1} more" if tests[1:] else ""),
         Side(f"qperf {{address}} -lp {{port}} {flags} -t 1 {' '.join(tests)} quit", prints),
         Side("qperf -lp {port}", []),
-        explains=f"{STILL_USED}|{DROPPED}",  # it floods the unreliable transports
+        # It floods the unreliable transports, and stops with requests under way.
+        explains=f"{STILL_USED}|{DROPPED}|since rdma_disconnect was called",
     )
 
 
