@@ -1,4 +1,5 @@
 /* What programs expect to find in an adapter, though nothing promises it. Each case names one. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <net/if.h>
@@ -107,6 +108,43 @@ static void ucx_takes_the_kind_of_a_roce_header_from_sl(void)
         check_equal(expect_completion(target->cq, IBV_WC_SUCCESS).sl, row->sl);
 }
 
+/* For calls that the system's header and library may be too old to have. */
+static void *newer_call(const char *name)
+{
+    void *function = dlsym(RTLD_DEFAULT, name);
+
+    check(function);
+    return function;
+}
+
+/* libibverbs serves these for every provider, so its examples have no other way. */
+static void rc_pingpong_65_takes_its_buffer_from_the_library(void)
+{
+    void *(*allocate)(struct ibv_pd *, size_t, void **) = newer_call("ibv_alloc_buf");
+    struct ibv_mr *(*enrol)(struct ibv_pd *, void *, void *, size_t, int) =
+        newer_call("ibv_reg_buf_mr");
+    int (*export_dma_buf)(void *) = newer_call("ibv_export_buf_dmabuf_fd");
+    void (*release)(void *) = newer_call("ibv_free_buf");
+    struct ibv_pd *pd = create_pd(open_device());
+    void *buffer;
+    uint8_t *bytes = allocate(pd, 10000, &buffer);
+
+    check(bytes && (uintptr_t)bytes % page_size() == 0);
+    fill_pattern(bytes, 10000, 1);
+    check_refused(allocate(pd, SIZE_MAX, &buffer), ENOMEM);
+    check_refused(enrol(create_pd(pd->context), buffer, bytes, 1, 0), EINVAL);
+    check_refused(enrol(pd, buffer, bytes + 1, 10000, 0), EINVAL);
+    check_refused(enrol(pd, buffer, bytes - 1, 2, 0), EINVAL);
+    check_fails(export_dma_buf(buffer), ENODATA);
+
+    struct ibv_mr *mr = keep_mr(enrol(pd, buffer, bytes + 1, 9999, FULL_ACCESS));
+
+    check(mr->addr == bytes + 1 && mr->length == 9999);
+    dispose(mr);
+    check_pattern(bytes, 10000, 1);
+    release(buffer);
+}
+
 static void rdma_core_and_perftest_go_by_the_vendor(void)
 {
     const uint32_t mellanox[] = {0x02c9, 0x15b3};
@@ -213,6 +251,7 @@ int main(int argc, char **argv)
         CASE(ucx_polls_descriptors_that_do_not_block),
         CASE(ucx_reads_back_the_caps_that_it_asked_for),
         CASE_FOR_EACH(ucx_takes_the_kind_of_a_roce_header_from_sl, packet_types),
+        CASE(rc_pingpong_65_takes_its_buffer_from_the_library),
         CASE(rdma_core_and_perftest_go_by_the_vendor),
         CASE(libfabric_finds_the_inline_limit_by_failing),
         CASE_FOR_EACH(libfabric_connects_with_only_loopback, personalities),
