@@ -14,7 +14,7 @@ static struct timers {
     pthread_mutex_t mutex;
     /* Soonest first. Timers of about one length share a list, so a new one belongs near its end. */
     struct vb_list running[LENGTHS];
-    uint64_t alarm;         /* when the descriptor goes off, or 0 */
+    uint64_t alarm; /* when the descriptor goes off, or 0 */
     int fd;
 } timers = {.fd = -1};
 
