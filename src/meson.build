@@ -7,7 +7,7 @@ core_sources = []
 drop_ins = []
 cli_sources = []
 
-foreach folder : ['base', 'memory', 'link', 'device', 'verbs', 'rdmacm', 'mlx5', 'efa', 'loader', 'cli']
+foreach folder : ['base', 'memory', 'link', 'device', 'fabric', 'verbs', 'rdmacm', 'mlx5', 'efa', 'loader', 'cli']
     subdir(folder)
 endforeach
 
@@ -18,7 +18,7 @@ core_objects = static_library(
     'core',
     core_sources,
     include_directories: includes,
-    dependencies: threads,
+    dependencies: [threads, libfabric.partial_dependency(compile_args: true, includes: true)],
 )
 
 core_symbols = files('core.map')
@@ -71,6 +71,23 @@ foreach drop_in : drop_ins
         ),
     }
 endforeach
+
+if libfabric.found()
+    version_parts = meson.project_version().split('.')
+    libraries += {
+        'verbatim-fi': shared_module(
+            'verbatim-fi',
+            provider_sources,
+            c_args: ['-DVB_VERSION_MAJOR=' + version_parts[0], '-DVB_VERSION_MINOR=' + version_parts[1]],
+            include_directories: includes,
+            dependencies: libfabric,
+            link_with: core,
+            install: true,
+            install_dir: private_libdir,
+            install_rpath: '$ORIGIN',
+        ),
+    }
+endif
 
 if cli_sources.length() > 0
     command = executable(

@@ -1,0 +1,267 @@
+#include "fabric/av.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "fabric/endpoint.h"
+#include "fabric/eq.h"
+#include "fabric/refusals.h"
+
+static struct vb_fi_av *av_of(struct fid_av *av)
+{
+    return vb_container_of(av, struct vb_fi_av, fid);
+}
+
+int vb_fi_av_refuse(fi_addr_t index, const char *call)
+{
+    return vb_refuse(FI_EINVAL, "%s was refused: address %#" PRIx64 " is not in the address vector",
+                     call, index);
+}
+
+fi_addr_t vb_fi_av_find(const struct vb_fi_av *av, vb_fi_name name)
+{
+    for (fi_addr_t index = 0; index < av->end; index++) {
+        if (vb_fi_av_get(av, index) &&
+            vb_fi_names_agree(vb_fi_name_of(&av->addresses[index]), name))
+            return index;
+    }
+    return FI_ADDR_NOTAVAIL;
+}
+
+static int make_room(struct vb_fi_av *av, size_t count)
+{
+    if (count <= av->capacity - av->end)
+        return 0;
+
+    size_t capacity = 2 * av->capacity + count;
+    struct sockaddr_in *grown = reallocarray(av->addresses, capacity, sizeof(*grown));
+
+    if (!grown)
+        return vb_refuse(FI_ENOMEM, "there is no memory for %zu more addresses", count);
+    av->addresses = grown;
+    av->capacity = capacity;
+    return 0;
+}
+
+static fi_addr_t add(struct vb_fi_av *av, const void *bytes)
+{
+    struct sockaddr_in address;
+
+    if (!vb_fi_address_read(bytes, sizeof(address), &address)) {
+        vb_explain("an address was not inserted: its family is %u, and not AF_INET",
+                   address.sin_family);
+        return FI_ADDR_NOTAVAIL;
+    }
+    while (vb_fi_av_get(av, av->first_free))
+        av->first_free++;
+    av->end = VB_MAX(av->end, av->first_free + 1);
+    av->addresses[av->first_free] = address;
+    av->changes++;
+    return av->first_free++;
+}
+
+static int check_insertion(const struct vb_fi_av *av, const void *addresses, size_t count,
+                           uint64_t flags, const void *context)
+{
+    if (count > INT32_MAX || (count && !addresses) || ((flags & FI_SYNC_ERR) && !context))
+        return vb_refuse(FI_EINVAL, "fi_av_insert of %zu addresses was refused: %s", count,
+                         count > INT32_MAX ? "they are too many" : "an array is NULL");
+    if (av->inserts_by_event && !av->eq)
+        return vb_refuse(FI_ENOEQ, "fi_av_insert was refused: FI_EVENT needs an event queue");
+    return vb_fi_check_flags(flags, FI_MORE | (av->inserts_by_event ? 0 : FI_SYNC_ERR),
+                             "fi_av_insert");
+}
+
+static int insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
+                  uint64_t flags, void *context)
+{
+    struct vb_fi_av *av = av_of(fid);
+    size_t inserted = 0;
+    int error = check_insertion(av, addresses, count, flags, context);
+
+    if (!error)
+        error = vb_fi_enter(av->domain, "fi_av_insert");
+    if (error)
+        return -error;
+    error = make_room(av, count);
+    for (size_t i = 0; i < count && !error; i++) {
+        fi_addr_t index = add(av, (const char *)addresses + i * sizeof(struct sockaddr_in));
+
+        inserted += index != FI_ADDR_NOTAVAIL;
+        if (indices)
+            indices[i] = index;
+        if (flags & FI_SYNC_ERR)
+            ((int *)context)[i] = index == FI_ADDR_NOTAVAIL ? FI_EINVAL : 0;
+        if (index == FI_ADDR_NOTAVAIL && av->inserts_by_event)
+            error = vb_fi_eq_report(av->eq, FI_AV_COMPLETE,
+                                    (struct fi_eq_entry){&fid->fid, context, i}, VB_FI_BAD_ADDRESS);
+    }
+    vb_fi_leave(av->domain);
+    if (error || !av->inserts_by_event)
+        return error ? -error : (int)inserted;
+    return -vb_fi_eq_report(av->eq, FI_AV_COMPLETE,
+                            (struct fi_eq_entry){&fid->fid, context, inserted}, VB_FI_OK);
+}
+
+/* Later nodes and services count up from the first's address and port. */
+static int insert_range(struct fid_av *fid, const char *node, size_t nodes, const char *service,
+                        size_t services, fi_addr_t *indices, uint64_t flags, void *context)
+{
+    struct sockaddr_in first = {0};
+    char quoted[80];
+
+    if (!node || nodes > UINT16_MAX || services > UINT16_MAX)
+        return -vb_refuse(FI_EINVAL, "inserting %zu nodes with %zu services was refused: %s", nodes,
+                          services, node ? "the limit for each is 65535" : "the node is NULL");
+    if (!vb_fi_address_resolve(node, service, nodes > 1, &first))
+        vb_explain("node %s and its service name no %sIPv4 address and port",
+                   vb_quote(node, quoted, sizeof(quoted)), nodes > 1 ? "numeric " : "");
+
+    size_t count = nodes * services;
+    struct sockaddr_in *addresses = vb_fi_allocate((count + 1) * sizeof(first), "fi_av_insertsym");
+
+    if (!addresses)
+        return -FI_ENOMEM;
+    for (size_t i = 0; first.sin_family && i < count; i++) {
+        struct in_addr host = {htonl(ntohl(first.sin_addr.s_addr) + (uint32_t)(i / services))};
+        size_t port = ntohs(first.sin_port) + i % services;
+
+        if (port <= UINT16_MAX)
+            addresses[i] = vb_fi_address_of(host, port);
+    }
+
+    int result = insert(fid, addresses, count, indices, flags, context);
+
+    free(addresses);
+    return result;
+}
+
+static int insert_service(struct fid_av *fid, const char *node, const char *service,
+                          fi_addr_t *index, uint64_t flags, void *context)
+{
+    return insert_range(fid, node, 1, service, 1, index, flags, context);
+}
+
+static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
+{
+    struct vb_fi_av *av = av_of(fid);
+    int error = vb_fi_check_flags(flags, 0, "fi_av_remove");
+
+    if (!error)
+        error = vb_fi_enter(av->domain, "fi_av_remove");
+    if (error)
+        return -error;
+    for (size_t i = 0; i < count; i++) {
+        if (!vb_fi_av_get(av, indices[i])) {
+            error = vb_fi_av_refuse(indices[i], "fi_av_remove");
+            continue;
+        }
+        av->addresses[indices[i]].sin_family = 0;
+        av->first_free = VB_MIN(av->first_free, indices[i]);
+        av->changes++;
+        vb_list_each (node, &av->endpoints) {
+            struct vb_fi_endpoint *endpoint = vb_container_of(node, struct vb_fi_endpoint, in_av);
+
+            if (indices[i] < endpoint->destination_count)
+                endpoint->destinations[indices[i]] = NULL;
+        }
+    }
+    vb_fi_leave(av->domain);
+    return -error;
+}
+
+static int look_up(struct fid_av *fid, fi_addr_t index, void *bytes, size_t *size)
+{
+    struct vb_fi_av *av = av_of(fid);
+    int error = vb_fi_enter(av->domain, "fi_av_lookup");
+
+    if (error)
+        return -error;
+    if (vb_fi_av_get(av, index))
+        vb_fi_address_write(vb_fi_av_get(av, index), bytes, size);
+    else
+        error = vb_fi_av_refuse(index, "fi_av_lookup");
+    vb_fi_leave(av->domain);
+    return -error;
+}
+
+static const char *spell(struct fid_av *fid, const void *bytes, char *buffer, size_t *size)
+{
+    struct sockaddr_in address = {0};
+    char text[VB_FI_ADDRESS_TEXT_MAX];
+
+    vb_fi_address_read(bytes, sizeof(address), &address);
+    *size =
+        (size_t)snprintf(buffer, buffer ? *size : 0, "%s", vb_fi_address_text(&address, text)) + 1;
+    return buffer;
+}
+
+static int close_av(struct fid *fid)
+{
+    struct vb_fi_av *av = vb_container_of(fid, struct vb_fi_av, fid.fid);
+    uint32_t users = 0;
+    int error = vb_fi_enter(av->domain, "fi_close");
+
+    if (error)
+        return -error;
+    vb_list_each (node, &av->endpoints)
+        users++;
+    vb_fi_leave(av->domain);
+    if (vb_fi_check_unused(users, "address vector"))
+        return -FI_EBUSY;
+    vb_fi_eq_release(av->eq);
+    av->domain->users--;
+    free(av->addresses);
+    free(av);
+    return 0;
+}
+
+static int bind_av(struct fid *fid, struct fid *other, uint64_t flags)
+{
+    return -vb_fi_eq_hold(other, &vb_container_of(fid, struct vb_fi_av, fid.fid)->eq, "fi_av_bind");
+}
+
+static struct fi_ops base_ops = VB_FI_BASE_OPS(close_av, bind_av, vb_fi_no_control);
+
+static struct fi_ops_av av_ops = {
+    .size = sizeof(struct fi_ops_av),
+    .insert = insert,
+    .insertsvc = insert_service,
+    .insertsym = insert_range,
+    .remove = remove_addresses,
+    .lookup = look_up,
+    .straddr = spell,
+};
+
+struct vb_fi_av *vb_fi_av_from(struct fid *fid, const struct vb_fi_domain *domain)
+{
+    struct vb_fi_av *av = vb_container_of(fid, struct vb_fi_av, fid.fid);
+
+    return fid->ops == &base_ops && av->domain == domain ? av : NULL;
+}
+
+int vb_fi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+                  void *context)
+{
+    if (!attr || attr->type > FI_AV_TABLE)
+        return -vb_refuse(FI_EINVAL, "fi_av_open was refused: it needs a map or a table");
+    if (attr->name)
+        return -vb_refuse_probe(FI_ENOSYS, "fi_av_open was refused: vectors cannot be shared");
+    if (vb_fi_check_flags(attr->flags, FI_EVENT | FI_SYMMETRIC, "fi_av_open"))
+        return -FI_EBADFLAGS;
+
+    struct vb_fi_av *made = vb_fi_allocate(sizeof(*made), "fi_av_open");
+
+    if (!made)
+        return -FI_ENOMEM;
+    if (attr->type == FI_AV_UNSPEC)
+        attr->type = FI_AV_TABLE;
+    made->fid = (struct fid_av){{FI_CLASS_AV, context, &base_ops}, &av_ops};
+    made->domain = vb_fi_domain_of(domain);
+    made->domain->users++;
+    made->changes = 1;
+    made->inserts_by_event = attr->flags & FI_EVENT;
+    *av = &made->fid;
+    return 0;
+}

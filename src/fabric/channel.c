@@ -1,0 +1,84 @@
+#include "fabric/channel.h"
+
+#include "fabric/progress.h"
+
+static void address_frame(const struct vb_fi_channel *channel, struct vb_fi_frame *frame)
+{
+    frame->from_initiator = channel->role->initiates;
+    frame->channel = channel->number;
+}
+
+void vb_fi_channel_commit_to_link(struct vb_fi_channel *channel, struct vb_fi_frame frame)
+{
+    address_frame(channel, &frame);
+    vb_link_commit(channel->link, VB_SERVICE_FABRIC, &frame);
+}
+
+void vb_fi_channel_tell(struct vb_fi_channel *channel, struct vb_fi_frame frame)
+{
+    address_frame(channel, &frame);
+    vb_link_send(channel->link, VB_SERVICE_FABRIC, &frame, NULL, 0);
+}
+
+void vb_fi_channel_flush(struct vb_fi_channel *channel, bool backlog)
+{
+    struct vb_ring *ring = channel->out.ring;
+
+    if (ring && backlog != channel->stalled) {
+        channel->stalled = backlog;
+        vb_store_relaxed(&ring->stalled, backlog);
+        channel->unflushed |= backlog;
+    }
+    channel->backlog = backlog;
+    if (ring && channel->unflushed)
+        vb_fi_channel_signal(channel);
+    channel->unflushed = false;
+}
+
+static VB_COLD void give_up(struct vb_fi_channel *channel, enum vb_fi_fault fault)
+{
+    vb_explain("the exchange with port %u of process %d was ended: %s", vb_fi_port(channel->peer),
+               vb_link_pid(channel->link),
+               fault == VB_FI_BAD_FRAME ? "it sent a malformed frame" : "there is no memory");
+    vb_fi_channel_end(channel, fault);
+}
+
+void vb_fi_channel_deliver(struct vb_fi_channel *channel, const struct vb_fi_frame *frame,
+                           const void *payload, uint32_t length)
+{
+    enum vb_fi_fault fault = channel->role->receive(channel, frame, payload, length);
+
+    if (vb_unlikely(fault))
+        give_up(channel, fault);
+}
+
+void vb_fi_channel_drain(struct vb_fi_channel *channel, unsigned limit)
+{
+    struct vb_ring_frame frame;
+
+    for (; limit && vb_fi_channel_has_frame(channel); limit--) {
+        if (vb_likely(vb_ring_read(&channel->in, &frame)))
+            vb_fi_channel_deliver(channel, (const struct vb_fi_frame *)frame.header, frame.payload,
+                                  frame.length);
+        else
+            give_up(channel, VB_FI_BAD_FRAME);
+        if (vb_likely(channel->in.ring))
+            vb_ring_pop(&channel->in);
+    }
+}
+
+void vb_fi_channel_end(struct vb_fi_channel *channel, enum vb_fi_fault fault)
+{
+    if (channel->fault)
+        return;
+    channel->fault = fault ? fault : VB_FI_PEER_CLOSED;
+    if (channel->rings && !channel->role->initiates)
+        vb_store_relaxed(&channel->rings->target_closed, 1);
+    vb_fi_progress_forget(channel);
+    channel->in.ring = channel->out.ring = NULL;
+    channel->rings = NULL;
+    channel->remote = NULL;
+    channel->role->end(channel, fault);
+    channel->backlog = false;
+    vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_BYE, .status = (uint8_t)channel->fault});
+}

@@ -1,0 +1,33 @@
+/*
+ * Who looks at a domain's rings.
+ *
+ * A thread that reads a queue or counter polls the hot channels. The other end of a cold channel
+ * sends a notice on the link, and whoever executes that does the work. So does the other end of
+ * every channel while the domain is parked, which it is from when its program sleeps, or is seen
+ * not to poll, until the next poll. Since a program may also just stop polling, an end that waits
+ * for the other in vain urges it with a notice too.
+ *
+ * Everything holds the domain's lock.
+ */
+#pragma once
+
+#include "fabric/channel.h"
+
+void vb_fi_progress_init(struct vb_fi_domain *domain);
+
+/* Returns how many polls in a row have found nothing to do. */
+unsigned vb_fi_poll(struct vb_fi_domain *domain);
+
+/* Leaves the work to the service thread, after doing what there is. */
+void vb_fi_park(struct vb_fi_domain *domain);
+
+/* For a channel that has just got its ring, or a notice. */
+void vb_fi_progress_attend(struct vb_fi_channel *channel);
+
+/* After posting what needs the other end. If `unattended`, perhaps neither program will poll. */
+void vb_fi_progress_expect(struct vb_fi_channel *channel, bool unattended);
+
+/* After refusing a post for want of room, which only the other end can make. */
+void vb_fi_progress_starved(struct vb_fi_channel *channel);
+
+void vb_fi_progress_forget(struct vb_fi_channel *channel);

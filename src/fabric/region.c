@@ -1,0 +1,271 @@
+#include "fabric/region.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/settings.h"
+#include "fabric/eq.h"
+#include "fabric/refusals.h"
+#include "memory/pages/validate.h"
+
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define KNOWN_ACCESS (REMOTE_ACCESS | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE)
+
+struct vb_fi_region *vb_fi_region_find(struct vb_fi_domain *domain, uint64_t key)
+{
+    struct vb_fi_entry *entry = vb_fi_index_find(&domain->regions, key);
+
+    return entry ? vb_container_of(entry, struct vb_fi_region, entry) : NULL;
+}
+
+static VB_COLD enum vb_fi_fault refuse_access(const struct vb_fi_region *region,
+                                              const struct fi_rma_iov *target, uint64_t rights,
+                                              enum vb_fi_fault fault)
+{
+    char why[VB_SENTENCE_MAX];
+
+    if (fault == VB_FI_BAD_KEY)
+        vb_fault(why, "no region has that key");
+    else if (fault == VB_FI_FORBIDDEN)
+        vb_fault(why, "the region lacks FI_REMOTE_%s",
+                 rights & ~region->access & FI_REMOTE_WRITE ? "WRITE" : "READ");
+    else if (fault == VB_FI_OUT_OF_BOUNDS)
+        vb_fault(why, "the region has %" PRIu64 " bytes from %#" PRIx64, region->range.length,
+                 region->range.start);
+    else
+        vb_fault(why, "that memory is not mapped, or lacks the protection");
+    vb_explain("a peer's access to %zu bytes at %#" PRIx64 " with key %#" PRIx64 " failed: %s",
+               target->len, target->addr, target->key, why);
+    return fault;
+}
+
+enum vb_fi_fault vb_fi_region_resolve(struct vb_fi_domain *domain, const struct fi_rma_iov *target,
+                                      uint64_t rights, char **bytes)
+{
+    struct vb_fi_region *found = vb_fi_region_find(domain, target->key);
+
+    if (!found)
+        return refuse_access(NULL, target, rights, VB_FI_BAD_KEY);
+    if (rights & ~found->access)
+        return refuse_access(found, target, rights, VB_FI_FORBIDDEN);
+    if (!vb_range_covers(&found->range, target->addr, target->len))
+        return refuse_access(found, target, rights, VB_FI_OUT_OF_BOUNDS);
+
+    uint64_t address = found->range.address + (target->addr - found->range.start);
+
+    if (found->on_demand && target->len &&
+        !vb_fault_in(address, target->len, rights & FI_REMOTE_WRITE))
+        return refuse_access(found, target, rights, VB_FI_UNMAPPED);
+    *bytes = (char *)address;
+    return VB_FI_OK;
+}
+
+/* Without a key the target does all the work, which is also faster than the kernel's copy. */
+static void open_direct_route(struct vb_fi_region *region)
+{
+    uint32_t rights = (region->access & FI_REMOTE_READ ? VB_REMOTE_READ : 0) |
+                      (region->access & FI_REMOTE_WRITE ? VB_REMOTE_WRITE | VB_LOCAL_WRITE : 0);
+    uint32_t key;
+
+    if ((!region->share && vb_settings()->route != VB_ROUTE_COPY) || vb_key_create(&key) != 0)
+        return;
+
+    bool shared = region->share && vb_key_share(key, region->share);
+
+    vb_key_publish(key, &region->range, rights | VB_KEY_PLAIN | (shared ? VB_KEY_SHARED : 0));
+    region->direct_key = key;
+}
+
+/* Holds no lock, since it may wait for a peer. */
+static void close_direct_route(uint32_t key, const char *call)
+{
+    if (!key)
+        return;
+    vb_key_revoke(key, call);
+    vb_key_retire(key);
+    vb_key_destroy(key);
+}
+
+static void destroy(struct vb_fi_region *region)
+{
+    close_direct_route(region->direct_key, "fi_close");
+    if (region->share)
+        vb_pages_release(region->share);
+    if (region->counter)
+        region->counter->users--;
+    free(region);
+}
+
+static int close_region(struct fid *fid)
+{
+    struct vb_fi_region *region = vb_container_of(fid, struct vb_fi_region, fid.fid);
+    struct vb_fi_domain *domain = region->domain;
+    int error = vb_fi_enter(domain, "fi_close");
+
+    if (error)
+        return -error;
+    if (region->entry.node.linked)
+        vb_fi_index_remove(&domain->regions, &region->entry);
+    vb_fi_leave(domain);
+    destroy(region);
+    domain->users--;
+    return 0;
+}
+
+static int bind_region(struct fid *fid, struct fid *other, uint64_t flags)
+{
+    struct vb_fi_region *region = vb_container_of(fid, struct vb_fi_region, fid.fid);
+
+    /* A region serves every endpoint of its domain. */
+    if (other && other->fclass == FI_CLASS_EP)
+        return 0;
+
+    struct vb_fi_counter *counter = other ? vb_fi_counter_from(other, region->domain) : NULL;
+
+    if (!counter || region->counter || flags != FI_REMOTE_WRITE)
+        return -vb_refuse(FI_EINVAL, "fi_mr_bind was refused: a region takes one counter of its "
+                                     "domain, with FI_REMOTE_WRITE");
+
+    int error = vb_fi_enter(region->domain, "fi_mr_bind");
+
+    if (error)
+        return -error;
+
+    /* Only the target can count. */
+    uint32_t key = region->direct_key;
+
+    region->direct_key = 0;
+    region->counter = counter;
+    counter->users++;
+    vb_fi_leave(region->domain);
+    close_direct_route(key, "fi_mr_bind");
+    return 0;
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+    return command == FI_ENABLE ? 0 : vb_fi_no_control(fid, command, argument);
+}
+
+static struct fi_ops base_ops = VB_FI_BASE_OPS(close_region, bind_region, control);
+
+/* Only under FI_MR_ALLOCATED does a program promise to keep the same pages under a region. */
+static int prepare_for_peers(struct vb_fi_region *region)
+{
+    const struct vb_key_range *range = &region->range;
+    bool writable = region->access & FI_REMOTE_WRITE;
+    char why[VB_SENTENCE_MAX];
+
+    if (!(region->domain->mr_mode & FI_MR_ALLOCATED)) {
+        region->on_demand = vb_range_validate(range->address, range->length, writable, why) != 0;
+        vb_fault(why, "the domain lacks FI_MR_ALLOCATED, so its pages may change");
+    } else if (vb_pages_acquire(range->address, range->length, writable, &region->share, why)) {
+        return vb_refuse(FI_EFAULT,
+                         "fi_mr_reg of %" PRIu64 " bytes at %#" PRIx64 " was refused: %s",
+                         range->length, range->address, why);
+    }
+    if (!region->on_demand)
+        open_direct_route(region);
+    vb_verbose("the region of %" PRIu64 " bytes at %#" PRIx64 " %s: %s", range->length,
+               range->address, region->share ? "has the mapped route" : "is not mapped by peers",
+               why);
+    return 0;
+}
+
+static int enlist(struct vb_fi_region *region, uint64_t key)
+{
+    static _Atomic uint64_t last_key;
+    struct vb_fi_domain *domain = region->domain;
+    int error = vb_fi_enter(domain, "fi_mr_reg");
+
+    if (error)
+        return error;
+    region->fid.key = domain->mr_mode & FI_MR_PROV_KEY ? ++last_key : key;
+    /* A region that no peer may use needs no key of its own. */
+    if ((region->access & REMOTE_ACCESS) && vb_fi_region_find(domain, region->fid.key))
+        error = vb_refuse(FI_ENOKEY, "fi_mr_reg was refused: key %#" PRIx64 " is in use", key);
+    else if (region->access & REMOTE_ACCESS)
+        vb_fi_index_add(&domain->regions, &region->entry, region->fid.key);
+    vb_fi_leave(domain);
+    return error;
+}
+
+static int check(const struct iovec *iov, size_t count, uint64_t access, uint64_t offset,
+                 uint64_t flags)
+{
+    if (count > 1 || (count && !iov))
+        return vb_refuse(FI_EINVAL, "fi_mr_regv of %zu buffers at %p was refused: the limit is 1",
+                         count, (const void *)iov);
+    if (count && (uintptr_t)iov->iov_base + iov->iov_len < iov->iov_len)
+        return vb_refuse(FI_EINVAL, "fi_mr_reg of %zu bytes at %p was refused: it wraps around",
+                         iov->iov_len, iov->iov_base);
+    if ((access & ~KNOWN_ACCESS) || offset)
+        return vb_refuse(FI_EINVAL,
+                         "fi_mr_reg was refused: access %#" PRIx64
+                         " has unknown bits, or offset %" PRIu64 " is not 0",
+                         access, offset);
+    return vb_fi_check_flags(flags, FI_RMA_EVENT, "fi_mr_reg");
+}
+
+static int register_vector(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+                           uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr,
+                           void *context)
+{
+    struct vb_fi_domain *domain = vb_container_of(fid, struct vb_fi_domain, fid.fid);
+    int error = domain->epoch == vb_epoch ? check(iov, count, access, offset, flags)
+                                          : vb_refuse_inherited("fi_mr_reg");
+    struct vb_fi_region *made = error ? NULL : vb_fi_allocate(sizeof(*made), "fi_mr_reg");
+
+    if (!made)
+        return error ? -error : -FI_ENOMEM;
+    made->fid = (struct fid_mr){{FI_CLASS_MR, context, &base_ops}, made};
+    made->domain = domain;
+    made->access = access;
+    made->range.domain = VB_FI_KEY_DOMAIN;
+    made->range.address = count ? (uintptr_t)iov->iov_base : 0;
+    made->range.length = count ? iov->iov_len : 0;
+    made->range.start = domain->mr_mode & FI_MR_VIRT_ADDR ? made->range.address : 0;
+    if ((access & REMOTE_ACCESS) && made->range.length)
+        error = prepare_for_peers(made);
+    if (!error)
+        error = enlist(made, key);
+    if (error) {
+        destroy(made);
+        return -error;
+    }
+    domain->users++;
+    if (domain->registers_by_event)
+        error = vb_fi_eq_report(domain->eq, FI_MR_COMPLETE,
+                                (struct fi_eq_entry){&made->fid.fid, context}, VB_FI_OK);
+    if (error)
+        close_region(&made->fid.fid);
+    else
+        *mr = &made->fid;
+    return -error;
+}
+
+static int register_buffer(struct fid *fid, const void *buffer, size_t length, uint64_t access,
+                           uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr,
+                           void *context)
+{
+    struct iovec iov = {(void *)buffer, length};
+
+    return register_vector(fid, &iov, 1, access, offset, key, flags, mr, context);
+}
+
+/* `iface` counts only with FI_HMEM, which is not offered. */
+static int register_attr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+                         struct fid_mr **mr)
+{
+    if (!attr)
+        return -vb_refuse(FI_EINVAL, "fi_mr_regattr was refused: its attributes are NULL");
+    return register_vector(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+                           attr->requested_key, flags, mr, attr->context);
+}
+
+struct fi_ops_mr vb_fi_region_ops = {
+    sizeof(struct fi_ops_mr),
+    register_buffer,
+    register_vector,
+    register_attr,
+};

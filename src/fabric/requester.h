@@ -1,0 +1,38 @@
+/* The initiator's end of a channel. */
+#pragma once
+
+#include "fabric/channel.h"
+#include "fabric/direct.h"
+#include "fabric/operation.h"
+
+struct vb_fi_requester {
+    struct vb_fi_channel channel; /* `awaited` counts the operations */
+    uint64_t charged;             /* of the budget */
+    struct vb_list queue;         /* operations with something left to send unasked, in order */
+    struct vb_list pulled;
+    uint32_t queued;
+    uint32_t accesses; /* operations on memory */
+    uint32_t reads;    /* that have started */
+    struct vb_table operations;
+    struct vb_fi_grants grants;
+};
+
+/* NULL without memory. */
+struct vb_fi_channel *vb_fi_requester_new(void);
+
+/* Checks and starts an operation, of which it makes its own copy. Holds no lock. */
+int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
+                   struct vb_fi_operation *operation, const char *call);
+
+/* The requester, if a frame with a short message may go straight into its ring. Holds the lock. */
+VB_INLINE struct vb_fi_requester *vb_fi_requester_if_clear(const struct vb_fi_endpoint *endpoint,
+                                                           fi_addr_t destination)
+{
+    struct vb_fi_requester *requester =
+        destination < endpoint->destination_count ? endpoint->destinations[destination] : NULL;
+
+    if (!requester || !requester->channel.in.ring || requester->queued || requester->reads ||
+        requester->charged > VB_FI_BUDGET / 4 || vb_fi_peer_has_left(&requester->channel))
+        return NULL;
+    return requester;
+}

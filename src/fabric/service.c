@@ -1,0 +1,405 @@
+#include "fabric/service.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "base/settings.h"
+#include "fabric/progress.h"
+#include "fabric/requester.h"
+#include "fabric/responder.h"
+
+#define FIRST_PICKED_PORT 32768
+#define PICKED_PORTS 32768
+#define CHANNELS_PER_LINK (1024 * 1024)
+
+/* The channels on one link, by the numbers that their initiators gave them. */
+struct channels {
+    struct vb_table initiated;
+    struct vb_fi_channel **accepted;
+    uint32_t accepted_end;
+};
+
+static struct ports {
+    uint32_t epoch;
+    struct vb_fi_index endpoints;
+} ports;
+
+static struct channels *channels_of(struct vb_link *link)
+{
+    return *vb_link_state(link, VB_SERVICE_FABRIC);
+}
+
+static struct channels *make_channels(struct vb_link *link)
+{
+    if (!channels_of(link))
+        *vb_link_state(link, VB_SERVICE_FABRIC) = calloc(1, sizeof(struct channels));
+    return channels_of(link);
+}
+
+static struct vb_fi_channel *find(struct vb_link *link, bool initiated, uint32_t number)
+{
+    const struct channels *channels = channels_of(link);
+
+    if (!channels)
+        return NULL;
+    if (initiated)
+        return vb_table_get(&channels->initiated, number);
+    return number < channels->accepted_end ? channels->accepted[number] : NULL;
+}
+
+static void enlist(struct vb_fi_channel *channel, struct vb_fi_endpoint *endpoint,
+                   struct vb_link *link, vb_fi_name peer)
+{
+    channel->endpoint = endpoint;
+    channel->domain = endpoint->domain;
+    channel->link = vb_link_get(link);
+    channel->peer = peer;
+    vb_list_append(&endpoint->channels, &channel->in_endpoint);
+}
+
+/* For one that has ended. If it is the initiator's, the peer must have left its rings. */
+static void destroy(struct vb_fi_channel *channel)
+{
+    struct channels *channels = channels_of(channel->link);
+
+    if (channel->endpoint)
+        vb_list_remove(&channel->endpoint->channels, &channel->in_endpoint);
+    if (channel->role->initiates)
+        vb_table_remove(&channels->initiated, channel->number);
+    else
+        channels->accepted[channel->number] = NULL;
+    vb_queue_memory_give(&channel->memory);
+    vb_link_put(channel->link);
+    free(channel);
+}
+
+static bool hears_from(const struct vb_fi_endpoint *endpoint, vb_fi_name peer)
+{
+    for (struct vb_node *node = endpoint->channels.first; node; node = node->next) {
+        const struct vb_fi_channel *other =
+            vb_container_of(node, struct vb_fi_channel, in_endpoint);
+
+        if (!other->role->initiates && !other->fault && vb_fi_names_agree(other->peer, peer))
+            return true;
+    }
+    return false;
+}
+
+/* The peer has left the channel. What it sent before still counts. */
+static void finish(struct vb_fi_channel *channel, enum vb_fi_fault fault)
+{
+    struct vb_fi_endpoint *endpoint = channel->endpoint;
+
+    if (!endpoint) {
+        destroy(channel);
+        return;
+    }
+    vb_fi_intrude(endpoint->domain);
+    vb_fi_channel_drain(channel, VB_RING_SLOTS);
+    vb_fi_channel_end(channel, fault);
+    if (fault == VB_FI_PEER_LOST && !hears_from(endpoint, channel->peer))
+        vb_fi_fail_receives_from(endpoint, channel->peer);
+    destroy(channel);
+    vb_fi_withdraw(endpoint->domain);
+}
+
+static struct vb_fi_endpoint *endpoint_named(vb_fi_name name)
+{
+    struct vb_fi_entry *entry = vb_fi_index_find(&ports.endpoints, vb_fi_port(name));
+    struct vb_fi_endpoint *endpoint =
+        entry ? vb_container_of(entry, struct vb_fi_endpoint, in_ports) : NULL;
+
+    return endpoint && (name == endpoint->name || name == vb_fi_port(name)) ? endpoint : NULL;
+}
+
+static bool make_room_to_accept(struct channels *channels, uint32_t number)
+{
+    if (number < channels->accepted_end)
+        return true;
+
+    uint32_t end = 2 * number + 1;
+    void **grown = reallocarray(channels->accepted, end, sizeof(void *));
+
+    if (!grown)
+        return false;
+    memset(grown + channels->accepted_end, 0, (end - channels->accepted_end) * sizeof(void *));
+    channels->accepted = (struct vb_fi_channel **)grown;
+    channels->accepted_end = end;
+    return true;
+}
+
+static enum vb_fi_fault accept_channel(struct vb_link *link, const struct vb_fi_frame *frame)
+{
+    struct vb_fi_endpoint *endpoint = endpoint_named(frame->tag);
+    struct channels *channels = make_channels(link);
+
+    if (!endpoint)
+        return VB_FI_UNREACHABLE;
+    if (frame->channel >= CHANNELS_PER_LINK || !vb_fi_port(frame->data))
+        return VB_FI_BAD_FRAME;
+
+    struct vb_fi_channel *channel =
+        channels && make_room_to_accept(channels, frame->channel) ? vb_fi_responder_new() : NULL;
+
+    if (!channel)
+        return VB_FI_NO_MEMORY;
+    channel->number = frame->channel;
+    channels->accepted[channel->number] = channel;
+    vb_fi_intrude(endpoint->domain);
+    enlist(channel, endpoint, link, frame->data);
+    vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ACCEPT});
+    vb_fi_withdraw(endpoint->domain);
+    return VB_FI_OK;
+}
+
+static void answer_open(struct vb_link *link, const struct vb_fi_frame *frame)
+{
+    enum vb_fi_fault fault = accept_channel(link, frame);
+    struct vb_fi_frame bye = {VB_FI_BYE, .status = (uint8_t)fault, .channel = frame->channel};
+
+    if (fault)
+        vb_link_send(link, VB_SERVICE_FABRIC, &bye, NULL, 0);
+}
+
+static void send_through(struct vb_fi_channel *channel, struct vb_ring *ring)
+{
+    channel->out.ring = ring;
+    vb_fi_channel_flush(channel, channel->backlog);
+}
+
+/* A channel that gets no rings just stays on the link. */
+static void offer_rings(struct vb_fi_channel *channel)
+{
+    if (channel->rings || vb_settings()->route == VB_ROUTE_MESSAGE ||
+        !vb_link_remote(channel->link) ||
+        vb_queue_memory_take(sizeof(struct vb_fi_rings), &channel->memory) != 0)
+        return;
+    channel->remote = vb_link_remote(channel->link);
+    channel->rings = channel->memory.address;
+    vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ATTACH, .id = channel->memory.place.key,
+                                                     .tag = channel->memory.place.address});
+    send_through(channel, &channel->rings->requests);
+}
+
+static void attach_rings(struct vb_fi_channel *channel, const struct vb_fi_frame *frame)
+{
+    struct vb_place place = {frame->tag, frame->id};
+
+    if (channel->rings)
+        return;
+    channel->remote = vb_link_remote(channel->link);
+    if (channel->remote)
+        channel->rings = vb_remote_place(channel->remote, place, sizeof(struct vb_fi_rings));
+    if (!channel->rings) {
+        vb_explain("the rings of port %u of process %d could not be mapped",
+                   vb_fi_port(channel->peer), vb_link_pid(channel->link));
+        vb_fi_channel_end(channel, VB_FI_NO_MEMORY);
+        return;
+    }
+    vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ATTACHED});
+    send_through(channel, &channel->rings->replies);
+    channel->in.ring = &channel->rings->requests;
+    vb_fi_progress_attend(channel);
+}
+
+static void deliver_from_link(struct vb_fi_channel *channel, const struct vb_fi_frame *frame,
+                              const void *payload, uint32_t length)
+{
+    /* A reply that found the ring full follows those in it. */
+    vb_fi_channel_drain(channel, VB_RING_SLOTS);
+    if (!channel->fault)
+        vb_fi_channel_deliver(channel, frame, payload, length);
+    if (channel->backlog)
+        channel->role->pump(channel);
+    channel->domain->idle_polls = 0;
+    vb_fi_progress_attend(channel);
+}
+
+static void act(struct vb_fi_channel *channel, const struct vb_fi_frame *frame, const void *payload,
+                uint32_t length)
+{
+    bool initiates = channel->role->initiates;
+
+    if (frame->kind == VB_FI_ACCEPT && initiates) {
+        offer_rings(channel);
+    } else if (frame->kind == VB_FI_ATTACH && !initiates) {
+        attach_rings(channel, frame);
+    } else if (frame->kind == VB_FI_ATTACHED && initiates && channel->rings) {
+        channel->in.ring = &channel->rings->replies;
+        vb_fi_progress_attend(channel);
+    } else if (frame->kind == VB_FI_NOTICE) {
+        vb_fi_progress_attend(channel);
+    } else {
+        deliver_from_link(channel, frame, payload, length);
+    }
+}
+
+static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
+{
+    const struct vb_fi_frame *frame = header;
+    struct vb_fi_channel *channel = find(link, !frame->from_initiator, frame->channel);
+
+    if (!channel) {
+        if (frame->kind == VB_FI_OPEN && frame->from_initiator)
+            answer_open(link, frame);
+    } else if (frame->kind == VB_FI_BYE) {
+        finish(channel, frame->status ? vb_fi_fault_from(frame->status) : VB_FI_BAD_FRAME);
+    } else if (channel->endpoint) {
+        vb_fi_intrude(channel->domain);
+        if (!channel->fault)
+            act(channel, frame, payload, length);
+        vb_fi_withdraw(channel->domain);
+    }
+}
+
+static void visit_channels(struct vb_link *link, void (*visit)(struct vb_fi_channel *channel))
+{
+    const struct channels *channels = channels_of(link);
+
+    for (uint32_t number = 0; channels && number < channels->accepted_end; number++) {
+        if (find(link, false, number))
+            visit(find(link, false, number));
+    }
+    for (uint32_t number = 0; channels && number < channels->initiated.end; number++) {
+        if (find(link, true, number))
+            visit(find(link, true, number));
+    }
+}
+
+static void lose_channel(struct vb_fi_channel *channel)
+{
+    finish(channel, VB_FI_PEER_LOST);
+}
+
+static void lose(struct vb_link *link)
+{
+    struct channels *channels = channels_of(link);
+
+    if (!channels)
+        return;
+    visit_channels(link, lose_channel);
+    vb_table_free(&channels->initiated);
+    free(channels->accepted);
+    free(channels);
+    *vb_link_state(link, VB_SERVICE_FABRIC) = NULL;
+}
+
+static void resume_channel(struct vb_fi_channel *channel)
+{
+    if (!channel->endpoint)
+        return;
+    vb_fi_intrude(channel->domain);
+    if (channel->backlog)
+        channel->role->pump(channel);
+    vb_fi_withdraw(channel->domain);
+}
+
+static void use_room(struct vb_link *link)
+{
+    visit_channels(link, resume_channel);
+}
+
+static int claim_port(struct vb_fi_endpoint *endpoint, uint16_t port)
+{
+    return vb_name_claim((struct vb_name){VB_SPACE_FABRIC_PORTS, port}, &endpoint->claim);
+}
+
+static int pick_port(struct vb_fi_endpoint *endpoint)
+{
+    uint64_t random = vb_random();
+
+    for (uint32_t i = 0; i < PICKED_PORTS; i++) {
+        uint16_t port = (uint16_t)(FIRST_PICKED_PORT + (random + i) % PICKED_PORTS);
+        int error = claim_port(endpoint, port);
+
+        if (!error)
+            endpoint->name = (random >> VB_FI_PORT_BITS | 1) << VB_FI_PORT_BITS | port;
+        if (error != EADDRINUSE)
+            return error;
+    }
+    return vb_refuse(EADDRNOTAVAIL, "an endpoint got no address: all %d ports are in use",
+                     PICKED_PORTS);
+}
+
+int vb_fi_service_listen(struct vb_fi_endpoint *endpoint)
+{
+    static const struct vb_service service = {.receive = receive, .lose = lose, .room = use_room};
+    uint16_t port = vb_fi_port(endpoint->name);
+    int error = port ? claim_port(endpoint, port) : pick_port(endpoint);
+
+    if (error == EADDRINUSE)
+        return vb_refuse(error, "an endpoint got no address: another one has port %u", port);
+    if (error)
+        return error;
+    if (ports.epoch != vb_epoch) {
+        vb_disown(ports);
+        ports.epoch = vb_epoch;
+    }
+    vb_fi_index_add(&ports.endpoints, &endpoint->in_ports, vb_fi_port(endpoint->name));
+    vb_link_serve(VB_SERVICE_FABRIC, &service);
+    vb_verbose("a libfabric endpoint has port %u", vb_fi_port(endpoint->name));
+    return 0;
+}
+
+void vb_fi_service_leave(struct vb_fi_endpoint *endpoint)
+{
+    if (!endpoint->claim)
+        return;
+    vb_fi_index_remove(&ports.endpoints, &endpoint->in_ports);
+    vb_name_release(endpoint->claim);
+    for (struct vb_node *node; (node = vb_list_take_first(&endpoint->channels));) {
+        struct vb_fi_channel *channel = vb_container_of(node, struct vb_fi_channel, in_endpoint);
+
+        vb_fi_channel_end(channel, VB_FI_OK);
+        channel->endpoint = NULL;
+        /* The initiator's keeps its number and its rings until the peer has said goodbye too. */
+        if (!channel->role->initiates)
+            destroy(channel);
+    }
+}
+
+static int open_channel(struct vb_fi_endpoint *endpoint, struct vb_link *link, vb_fi_name peer,
+                        struct vb_fi_channel **channel)
+{
+    struct channels *channels = make_channels(link);
+    struct vb_fi_channel *made = channels ? vb_fi_requester_new() : NULL;
+
+    if (!made || vb_table_add(&channels->initiated, made, &made->number) != 0) {
+        free(made);
+        return vb_refuse(ENOMEM, "there is no memory to reach port %u", vb_fi_port(peer));
+    }
+    enlist(made, endpoint, link, peer);
+    vb_fi_channel_tell(made, (struct vb_fi_frame){VB_FI_OPEN, .tag = peer, .data = endpoint->name});
+    *channel = made;
+    return 0;
+}
+
+int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct sockaddr_in *address,
+                          struct vb_fi_channel **channel)
+{
+    vb_fi_name peer = vb_fi_name_of(address);
+    char text[VB_FI_ADDRESS_TEXT_MAX];
+    char why[VB_SENTENCE_MAX] = "it is not on this host";
+    struct vb_link *link;
+    int error = vb_fi_is_this_host(address->sin_addr) ? 0 : EHOSTUNREACH;
+
+    for (struct vb_node *node = endpoint->channels.first; node && !error; node = node->next) {
+        struct vb_fi_channel *old = vb_container_of(node, struct vb_fi_channel, in_endpoint);
+
+        if (old->role->initiates && old->peer == peer && !old->fault && !vb_fi_peer_has_left(old)) {
+            *channel = old;
+            return 0;
+        }
+    }
+    if (!error)
+        error = vb_link_dial((struct vb_name){VB_SPACE_FABRIC_PORTS, vb_fi_port(peer)}, &link, why);
+    if (error == EAGAIN)
+        return error;
+    if (error)
+        return vb_refuse(EHOSTUNREACH, "%s cannot be reached: %s",
+                         vb_fi_address_text(address, text), why);
+    error = open_channel(endpoint, link, peer, channel);
+    vb_link_put(link);
+    return error;
+}
