@@ -22,6 +22,8 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
     [VB_SETTING_QUIET] = {"quiet", "VERBATIM_QUIET", NULL, "do not explain failures on stderr"},
     [VB_SETTING_VERBOSE] = {"verbose", "VERBATIM_VERBOSE", NULL,
                             "say which route each region got, and explain every refusal"},
+    [VB_SETTING_FABRIC] = {"fabric", "VERBATIM_FABRIC", NULL,
+                           "make libfabric, Open MPI and MPICH use the provider"},
 };
 
 int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value)

@@ -28,6 +28,7 @@ enum vb_setting_id {
     VB_SETTING_ROUTE,
     VB_SETTING_QUIET,
     VB_SETTING_VERBOSE,
+    VB_SETTING_FABRIC,
     VB_SETTING_COUNT,
 };
 

@@ -36,6 +36,20 @@ static void write_library_path(FILE *value, char *old, const char *folder)
     }
 }
 
+/* libfabric splits this one only at colons. */
+static void write_provider_path(FILE *value, char *old, const char *folder)
+{
+    if (*old == '@')
+        fputc(*old++, value);
+    fputs(folder, value);
+    while (old) {
+        const char *entry = strsep(&old, ":");
+
+        if (*entry && strcmp(entry, folder) != 0)
+            fprintf(value, ":%s", entry);
+    }
+}
+
 /* Without the flag, a program built with gcc's AddressSanitizer aborts under any preload. */
 static void write_asan_options(FILE *value, char *old, const char *folder)
 {
@@ -51,7 +65,29 @@ static const struct loader_variable {
     {"LD_PRELOAD", write_preloads},
     {"LD_LIBRARY_PATH", write_library_path},
     {"ASAN_OPTIONS", write_asan_options},
+    {"FI_PROVIDER_PATH", write_provider_path},
 };
+
+/* No MPI picks a provider unasked, nor uses one between the ranks of a host. */
+static const char *const fabric_variables[][2] = {
+    {"FI_PROVIDER", "verbatim"},
+    {"OMPI_MCA_pml", "cm"},
+    {"OMPI_MCA_mtl", "ofi"},
+    {"OMPI_MCA_btl", "self,ofi"},
+    {"OMPI_MCA_opal_common_ofi_provider_include", "verbatim"},
+    {"MPIR_CVAR_CH4_NETMOD", "ofi"},
+    {"MPIR_CVAR_NOLOCAL", "1"},
+};
+
+/* Once the options are in the environment. */
+static size_t fabric_variable_count(void)
+{
+    const struct vb_setting *setting = &vb_setting_table[VB_SETTING_FABRIC];
+    const char *text = getenv(setting->variable);
+    unsigned on = 0;
+
+    return text && vb_setting_parse(setting, text, &on) == 0 && on ? VB_COUNT(fabric_variables) : 0;
+}
 
 static bool extend(const struct loader_variable *variable, const char *folder)
 {
@@ -81,6 +117,8 @@ int vb_environment_apply(const char *folder, const struct vb_options *options)
         if (options->values[id])
             done = setenv(vb_setting_table[id].variable, options->values[id], true) == 0;
     }
+    for (size_t i = 0; done && i < fabric_variable_count(); i++)
+        done = setenv(fabric_variables[i][0], fabric_variables[i][1], true) == 0;
     if (!done)
         vb_print("the environment could not be set: %m");
     return done ? 0 : ENOMEM;
@@ -106,4 +144,6 @@ void vb_environment_print(const struct vb_options *options)
         if (options->values[id])
             print_export(vb_setting_table[id].variable);
     }
+    for (size_t i = 0; i < fabric_variable_count(); i++)
+        print_export(fabric_variables[i][0]);
 }
