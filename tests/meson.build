@@ -20,6 +20,7 @@ foreach folder : [
     'pages',
     'verbs',
     'cm',
+    'fabric',
     'compatibility',
     'cli',
     'programs',

@@ -1,0 +1,163 @@
+/* The provider linked in: threads, which ThreadSanitizer can then follow, and malformed frames. */
+#include <rdma/fi_rma.h>
+
+#include "fabric/address.h"
+#include "fabric/frames.h"
+#include "fabric/provider.h"
+#include "fabric/side.h"
+
+#define THREADS 3
+#define ROUNDS 300
+#define LONG_SIZE (100 * KIB)
+
+static int get_info_directly(uint32_t version, const char *node, const char *service,
+                             uint64_t flags, const struct fi_info *hints, struct fi_info **info)
+{
+    static const struct vb_fi_allocator allocator = {fi_dupinfo, fi_freeinfo};
+
+    return vb_fi_getinfo(&allocator, version, node, service, flags, hints, info);
+}
+
+static void open_both(void)
+{
+    open_side(sender);
+    open_side(receiver);
+    sender->peer = insert_address(sender, &receiver->address);
+    receiver->peer = insert_address(receiver, &sender->address);
+}
+
+/* Any thread may read any completion, so each names a flag for its owner. */
+static void await_flag(struct fid_cq *cq, _Atomic bool *flag)
+{
+    struct fi_cq_tagged_entry entry;
+
+    for (uint64_t start = now_ms(); !*flag; keep_waiting(start, "a completion")) {
+        ssize_t result = fi_cq_read(cq, &entry, 1);
+
+        if (result == 1)
+            *(_Atomic bool *)entry.op_context = true;
+        else
+            check_equal(result, -FI_EAGAIN);
+    }
+    *flag = false;
+}
+
+static void *exchange_on_own_tag(void *argument)
+{
+    static char buffers[THREADS][2][LONG_SIZE];
+    uint64_t tag = (uintptr_t)argument;
+    _Atomic bool sent = false;
+    _Atomic bool received = false;
+
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        size_t size = round % 30 ? 1 + round : LONG_SIZE;
+
+        fill_pattern(buffers[tag][0], size, tag + round);
+        POST(fi_tsend(sender->ep, buffers[tag][0], size, NULL, sender->peer, tag, (void *)&sent));
+        POST(fi_trecv(receiver->ep, buffers[tag][1], size, NULL, FI_ADDR_UNSPEC, tag, 0,
+                      (void *)&received));
+        await_flag(receiver->rx, &received);
+        await_flag(sender->tx, &sent);
+        check_pattern(buffers[tag][1], size, tag + round);
+    }
+    return NULL;
+}
+
+static void threads_share_endpoints(void)
+{
+    pthread_t threads[THREADS];
+
+    sender->threading = receiver->threading = FI_THREAD_SAFE;
+    open_both();
+    for (size_t i = 0; i < THREADS; i++)
+        threads[i] = start_thread(exchange_on_own_tag, CONTEXT(i));
+    for (size_t i = 0; i < THREADS; i++)
+        join_thread(threads[i]);
+    check_equal(fi_cntr_read(receiver->received), THREADS * ROUNDS);
+}
+
+static void *play(void *argument)
+{
+    struct side *side = argument;
+    struct fi_cq_tagged_entry entry;
+
+    for (uint64_t round = 0, got; round < 10 * ROUNDS; round++) {
+        POST(fi_recv(side->ep, &got, sizeof(got), NULL, side->peer, NULL));
+        POST(fi_inject(side->ep, &round, sizeof(round), side->peer));
+        check_equal(fi_cq_sread(side->rx, &entry, 1, NULL, PATIENCE_MS), 1);
+        check_equal(got, round);
+    }
+    return NULL;
+}
+
+/* One thread at a time uses a domain, but not always the same one. */
+static void threads_take_turns_with_a_domain(void)
+{
+    sender->threading = receiver->threading = FI_THREAD_DOMAIN;
+    sender->wait = receiver->wait = FI_WAIT_UNSPEC;
+    open_both();
+    for (int turn = 0; turn < 2; turn++) {
+        pthread_t thread = start_thread(play, turn ? sender : receiver);
+
+        play(turn ? receiver : sender);
+        join_thread(thread);
+    }
+}
+
+static const struct garbage {
+    const char *name;
+    struct vb_fi_frame frame;
+    uint32_t length;
+} garbage[] = {
+    {"unknown_kind", {200}},
+    {"reply", {VB_FI_DONE}},
+    {"more_of_nothing", {VB_FI_MORE}, 8},
+    {"rest_of_nothing", {VB_FI_REST}, 8},
+    {"longer_than_it_says", {VB_FI_MESSAGE, .eager = 4, .length = 4}, 8},
+    {"too_eager", {VB_FI_MESSAGE, .eager = 1 << 20, .length = 1 << 20}, 8},
+    {"too_many_targets", {VB_FI_WRITE, .targets = 5}, 120},
+    {"targets_missing", {VB_FI_READ, .targets = 1}, 8},
+    {"targets_too_short", {VB_FI_WRITE, .targets = 1, .length = 8}, 32},
+    {"unknown_datatype", {VB_FI_ATOMIC, .datatype = 99}},
+};
+
+static void a_malformed_frame_ends_only_its_channel(void)
+{
+    static const char zeros[128];
+    const struct garbage *row = case_row();
+    char why[VB_SENTENCE_MAX];
+    struct vb_link *link;
+
+    open_both();
+
+    vb_fi_name name = vb_fi_name_of(&receiver->address);
+    struct vb_fi_frame open = {VB_FI_OPEN, .from_initiator = true, .channel = 9, .tag = name,
+                               .data = 7};
+    struct vb_fi_frame frame = row->frame;
+
+    frame.from_initiator = true;
+    frame.channel = open.channel;
+    vb_progress_lock();
+    check_equal(vb_link_dial((struct vb_name){VB_SPACE_FABRIC_PORTS, vb_fi_port(name)}, &link, why),
+                0);
+    vb_link_send(link, VB_SERVICE_FABRIC, &open, NULL, 0);
+    vb_link_send(link, VB_SERVICE_FABRIC, &frame, zeros, row->length);
+    vb_link_put(link);
+    vb_progress_unlock();
+    expect_line("port 7", "malformed");
+    warm_up(sender, sender->peer);
+    be_warmed_up(receiver);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        CASE(threads_share_endpoints),
+        CASE(threads_take_turns_with_a_domain),
+        CASE_FOR_EACH(a_malformed_frame_ends_only_its_channel, garbage),
+    };
+
+    get_info = get_info_directly;
+    open_fabric = vb_fi_fabric_open;
+    return run_cases(argc, argv, cases, COUNT_OF(cases));
+}
