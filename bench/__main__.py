@@ -11,15 +11,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import report
+from bench import fabric, report
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
 from bench.table import LINE, MEMORY_ROW, ROWS, label
-from tools.harness.installation import installed
+from tools.harness.installation import Installation, installed
 from tools.harness.process import ProgramError, exit_on_signals
 
-ROW_NAMES = [row.name for row in ROWS] + [MEMORY_ROW, SCALE_ROW]
+FABRIC_ROW = "fabric"
+ROW_NAMES = [row.name for row in ROWS] + [MEMORY_ROW, SCALE_ROW, FABRIC_ROW]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -82,7 +83,8 @@ def as_json(samples: Sequence[Sample]) -> str:
     return json.dumps(rows, indent=1) + "\n"
 
 
-def run(rig: Rig, arguments: argparse.Namespace) -> None:
+def run(site: Installation, arguments: argparse.Namespace) -> None:
+    rig = Rig(site, arguments.build, arguments.cores)
     patterns = arguments.rows or ["*"]
     chosen = {name for pattern in patterns for name in fnmatch.filter(ROW_NAMES, pattern)}
     if rows := [row for row in ROWS if row.name in chosen]:
@@ -96,6 +98,13 @@ def run(rig: Rig, arguments: argparse.Namespace) -> None:
         report.print_memory(rig.resident_bytes())
     if SCALE_ROW in chosen:
         print_scale(rig.scale)
+    if FABRIC_ROW in chosen:
+        fabric.run(
+            fabric.FabricRig(site, arguments.build, arguments.cores),
+            lambda: bool(rig.measure(LINE) < arguments.near_ns),
+            arguments.rounds,
+            arguments.build / "libfabric.svg",
+        )
 
 
 def main() -> int:
@@ -104,7 +113,7 @@ def main() -> int:
     print(describe_machine(arguments.cores), end="\n\n", flush=True)
     try:
         with installed(arguments.build) as site:
-            run(Rig(site, arguments.build, arguments.cores), arguments)
+            run(site, arguments)
     except (ProgramError, OSError) as error:
         print(f"\nbench: {error}", file=sys.stderr)
         return 1

@@ -12,4 +12,13 @@ foreach name : ['footprint', 'scale']
     )
 endforeach
 
+if libfabric.found()
+    bench_programs += executable(
+        'fabric_routes',
+        'fabric_routes.c',
+        include_directories: includes,
+        dependencies: libfabric,
+    )
+endif
+
 alias_target('bench-programs', product, bench_programs)
