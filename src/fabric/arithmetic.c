@@ -184,9 +184,9 @@ static void combine_floats(unsigned datatype, unsigned op, union element *value,
                            const union element *operand)
 {
 #define COMBINE(member)                                                                            \
-    value->member = op == FI_SUM    ? value->member + operand->member                              \
-                    : op == FI_PROD ? value->member * operand->member                              \
-                                    : logic(op, value->member != 0, operand->member != 0)
+    (value->member = op == FI_SUM    ? value->member + operand->member                             \
+                     : op == FI_PROD ? value->member * operand->member                             \
+                                     : logic(op, value->member != 0, operand->member != 0))
     if (datatype == FI_FLOAT)
         COMBINE(single_real);
     else if (datatype == FI_DOUBLE)

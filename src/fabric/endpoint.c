@@ -10,7 +10,7 @@
 #include "fabric/refusals.h"
 #include "fabric/service.h"
 
-/* Options that libfabric 1.21 added, each a limit that can be read. */
+/* Options that came after libfabric 1.17, each a limit that can be read. */
 #define FIRST_LIMIT_OPTION 12
 
 static const uint64_t counter_flags[VB_FI_COUNTED_KINDS] = {
@@ -299,7 +299,7 @@ static int set_option(struct fid *fid, int level, int name, const void *bytes, s
     return 0;
 }
 
-/* Any number of posts may yet give -FI_EAGAIN, so no more than this can be promised. */
+/* A full peer can refuse the very next post, so no number could be promised. */
 static ssize_t no_size_left(struct fid_ep *ep)
 {
     return -vb_refuse_probe(FI_ENOSYS, "fi_tx_size_left and fi_rx_size_left are not supported");

@@ -65,5 +65,5 @@ _Static_assert(sizeof(struct vb_fi_frame) == VB_HEADER_SIZE, "wire layout");
  */
 static inline uint64_t vb_fi_piece_size(uint64_t length)
 {
-    return VB_MIN(VB_MAX(vb_round_up(length / 8, 4 * VB_KIB), 4 * VB_KIB), 32 * VB_KIB);
+    return VB_MIN(VB_MAX(vb_round_up(length / 8, 4 * VB_KIB), 4 * VB_KIB), VB_PAYLOAD_MAX);
 }

@@ -20,7 +20,7 @@ void vb_fi_index_free(struct vb_fi_index *index);
 
 static inline size_t vb_fi_index_size(const struct vb_fi_index *index)
 {
-    return (size_t)1 << index->bits;
+    return (size_t)1 << index->bits % 64;
 }
 
 static inline struct vb_list *vb_fi_index_at(struct vb_fi_index *index, size_t place)

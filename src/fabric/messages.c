@@ -59,6 +59,11 @@ VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
     if (vb_unlikely(!room))
         return false;
 
+    struct vb_producer *out = &requester->channel.out;
+
+    /* The slot's line is on its way here while the frame is put together. */
+    vb_prefetch_for_write(&out->ring->slots[out->produced % VB_RING_SLOTS]);
+
     const struct vb_fi_frame frame = {
         .kind = VB_FI_MESSAGE,
         .flags = (send->flags & FI_TAGGED ? VB_FI_TAGGED : 0) | (has_data ? VB_FI_HAS_DATA : 0),
@@ -69,7 +74,7 @@ VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
     };
 
     vb_fi_copy(room, send->iov->iov_base, length);
-    vb_ring_push(&requester->channel.out, VB_SERVICE_FABRIC, &frame, length);
+    vb_ring_push(out, VB_SERVICE_FABRIC, &frame, length);
     requester->charged += vb_fi_cost(length);
     vb_fi_report(endpoint, FI_SEND | (send->flags & KINDS), send->flags, send->context, VB_FI_OK);
     vb_fi_channel_signal(&requester->channel);
@@ -108,8 +113,8 @@ VB_INLINE ssize_t post_send(struct fid_ep *ep, struct send send)
     return send_slowly(endpoint, &copy);
 }
 
-static int find_source(const struct vb_fi_endpoint *endpoint, const struct receive *wish,
-                       vb_fi_name *source, const char *call)
+VB_INLINE int find_source(const struct vb_fi_endpoint *endpoint, const struct receive *wish,
+                          vb_fi_name *source, const char *call)
 {
     *source = 0;
     if (wish->source == FI_ADDR_UNSPEC || !(endpoint->caps & FI_DIRECTED_RECV) ||
@@ -124,12 +129,18 @@ static int find_source(const struct vb_fi_endpoint *endpoint, const struct recei
     return 0;
 }
 
-static int fill(const struct vb_fi_endpoint *endpoint, const struct receive *wish,
-                struct vb_fi_receive *receive, const char *call)
+VB_INLINE int fill(const struct vb_fi_endpoint *endpoint, const struct receive *wish,
+                   struct vb_fi_receive *receive, const char *call)
 {
     size_t count = wish->flags & (FI_PEEK | FI_DISCARD) ? 0 : wish->count;
-    int error = vb_fi_buffers_add(&receive->buffers, wish->iov, count, &receive->capacity, call);
+    int error = 0;
 
+    if (vb_likely(count == 1 && wish->iov && wish->iov->iov_base)) {
+        receive->buffers.items[receive->buffers.count++] = *wish->iov;
+        receive->capacity = wish->iov->iov_len;
+    } else {
+        error = vb_fi_buffers_add(&receive->buffers, wish->iov, count, &receive->capacity, call);
+    }
     receive->context = wish->context;
     receive->flags = wish->flags | endpoint->rx.always;
     receive->posted.pattern.tag = wish->tag;
@@ -140,7 +151,7 @@ static int fill(const struct vb_fi_endpoint *endpoint, const struct receive *wis
     return error ? error : find_source(endpoint, wish, &receive->posted.pattern.source, call);
 }
 
-static int enlist(struct vb_fi_endpoint *endpoint, const struct receive *wish, const char *call)
+VB_INLINE int enlist(struct vb_fi_endpoint *endpoint, const struct receive *wish, const char *call)
 {
     struct vb_fi_receive *receive;
     int error = vb_fi_receive_new(endpoint, &receive);
@@ -159,7 +170,7 @@ static int enlist(struct vb_fi_endpoint *endpoint, const struct receive *wish, c
     return error;
 }
 
-static ssize_t post_receive(struct fid_ep *ep, const struct receive *wish)
+VB_INLINE ssize_t post_receive(struct fid_ep *ep, const struct receive *wish)
 {
     struct vb_fi_endpoint *endpoint = vb_fi_endpoint_of(ep);
     const char *call = wish->flags & FI_TAGGED ? "a tagged receive" : "a receive";

@@ -17,10 +17,11 @@ static int previous;
 static int *out;
 static int *in;
 
-static void fail(const char *condition, int line)
+static _Noreturn void fail(const char *condition, int line)
 {
     fprintf(stderr, "rank %d, line %d: %s is false\n", rank, line, condition);
     MPI_Abort(MPI_COMM_WORLD, 1);
+    abort();
 }
 
 static void fill(int *values, int count, int seed)

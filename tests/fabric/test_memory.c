@@ -42,7 +42,7 @@ static struct region expose_at(char *bytes, size_t size, uint64_t access, uint64
 
 static struct region expose(size_t size, uint64_t access, uint64_t key)
 {
-    return expose_at(is_here(receiver) ? new_buffer(size) : NULL, size, access, key);
+    return expose_at(new_buffer(is_here(receiver) ? size : 0), size, access, key);
 }
 
 static void transfer(bool writing, int form, char *bytes, size_t size, const struct region *region)
@@ -76,7 +76,7 @@ static void writes_and_reads(void)
     connect_in_mode(mode->mr_mode);
 
     struct region region = expose(16 * MIB + 2, READ_WRITE, UINT64_C(0xabcdef0123456789));
-    char *bytes = is_here(sender) ? new_buffer(16 * MIB) : NULL;
+    char *bytes = new_buffer(is_here(sender) ? 16 * MIB : 0);
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         for (int form = 0; form < 3; form++) {

@@ -149,8 +149,8 @@ static void every_call_and_size(void)
 
     connect_sides();
 
-    char *out = is_here(sender) ? new_buffer(16 * MIB + 8) + 3 : NULL;
-    char *in = is_here(receiver) ? new_buffer(16 * MIB + 8) + 5 : NULL;
+    char *out = new_buffer(is_here(sender) ? 16 * MIB + 8 : 8) + 3;
+    char *in = new_buffer(is_here(receiver) ? 16 * MIB + 8 : 8) + 5;
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         for (enum form form = 0; form < (sizes[i] <= INJECT_MAX ? FORM_COUNT : INJECT); form++) {
