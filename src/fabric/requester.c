@@ -9,6 +9,10 @@
 /* Past a quarter of the budget, longer messages leave their bytes with the sender. */
 #define ALWAYS_EAGER 256
 
+_Static_assert(VB_FI_TARGETS_MAX * sizeof(struct fi_rma_iov) + 2 * VB_FI_ATOMIC_MAX <=
+                   VB_PAYLOAD_MAX,
+               "an atomic is one frame");
+
 static struct vb_fi_requester *requester_of(struct vb_fi_channel *channel)
 {
     return vb_container_of(channel, struct vb_fi_requester, channel);
@@ -70,10 +74,9 @@ static bool start(struct vb_fi_requester *requester, struct vb_fi_operation *ope
 {
     const struct vb_fi_frame *frame = &operation->frame;
     uint32_t prefix = frame->targets * (uint32_t)sizeof(struct fi_rma_iov);
-    uint32_t piece =
-        (uint32_t)(frame->kind == VB_FI_ATOMIC
-                       ? operation->unasked
-                       : VB_MIN(operation->unasked, vb_fi_piece_size(operation->unasked)));
+    uint64_t most =
+        frame->kind == VB_FI_ATOMIC ? VB_PAYLOAD_MAX : vb_fi_piece_size(operation->unasked);
+    uint32_t piece = (uint32_t)VB_MIN(operation->unasked, VB_MIN(most, VB_PAYLOAD_MAX - prefix));
     char *room = may_start(requester, operation)
                      ? vb_fi_channel_reserve(&requester->channel, prefix + piece)
                      : NULL;
