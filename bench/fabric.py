@@ -71,7 +71,7 @@ class FabricRig:
 
     def libfabric_version(self) -> str:
         output = self._site.run(["fi_info", "--version"], self._libfabric)
-        found = re.search(r"libfabric api: (.*)", output)
+        found = re.search(r"libfabric: (.*)", output)
         return found[1] if found else "of an unknown version"
 
     def pingpong(self, provider: str, size: int) -> Times:
