@@ -36,16 +36,6 @@ int vb_fi_check_flags(uint64_t flags, uint64_t known, const char *call)
                           : 0;
 }
 
-void vb_fi_intrude(struct vb_fi_domain *domain)
-{
-    vb_lock(&domain->lock);
-}
-
-void vb_fi_withdraw(struct vb_fi_domain *domain)
-{
-    vb_unlock(&domain->lock);
-}
-
 int vb_fi_enter_with_progress(struct vb_fi_domain *domain, const char *call)
 {
     vb_progress_lock();
@@ -128,6 +118,7 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
     made->fid =
         (struct fid_domain){{FI_CLASS_DOMAIN, context, &base_ops}, &domain_ops, &vb_fi_region_ops};
     made->epoch = vb_epoch;
+    made->gate.serialised = info->domain_attr->threading == FI_THREAD_DOMAIN;
     made->fabric = vb_container_of(fabric, struct vb_fi_fabric, fid);
     made->fabric->users++;
     made->mr_mode = mr_mode & FI_MR_BASIC ? VB_FI_MR_BASIC_BITS : mr_mode;

@@ -1,6 +1,6 @@
 /*
- * Fabrics and domains. One lock covers a domain and everything in it. It is taken after the
- * progress lock and before a link's, and costs the thread that keeps using it only plain stores.
+ * Fabrics and domains. One gate covers a domain and everything in it; the other files call it the
+ * domain's lock. It comes after the progress lock and before a link's.
  *
  * Functions that libfabric calls return negative errors. The others return positive ones.
  */
@@ -9,9 +9,9 @@
 #include <rdma/fi_domain.h>
 
 #include "base/fork.h"
-#include "base/lock.h"
 #include "base/report.h"
 #include "base/timer.h"
+#include "fabric/gate.h"
 #include "fabric/index.h"
 
 struct vb_fi_fabric {
@@ -21,7 +21,7 @@ struct vb_fi_fabric {
 
 struct vb_fi_domain {
     struct fid_domain fid;
-    struct vb_lock lock;
+    struct vb_fi_gate gate;
     uint32_t epoch;
 
     /* Progress: see progress.h. */
@@ -44,23 +44,40 @@ struct vb_fi_domain {
     bool registers_by_event;
 };
 
-/* Takes the lock, unless the domain was made before a fork. */
-VB_INLINE int vb_fi_enter(struct vb_fi_domain *domain, const char *call)
+/* For the service thread, or any thread that acts on a frame or a timer. */
+static inline void vb_fi_intrude(struct vb_fi_domain *domain)
 {
-    if (vb_unlikely(domain->epoch != vb_epoch))
+    vb_fi_gate_lock(&domain->gate);
+}
+
+/* The same for a program's call, which it refuses if the domain was made before a fork. */
+static inline int vb_fi_enter(struct vb_fi_domain *domain, const char *call)
+{
+    if (domain->epoch != vb_epoch)
         return vb_refuse_inherited(call);
-    vb_lock(&domain->lock);
+    vb_fi_intrude(domain);
     return 0;
 }
 
-VB_INLINE void vb_fi_leave(struct vb_fi_domain *domain)
+/* After either. */
+static inline void vb_fi_leave(struct vb_fi_domain *domain)
 {
-    vb_unlock(&domain->lock);
+    vb_fi_gate_unlock(&domain->gate);
 }
 
-/* The same for the service thread, or any thread that acts on a frame or a timer. */
-void vb_fi_intrude(struct vb_fi_domain *domain);
-void vb_fi_withdraw(struct vb_fi_domain *domain);
+/* For the calls that post and poll. */
+VB_INLINE int vb_fi_enter_for_data(struct vb_fi_domain *domain, const char *call)
+{
+    if (vb_unlikely(domain->epoch != vb_epoch))
+        return vb_refuse_inherited(call);
+    vb_fi_gate_pass(&domain->gate);
+    return 0;
+}
+
+VB_INLINE void vb_fi_leave_after_data(struct vb_fi_domain *domain)
+{
+    vb_fi_gate_return(&domain->gate);
+}
 
 /* Both locks, for calls that change what frames can reach. */
 int vb_fi_enter_with_progress(struct vb_fi_domain *domain, const char *call);

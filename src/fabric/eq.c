@@ -41,10 +41,10 @@ static int add(struct vb_fi_eq *eq, uint32_t kind, enum vb_fi_fault fault, const
         return FI_ENOMEM;
     *event = (struct event){.kind = kind, .fault = fault, .length = length};
     memcpy(event->bytes, bytes, length);
-    vb_lock(&eq->lock);
+    vb_fi_gate_lock(&eq->gate);
     vb_list_append(&eq->events, &event->node);
     vb_fi_wait_wake(&eq->wait);
-    vb_unlock(&eq->lock);
+    vb_fi_gate_unlock(&eq->gate);
     return 0;
 }
 
@@ -88,13 +88,13 @@ static ssize_t wait_and_read(struct fid_eq *fid, uint32_t *kind, void *buffer, s
 {
     struct vb_fi_eq *eq = eq_of(fid);
 
-    vb_lock(&eq->lock);
+    vb_fi_gate_lock(&eq->gate);
     if (timeout)
         vb_fi_wait_until(&eq->wait, has_event, eq, timeout);
 
     ssize_t result = take(eq, kind, buffer, size, flags);
 
-    vb_unlock(&eq->lock);
+    vb_fi_gate_unlock(&eq->gate);
     return result;
 }
 
@@ -109,7 +109,7 @@ static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *error, uin
     struct vb_fi_eq *eq = eq_of(fid);
     struct fi_eq_entry entry;
 
-    vb_lock(&eq->lock);
+    vb_fi_gate_lock(&eq->gate);
 
     const struct event *event = first_event(eq);
     bool found = event && event->fault;
@@ -123,7 +123,7 @@ static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *error, uin
         if (!(flags & FI_PEEK))
             drop_first(eq);
     }
-    vb_unlock(&eq->lock);
+    vb_fi_gate_unlock(&eq->gate);
     return found ? (ssize_t)sizeof(*error) : -FI_EAGAIN;
 }
 
@@ -186,7 +186,7 @@ int vb_fi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 
     if (!made)
         return -FI_ENOMEM;
-    made->wait = (struct vb_fi_wait){.lock = &made->lock, .has_news = has_news};
+    made->wait = (struct vb_fi_wait){.gate = &made->gate, .has_news = has_news};
 
     int error = vb_fi_wait_open(&made->wait, attr->wait_obj, "fi_eq_open");
 

@@ -20,6 +20,7 @@ core_sources += files(
     'eq.c',
     'fabric.c',
     'fault.c',
+    'gate.c',
     'index.c',
     'info.c',
     'match.c',

@@ -90,14 +90,14 @@ VB_INLINE ssize_t post_send(struct fid_ep *ep, struct send send)
                   (send.iov->iov_base || !send.iov->iov_len) &&
                   !(send.flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)) &&
                   !(caps & ~endpoint->usable_caps))) {
-        int error = vb_fi_enter(endpoint->domain, "a send");
+        int error = vb_fi_enter_for_data(endpoint->domain, "a send");
 
         if (vb_unlikely(error))
             return -error;
 
         bool pushed = push(endpoint, &send);
 
-        vb_fi_leave(endpoint->domain);
+        vb_fi_leave_after_data(endpoint->domain);
         if (vb_likely(pushed))
             return 0;
     }
@@ -177,14 +177,14 @@ VB_INLINE ssize_t post_receive(struct fid_ep *ep, const struct receive *wish)
     int error = vb_fi_check_caps(endpoint, FI_RECV | (wish->flags & KINDS), call);
 
     if (!error)
-        error = vb_fi_enter(endpoint->domain, call);
+        error = vb_fi_enter_for_data(endpoint->domain, call);
     if (error)
         return -error;
     error = enlist(endpoint, wish, call);
 
     unsigned idle = endpoint->domain->idle_polls;
 
-    vb_fi_leave(endpoint->domain);
+    vb_fi_leave_after_data(endpoint->domain);
     if (vb_unlikely(wish->flags & FI_PEEK))
         vb_progress_poll(idle);
     return -error;

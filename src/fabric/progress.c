@@ -215,7 +215,7 @@ static void tick(struct vb_timer *timer)
         if (channel->backlog || vb_fi_channel_has_frame(channel) || needs_urging(channel))
             start_tick(domain);
     }
-    vb_fi_withdraw(domain);
+    vb_fi_leave(domain);
 }
 
 void vb_fi_progress_init(struct vb_fi_domain *domain)

@@ -354,8 +354,9 @@ static VB_NOINLINE int reach(struct vb_fi_endpoint *endpoint, fi_addr_t destinat
 {
     struct vb_fi_channel *channel;
 
-    vb_fi_leave(endpoint->domain);
-    vb_fi_enter_with_progress(endpoint->domain, call);
+    vb_fi_leave_after_data(endpoint->domain);
+    vb_progress_lock();
+    vb_fi_gate_pass(&endpoint->domain->gate);
 
     const struct sockaddr_in *address = vb_fi_av_get(endpoint->av, destination);
     int error = address ? vb_fi_service_connect(endpoint, address, &channel)
@@ -403,7 +404,7 @@ int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
     if (!error)
         error = check_size(endpoint, operation, call);
     if (!error)
-        error = vb_fi_enter(endpoint->domain, call);
+        error = vb_fi_enter_for_data(endpoint->domain, call);
     if (error)
         return error;
     error = post(endpoint, destination, operation, call);
@@ -411,7 +412,7 @@ int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
     /* A program may do nothing but try again. */
     unsigned idle = error == FI_EAGAIN ? vb_fi_poll(endpoint->domain) : 0;
 
-    vb_fi_leave(endpoint->domain);
+    vb_fi_leave_after_data(endpoint->domain);
     if (error == FI_EAGAIN)
         vb_progress_poll(idle);
     return error;

@@ -101,7 +101,7 @@ static void finish(struct vb_fi_channel *channel, enum vb_fi_fault fault)
     if (fault == VB_FI_PEER_LOST && !hears_from(endpoint, channel->peer))
         vb_fi_fail_receives_from(endpoint, channel->peer);
     destroy(channel);
-    vb_fi_withdraw(endpoint->domain);
+    vb_fi_leave(endpoint->domain);
 }
 
 static struct vb_fi_endpoint *endpoint_named(vb_fi_name name)
@@ -149,7 +149,7 @@ static enum vb_fi_fault accept_channel(struct vb_link *link, const struct vb_fi_
     vb_fi_intrude(endpoint->domain);
     enlist(channel, endpoint, link, frame->data);
     vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ACCEPT});
-    vb_fi_withdraw(endpoint->domain);
+    vb_fi_leave(endpoint->domain);
     return VB_FI_OK;
 }
 
@@ -249,7 +249,7 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
         vb_fi_intrude(channel->domain);
         if (!channel->fault)
             act(channel, frame, payload, length);
-        vb_fi_withdraw(channel->domain);
+        vb_fi_leave(channel->domain);
     }
 }
 
@@ -292,7 +292,7 @@ static void resume_channel(struct vb_fi_channel *channel)
     vb_fi_intrude(channel->domain);
     if (channel->backlog)
         channel->role->pump(channel);
-    vb_fi_withdraw(channel->domain);
+    vb_fi_leave(channel->domain);
 }
 
 static void use_room(struct vb_link *link)

@@ -58,7 +58,7 @@ static int enter(struct vb_fi_wait *wait, const char *call)
 {
     if (wait->domain)
         return vb_fi_enter(wait->domain, call);
-    vb_lock(wait->lock);
+    vb_fi_gate_lock(wait->gate);
     return 0;
 }
 
@@ -80,7 +80,7 @@ static int export_descriptor(struct vb_fi_wait *wait, int *fd)
         if (wait->has_news(wait))
             vb_fi_wait_wake(wait);
     }
-    vb_unlock(wait->lock);
+    vb_fi_gate_unlock(wait->gate);
     *fd = wait->fd;
     return 0;
 }
@@ -112,7 +112,7 @@ int vb_fi_wait_prepare(struct vb_fi_wait *wait)
 
     if (!news)
         vb_fi_wait_clear(wait);
-    vb_unlock(wait->lock);
+    vb_fi_gate_unlock(wait->gate);
     if (!news && wait->domain)
         vb_progress_hand_over();
     return news ? FI_EAGAIN : 0;
@@ -122,9 +122,9 @@ static void spin_once(struct vb_fi_wait *wait)
 {
     unsigned idle = vb_fi_poll(wait->domain);
 
-    vb_unlock(wait->lock);
+    vb_fi_gate_unlock(wait->gate);
     vb_progress_poll(idle);
-    vb_lock(wait->lock);
+    vb_fi_gate_lock(wait->gate);
 }
 
 static void sleep_once(struct vb_fi_wait *wait, uint64_t deadline)
@@ -139,12 +139,12 @@ static void sleep_once(struct vb_fi_wait *wait, uint64_t deadline)
         domain->sleepers++;
         vb_fi_park(domain);
     }
-    vb_unlock(wait->lock);
+    vb_fi_gate_unlock(wait->gate);
     if (domain)
         vb_progress_hand_over();
     syscall(SYS_futex, &wait->wakings, FUTEX_WAIT_BITSET_PRIVATE, wakings,
             deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
-    vb_lock(wait->lock);
+    vb_fi_gate_lock(wait->gate);
     wait->listeners--;
     if (domain)
         domain->sleepers--;

@@ -9,7 +9,7 @@ struct vb_fi_wait {
     int fd;
     bool exported;
     bool readable;
-    struct vb_lock *lock;        /* which guards all of this */
+    struct vb_fi_gate *gate;     /* which guards all of this */
     struct vb_fi_domain *domain; /* NULL for an event queue */
     bool (*has_news)(struct vb_fi_wait *wait);
 };

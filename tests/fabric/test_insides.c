@@ -2,6 +2,7 @@
 #include <rdma/fi_rma.h>
 
 #include "fabric/address.h"
+#include "fabric/domain.h"
 #include "fabric/frames.h"
 #include "fabric/provider.h"
 #include "fabric/side.h"
@@ -104,6 +105,45 @@ static void threads_take_turns_with_a_domain(void)
     }
 }
 
+static void *intrude(void *done)
+{
+    uint64_t random = 1;
+
+    while (!*(_Atomic bool *)done) {
+        check_equal(fi_cntr_add(sender->sent, 1), 0);
+        check_equal(fi_cntr_adderr(sender->sent, 1), 0);
+        pause_at_random(&random, 200);
+    }
+    return NULL;
+}
+
+/* Two threads add to one counter, of which one comes and goes while the other takes no lock. */
+static void data_calls_need_no_lock_under_thread_domain(void)
+{
+    const struct vb_fi_gate *gate;
+    _Atomic bool done = false;
+    uint64_t sent = 0;
+
+    sender->threading = FI_THREAD_DOMAIN;
+    open_both();
+    gate = &vb_fi_domain_of(sender->domain)->gate;
+
+    pthread_t thread = start_thread(intrude, (void *)&done);
+
+    for (int openings = 0; openings < 20; openings++) {
+        for (uint64_t start = now_ms(); !gate->open; keep_waiting(start, "the gate to open")) {
+            for (int call = 0; call < 1000 && !gate->open; call++)
+                fi_cntr_read(sender->sent);
+        }
+        for (int i = 0; i < 1000 && gate->open; i++, sent++)
+            POST(fi_inject(sender->ep, NULL, 0, sender->peer));
+        wait_until(!gate->open);
+    }
+    done = true;
+    join_thread(thread);
+    wait_until(fi_cntr_read(sender->sent) == sent + fi_cntr_readerr(sender->sent));
+}
+
 static const struct garbage {
     const char *name;
     struct vb_fi_frame frame;
@@ -154,6 +194,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(threads_share_endpoints),
         CASE(threads_take_turns_with_a_domain),
+        CASE(data_calls_need_no_lock_under_thread_domain),
         CASE_FOR_EACH(a_malformed_frame_ends_only_its_channel, garbage),
     };
 

@@ -21,6 +21,7 @@ static const struct mode {
 static void connect_in_mode(int mr_mode)
 {
     sender->mr_mode = receiver->mr_mode = mr_mode;
+    sender->threading = receiver->threading = FI_THREAD_DOMAIN;
     connect_sides();
 }
 

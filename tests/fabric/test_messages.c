@@ -147,6 +147,7 @@ static void every_call_and_size(void)
     const struct order *order = case_row();
     uint64_t count = 0;
 
+    sender->threading = receiver->threading = order->tagged ? FI_THREAD_DOMAIN : FI_THREAD_SAFE;
     connect_sides();
 
     char *out = new_buffer(is_here(sender) ? 16 * MIB + 8 : 8) + 3;
