@@ -29,12 +29,20 @@ DIFFERENCES = [
         "A right that the QP lacks is a remote invalid request",
         "Not settled: descriptions of the statuses allow both. Verbatim reports a missing right "
         "as a remote access error, whether the region or the QP lacks it",
-        ["errors/remote_access_error: *QP's rights", "states/rights_can_change_in_rts"],
+        [
+            "errors/remote_access_error: *QP's rights",
+            "states/rights_can_change_in_rts",
+            "streaks/*take_rights_from_qp",
+        ],
     ),
     Difference(
         "The target of an access violation gets no IBV_EVENT_QP_ACCESS_ERR",
         EVENTS,
-        ["errors/remote_access_error", "lifetimes/destroying_a_qp_withdraws_its_unread_events"],
+        [
+            "errors/remote_access_error",
+            "lifetimes/destroying_a_qp_waits_for_acknowledgements",
+            "lifetimes/destroying_a_qp_withdraws_its_unread_events",
+        ],
     ),
     Difference(
         "A QP in RTR gets no IBV_EVENT_COMM_EST for its first request",
@@ -55,6 +63,8 @@ DIFFERENCES = [
             "errors/local_protection_error: SEND, other PD",
             "errors/bad_receive_fails_both_ends",
             "regions/deregistration_stops_a_waiting_send",
+            "streaks/*deregister_source",
+            "streaks/*show_foreign_key_inline_first",
             "windows/window_key_is_no_lkey",
         ],
     ),
@@ -64,6 +74,7 @@ DIFFERENCES = [
         [
             "errors/receive_too_small",
             "srq/receive_too_small",
+            "streaks/*post_short_receive",
             "uc/receive_too_small",
             "ud/no_room_for_the_header",
         ],
@@ -99,15 +110,20 @@ DIFFERENCES = [
     ),
     # States
     Difference(
-        "SQD raises IBV_EVENT_SQ_DRAINED early or unasked, refuses changes, and does not resume",
+        "SQD raises IBV_EVENT_SQ_DRAINED early or unasked, and does not resume",
         "ibv_modify_qp(3) makes the event depend on en_sqd_async_notify. The specification raises "
         "it after the requests under way, and runs the others on the return to RTS",
         [
             "paused_sends/requests_posted_in_sqd_wait_for_rts",
             "paused_sends/drained_comes_after_the_request_under_way",
             "paused_sends/sqd_responds_and_is_silent_unless_asked",
-            "states/every_transition_with_every_attribute: [RU]C",
         ],
+    ),
+    Difference(
+        "A change of attributes in SQD is sometimes refused, though no request is under way",
+        "The specification allows it once the send queue has drained",
+        ["states/every_transition_with_every_attribute"],
+        always=False,
     ),
     Difference(
         "A failed send moves a UC or UD QP to ERR",
@@ -136,6 +152,7 @@ DIFFERENCES = [
             "posting/never_signalling_fills_the_queue",
             "posting/slots_are_freed_by_polling",
             "posting/receive_queue_fills",
+            "streaks/queue_still_fills_after_a_run",
             "builders/batch_is_all_or_nothing: a full queue",
         ],
     ),
@@ -215,7 +232,9 @@ DIFFERENCES = [
             "completions/overrun_by_several_qps",
             "kills/random_kills_never_harm_the_survivor",
             "lifetimes/thousands_of_connections_leak_nothing",
+            "ordering/write_lands_before_a_later_send: 8 MiB",
             "regions/deregistration_stops_all_access: large reads",
+            "states/leaving_rts_stops_all_access",
             "threads/threads_share_a_qp_and_a_cq",
             "threads/threads_have_qps_of_their_own",
         ],
