@@ -3,7 +3,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 PYTHON ?= python3
-export PREFIX DESTDIR UCX_PREFIX
+export PREFIX DESTDIR UCX_PREFIX LIBFABRIC_PREFIX
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all demo test test-reference soak bench lint format install clean
