@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 import unittest
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from tools.harness.installation import Installation, installed
 from tools.harness.pair import LOOPBACK, finish_pair, free_port, running_pair
 from tools.harness.process import Process
 
+PROGRAM_SECONDS = 40
 # Several of the programs report a fault and still exit with 0.
 COMPLAINT = re.compile(r"^verbatim: |invalid data|mismatch|couldn't|fail|unable|ld\.so", re.I)
 
@@ -31,6 +33,14 @@ def files_of(site: Installation) -> set[Path]:
     return found
 
 
+def lasting(files: set[Path]) -> set[Path]:
+    """A file of a test that runs beside this one goes when that ends. A leftover stays."""
+    deadline = time.monotonic() + PROGRAM_SECONDS
+    while (files := set(filter(os.path.lexists, files))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return files
+
+
 class ProgramCase(unittest.TestCase):
     def __init__(self, site: Installation, route: str, program: Program) -> None:
         super().__init__()
@@ -41,7 +51,7 @@ class ProgramCase(unittest.TestCase):
 
     def start(self, side: Side, port: int) -> Process:
         command = side.command.format(address=LOOPBACK, port=port).split()
-        return self.site.start(self.site.on_device(command, self.route), seconds=40)
+        return self.site.start(self.site.on_device(command, self.route), seconds=PROGRAM_SECONDS)
 
     def outputs(self) -> list[tuple[Side, str]]:
         client, server = self.program.client, self.program.server
@@ -65,7 +75,7 @@ class ProgramCase(unittest.TestCase):
         before = files_of(self.site)
         for side, output in self.outputs():
             self.check(side, output)
-        self.assertEqual(files_of(self.site) - before, set())
+        self.assertEqual(lasting(files_of(self.site) - before), set())
 
 
 def main() -> None:
