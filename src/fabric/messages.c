@@ -10,6 +10,9 @@
 #define RECEIVE_FLAGS                                                                              \
     (FI_COMPLETION | FI_REMOTE_CQ_DATA | VB_FI_COMPLETION_LEVELS | VB_FI_HARMLESS_FLAGS)
 
+/* Longer copies take whole lines without reading them, and were slower for being prepared. */
+#define PREPARED_MAX 2048
+
 struct send {
     const struct iovec *iov;
     size_t count;
@@ -46,6 +49,15 @@ static VB_NOINLINE ssize_t send_slowly(struct vb_fi_endpoint *endpoint, const st
     return -(error ? error : vb_fi_transmit(endpoint, send->destination, &operation, call));
 }
 
+/* The next message is likely to be as long, and its lines are still in the receiver's cache. */
+static void prepare_for_another(const struct vb_producer *out, uint32_t length)
+{
+    const char *next = &out->ring->bulk[vb_ring_bulk_start(out, length) % VB_RING_BULK];
+
+    for (uint32_t at = 0; at < length; at += VB_CACHE_LINE)
+        vb_prefetch_for_write(next + at);
+}
+
 /* One frame and its completion, with nothing left to keep. Holds the domain's lock. */
 VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
 {
@@ -78,6 +90,8 @@ VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
     requester->charged += vb_fi_cost(length);
     vb_fi_report(endpoint, FI_SEND | (send->flags & KINDS), send->flags, send->context, VB_FI_OK);
     vb_fi_channel_signal(&requester->channel);
+    if (length > VB_RING_INLINE && length <= PREPARED_MAX)
+        prepare_for_another(out, length);
     return true;
 }
 
