@@ -65,6 +65,7 @@ foreach name, library : libraries
 endforeach
 alias_target('product', product)
 
+subdir('examples')
 subdir('bench')
 
 cmocka = dependency('cmocka', required: get_option('tests'))

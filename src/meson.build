@@ -7,7 +7,7 @@ core_sources = []
 drop_ins = []
 cli_sources = []
 
-foreach folder : ['base', 'memory', 'link', 'device', 'fabric', 'verbs', 'rdmacm', 'mlx5', 'efa', 'loader', 'cli']
+foreach folder : ['base', 'memory', 'link', 'device', 'fabric', 'verbs', 'rdmacm', 'mlx5', 'efa', 'rpma', 'loader', 'cli']
     subdir(folder)
 endforeach
 

@@ -23,6 +23,7 @@ BELOW: dict[str, set[str]] = {
     "rdmacm": _CORE | {"loader"},
     "mlx5": _CORE | {"loader"},
     "efa": _CORE | {"loader"},
+    "rpma": set(),
     "cli": _CORE,
 }
 

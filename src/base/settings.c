@@ -9,8 +9,9 @@
 
 #include "base/report.h"
 
-static const char *const devices[] = {"ib", "roce", NULL};
+static const char *const devices[] = {"ib", "roce", "mlx5", NULL};
 static const char *const routes[] = {"auto", "copy", "message", NULL};
+static const char *const on_or_off[] = {"on", "off", NULL};
 /* In pairs: off, then on. */
 static const char *const switch_words[] = {"0",  "1",  "false", "true", "off",
                                            "on", "no", "yes",   NULL};
@@ -24,6 +25,8 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
                             "say which route each region got, and explain every refusal"},
     [VB_SETTING_FABRIC] = {"fabric", "VERBATIM_FABRIC", NULL,
                            "make libfabric, Open MPI and MPICH use the provider"},
+    [VB_SETTING_DMABUF] = {"dmabuf", "VERBATIM_DMABUF", on_or_off,
+                           "whether dma-bufs can be registered"},
 };
 
 int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value)
@@ -82,6 +85,7 @@ static void read_environment(void)
     settings.route = (enum vb_route)read_variable(VB_SETTING_ROUTE);
     settings.quiet = read_variable(VB_SETTING_QUIET);
     settings.verbose = read_variable(VB_SETTING_VERBOSE);
+    settings.hides_dmabuf = read_variable(VB_SETTING_DMABUF);
 }
 
 const struct vb_settings *vb_settings(void)

@@ -13,6 +13,7 @@ enum vb_route {
 enum vb_personality {
     VB_DEVICE_IB,
     VB_DEVICE_ROCE,
+    VB_DEVICE_MLX5,
 };
 
 struct vb_settings {
@@ -20,6 +21,7 @@ struct vb_settings {
     enum vb_route route;
     bool quiet;
     bool verbose;
+    bool hides_dmabuf;
     int error; /* EINVAL if a variable has a bad value; the others still hold */
 };
 
@@ -29,6 +31,7 @@ enum vb_setting_id {
     VB_SETTING_QUIET,
     VB_SETTING_VERBOSE,
     VB_SETTING_FABRIC,
+    VB_SETTING_DMABUF,
     VB_SETTING_COUNT,
 };
 
