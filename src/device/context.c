@@ -18,6 +18,7 @@ static const struct {
     [VB_KIND_SRQ] = {"SRQ", "max_srq", VB_MAX_SRQ},
     [VB_KIND_MW] = {"memory window", "max_mw", VB_MAX_MW},
     [VB_KIND_MR] = {"memory region", "max_mr", VB_MAX_MR},
+    [VB_KIND_DM] = {"block of device memory", "max_dm_size", VB_MAX_DM_SIZE},
     [VB_KIND_ALLOCATOR] = {"mailbox allocator", "max_mr", VB_MAX_MR},
     [VB_KIND_AH] = {"address handle", "max_ah", VB_MAX_AH},
     [VB_KIND_CQ] = {"CQ", "max_cq", VB_MAX_CQ},

@@ -15,6 +15,7 @@ enum vb_kind {
     VB_KIND_SRQ,
     VB_KIND_MW,
     VB_KIND_MR,
+    VB_KIND_DM,
     VB_KIND_ALLOCATOR,
     VB_KIND_AH,
     VB_KIND_CQ,

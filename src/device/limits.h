@@ -12,6 +12,7 @@
 #define VB_MAX_CQE ((1 << 22) - 1)
 #define VB_MAX_MR 500000
 #define VB_MAX_MW 500000
+#define VB_MAX_DM_SIZE (256 * VB_KIB)
 #define VB_MAX_AH (1 << 24)
 #define VB_MAX_SRQ 65536
 #define VB_MAX_SRQ_WR 32768

@@ -28,4 +28,5 @@ core_sources += files(
 )
 
 subdir('cm')
+subdir('peer')
 subdir('xrc')
