@@ -2,10 +2,13 @@ core_sources += files(
     'ah.c',
     'channel.c',
     'context.c',
+    'counters.c',
     'cq.c',
+    'cq_formats.c',
     'cq_poll.c',
     'datagram.c',
     'direct.c',
+    'direct_formats.c',
     'landing.c',
     'mailbox.c',
     'mr.c',
@@ -13,6 +16,7 @@ core_sources += files(
     'mw.c',
     'numbers.c',
     'operations.c',
+    'options.c',
     'path.c',
     'pd.c',
     'port.c',
@@ -29,4 +33,5 @@ core_sources += files(
 
 subdir('cm')
 subdir('peer')
+subdir('dc')
 subdir('xrc')

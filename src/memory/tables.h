@@ -14,6 +14,7 @@
 #define VB_AT_NAMES (1 * VB_MIB + 64 * VB_KIB)
 #define VB_AT_GUARDS (2 * VB_MIB)
 #define VB_AT_QUEUE_PAIRS (4 * VB_MIB)
+#define VB_AT_COUNTERS (31 * VB_MIB)
 #define VB_AT_KEYS (32 * VB_MIB)
 #define VB_TABLES_SIZE (64 * VB_MIB)
 /* Read once for each view, so never mapped. */

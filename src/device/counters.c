@@ -1,0 +1,1 @@
+/* Counters of what the direct verbs options make the device do. */

@@ -1,0 +1,1 @@
+/* Reading the lanes that have a format of their own, or are counted. */

@@ -1,0 +1,1 @@
+/* Writing to the lanes that have a format of their own. */
