@@ -3,6 +3,7 @@
 
 #include "device/abi.h"
 #include "memory/copy.h"
+#include "memory/device_addresses.h"
 #include "memory/guard.h"
 #include "memory/keys.h"
 
@@ -32,8 +33,10 @@ VB_INLINE void vb_sges_guard(struct vb_sges sges, uint64_t owner, struct vb_sect
 /* Inline data has no keys. */
 VB_INLINE void vb_sges_take_as_given(struct vb_sges sges, struct vb_buffers *buffers)
 {
-    for (uint32_t i = 0; i < sges.count; i++)
+    for (uint32_t i = 0; i < sges.count; i++) {
+        vb_check_inline_source(sges.items[i].addr, sges.items[i].length);
         buffers->items[i] = (struct iovec){(void *)sges.items[i].addr, sges.items[i].length};
+    }
     buffers->count = sges.count;
 }
 

@@ -6,11 +6,13 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/report.h"
+#include "memory/dma_buf.h"
 
 /* Threads that find every guard taken share this one, in turn. */
 #define SPARE 0
 
 VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
+VB_THREAD_LOCAL uint32_t vb_section_debts;
 
 static struct registry {
     pthread_mutex_t mutex;
@@ -66,14 +68,24 @@ VB_COLD struct vb_guard *vb_guard_claim(void)
     if (index >= vb_load_relaxed(&vb_presence()->guard_count))
         vb_store_relaxed(&vb_presence()->guard_count, index + 1);
     pthread_mutex_unlock(&registry.mutex);
-    if (index == SPARE)
+    if (index == SPARE) {
         pthread_mutex_lock(&registry.spare);
+        vb_section_debts |= VB_OWES_SPARE_GUARD;
+    }
     return &own_table()[index];
 }
 
-VB_COLD void vb_guard_return_spare(void)
+VB_COLD void vb_section_close_in_debt(struct vb_section section)
 {
-    pthread_mutex_unlock(&registry.spare);
+    uint32_t debts = vb_section_debts;
+
+    vb_section_debts = 0;
+    /* While the section still keeps their descriptors open. */
+    if (debts & VB_OWES_SYNC)
+        vb_dma_bufs_end();
+    vb_section_leave(&section);
+    if (debts & VB_OWES_SPARE_GUARD)
+        pthread_mutex_unlock(&registry.spare);
 }
 
 void vb_guards_watch(struct vb_guards *guards)

@@ -52,8 +52,16 @@ struct vb_section {
 
 extern VB_THREAD_LOCAL struct vb_guard *vb_own_guard VB_HIDDEN;
 
+/* What the thread has to do when its section ends, which is nearly always nothing. */
+enum vb_section_debt {
+    VB_OWES_SYNC = 1 << 0,
+    VB_OWES_SPARE_GUARD = 1 << 1,
+};
+
+extern VB_THREAD_LOCAL uint32_t vb_section_debts VB_HIDDEN;
+
 struct vb_guard *vb_guard_claim(void);
-void vb_guard_return_spare(void);
+void vb_section_close_in_debt(struct vb_section section);
 
 VB_INLINE struct vb_section vb_section_open(void)
 {
@@ -92,12 +100,18 @@ VB_INLINE void vb_section_enter(const struct vb_section *section)
     vb_fence(); /* pairs with the one in vb_guards_wait() */
 }
 
-VB_INLINE void vb_section_close(const struct vb_section *section)
+VB_INLINE void vb_section_leave(const struct vb_section *section)
 {
     /* Pairs with the acquire in claims(). */
     vb_store_release(&section->guard->state, (section->state | (VB_GUARD_SECTION - 1)) + 1);
-    if (vb_unlikely(!vb_own_guard))
-        vb_guard_return_spare();
+}
+
+VB_INLINE void vb_section_close(const struct vb_section *section)
+{
+    if (vb_unlikely(vb_section_debts))
+        vb_section_close_in_debt(*section);
+    else
+        vb_section_leave(section);
 }
 
 /* The guards of one process. */

@@ -2,8 +2,10 @@
 #include <byteswap.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 #include <sys/mman.h>
 
+#include "memory/dma_buf.h"
 #include "memory/keys.h"
 
 #ifndef MADV_POPULATE_READ
@@ -32,6 +34,9 @@ static void describe_dead_key(uint32_t key, char *why)
 
     if (vb_key_has(vb_own_key(swapped), swapped, VB_KEY_LIVE))
         vb_append(why, VB_SENTENCE_MAX, "is unknown, but is %#x with its bytes swapped", swapped);
+    else if (state >> 32 == key && (state & VB_KEY_REVOKED))
+        vb_append(why, VB_SENTENCE_MAX,
+                  "is stale: its peer memory was freed or revoked while it was registered");
     else if (state >> 32 == key && (state & VB_KEY_REGION))
         vb_append(why, VB_SENTENCE_MAX, "is stale: its region was deregistered");
     else if (key && state >> 32 == key)
@@ -111,30 +116,48 @@ bool vb_fault_in(uint64_t address, uint64_t length, bool writable)
     return present;
 }
 
-bool vb_key_resolve(const struct vb_access *access, uint32_t qp, const char *noun, void **memory,
-                    char why[VB_SENTENCE_MAX])
+/* Readies the memory behind a key that allows the access. */
+static bool ready_memory(const struct vb_access *access, uint64_t address, char *why)
 {
     const struct vb_key_entry *entry = vb_own_key(access->key);
     bool writes = access->flags & (VB_LOCAL_WRITE | VB_REMOTE_WRITE | VB_REMOTE_ATOMIC);
-    uint64_t address = 0;
-    bool allowed = vb_key_allows(entry, *access, &address);
-    bool other_qp = allowed && entry->range.bound_qp && entry->range.bound_qp != qp;
+    int error = vb_key_has(entry, access->key, VB_KEY_DMA_BUF)
+                    ? vb_dma_buf_begin(entry->dma_buf, writes)
+                    : 0;
 
-    if (allowed && !other_qp &&
-        (!vb_key_has(entry, access->key, VB_KEY_ON_DEMAND) ||
-         vb_fault_in(address, access->length, writes))) {
-        *memory = vb_key_has(entry, access->key, VB_KEY_NULL) ? NULL : (void *)address;
+    if (!error && (!vb_key_has(entry, access->key, VB_KEY_ON_DEMAND) ||
+                   vb_fault_in(address, access->length, writes)))
         return true;
-    }
     name_key(access, why);
-    if (!allowed)
-        vb_key_describe_refusal(access, noun, why);
-    else if (other_qp)
-        vb_append(why, VB_SENTENCE_MAX, "is a window bound to QP %#x, and was used through QP %#x",
-                  entry->range.bound_qp, qp);
+    if (error)
+        vb_append(why, VB_SENTENCE_MAX,
+                  "is a dma-buf's, whose exporter denied the CPU access: DMA_BUF_IOCTL_SYNC: %s",
+                  strerror(error));
     else
         vb_append(why, VB_SENTENCE_MAX,
                   "is paged on demand, and the %" PRIu64 " bytes at %#" PRIx64 " are not mapped%s",
                   access->length, address, writes ? " and writable" : " and readable");
     return false;
+}
+
+bool vb_key_resolve(const struct vb_access *access, uint32_t qp, const char *noun, void **memory,
+                    char why[VB_SENTENCE_MAX])
+{
+    const struct vb_key_entry *entry = vb_own_key(access->key);
+    uint64_t address;
+
+    if (!vb_key_allows(entry, *access, &address)) {
+        vb_key_describe_refusal(access, noun, why);
+        return false;
+    }
+    if (entry->range.bound_qp && entry->range.bound_qp != qp) {
+        name_key(access, why);
+        vb_append(why, VB_SENTENCE_MAX, "is a window bound to QP %#x, and was used through QP %#x",
+                  entry->range.bound_qp, qp);
+        return false;
+    }
+    if (!vb_key_has(entry, access->key, VB_KEY_PLAIN) && !ready_memory(access, address, why))
+        return false;
+    *memory = vb_key_has(entry, access->key, VB_KEY_NULL) ? NULL : (void *)address;
+    return true;
 }

@@ -26,6 +26,9 @@ enum vb_key_flag {
     VB_KEY_PLAIN = 1 << 20,  /* neither a window nor one of these: */
     VB_KEY_ON_DEMAND = 1 << 21,
     VB_KEY_NULL = 1 << 22,
+    VB_KEY_DMA_BUF = 1 << 23, /* of the kernel's, so only its owner can bracket an access */
+
+    VB_KEY_REVOKED = 1 << 24, /* by a peer memory client; it only chooses the explanation */
 };
 
 #define VB_KEY_RIGHTS                                                                              \
@@ -55,6 +58,7 @@ struct vb_key_entry {
         uint32_t window; /* a window's place in the device's table of them */
     };
     uint32_t windows; /* how many are bound to a region */
+    int dma_buf;      /* the descriptor, with VB_KEY_DMA_BUF */
 };
 
 #define VB_MANY_RECEIVERS UINT32_MAX
@@ -122,9 +126,9 @@ VB_INLINE bool vb_key_allows(const struct vb_key_entry *entry, struct vb_access 
 }
 
 /*
- * Checks an access to our own memory through queue pair `qp`, and makes on-demand pages present.
- * `*memory` is NULL for a null region. On failure `why` gets a clause about the `noun`, such as
- * "write". The caller's guard holds the key.
+ * Checks an access to our own memory through queue pair `qp`, and makes on-demand pages present or
+ * a dma-buf coherent. `*memory` is NULL for a null region. On failure `why` gets a clause about the
+ * `noun`, such as "write". The caller's section holds the key, and the access ends with it.
  */
 bool vb_key_resolve(const struct vb_access *access, uint32_t qp, const char *noun, void **memory,
                     char why[VB_SENTENCE_MAX]);
@@ -151,6 +155,12 @@ void vb_key_publish(uint32_t key, const struct vb_key_range *range, uint32_t fla
 /* Returns when no access through the key is under way. It stays held until it is retired. */
 void vb_key_revoke(uint32_t key, const char *call);
 void vb_key_retire(uint32_t key);
+
+/* Has refusals of the key blame its peer memory client, until it is published again. */
+static inline void vb_key_mark_revoked(uint32_t key)
+{
+    atomic_fetch_or(&vb_own_key(key)->state, VB_KEY_REVOKED);
+}
 
 /* For a key that is not held. */
 void vb_key_destroy(uint32_t key);

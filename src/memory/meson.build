@@ -1,6 +1,9 @@
 core_sources += files(
+    'aperture.c',
     'arena.c',
     'copy.c',
+    'device_addresses.c',
+    'dma_buf.c',
     'guard.c',
     'key_faults.c',
     'keys.c',

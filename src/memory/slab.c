@@ -8,6 +8,7 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "memory/aperture.h"
 #include "memory/keys.h"
 
 #ifndef MADV_COLLAPSE
@@ -69,26 +70,17 @@ static size_t transparent_page_size(void)
 
 static char *map_aligned(uint64_t offset, size_t length, size_t alignment)
 {
-    size_t slack = alignment - vb_page_size();
-    char *room = mmap(NULL, length + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct vb_aperture room;
 
-    if (room == MAP_FAILED)
+    if (vb_aperture_reserve(length, alignment, &room) != 0)
         return NULL;
-
-    size_t lead = vb_round_up((uintptr_t)room, alignment) - (uintptr_t)room;
-    char *base = mmap(room + lead, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-                      vb_arena_fd(), (off_t)offset);
-
-    if (base == MAP_FAILED) {
-        munmap(room, length + slack);
+    if (mmap(room.base, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, vb_arena_fd(),
+             (off_t)offset) == MAP_FAILED) {
+        vb_aperture_close(&room);
         return NULL;
     }
-    if (lead)
-        munmap(room, lead);
-    if (slack > lead)
-        munmap(base + length, slack - lead);
-    madvise(base, length, MADV_DONTFORK);
-    return base;
+    madvise(room.base, length, MADV_DONTFORK);
+    return room.base;
 }
 
 /* Touching the first byte of a huge page brings in its last. */
