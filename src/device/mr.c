@@ -2,16 +2,32 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 
+#include "base/settings.h"
 #include "device/mw.h"
+#include "device/peer/adapter_memory.h"
+#include "device/peer/clients.h"
 #include "device/qp.h"
 #include "memory/guard.h"
 
 #define KNOWN_ACCESS                                                                               \
     (VB_KEY_RIGHTS | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |           \
      IBV_ACCESS_OPTIONAL_RANGE)
-#define WRITING_ACCESS (VB_LOCAL_WRITE | VB_MW_BIND)
+#define BASIC_ACCESS                                                                               \
+    (VB_LOCAL_WRITE | VB_REMOTE_WRITE | VB_REMOTE_READ | VB_REMOTE_ATOMIC | VB_FLUSH_GLOBAL |      \
+     IBV_ACCESS_OPTIONAL_RANGE)
+
+static const struct {
+    const char *call;
+    const char *noun;
+    unsigned access; /* that adapters allow */
+} sources[] = {
+    [VB_FROM_ADDRESS] = {"ibv_reg_mr", "a region", KNOWN_ACCESS},
+    [VB_FROM_DMA_BUF] = {"ibv_reg_dmabuf_mr", "a region of a dma-buf", BASIC_ACCESS},
+    [VB_FROM_ADAPTER] = {"ibv_reg_dm_mr", "a region of device memory",
+                         BASIC_ACCESS | IBV_ACCESS_ZERO_BASED},
+    [VB_FROM_NOWHERE] = {"ibv_alloc_null_mr", "a null region", VB_LOCAL_WRITE},
+};
 
 _Static_assert(+VB_LOCAL_WRITE == +IBV_ACCESS_LOCAL_WRITE &&
                    +VB_REMOTE_WRITE == +IBV_ACCESS_REMOTE_WRITE &&
@@ -49,65 +65,136 @@ static int check_range(const struct vb_registration *wanted, const char *call)
     else if (wanted->length == SIZE_MAX && (wanted->access & IBV_ACCESS_HUGETLB))
         fault = "the whole address space cannot be IBV_ACCESS_HUGETLB";
     else if ((address - wanted->iova) % vb_page_size() != 0)
-        fault = "the address and the iova have different offsets in their pages";
+        fault = wanted->source == VB_FROM_DMA_BUF
+                    ? "the offset and the iova are at different places in their pages"
+                    : "the address and the iova have different offsets in their pages";
     if (!fault)
         return 0;
     return vb_refuse(EINVAL, "%s of %zu bytes at %#" PRIxPTR " (iova %#" PRIx64 ") was refused: %s",
                      call, wanted->length, address, wanted->iova, fault);
 }
 
-/* Everything that can fail. */
-static int prepare(const struct vb_registration *wanted, const char *call, struct vb_share **share,
-                   char why[VB_SENTENCE_MAX])
+static int check_dm(const struct vb_registration *wanted, const char *call)
 {
-    int error = check_access(wanted->access, call);
+    if (!(wanted->access & IBV_ACCESS_ZERO_BASED))
+        return vb_refuse(EINVAL, "%s was refused: device memory needs IBV_ACCESS_ZERO_BASED", call);
+    if (wanted->dm->context != wanted->pd->context)
+        return vb_refuse(EINVAL, "%s was refused: the PD is of another context", call);
+    return vb_object_check(&vb_dm_of(wanted->dm)->object, call);
+}
 
-    *share = NULL;
-    if (!error)
-        error = check_range(wanted, call);
+/* NCCL and UCX ask with descriptor -1, and tell from the error whether dma-bufs are supported. */
+static int check_dma_buf_probe(const struct vb_registration *wanted, const char *call)
+{
+    if (vb_settings()->hides_dmabuf)
+        return wanted->fd < 0
+                   ? vb_refuse_probe(EOPNOTSUPP, "%s was refused: VERBATIM_DMABUF is off", call)
+                   : vb_refuse(EOPNOTSUPP, "%s was refused: VERBATIM_DMABUF is off", call);
+    if (wanted->fd < 0)
+        return vb_refuse_probe(EBADF, "%s was refused: the descriptor is %d", call, wanted->fd);
+    return 0;
+}
+
+static int check(const struct vb_registration *wanted, const char *call)
+{
+    unsigned forbidden = wanted->access & ~sources[wanted->source].access;
+    int error = wanted->source == VB_FROM_DMA_BUF ? check_dma_buf_probe(wanted, call) : 0;
+
+    if (error || (error = check_access(wanted->access, call)))
+        return error;
+    if (forbidden)
+        return vb_refuse(EINVAL, "%s was refused: %s cannot have access flags %#x", call,
+                         sources[wanted->source].noun, forbidden);
+    if (wanted->source == VB_FROM_ADAPTER)
+        return check_dm(wanted, call);
+    return wanted->source == VB_FROM_NOWHERE ? 0 : check_range(wanted, call);
+}
+
+/* Everything that can fail. */
+static int prepare(const struct vb_registration *wanted, const char *call,
+                   struct vb_backing *backing, char why[VB_SENTENCE_MAX])
+{
+    int error = check(wanted, call);
+
     if (error)
         return error;
-    if (wanted->access & IBV_ACCESS_ON_DEMAND) {
-        snprintf(why, VB_SENTENCE_MAX, "it is paged on demand, so its pages may change");
-        return 0;
-    }
-    error = vb_pages_acquire((uintptr_t)wanted->address, wanted->length,
-                             wanted->access & WRITING_ACCESS, share, why);
-    if (error)
-        vb_explain("%s of %zu bytes at %#" PRIxPTR " was refused: %s", call, wanted->length,
-                   (uintptr_t)wanted->address, why);
+    error = vb_backing_acquire(wanted, backing, why);
+    if (error && wanted->source == VB_FROM_DMA_BUF)
+        vb_explain("%s of %zu bytes at offset %" PRIuPTR " of descriptor %d was refused: %s", call,
+                   wanted->length, (uintptr_t)wanted->address, wanted->fd, why);
+    else if (error)
+        vb_explain("%s of %zu bytes at %s%#" PRIxPTR " was refused: %s", call, wanted->length,
+                   wanted->dm ? "offset " : "", (uintptr_t)wanted->address, why);
     return error;
+}
+
+static uint32_t kind_of(const struct vb_mr *mr)
+{
+    if (mr->source == VB_FROM_NOWHERE)
+        return VB_KEY_NULL;
+    if (mr->access & IBV_ACCESS_ON_DEMAND)
+        return VB_KEY_ON_DEMAND;
+    return mr->backing.dma_buf >= 0 ? VB_KEY_DMA_BUF : VB_KEY_PLAIN;
+}
+
+static void open_key(const struct vb_mr *mr)
+{
+    uint32_t key = mr->ibv.lkey;
+    bool shared = mr->backing.share && vb_key_share(key, mr->backing.share);
+    struct vb_key_range range = {
+        .start = mr->access & IBV_ACCESS_ZERO_BASED ? 0 : mr->iova,
+        .length = mr->ibv.length,
+        .address = mr->backing.address,
+        .domain = vb_pd_of(mr->ibv.pd)->domain,
+    };
+
+    vb_own_key(key)->dma_buf = mr->backing.dma_buf;
+    vb_key_publish(key, &range,
+                   (mr->access & VB_KEY_RIGHTS) | VB_KEY_REGION | kind_of(mr) |
+                       (shared ? VB_KEY_SHARED : 0));
+}
+
+/* A revocation that came since the pin was mapped counts as one that followed the registration. */
+static void open_pinned_key(const struct vb_mr *mr, struct vb_pin *pin)
+{
+    pthread_mutex_lock(&pin->mutex);
+    pin->key = mr->ibv.lkey;
+    if (pin->is_revoked)
+        vb_key_mark_revoked(pin->key);
+    else
+        open_key(mr);
+    pthread_mutex_unlock(&pin->mutex);
 }
 
 static void publish(struct vb_mr *mr, const struct vb_registration *wanted, const char *why)
 {
     uint32_t key = mr->ibv.lkey;
-    bool shared = mr->share && vb_key_share(key, mr->share);
-    struct vb_key_range range = {
-        .start = wanted->access & IBV_ACCESS_ZERO_BASED ? 0 : wanted->iova,
-        .length = wanted->length,
-        .address = (uintptr_t)wanted->address,
-        .domain = vb_pd_of(wanted->pd)->domain,
-    };
-    uint32_t kind = wanted->access & IBV_ACCESS_ON_DEMAND ? VB_KEY_ON_DEMAND : VB_KEY_PLAIN;
 
-    mr->ibv = (struct ibv_mr){wanted->pd->context,
-                              wanted->pd,
-                              wanted->address,
-                              wanted->length,
-                              vb_key_index(key),
-                              key,
-                              key};
+    mr->ibv = (struct ibv_mr){
+        .context = wanted->pd->context,
+        .pd = wanted->pd,
+        .addr = wanted->dm ? NULL : wanted->address,
+        .length = wanted->length,
+        .handle = vb_key_index(key),
+        .lkey = key,
+        .rkey = key,
+    };
     mr->iova = wanted->iova;
     mr->access = wanted->access;
+    mr->source = wanted->source;
     mr->object.number = key;
     vb_object_use_pd(&mr->object, wanted->pd);
-    vb_key_publish(key, &range,
-                   (wanted->access & VB_KEY_RIGHTS) | VB_KEY_REGION |
-                       (mr->is_null ? VB_KEY_NULL : kind) | (shared ? VB_KEY_SHARED : 0));
+    if (wanted->dm)
+        vb_object_use(&mr->object, &vb_dm_of(wanted->dm)->users);
+    if (mr->backing.pin)
+        open_pinned_key(mr, mr->backing.pin);
+    else
+        open_key(mr);
     vb_verbose("the region of %zu bytes at %#" PRIxPTR " (key %#x) %s: %s", wanted->length,
                (uintptr_t)wanted->address, key,
-               shared ? "has the mapped route" : "takes the copy or message route", why);
+               vb_key_has(vb_own_key(key), key, VB_KEY_SHARED) ? "has the mapped route"
+                                                               : "takes the copy or message route",
+               why);
 }
 
 static int destroy(struct vb_object *object)
@@ -135,27 +222,13 @@ int vb_mr_create(const struct vb_registration *wanted, struct ibv_mr **mr)
 
     if (error)
         return error;
-    error = prepare(wanted, "ibv_reg_mr", &made->share, why);
+    error = prepare(wanted, sources[wanted->source].call, &made->backing, why);
     if (error) {
         vb_key_destroy(made->ibv.lkey);
         vb_object_free(&made->object, made);
         return error;
     }
     publish(made, wanted, why);
-    *mr = &made->ibv;
-    return 0;
-}
-
-int vb_mr_create_null(struct ibv_pd *pd, struct ibv_mr **mr)
-{
-    struct vb_registration everything = {pd, NULL, SIZE_MAX, 0, IBV_ACCESS_LOCAL_WRITE};
-    struct vb_mr *made;
-    int error = allocate(pd, &made);
-
-    if (error)
-        return error;
-    made->is_null = true;
-    publish(made, &everything, "it is a null region");
     *mr = &made->ibv;
     return 0;
 }
@@ -172,8 +245,17 @@ void vb_region_revoke(uint32_t key, const char *call)
 
 static void withdraw(struct vb_mr *mr, const char *call)
 {
+    struct vb_pin *pin = mr->backing.pin;
+
+    /* Under the mutex, so that a revocation neither returns too soon nor finds the key reused. */
+    if (pin)
+        pthread_mutex_lock(&pin->mutex);
     vb_region_revoke(mr->ibv.lkey, call);
     vb_key_retire(mr->ibv.lkey);
+    if (pin) {
+        pin->key = 0;
+        pthread_mutex_unlock(&pin->mutex);
+    }
     vb_object_use_nothing(&mr->object);
 }
 
@@ -181,28 +263,29 @@ int vb_mr_change(struct ibv_mr *mr, const struct vb_registration *wanted)
 {
     const char *call = "ibv_rereg_mr";
     struct vb_mr *own = vb_mr_of(mr);
-    struct vb_share *before = own->share;
-    struct vb_share *share = NULL;
+    struct vb_backing before = own->backing;
+    struct vb_backing backing;
     char why[VB_SENTENCE_MAX];
     int error = vb_object_check(&own->object, call);
 
-    if (!error && (own->is_null || wanted->pd->context != mr->context))
-        error = vb_refuse(EINVAL, "%s was refused: %s", call,
-                          own->is_null ? "it is a null region" : "the PD is of another context");
-    if (!error)
-        error = prepare(wanted, call, &share, why);
-    if (!error)
-        error = vb_windows_shut_out(mr->lkey, call);
+    if (error)
+        return error;
+    if (own->source != VB_FROM_ADDRESS)
+        return vb_refuse(EINVAL, "%s was refused: it is %s", call, sources[own->source].noun);
+    if (wanted->pd->context != mr->context)
+        return vb_refuse(EINVAL, "%s was refused: the PD is of another context", call);
+    error = prepare(wanted, call, &backing, why);
+    if (error)
+        return error;
+    error = vb_windows_shut_out(mr->lkey, call);
     if (error) {
-        if (share)
-            vb_pages_release(share);
+        vb_backing_release(&backing);
         return error;
     }
     withdraw(own, call);
-    own->share = share;
+    own->backing = backing;
     publish(own, wanted, why);
-    if (before)
-        vb_pages_release(before);
+    vb_backing_release(&before);
     return 0;
 }
 
@@ -218,8 +301,7 @@ int vb_mr_destroy(struct ibv_mr *mr)
         return error;
     withdraw(own, call);
     vb_key_destroy(mr->lkey);
-    if (own->share)
-        vb_pages_release(own->share);
+    vb_backing_release(&own->backing);
     vb_object_free(&own->object, own);
     return 0;
 }

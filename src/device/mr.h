@@ -2,24 +2,16 @@
 #pragma once
 
 #include "device/pd.h"
+#include "device/peer/backing.h"
 #include "memory/keys.h"
 
 struct vb_mr {
     struct ibv_mr ibv;
     struct vb_object object;
-    struct vb_share *share;
+    struct vb_backing backing;
     uint64_t iova;
     unsigned access;
-    bool is_null;
-};
-
-/* What a region is to be. */
-struct vb_registration {
-    struct ibv_pd *pd;
-    void *address;
-    size_t length;
-    uint64_t iova;
-    unsigned access;
+    enum vb_source source;
 };
 
 static inline struct vb_mr *vb_mr_of(struct ibv_mr *mr)
@@ -28,7 +20,6 @@ static inline struct vb_mr *vb_mr_of(struct ibv_mr *mr)
 }
 
 int vb_mr_create(const struct vb_registration *wanted, struct ibv_mr **mr);
-int vb_mr_create_null(struct ibv_pd *pd, struct ibv_mr **mr);
 
 /* Keeps the key. On failure the region is as it was. */
 int vb_mr_change(struct ibv_mr *mr, const struct vb_registration *wanted);

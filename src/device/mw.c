@@ -173,12 +173,12 @@ static bool bind_window(struct vb_mw *mw, const struct vb_bind *bind, uint32_t d
     unbind(mw, "binding a window");
     mw->key = (mw->key & ~tag_mask) | (bind->new_key & tag_mask);
     if (bind->length) {
-        bool on_demand = vb_key_has(region, bind->region_key, VB_KEY_ON_DEMAND);
+        uint32_t kind = vb_load_relaxed(&region->state) & (VB_KEY_ON_DEMAND | VB_KEY_DMA_BUF);
 
         region->windows++;
         mw->region_key = bind->region_key;
-        vb_key_publish(mw->key, &range,
-                       (bind->access & REMOTE_RIGHTS) | (on_demand ? VB_KEY_ON_DEMAND : 0));
+        vb_own_key(mw->key)->dma_buf = region->dma_buf;
+        vb_key_publish(mw->key, &range, (bind->access & REMOTE_RIGHTS) | kind);
     }
     return true;
 }
@@ -236,4 +236,18 @@ int vb_windows_shut_out(uint32_t region_key, const char *call)
         return 0;
     return vb_refuse(EBUSY, "%s was refused: region %#x still has %u memory window%s bound to it",
                      call, region_key, count, vb_plural(count));
+}
+
+void vb_windows_revoke(uint32_t region_key, const char *call)
+{
+    pthread_mutex_lock(&windows.mutex);
+    for (uint32_t i = 0; i < windows.table.end && vb_own_key(region_key)->windows; i++) {
+        struct vb_mw *mw = vb_table_get(&windows.table, i);
+
+        if (mw && mw->region_key == region_key) {
+            vb_key_mark_revoked(mw->key);
+            unbind(mw, call);
+        }
+    }
+    pthread_mutex_unlock(&windows.mutex);
 }

@@ -28,3 +28,6 @@ bool vb_mw_invalidate(uint32_t key, uint32_t domain, uint32_t qp, char why[VB_SE
 
 /* Keeps new windows off a region that is going. Returns 0, or EBUSY if it has some. */
 int vb_windows_shut_out(uint32_t region_key, const char *call);
+
+/* Unbinds the windows of a region whose key has been revoked, so that no more can be bound. */
+void vb_windows_revoke(uint32_t region_key, const char *call);

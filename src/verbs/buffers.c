@@ -1,4 +1,4 @@
-/* ibv_alloc_buf, which a device with no memory of its own serves with ordinary pages. */
+/* ibv_alloc_buf, which this device serves with ordinary pages. */
 #include "verbs/buffers.h"
 
 #include <stdlib.h>

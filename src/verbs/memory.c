@@ -1,5 +1,6 @@
-/* Domains, regions and windows. */
+/* Domains, regions, windows and the adapter's own memory. */
 #include "device/mr.h"
+#include "device/peer/adapter_memory.h"
 #include "verbs/buffers.h"
 #include "verbs/front.h"
 
@@ -38,13 +39,17 @@ static int dealloc_td(struct ibv_td *td)
     return as_status(vb_td_destroy(td));
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-                                unsigned int access)
+static struct ibv_mr *create_region(struct vb_registration wanted)
 {
-    struct vb_registration wanted = {pd, addr, length, iova, access};
     struct ibv_mr *mr;
 
     return as_pointer(vb_mr_create(&wanted, &mr), mr);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned int access)
+{
+    return create_region((struct vb_registration){pd, addr, length, iova, access});
 }
 
 struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -74,6 +79,8 @@ struct region_attributes {
 enum {
     REGION_HAS_IOVA = 1 << 0,
     REGION_HAS_ADDRESS = 1 << 1,
+    REGION_HAS_FD = 1 << 2,
+    REGION_HAS_FD_OFFSET = 1 << 3,
     REGION_HAS_BUFFER = 1 << 5,
 };
 
@@ -82,10 +89,14 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr
 
 struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr)
 {
+    if (attr->comp_mask == (REGION_HAS_FD | REGION_HAS_FD_OFFSET | REGION_HAS_IOVA))
+        return ibv_reg_dmabuf_mr(pd, attr->fd_offset, attr->length, attr->iova, attr->fd,
+                                 attr->access);
     if ((attr->comp_mask & ~(uint64_t)(REGION_HAS_IOVA | REGION_HAS_BUFFER)) !=
         REGION_HAS_ADDRESS) {
-        errno = vb_refuse_probe(EOPNOTSUPP, "ibv_reg_mr_ex was refused: it takes only an address, "
-                                            "an iova and a buffer");
+        errno = vb_refuse_probe(
+            EOPNOTSUPP, "ibv_reg_mr_ex was refused: it takes an address, perhaps with an "
+                        "iova and a buffer, or else a descriptor with an offset and an iova");
         return NULL;
     }
     if ((attr->comp_mask & REGION_HAS_BUFFER) &&
@@ -98,9 +109,8 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct region_attributes *attr
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
-    struct ibv_mr *mr;
-
-    return as_pointer(vb_mr_create_null(pd, &mr), mr);
+    return create_region(
+        (struct vb_registration){pd, NULL, SIZE_MAX, 0, IBV_ACCESS_LOCAL_WRITE, VB_FROM_NOWHERE});
 }
 
 static int check_change(int flags, const struct ibv_pd *pd, int access)
