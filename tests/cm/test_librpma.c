@@ -1,4 +1,5 @@
-/* The system's own librpma, on the device. */
+/* The system's own librpma, on the device: it is run with --rpma system. */
+#include <dlfcn.h>
 #include <librpma.h>
 #include <stdio.h>
 
@@ -102,7 +103,11 @@ static void read_to_volatile(void)
     struct rpma_conn_req *request;
     struct rpma_conn *connection;
     char port[8];
+    Dl_info library;
 
+    check(dladdr(dlsym(RTLD_DEFAULT, "rpma_read"), &library));
+    check(!strstr(library.dli_fname, "/rpma/librpma.so") &&
+          !strstr(library.dli_fname, "verbatim-"));
     hear(server, port, sizeof(port));
     check_equal(rpma_mr_reg(peer, memory, REGION_SIZE, RPMA_MR_USAGE_READ_DST, &region), 0);
     check_equal(rpma_conn_req_new(peer, LOOPBACK, port, NULL, &request), 0);

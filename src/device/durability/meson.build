@@ -1,0 +1,5 @@
+core_sources += files(
+    'failures.c',
+    'storage.c',
+    'syncs.c',
+)

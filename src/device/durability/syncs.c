@@ -1,0 +1,239 @@
+/*
+ * The threads that sync. There is one for each sync under way, so that a slow one delays no other.
+ * They last as long as the process, and write to the heap only under the progress lock, so pages
+ * can move while they run.
+ */
+#include <errno.h>
+#include <inttypes.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/fork.h"
+#include "base/system.h"
+#include "device/durability/failures.h"
+#include "device/responder.h"
+#include "memory/guard.h"
+
+#define MOST_WORKERS VB_MOST_HELPER_THREADS
+
+struct outcome {
+    struct vb_stored_file file;
+    int error;                 /* of msync */
+    char why[VB_SENTENCE_MAX]; /* empty if it succeeded */
+};
+
+struct sync {
+    struct vb_node node;
+    struct vb_flush flush;
+    struct outcome outcome;
+    uint64_t ended;
+};
+
+struct worker {
+    struct vb_node node;
+    sem_t has_work;
+    struct sync *sync;
+    struct vb_flush flush; /* a copy, away from the heap */
+    /* When its msync began, or 0 outside one. The file is constant meanwhile. */
+    _Atomic uint64_t began;
+    struct vb_stored_file file;
+    uint64_t surveyed_serial; /* of the key that `file` was found through */
+};
+
+/* Under the progress lock, but for what is atomic. */
+static struct syncs {
+    struct worker workers[MOST_WORKERS];
+    uint32_t worker_count;
+    struct vb_list idle;
+    struct vb_list waiting;
+    struct vb_list ended;
+    _Atomic uint64_t clock;
+} syncs;
+
+static void forget_syncs(void)
+{
+    vb_disown(syncs);
+    vb_sync_failures_forget();
+    vb_pages_forget_helpers();
+}
+
+static uint64_t tick(void)
+{
+    return atomic_fetch_add(&syncs.clock, 1) + 1;
+}
+
+static struct sync *sync_of(struct vb_node *node)
+{
+    return vb_container_of(node, struct sync, node);
+}
+
+/* The guard keeps ibv_dereg_mr from returning, and the program from unmapping the range. */
+static void sync_range(const struct vb_flush *flush, struct outcome *outcome)
+{
+    uint32_t key = flush->frame.key;
+    uintptr_t first = vb_round_down(flush->address, vb_page_size());
+    struct vb_section section = vb_section_open();
+
+    vb_section_add(&section, vb_token(vb_identity, VB_TOKEN_KEY, key));
+    vb_section_enter(&section);
+    if (!vb_key_has(vb_own_key(key), key, VB_KEY_LIVE) ||
+        vb_load_relaxed(&vb_own_key(key)->serial) != flush->key_serial) {
+        vb_fault(outcome->why, "the region of rkey %#x was deregistered before it was synced", key);
+    } else if (msync((void *)first, flush->address + flush->length - first, MS_SYNC) != 0) {
+        outcome->error = errno;
+        vb_fault(outcome->why, "the sync of %" PRIu64 " bytes at %#" PRIxPTR " failed with %s",
+                 flush->length, flush->address, strerrorname_np(errno));
+    }
+    vb_section_close(&section);
+}
+
+/* Holds no lock. */
+static void perform(struct worker *worker, struct outcome *outcome)
+{
+    const struct vb_flush *flush = &worker->flush;
+    const struct vb_stored_file *trusted =
+        worker->surveyed_serial == flush->key_serial ? &worker->file : NULL;
+
+    outcome->error = 0;
+    outcome->why[0] = '\0';
+    if (!vb_storage_find(flush->address, flush->length, trusted, &outcome->file, outcome->why))
+        return;
+    worker->file = outcome->file;
+    worker->surveyed_serial = flush->key_serial;
+    atomic_store(&worker->began, tick());
+    sync_range(flush, outcome);
+}
+
+/* Whether another sync of the file may yet turn out to have been told of this one's failure. */
+static bool is_in_doubt(const struct sync *sync)
+{
+    for (uint32_t i = 0; i < syncs.worker_count; i++) {
+        const struct worker *worker = &syncs.workers[i];
+        uint64_t began = atomic_load(&worker->began);
+
+        if (began && began < sync->ended && vb_may_be_same_file(worker->file, sync->outcome.file))
+            return true;
+    }
+    return false;
+}
+
+static void answer(struct sync *sync)
+{
+    char *why = sync->outcome.why;
+    int earlier = *why ? 0 : vb_sync_failure_find(sync->outcome.file, sync->flush.key_serial);
+
+    if (earlier)
+        vb_fault(why,
+                 "a sync of its file has failed with %s since rkey %#x was registered, so data may "
+                 "have been lost",
+                 strerrorname_np(earlier), sync->flush.frame.key);
+    vb_responder_conclude(&sync->flush, *why ? why : NULL);
+    vb_link_put(sync->flush.link);
+    free(sync);
+}
+
+static void finish(struct worker *worker, const struct outcome *outcome)
+{
+    worker->sync->outcome = *outcome;
+    worker->sync->ended = tick();
+    atomic_store(&worker->began, 0);
+    if (outcome->error)
+        vb_sync_failure_note(outcome->file, outcome->error);
+    vb_list_append(&syncs.ended, &worker->sync->node);
+    vb_list_each (node, &syncs.ended) {
+        if (!sync_of(node)->outcome.why[0] && is_in_doubt(sync_of(node)))
+            continue;
+        vb_list_remove(&syncs.ended, node);
+        answer(sync_of(node));
+    }
+}
+
+static void assign(struct worker *worker, struct sync *sync)
+{
+    worker->sync = sync;
+    worker->flush = sync->flush;
+    sem_post(&worker->has_work);
+}
+
+static void look_for_work(struct worker *worker)
+{
+    struct vb_node *next = vb_list_take_first(&syncs.waiting);
+
+    if (next)
+        assign(worker, sync_of(next));
+    else
+        vb_list_insert_after(&syncs.idle, NULL, &worker->node);
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct vb_section first = vb_section_open(); /* which may allocate */
+    struct outcome outcome = {0};
+
+    vb_section_close(&first);
+    pthread_setname_np(pthread_self(), "verbatim-sync");
+    vb_lock_decline_favours();
+    vb_pages_enlist_helper();
+    for (;;) {
+        if (sem_wait(&worker->has_work) != 0)
+            continue;
+        perform(worker, &outcome);
+        vb_progress_lock();
+        finish(worker, &outcome);
+        look_for_work(worker);
+        vb_progress_unlock();
+    }
+    return NULL;
+}
+
+static int hire(void)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_syncs};
+    struct worker *worker = &syncs.workers[syncs.worker_count];
+    pthread_t thread;
+    sigset_t all;
+    sigset_t before;
+
+    vb_fork_watch(VB_FORK_SYNCS, &hooks);
+    sem_init(&worker->has_work, 0, 0);
+    /* The program's signals are for its own threads. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    int error = pthread_create(&thread, NULL, work, worker);
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        return error;
+    pthread_detach(thread);
+    syncs.worker_count++;
+    vb_list_append(&syncs.idle, &worker->node);
+    return 0;
+}
+
+bool vb_sync_begin(struct vb_flush *flush, char why[VB_SENTENCE_MAX])
+{
+    int error = vb_list_is_empty(&syncs.idle) && syncs.worker_count < MOST_WORKERS ? hire() : 0;
+
+    if (syncs.worker_count == 0)
+        return vb_fault(why, "no thread could be started to sync it (%s)", strerrorname_np(error));
+
+    struct sync *sync = malloc(sizeof(*sync));
+
+    if (!sync)
+        return vb_fault(why, "there is no memory to keep it while it is synced");
+    flush->ticket = tick();
+    sync->flush = *flush;
+    vb_link_get(flush->link);
+
+    struct vb_node *idle = vb_list_take_first(&syncs.idle);
+
+    if (idle)
+        assign(vb_container_of(idle, struct worker, node), sync);
+    else
+        vb_list_append(&syncs.waiting, &sync->node);
+    return true;
+}
