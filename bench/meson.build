@@ -12,6 +12,14 @@ foreach name : ['footprint', 'scale']
     )
 endforeach
 
+bench_programs += executable(
+    'peer_memory',
+    ['peer_memory.c', 'side.c'],
+    include_directories: includes,
+    link_with: core,
+    dependencies: [dependency('libibverbs'), threads],
+)
+
 if libfabric.found()
     bench_programs += executable(
         'fabric_routes',

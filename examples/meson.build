@@ -1,4 +1,14 @@
 # Built as a user would build them, against the system's libraries. The tests run them.
 examples = {}
 
+examples += {
+    'peer_memory': executable(
+        'peer_memory',
+        'peer_memory.c',
+        include_directories: public_includes,
+        link_with: core,
+        dependencies: dependency('libibverbs'),
+    ),
+}
+
 subdir('rpma')

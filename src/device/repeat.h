@@ -32,7 +32,9 @@ VB_INLINE const char *vb_repeat_source(const struct vb_qp *qp, const struct ibv_
     const struct ibv_sge *sge = wr->sg_list;
 
     if (wr->send_flags & IBV_SEND_INLINE)
-        return sge->length <= qp->attr.cap.max_inline_data ? (const char *)sge->addr : NULL;
+        return sge->length <= qp->attr.cap.max_inline_data && !vb_is_device_address(sge->addr)
+                   ? (const char *)sge->addr
+                   : NULL;
     return vb_memo_find(&qp->requester.direct.source, sge->lkey, sge->addr, sge->length);
 }
 

@@ -256,6 +256,7 @@ static void set_inline_data_list(struct ibv_qp_ex *qp, size_t count,
                   list[i].length, length, limit);
             return;
         }
+        vb_check_inline_source((uintptr_t)list[i].addr, list[i].length);
         if (list[i].length)
             memcpy(data + length, list[i].addr, list[i].length);
         length += (uint32_t)list[i].length;

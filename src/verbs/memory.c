@@ -63,6 +63,13 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
 
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
+                                 int fd, int access)
+{
+    return create_region((struct vb_registration){pd, (void *)offset, length, iova,
+                                                  (unsigned)access, VB_FROM_DMA_BUF, fd});
+}
+
 /* Upstream's ibv_mr_init_attr. An older one ends sooner, and has no bit for what it lacks. */
 struct region_attributes {
     size_t length;
@@ -111,6 +118,25 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
     return create_region(
         (struct vb_registration){pd, NULL, SIZE_MAX, 0, IBV_ACCESS_LOCAL_WRITE, VB_FROM_NOWHERE});
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+    struct ibv_dm *dm;
+
+    return as_pointer(vb_dm_create(context, attr, &dm), dm);
+}
+
+static int free_dm(struct ibv_dm *dm)
+{
+    return as_status(vb_dm_destroy(dm));
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+                                size_t length, unsigned access)
+{
+    return create_region(
+        (struct vb_registration){pd, (void *)offset, length, 0, access, VB_FROM_ADAPTER, .dm = dm});
 }
 
 static int check_change(int flags, const struct ibv_pd *pd, int access)
@@ -187,6 +213,9 @@ void offer_memory(struct verbs_context *verbs)
     verbs->context.ops.bind_mw = bind_mw;
     verbs->context.ops.dealloc_mw = dealloc_mw;
     verbs->advise_mr = advise_mr;
+    verbs->alloc_dm = alloc_dm;
+    verbs->free_dm = free_dm;
+    verbs->reg_dm_mr = reg_dm_mr;
     verbs->alloc_null_mr = alloc_null_mr;
     verbs->alloc_parent_domain = alloc_parent_domain;
     verbs->alloc_td = alloc_td;

@@ -79,6 +79,7 @@ static int query_device_ex(struct ibv_context *context,
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = NANOSECOND_CLOCK_KHZ,
         .device_cap_flags_ex = CAPABILITIES,
+        .max_dm_size = VB_MAX_DM_SIZE,
         .xrc_odp_caps = ODP_ALL & ~IBV_ODP_SUPPORT_RECV,
         .phys_port_cnt_ex = 1,
     };

@@ -6,7 +6,6 @@
 
 VB_REFUSE_PROBE(ibv_query_ece, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(ibv_set_ece, VB_GIVES_ERRNO);
-VB_REFUSE_PROBE(ibv_reg_dmabuf_mr, VB_GIVES_NULL);
 VB_REFUSE_PROBE(ibv_alloc_dmah, VB_GIVES_NULL);
 VB_REFUSE_PROBE(_ibv_query_comp_cntr_caps, VB_GIVES_ERRNO);
 

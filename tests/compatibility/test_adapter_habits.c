@@ -189,7 +189,7 @@ static void libfabric_connects_with_only_loopback(void)
 
 static void nccl_probes_for_dma_buf(void)
 {
-    check_refused(ibv_reg_dmabuf_mr(create_pd(open_device()), 0, 0, 0, -1, 0), EOPNOTSUPP);
+    check_refused(ibv_reg_dmabuf_mr(create_pd(open_device()), 0, 0, 0, -1, 0), EBADF);
 }
 
 static void rust_bindings_know_the_first_two_gids_with_only_loopback(void)

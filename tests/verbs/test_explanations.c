@@ -103,8 +103,7 @@ static void capability_probes_are_silent(void)
     check_equal(ibv_query_device_ex(end.context, NULL, &attr), 0);
     for (int i = 0; i < query_port(end.context).gid_tbl_len; i++)
         check_equal(ibv_query_gid(end.context, PORT, i, &gid), 0);
-    check_refused(ibv_reg_dmabuf_mr(end.pd, 0, 0, 0, -1, 0), EOPNOTSUPP);
-    check_refused(ibv_alloc_dm(end.context, &(struct ibv_alloc_dm_attr){.length = 64}), EOPNOTSUPP);
+    check_refused(ibv_reg_dmabuf_mr(end.pd, 0, 0, 0, -1, 0), EBADF);
     end.init.cap.max_inline_data = 1 << 20;
     check(!ibv_create_qp(end.pd, &end.init));
     end.init.cap.max_inline_data = 0;
