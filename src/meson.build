@@ -38,7 +38,7 @@ core = shared_library(
     install_dir: private_libdir,
 )
 
-libraries = {}
+libraries = {'rpma': rpma_library}
 foreach drop_in : drop_ins
     needed = drop_in.get('core', true) ? [core] : []
     foreach name : drop_in.get('needs', [])

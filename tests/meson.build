@@ -8,6 +8,8 @@ unit_tests = []
 thread_tests = []
 # Programs that use public interfaces only, and are run under `verbatim run` on each route.
 device_tests = []
+# More options of `verbatim run` for some of those, by name.
+run_options = {}
 # Python modules, run in the plain build only. Each has 'module', and may have 'arguments', 'needs'
 # (targets) and 'alone' (true if it needs every core, or the build folder, to itself).
 script_tests = []
@@ -70,11 +72,12 @@ endforeach
 
 foreach program : device_tests
     name = fs.name(fs.parent(program.full_path())) / program.name()
+    options = run_options.get(program.name(), [])
     foreach route : routes
         test(
             '@0@ [@1@]'.format(name, ','.join([route] + variant)),
             command,
-            args: ['run', '--route', route, '--', program],
+            args: ['run', '--route', route, options, '--', program],
             depends: product,
             is_parallel: sanitizer != 'none',
             kwargs: compiled_test,

@@ -12,6 +12,7 @@
 static const char *const devices[] = {"ib", "roce", "mlx5", NULL};
 static const char *const routes[] = {"auto", "copy", "message", NULL};
 static const char *const on_or_off[] = {"on", "off", NULL};
+static const char *const rpma_libraries[] = {"verbatim", "system", NULL};
 /* In pairs: off, then on. */
 static const char *const switch_words[] = {"0",  "1",  "false", "true", "off",
                                            "on", "no", "yes",   NULL};
@@ -27,6 +28,7 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
                            "make libfabric, Open MPI and MPICH use the provider"},
     [VB_SETTING_DMABUF] = {"dmabuf", "VERBATIM_DMABUF", on_or_off,
                            "whether dma-bufs can be registered"},
+    [VB_SETTING_RPMA] = {"rpma", "VERBATIM_RPMA", rpma_libraries, "whose librpma programs get"},
 };
 
 int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value)

@@ -32,6 +32,7 @@ enum vb_setting_id {
     VB_SETTING_VERBOSE,
     VB_SETTING_FABRIC,
     VB_SETTING_DMABUF,
+    VB_SETTING_RPMA,
     VB_SETTING_COUNT,
 };
 

@@ -10,6 +10,16 @@
 
 #define LINK_ORDER_FLAG "verify_asan_link_order="
 
+/* Once the options are in the environment. */
+static bool is_default(enum vb_setting_id id)
+{
+    const struct vb_setting *setting = &vb_setting_table[id];
+    const char *text = getenv(setting->variable);
+    unsigned value = 0;
+
+    return !text || vb_setting_parse(setting, text, &value) != 0 || value == 0;
+}
+
 /* The user's own preloads stay first, so that a tracer of verbs calls can wrap ours. */
 static void write_preloads(FILE *value, char *old, const char *folder)
 {
@@ -19,7 +29,7 @@ static void write_preloads(FILE *value, char *old, const char *folder)
         if (*entry && !vb_libraries_replace(entry))
             fprintf(value, "%s:", entry);
     }
-    vb_libraries_list(folder, value);
+    vb_libraries_list(folder, is_default(VB_SETTING_RPMA), value);
 }
 
 /* An empty entry means the working directory: keep the user's, and add none. */
@@ -79,14 +89,9 @@ static const char *const fabric_variables[][2] = {
     {"MPIR_CVAR_NOLOCAL", "1"},
 };
 
-/* Once the options are in the environment. */
 static size_t fabric_variable_count(void)
 {
-    const struct vb_setting *setting = &vb_setting_table[VB_SETTING_FABRIC];
-    const char *text = getenv(setting->variable);
-    unsigned on = 0;
-
-    return text && vb_setting_parse(setting, text, &on) == 0 && on ? VB_COUNT(fabric_variables) : 0;
+    return is_default(VB_SETTING_FABRIC) ? 0 : VB_COUNT(fabric_variables);
 }
 
 static bool extend(const struct loader_variable *variable, const char *folder)
@@ -111,12 +116,12 @@ int vb_environment_apply(const char *folder, const struct vb_options *options)
 {
     bool done = true;
 
-    for (size_t i = 0; done && i < VB_COUNT(loader_variables); i++)
-        done = extend(&loader_variables[i], folder);
     for (unsigned id = 0; done && id < VB_SETTING_COUNT; id++) {
         if (options->values[id])
             done = setenv(vb_setting_table[id].variable, options->values[id], true) == 0;
     }
+    for (size_t i = 0; done && i < VB_COUNT(loader_variables); i++)
+        done = extend(&loader_variables[i], folder);
     for (size_t i = 0; done && i < fabric_variable_count(); i++)
         done = setenv(fabric_variables[i][0], fabric_variables[i][1], true) == 0;
     if (!done)

@@ -10,6 +10,8 @@
 #include "cli/layout.h"
 
 #define CORE_FILE "libverbatim.so.0"
+#define RPMA_FILE "rpma/librpma.so.0"
+#define RPMA_LINK VB_LINK_PREFIX "librpma.so.0"
 
 static const char *const drop_in_files[] = {VB_DROP_IN_FILES NULL};
 
@@ -48,6 +50,17 @@ static int locate(char folder[PATH_MAX])
     return ENOENT;
 }
 
+/* The loader would only warn, and the program would run on the system's library. */
+static bool is_readable(const char *folder, const char *file)
+{
+    char quoted[VB_SENTENCE_MAX];
+
+    if (holds(folder, file))
+        return true;
+    vb_print("%s in %s cannot be read: %m", file, vb_quote(folder, quoted, sizeof(quoted)));
+    return false;
+}
+
 static int check(const char *folder)
 {
     char quoted[VB_SENTENCE_MAX];
@@ -60,14 +73,11 @@ static int check(const char *folder)
             return EINVAL;
         }
     }
-    /* The loader would only warn, and the program would run on the system's library. */
     for (const char *const *file = drop_in_files; *file; file++) {
-        if (!holds(folder, *file)) {
-            vb_print("%s in %s cannot be read: %m", *file, quoted);
+        if (!is_readable(folder, *file))
             return ENOENT;
-        }
     }
-    return 0;
+    return is_readable(folder, RPMA_FILE) ? 0 : ENOENT;
 }
 
 int vb_libraries_find(char folder[PATH_MAX])
@@ -81,7 +91,7 @@ int vb_libraries_find(char folder[PATH_MAX])
  * Absolute paths beat a program's DT_RPATH, but LD_PRELOAD is split at spaces. LD_LIBRARY_PATH is
  * not, so such a folder is reached through that, by names that no DT_RPATH folder can hold.
  */
-void vb_libraries_list(const char *folder, FILE *list)
+void vb_libraries_list(const char *folder, bool with_rpma, FILE *list)
 {
     for (const char *const *file = drop_in_files; *file; file++) {
         const char *separator = file == drop_in_files ? "" : ":";
@@ -91,6 +101,18 @@ void vb_libraries_list(const char *folder, FILE *list)
         else
             fprintf(list, "%s%s/%s", separator, folder, *file);
     }
+    if (with_rpma && strchr(folder, ' '))
+        fputs(":" RPMA_LINK, list);
+    else if (with_rpma)
+        fprintf(list, ":%s/" RPMA_FILE, folder);
+}
+
+/* Any other librpma works on the device, so one that the user has preloaded stays. */
+static bool is_our_rpma(const char *entry)
+{
+    const char *found = strstr(entry, "/" RPMA_FILE);
+
+    return !strcmp(entry, RPMA_LINK) || (found && !strcmp(found, "/" RPMA_FILE));
 }
 
 bool vb_libraries_replace(const char *entry)
@@ -104,5 +126,5 @@ bool vb_libraries_replace(const char *entry)
         if (!strcmp(name, *file))
             return true;
     }
-    return false;
+    return is_our_rpma(entry);
 }

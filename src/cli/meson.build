@@ -23,6 +23,10 @@ foreach drop_in : drop_ins
     install_symlink(link, pointing_to: file, install_dir: private_libdir)
 endforeach
 
+link = link_prefix + 'librpma.so.0'
+run_command('ln', '-sfn', 'rpma/librpma.so.0', meson.project_build_root() / 'src' / link, check: true)
+install_symlink(link, pointing_to: 'rpma/librpma.so.0', install_dir: private_libdir)
+
 configure_file(
     output: 'layout.h',
     configuration: {

@@ -20,11 +20,12 @@ endforeach
 
 librpma = dependency('librpma', required: get_option('tests'))
 if librpma.found()
+    run_options += {'test_librpma': ['--rpma', 'system']}
     device_tests += executable(
         'test_librpma',
         'test_librpma.c',
         link_with: cm_fixture,
-        dependencies: [test_support, system_rdma, librpma],
+        dependencies: [test_support, system_rdma, librpma, dl],
     )
 endif
 
