@@ -26,8 +26,24 @@ enum vb_kind {
     VB_KIND_COUNT,
 };
 
+struct vb_cq_options;
+struct vb_qp_options;
+
+/* What the verbs front does for a vendor's. The first two set errno, and give NULL on failure. */
+struct vb_front {
+    struct ibv_cq_ex *(*create_cq)(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
+                                   const struct vb_cq_options *options);
+    struct ibv_qp *(*create_qp)(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                                const struct vb_qp_options *options);
+    /* For the request that is being built. */
+    void (*set_dc_address)(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t target, uint64_t key,
+                           uint16_t stream);
+    void (*refuse_batch)(struct ibv_qp_ex *qp, const char *call);
+};
+
 struct vb_context {
     struct verbs_context verbs;
+    const struct vb_front *front;
     struct vb_event_queue events;
     struct vb_node node;
     struct vb_list objects[VB_KIND_COUNT];

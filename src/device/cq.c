@@ -72,11 +72,14 @@ static int destroy(struct vb_object *object)
 }
 
 int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
-                 struct vb_cq **cq)
+                 const struct vb_cq_options *options, struct vb_cq **cq)
 {
     uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
     int error = check_attributes(attr, flags);
+    uint16_t format;
 
+    if (!error)
+        error = vb_format_of_cq(options, &format);
     if (error)
         return error;
 
@@ -88,6 +91,7 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     made->ibv.context = context;
     made->ibv.cq_context = attr->cq_context;
     made->ibv.cqe = (int)made->mask;
+    made->format = format;
     made->wants_timestamps = attr->wc_flags & TIMESTAMPS;
     made->ignores_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     made->aftermath.expire = fail_queue_pairs;

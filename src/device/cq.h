@@ -11,6 +11,7 @@
 #include "base/lock.h"
 #include "base/table.h"
 #include "base/timer.h"
+#include "device/options.h"
 #include "device/pd.h"
 #include "device/receives.h"
 #include "memory/pool.h"
@@ -31,6 +32,14 @@ struct vb_lane {
     _Atomic uint32_t polled;
     struct vb_cursor *cursor;
     struct vb_lane_entry *entries; /* NULL if peers never fill its receives themselves */
+    /* The words that say which entries have come: where, how far apart, and which bits count. */
+    const char *marks;
+    uint64_t mark_bits;
+    uint8_t mark_shift;
+    bool is_counted; /* as every lane with a format is */
+    uint16_t format;
+    uint32_t last_flags; /* of a full entry */
+    struct vb_small_entry *smalls;
     struct vb_hot_lane *hot;
     struct vb_lease lease;
     uint32_t index;
@@ -41,7 +50,7 @@ struct vb_lane {
 /* Read without the lock, which is harmless: lanes lie in memory that is never unmapped. */
 struct vb_hot_lane {
     _Atomic(const _Atomic uint64_t *) next;
-    _Atomic uint64_t expected;
+    _Atomic uint32_t expected; /* of its low half */
     struct vb_lane *lane;
     bool busy; /* since a lane last asked for its place */
 };
@@ -66,6 +75,7 @@ struct vb_cq {
     uint32_t first;
     _Atomic uint32_t count;
     uint32_t arming;
+    uint16_t format; /* of its lanes */
     bool wants_timestamps;
     bool ignores_overrun;
     atomic_bool overrun;
@@ -98,7 +108,7 @@ static inline struct vb_cq *vb_cq_of(struct ibv_cq *cq)
 }
 
 int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
-                 struct vb_cq **cq);
+                 const struct vb_cq_options *options, struct vb_cq **cq);
 int vb_cq_resize(struct vb_cq *cq, int size);
 int vb_cq_destroy(struct vb_cq *cq);
 
@@ -116,7 +126,7 @@ void vb_cq_promise(struct vb_cq *cq, int64_t completions);
 /* Drops a queue pair's completions. */
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number);
 
-/* These take the lock. A lane has been emptied before it is removed. */
+/* These take the lock. A lane has its cursor and format when added, and is empty when removed. */
 int vb_lane_add(struct vb_cq *cq, struct vb_lane *lane);
 void vb_lane_remove(struct vb_cq *cq, struct vb_lane *lane);
 
@@ -126,13 +136,19 @@ void vb_lane_empty(struct vb_cq *cq, struct vb_lane *lane, bool fire);
 /* Takes receives for this process to deal with. The lane is empty. */
 void vb_lane_skip(struct vb_cq *cq, struct vb_lane *lane, uint64_t count);
 
+VB_INLINE const _Atomic uint64_t *vb_lane_mark(const struct vb_lane *lane, uint64_t index)
+{
+    uint64_t place = index & (lane->receives.ring_size - 1);
+
+    return (const _Atomic uint64_t *)(lane->marks + (place << lane->mark_shift));
+}
+
 VB_INLINE bool vb_lane_has_entry(const struct vb_lane *lane)
 {
-    uint64_t index = vb_load_acquire(&lane->receives.taken); /* pairs with read_entry() */
+    uint64_t index = vb_load_acquire(&lane->receives.taken); /* pairs with vb_lane_deliver() */
 
     return lane->entries &&
-           vb_load_acquire(&lane->entries[index & (lane->receives.ring_size - 1)].sequence) ==
-               index + 1;
+           !((vb_load_acquire(vb_lane_mark(lane, index)) ^ (index + 1)) & lane->mark_bits);
 }
 
 /* The next five hold the lock. */

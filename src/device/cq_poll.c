@@ -1,7 +1,7 @@
 /* Polling a completion queue, and the lanes that feed it. */
 #include <errno.h>
 
-#include "device/cq.h"
+#include "device/cq_entries.h"
 #include "link/link.h"
 
 /* The ring comes first, but it must not keep the lanes waiting for ever. */
@@ -9,84 +9,50 @@
 
 static VB_THREAD_LOCAL unsigned idle_polls;
 
-VB_INLINE const struct vb_lane_entry *next_entry(const struct vb_lane *lane)
-{
-    return &lane->entries[vb_load_relaxed(&lane->receives.taken) & (lane->receives.ring_size - 1)];
-}
-
 VB_INLINE void aim(struct vb_hot_lane *hot)
 {
-    vb_store_relaxed(&hot->next, &next_entry(hot->lane)->sequence);
-    vb_store_relaxed(&hot->expected, vb_load_relaxed(&hot->lane->receives.taken) + 1);
+    uint64_t index = vb_load_relaxed(&hot->lane->receives.taken);
+
+    vb_store_relaxed(&hot->next, vb_lane_mark(hot->lane, index));
+    vb_store_relaxed(&hot->expected, (uint32_t)(index + 1));
 }
 
-/* The sender checked the keys, and a deregistration comes here before it retires one. */
-#define STILL_WRITABLE (VB_KEY_HELD | VB_LOCAL_WRITE)
-
-static VB_NOINLINE bool scatter_payload(const struct vb_lane *lane,
-                                        const struct vb_receive_entry *receive, const char *payload,
-                                        uint32_t length)
+VB_NOINLINE bool vb_lane_scatter(const struct vb_lane *lane, const struct vb_receive_entry *receive,
+                                 const char *payload, uint32_t length)
 {
     struct ibv_sge items[VB_MAX_SGE];
     struct vb_sges sges = {items, vb_receive_entry_read(receive, lane->receives.max_sge, items)};
     struct vb_buffers buffers;
 
-    if (!vb_sges_resolve(sges, lane->domain, STILL_WRITABLE, length, &buffers, NULL))
+    if (!vb_sges_resolve(sges, lane->domain, VB_STILL_WRITABLE, length, &buffers, NULL))
         return false;
     vb_scatter(&buffers, 0, payload, length);
     return true;
 }
 
-VB_INLINE bool place_payload(const struct vb_lane *lane, uint64_t index,
-                             const struct vb_lane_entry *entry, uint32_t length)
+void vb_lane_reject(struct ibv_wc *wc)
 {
-    const struct vb_receive_entry *receive = vb_receives_at(&lane->receives, index);
-    const volatile struct ibv_sge *first = receive->sges;
-    struct vb_access access = {first->lkey, lane->domain, STILL_WRITABLE | VB_KEY_PLAIN,
-                               first->addr, length};
-    uint64_t address;
-
-    if (vb_unlikely(length > VB_LANE_PAYLOAD))
-        return false;
-    if (vb_unlikely(first->length < length ||
-                    !vb_key_allows(vb_own_key(access.key), access, &address)))
-        return scatter_payload(lane, receive, entry->payload, length);
-    vb_copy_small((char *)address, entry->payload, length);
-    return true;
+    wc->status = IBV_WC_GENERAL_ERR;
+    vb_explain("QP %#x: a receive failed, since the peer wrote a malformed completion for it",
+               wc->qp_num);
 }
 
-/* Takes the entry that vb_lane_has_entry() found. */
-VB_INLINE void read_entry(struct vb_lane *lane, struct ibv_wc *wc, uint64_t *timestamp)
+/* The lane has a good entry. Takes up to `room`, and returns how many. */
+VB_INLINE int read_entries(struct vb_lane *lane, int room, struct ibv_wc *wcs, uint64_t *timestamp)
 {
-    uint64_t index = vb_load_relaxed(&lane->receives.taken);
-    const struct vb_lane_entry *entry = next_entry(lane);
-    uint32_t length = vb_load_relaxed(&entry->length);
-    uint32_t flags = vb_load_relaxed(&entry->flags);
+    int taken = 0;
 
-    *wc = lane->common;
-    wc->wr_id = lane->receives.wr_ids[index & (lane->receives.depth - 1)];
-    wc->byte_len = length;
-    if (flags & VB_LANE_WRITE)
-        wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-    if (flags & VB_LANE_IMMEDIATE) {
-        wc->imm_data = entry->immediate;
-        wc->wc_flags |= IBV_WC_WITH_IMM;
-    }
-    if (timestamp)
-        *timestamp = entry->timestamp;
-    if ((flags & VB_LANE_PAYLOAD_HERE) && vb_unlikely(!place_payload(lane, index, entry, length))) {
-        wc->status = IBV_WC_GENERAL_ERR;
-        vb_explain("QP %#x: a receive failed, since the peer wrote a malformed completion for it",
-                   wc->qp_num);
-    }
-    vb_store_release(&lane->receives.taken, index + 1);
-}
+    if (vb_unlikely(lane->is_counted))
+        return vb_lane_read_formatted(lane, room, wcs, timestamp);
+    do {
+        uint64_t index = vb_load_relaxed(&lane->receives.taken);
+        struct vb_lane_entry *entry = &lane->entries[index & (lane->receives.ring_size - 1)];
 
-/* A peer cannot complete more receives than were posted. */
-VB_INLINE bool has_good_entry(const struct vb_lane *lane)
-{
-    return vb_lane_has_entry(lane) &&
-           vb_load_relaxed(&lane->receives.taken) != vb_load_acquire(&lane->receives.posted);
+        if (timestamp)
+            *timestamp = entry->timestamp;
+        vb_lane_deliver(lane, vb_news_in(entry), VB_LANE_PAYLOAD, &wcs[taken]);
+    } while (++taken < room && vb_lane_has_good_entry(lane));
+    return taken;
 }
 
 /* A streak of entries with no arming earns a lane its lease. */
@@ -108,10 +74,10 @@ static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
 {
     uint32_t moved = 0;
 
-    for (; moved < lane->receives.depth && has_good_entry(lane); moved++) {
+    for (; moved < lane->receives.depth && vb_lane_has_good_entry(lane); moved++) {
         struct vb_completion *completion = vb_cq_next(cq);
 
-        read_entry(lane, &completion->wc, &completion->timestamp);
+        read_entries(lane, 1, &completion->wc, &completion->timestamp);
         completion->frees = &lane->polled;
         completion->polled = (uint32_t)vb_load_relaxed(&lane->receives.taken);
     }
@@ -203,15 +169,15 @@ VB_INLINE int take_from_hot_lanes(struct vb_cq *cq, int room, struct ibv_wc *wcs
 
     for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count) && taken < room; i++) {
         struct vb_lane *lane = cq->hot[i].lane;
-        int before = taken;
 
-        if (!has_good_entry(lane))
+        if (!vb_lane_has_good_entry(lane))
             continue;
-        do
-            read_entry(lane, &wcs[taken++], timestamp);
-        while (taken < room && has_good_entry(lane));
+
+        int read = read_entries(lane, room - taken, wcs + taken, timestamp);
+
+        taken += read;
         vb_store_release(&lane->polled, (uint32_t)vb_load_relaxed(&lane->receives.taken));
-        note_use(cq, lane, (uint32_t)(taken - before));
+        note_use(cq, lane, (uint32_t)read);
     }
     return taken;
 }
@@ -219,7 +185,7 @@ VB_INLINE int take_from_hot_lanes(struct vb_cq *cq, int room, struct ibv_wc *wcs
 VB_INLINE bool may_have_some(const struct vb_cq *cq)
 {
     for (uint32_t i = 0; i < vb_load_acquire(&cq->hot_count); i++) {
-        if (vb_load_relaxed(vb_load_relaxed(&cq->hot[i].next)) ==
+        if ((uint32_t)vb_load_relaxed(vb_load_relaxed(&cq->hot[i].next)) ==
             vb_load_relaxed(&cq->hot[i].expected))
             return true;
     }
@@ -308,12 +274,25 @@ void vb_cq_end_poll(struct ibv_cq_ex *cq)
     vb_unlock(&vb_cq_of(ibv_cq_ex_to_cq(cq))->reading);
 }
 
+static void lay_out(struct vb_lane *lane)
+{
+    lane->is_counted = vb_is_mlx5();
+    lane->entries = vb_lane_after(lane->cursor);
+    lane->smalls = vb_smalls_after(lane->cursor, lane->receives.ring_size, lane->format);
+    lane->marks = lane->smalls ? (char *)lane->smalls : (char *)lane->entries;
+    lane->mark_bits = lane->smalls ? UINT32_MAX : UINT64_MAX;
+    lane->mark_shift = (uint8_t)vb_log2_ceil(lane->smalls ? sizeof(*lane->smalls)
+                                                          : vb_entries_size(1, lane->format));
+}
+
 int vb_lane_add(struct vb_cq *cq, struct vb_lane *lane)
 {
     vb_lock(&cq->lock);
 
     int error = vb_table_add(&cq->lanes, lane, &lane->index);
 
+    if (!error)
+        lay_out(lane);
     vb_unlock(&cq->lock);
     return error ? vb_refuse_memory("ibv_create_qp") : 0;
 }
@@ -342,6 +321,10 @@ void vb_lane_skip(struct vb_cq *cq, struct vb_lane *lane, uint64_t count)
     uint64_t taken = vb_load_relaxed(&lane->receives.taken) + count;
 
     vb_store_relaxed(&lane->receives.taken, taken);
+    /* A small entry's number comes round again, so none may stay as it is for lap after lap. */
+    for (uint64_t index = taken - count; vb_unlikely(lane->smalls) && index != taken; index++)
+        vb_store_relaxed(&lane->smalls[index & (lane->receives.ring_size - 1)].head,
+                         (uint32_t)index);
     vb_store_relaxed(&lane->cursor->taken, taken);
     if (lane->hot)
         aim(lane->hot);

@@ -6,26 +6,40 @@
 #define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
 #define PAUSES_PER_LOOK 16
 
+static bool is_partner(const struct vb_qp *qp, const struct vb_terms *terms)
+{
+    if (qp->transport == VB_DCI)
+        return terms->transport == VB_DCT && terms->access_key == qp->dc.key && !terms->ring_size;
+    return terms->transport == qp->transport && terms->peer == qp->number;
+}
+
 static bool terms_fit(const struct vb_qp *qp, const struct vb_terms *terms)
 {
-    return terms->number == qp->attr.dest_qp_num && terms->peer == qp->number &&
-           terms->transport == qp->transport && terms->mtu == qp->attr.path_mtu &&
-           terms->max_sge <= VB_MAX_SGE &&
+    return terms->number == qp->attr.dest_qp_num && is_partner(qp, terms) &&
+           terms->mtu == qp->attr.path_mtu && terms->max_sge <= VB_MAX_SGE &&
            terms->ring_size <= vb_receives_ring_size(VB_MAX_QP_WR) &&
            (terms->ring_size == 0 || vb_is_power_of_two(terms->ring_size));
 }
 
-static bool map_queues(struct vb_direct *direct)
+static bool map_queues(struct vb_qp *qp)
 {
+    struct vb_direct *direct = &qp->requester.direct;
     const struct vb_terms *terms = &direct->terms;
 
-    direct->cursor = vb_remote_place(direct->remote, terms->queues,
-                                     vb_queues_size(terms->ring_size, terms->max_sge));
+    /* A DC target shares no queues, and the frames to it say where they begin. */
+    if (qp->transport == VB_DCI) {
+        direct->cursor = qp->lane.cursor;
+        return true;
+    }
+    direct->cursor =
+        vb_remote_place(direct->remote, terms->queues,
+                        vb_queues_size(terms->ring_size, terms->max_sge, terms->format));
     direct->cq_page = vb_remote_place(direct->remote, terms->cq_page, sizeof(struct vb_cq_page));
     if (!direct->cursor || !direct->cq_page)
         return false;
     direct->lane = vb_lane_after(direct->cursor);
-    direct->receives = vb_receives_after(direct->cursor, terms->ring_size);
+    direct->smalls = vb_smalls_after(direct->cursor, terms->ring_size, terms->format);
+    direct->receives = vb_receives_after(direct->cursor, terms->ring_size, terms->format);
     direct->stride = vb_receive_stride(terms->max_sge);
     return true;
 }
@@ -44,14 +58,15 @@ static VB_NOINLINE bool open_session(struct vb_qp *qp)
 
     if (!session || session == direct->refused_session)
         return false;
-    if (!terms_fit(qp, &direct->terms) || !map_queues(direct)) {
+    if (!terms_fit(qp, &direct->terms) || !map_queues(qp)) {
         direct->refused_session = session;
         return false;
     }
     direct->session = session;
     direct->presence = direct->remote->guards.presence;
     direct->token = vb_token(direct->remote->identity, VB_TOKEN_QUEUE_PAIR, direct->terms.number);
-    direct->source = direct->written = direct->received = (struct vb_memo){0};
+    direct->source = direct->written = direct->received = direct->formatted = (struct vb_memo){0};
+    direct->burst_room = 0;
     direct->noticed = 0;
     direct->uses_views = vb_settings()->route == VB_ROUTE_MAPPED;
     return true;
@@ -193,19 +208,31 @@ static bool move_bytes(const struct job *job, struct vb_section *section,
     return true;
 }
 
+static VB_NOINLINE uint32_t complete_formatted(const struct job *job, uint32_t flags,
+                                               const struct vb_buffers *payload)
+{
+    char bytes[VB_WIDE_PAYLOAD];
+    struct vb_news news = {job->length, flags, job->wr->imm_data, bytes};
+
+    if (payload)
+        vb_gather(bytes, payload, 0, job->length);
+    return vb_direct_complete_formatted(job->direct, job->taken, &news);
+}
+
 static uint32_t complete_receive(const struct job *job, const struct vb_buffers *payload)
 {
     struct vb_lane_entry *entry = vb_direct_entry(job->direct, job->taken);
+    uint32_t flags = (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
+                     (job->right ? VB_LANE_WRITE : 0) | (payload ? VB_LANE_PAYLOAD_HERE : 0);
 
+    if (vb_unlikely(job->direct->terms.format))
+        return complete_formatted(job, flags, payload);
     if (job->direct->terms.wants_timestamps)
         entry->timestamp = vb_now();
     if (payload)
         vb_gather(entry->payload, payload, 0, job->length);
     entry->immediate = job->wr->imm_data;
-    return vb_direct_complete(job->direct, job->taken, job->length,
-                              (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
-                                  (job->right ? VB_LANE_WRITE : 0) |
-                                  (payload ? VB_LANE_PAYLOAD_HERE : 0));
+    return vb_direct_complete(job->direct, job->taken, job->length, flags);
 }
 
 uint32_t vb_direct_announce(const struct vb_direct *direct)
@@ -262,14 +289,18 @@ static void remember_keys(const struct job *job, uint32_t remote_key)
     struct vb_direct *direct = job->direct;
     const struct vb_key_entry *entry = &direct->remote->keys[vb_key_index(remote_key)];
     uint32_t lkey = job->wr->sg_list->lkey;
+    uint32_t format = direct->terms.format;
+    bool is_send = job->wr->opcode == IBV_WR_SEND && !direct->terms.wants_timestamps;
 
     if (job->wr->opcode == IBV_WR_RDMA_WRITE && direct->uses_views)
         remember(&direct->written, direct->remote->identity, entry, remote_key,
                  vb_view(direct->remote, remote_key));
-    else if (job->wr->opcode == IBV_WR_SEND && job->length <= VB_LANE_PAYLOAD &&
-             !direct->terms.wants_timestamps)
-        remember(&direct->received, direct->remote->identity, entry, remote_key,
-                 &vb_same_addresses);
+    else if (is_send && vb_format_carries(format, job->length))
+        remember(format ? &direct->formatted : &direct->received, direct->remote->identity, entry,
+                 remote_key, &vb_same_addresses);
+    else if (is_send && (format & VB_FORMAT_NO_PAYLOAD) && direct->uses_views)
+        remember(&direct->formatted, direct->remote->identity, entry, remote_key,
+                 vb_view(direct->remote, remote_key));
     else
         return;
     if (!(job->wr->send_flags & IBV_SEND_INLINE))
@@ -298,7 +329,7 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
 {
     struct vb_span spans[VB_MAX_SGE];
     struct vb_buffers buffers;
-    bool in_entry = !job->right && job->length <= VB_LANE_PAYLOAD;
+    bool in_entry = !job->right && vb_format_carries(job->direct->terms.format, job->length);
 
     if (!vb_direct_session_holds(&job->qp->requester) ||
         (job->direct->terms.rights & job->right) != job->right)
@@ -357,7 +388,7 @@ bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t 
     if ((!direct->session || vb_load_relaxed(&direct->record->session) != direct->session) &&
         !open_session(qp))
         return false;
-    if (!vb_direct_is_in_step(&qp->requester))
+    if (!vb_direct_is_in_step(&qp->requester) && qp->transport != VB_DCI)
         return false;
 
     struct job job = {

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "device/formats.h"
 #include "device/path.h"
 #include "device/requester.h"
 
@@ -53,7 +54,15 @@ VB_INLINE void vb_direct_move_cursor(struct vb_requester *requester, uint32_t le
 /* Returns the CQ's arming. */
 uint32_t vb_direct_announce(const struct vb_direct *direct);
 
-/* Completes a receive whose bytes are in place, or in the entry. Returns the CQ's arming. */
+/* After the entry of a receive has been written. Returns the CQ's arming, as the next two do. */
+VB_INLINE uint32_t vb_direct_move_on(const struct vb_direct *direct, uint64_t index)
+{
+    vb_store_relaxed(&direct->cursor->taken, index + 1);
+    __builtin_prefetch(vb_direct_receive(direct, index + VB_LOOK_AHEAD));
+    return vb_likely(vb_is_leased(&direct->cursor->watch)) ? 0 : vb_direct_announce(direct);
+}
+
+/* Completes a receive of a plain lane, whose bytes are in place or in the entry. */
 VB_INLINE uint32_t vb_direct_complete(const struct vb_direct *direct, uint64_t index,
                                       uint32_t length, uint32_t flags)
 {
@@ -62,10 +71,11 @@ VB_INLINE uint32_t vb_direct_complete(const struct vb_direct *direct, uint64_t i
     vb_store_relaxed(&entry->length, length);
     vb_store_relaxed(&entry->flags, flags);
     vb_store_release(&entry->sequence, index + 1);
-    vb_store_relaxed(&direct->cursor->taken, index + 1);
-    __builtin_prefetch(vb_direct_receive(direct, index + VB_LOOK_AHEAD));
-    return vb_likely(vb_is_leased(&direct->cursor->watch)) ? 0 : vb_direct_announce(direct);
+    return vb_direct_move_on(direct, index);
 }
+
+uint32_t vb_direct_complete_formatted(struct vb_direct *direct, uint64_t index,
+                                      const struct vb_news *news);
 
 /* Tells the peer's process if the completion answers that arming. Outside the guard. */
 void vb_direct_notify(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t arming);

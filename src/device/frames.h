@@ -20,6 +20,9 @@ enum vb_frame_kind {
     VB_FRAME_XRC_CALL,
     VB_FRAME_XRC_ANSWER,
     VB_FRAME_XRC_EVENT,
+    /* See dc.h. */
+    VB_FRAME_DC_CONNECT, /* the payload is the access key */
+    VB_FRAME_DC_DISCONNECT,
 };
 
 enum vb_refusal {
@@ -41,10 +44,10 @@ struct vb_frame {
     uint32_t attempt : 8; /* tells the replies to a request from those to its earlier copies */
     uint32_t psn : 24;    /* of the request's first packet, in all its pieces */
     uint32_t transport : 3;
-    uint32_t sets_psn : 1; /* XRC: another process has acknowledged all before it */
+    uint32_t sets_psn : 1; /* XRC and DC: all before it were executed some other way */
     uint32_t mtu : 3;
     uint32_t solicited : 1;
-    uint32_t srq : 24;
+    uint32_t srq : 24; /* of XRC; for DC, the initiator's channel */
     union {
         uint64_t address;
         struct {

@@ -79,7 +79,8 @@ VB_COLD void vb_landing_fail(struct vb_qp *qp, enum ibv_wc_status status, const 
     vb_explain("QP %#x: %s: %s", qp->number, cause, why);
     vb_landing_take(qp);
     vb_landing_complete(qp, &(struct ibv_wc){.status = status}, true);
-    vb_qp_fail(qp, cause);
+    if (qp->transport != VB_DCT)
+        vb_qp_fail(qp, cause);
 }
 
 static void flush_landing(struct vb_qp *qp)
@@ -111,8 +112,10 @@ static void stop_starving(struct vb_responder *responder)
 /* Holds the progress lock, which guards all that it touches. */
 static void resume(struct vb_qp *qp)
 {
-    struct vb_frame frame = {
-        .kind = VB_FRAME_RESUME, .target = qp->attr.dest_qp_num, .source = qp->number};
+    struct vb_frame frame = {.kind = VB_FRAME_RESUME,
+                             .target = qp->attr.dest_qp_num,
+                             .source = qp->number,
+                             .srq = qp->dc.channel};
 
     if (qp->responder.starved_link)
         vb_frame_send(qp->responder.starved_link, &frame);

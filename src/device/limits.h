@@ -21,3 +21,9 @@
 #define VB_MAX_PD 1048576
 #define VB_MAX_MESSAGE (UINT32_C(1) << 31)
 #define VB_COMPLETION_VECTORS 16
+
+/* Those of the direct verbs. */
+#define VB_LONGEST_BURST 64 /* of compressed completions, with its title */
+#define VB_MAX_LOG_STREAMS 4
+#define VB_MAX_LOG_FAILED_STREAMS 4
+#define VB_MAX_DC_CONNECTIONS 65536 /* to one target */

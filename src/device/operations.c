@@ -2,7 +2,7 @@
 
 #include "memory/keys.h"
 
-#define RELIABLE (1 << VB_RC | 1 << VB_XRC_SEND)
+#define RELIABLE (1 << VB_RC | 1 << VB_XRC_SEND | 1 << VB_DCI)
 #define CONNECTED (RELIABLE | 1 << VB_UC)
 #define ALL (CONNECTED | 1 << VB_UD)
 
@@ -35,7 +35,7 @@ const struct vb_operation vb_operations[VB_WR_COUNT] = {
 
 const char *vb_transport_name(enum vb_transport transport)
 {
-    static const char *const names[] = {"RC", "UC", "UD", "XRC send", "XRC receive"};
+    static const char *const names[] = {"RC", "UC", "UD", "XRC send", "XRC receive", "DCI", "DCT"};
 
     return transport < VB_COUNT(names) ? names[transport] : "unknown";
 }

@@ -12,12 +12,19 @@ enum vb_transport {
     VB_UD,
     VB_XRC_SEND,
     VB_XRC_RECV,
+    VB_DCI,
+    VB_DCT,
     VB_TRANSPORT_COUNT,
 };
 
 static inline bool vb_is_reliable(enum vb_transport transport)
 {
     return transport != VB_UC && transport != VB_UD;
+}
+
+static inline bool vb_is_dc(enum vb_transport transport)
+{
+    return transport == VB_DCI || transport == VB_DCT;
 }
 
 enum vb_trait {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "device/ah.h"
+#include "device/dc.h"
 #include "device/repeat.h"
 #include "device/responder.h"
 
@@ -46,6 +47,20 @@ static VB_NOINLINE int check_unusual(const struct vb_qp *qp, const struct ibv_se
     return 0;
 }
 
+static VB_NOINLINE int check_dc(const struct vb_qp *qp, const struct ibv_send_wr *wr, bool built,
+                                const char *call)
+{
+    if (!built)
+        return refuse_request(EINVAL, "only %s can name a DCI's target", "ibv_wr_start's requests");
+    if (!(vb_operations[wr->opcode].traits & VB_LOCAL) &&
+        (!wr->qp_type.xrc.remote_srqn || !vb_dc_wr_of(wr)->ah))
+        return refuse_request(EINVAL,
+                              "it needs an address handle and a DCT's number (%s), which is 0 "
+                              "until the DCT is in RTR",
+                              "mlx5dv_wr_set_dc_addr");
+    return 0;
+}
+
 VB_INLINE bool has_list(const struct ibv_send_wr *wr)
 {
     return vb_operations[wr->opcode].traits & (VB_CARRIES_DATA | VB_FETCHES);
@@ -68,6 +83,8 @@ VB_INLINE int check_send(const struct vb_qp *qp, const struct ibv_send_wr *wr, u
                               wr->num_sge, qp->attr.cap.max_send_sge);
     if (vb_unlikely(qp->transport == VB_UD && !wr->wr.ud.ah))
         return refuse_request(EINVAL, "it has no %s", "address handle");
+    if (vb_unlikely(qp->transport == VB_DCI) && check_dc(qp, wr, built, call))
+        return EINVAL;
     if (vb_unlikely(!(vb_operations[wr->opcode].traits & VB_CARRIES_DATA)))
         return check_unusual(qp, wr, built, call);
     if ((wr->send_flags & IBV_SEND_INLINE) &&
@@ -107,6 +124,23 @@ static void keep_list(struct vb_request *request, const struct ibv_send_wr *wr)
     }
 }
 
+/* The program may destroy the handle once the request is posted. */
+static void keep_destination(struct vb_request *request, struct ibv_ah *ah)
+{
+    request->destination = vb_ah_of(ah)->attr;
+    request->reaches_host = vb_ah_of(ah)->reaches_host;
+}
+
+static void keep_dc_address(struct vb_request *request, const struct vb_dc_wr *given)
+{
+    uint32_t target = given->wr.qp_type.xrc.remote_srqn;
+
+    request->dc = target ? (struct vb_dc_request){given->key, target, .stream = given->stream}
+                         : (struct vb_dc_request){0};
+    if (!(vb_operations[given->wr.opcode].traits & VB_LOCAL))
+        keep_destination(request, given->ah);
+}
+
 static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr, uint64_t length)
 {
     struct vb_request *request = vb_request_at(&qp->sq, qp->sq.posted++);
@@ -115,12 +149,12 @@ static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr, 
     memcpy(&request->wr, wr, offsetof(struct ibv_send_wr, bind_mw));
     request->length = length;
     keep_list(request, wr);
-    if (qp->transport == VB_UD) {
-        request->destination = vb_ah_of(wr->wr.ud.ah)->attr;
-        request->reaches_host = vb_ah_of(wr->wr.ud.ah)->reaches_host;
-    } else if (wr->opcode == IBV_WR_BIND_MW) {
+    if (qp->transport == VB_UD)
+        keep_destination(request, wr->wr.ud.ah);
+    else if (qp->transport == VB_DCI)
+        keep_dc_address(request, vb_dc_wr_of(wr));
+    if (wr->opcode == IBV_WR_BIND_MW)
         request->bind = vb_bind_of(wr);
-    }
 }
 
 /* The usual request is finished here, straight from the caller's own structure. */

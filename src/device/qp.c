@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
+#include "device/dc.h"
 #include "device/multicast.h"
 #include "device/numbers.h"
 #include "device/path.h"
@@ -48,11 +49,12 @@ void vb_qps_remove(struct vb_qp *qp)
     vb_list_remove(&all, &qp->node);
 }
 
-/* VB_TRANSPORT_COUNT if there is none. */
+/* VB_TRANSPORT_COUNT if there is none. Of the driver's two types it gives the first. */
 static enum vb_transport transport_of(enum ibv_qp_type type)
 {
-    static const enum ibv_qp_type types[VB_TRANSPORT_COUNT] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD,
-                                                               IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV};
+    static const enum ibv_qp_type types[VB_TRANSPORT_COUNT] = {
+        IBV_QPT_RC,       IBV_QPT_UC,     IBV_QPT_UD,    IBV_QPT_XRC_SEND,
+        IBV_QPT_XRC_RECV, IBV_QPT_DRIVER, IBV_QPT_DRIVER};
     unsigned transport = 0;
 
     while (transport < VB_TRANSPORT_COUNT && types[transport] != type)
@@ -65,9 +67,12 @@ bool vb_qp_type_has_opcode(enum ibv_qp_type type, uint32_t opcode)
     return vb_operation_exists(opcode, transport_of(type));
 }
 
-static int check_type(enum ibv_qp_type type)
+static int check_type(enum ibv_qp_type type, enum vb_dc_role role)
 {
-    if (type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER)
+    if (role != VB_NOT_DC && type != IBV_QPT_DRIVER)
+        return vb_refuse(EINVAL, CALL " was refused: DC needs qp_type IBV_QPT_DRIVER, and not %d",
+                         type);
+    if (type == IBV_QPT_RAW_PACKET || (type == IBV_QPT_DRIVER && role == VB_NOT_DC))
         return vb_refuse_probe(EOPNOTSUPP, CALL " was refused: QP type %d is not supported", type);
     if (transport_of(type) == VB_TRANSPORT_COUNT)
         return vb_refuse(EINVAL, CALL " was refused: there is no QP type %d", type);
@@ -76,7 +81,7 @@ static int check_type(enum ibv_qp_type type)
 
 static bool has_receive_side(enum vb_transport transport)
 {
-    return transport != VB_XRC_SEND && transport != VB_XRC_RECV;
+    return transport != VB_XRC_SEND && transport != VB_XRC_RECV && transport != VB_DCI;
 }
 
 static int check_caps(const struct ibv_qp_init_attr_ex *attr, enum vb_transport transport)
@@ -117,6 +122,8 @@ static int check_objects(struct ibv_context *context, const struct ibv_qp_init_a
 
     if (error || !has_receive_side(transport))
         return error;
+    if (transport == VB_DCT && !attr->srq)
+        return vb_refuse(EINVAL, CALL " was refused: a DCT needs an SRQ");
     error = check_cq(context, attr->recv_cq, "recv_cq");
     if (error || !attr->srq)
         return error;
@@ -150,7 +157,7 @@ static uint32_t depth_for(uint32_t wanted)
 static struct ibv_qp_cap grant(const struct vb_qp *qp, const struct ibv_qp_cap *wanted)
 {
     struct ibv_qp_cap cap = {
-        .max_send_wr = depth_for(wanted->max_send_wr),
+        .max_send_wr = qp->transport == VB_DCT ? 0 : depth_for(wanted->max_send_wr),
         .max_send_sge = VB_MAX(wanted->max_send_sge, 1),
     };
 
@@ -190,24 +197,20 @@ static int make_receive_queue(struct vb_qp *qp)
     receives->max_sge = qp->attr.cap.max_recv_sge;
     receives->stride = vb_receive_stride(receives->max_sge);
 
-    int error = vb_queue_memory_take(vb_queues_size(receives->ring_size, receives->max_sge),
-                                     &qp->queue_memory);
+    int error = vb_queue_memory_take(
+        vb_queues_size(receives->ring_size, receives->max_sge, lane->format), &qp->queue_memory);
 
     lane->cursor = qp->queue_memory.address;
     if (error || receives->depth == 0)
         return error;
-    receives->entries = vb_receives_after(lane->cursor, receives->ring_size);
+    receives->entries = vb_receives_after(lane->cursor, receives->ring_size, lane->format);
     error = vb_private_memory_take(qp->public.qp.pd, VB_KIND_QP, receives->depth * sizeof(uint64_t),
                                    &qp->wr_id_memory);
     receives->wr_ids = qp->wr_id_memory.address;
     if (error || qp->transport == VB_UD || vb_settings()->route == VB_ROUTE_MESSAGE)
         return error;
     lane->domain = qp->domain;
-    lane->entries = vb_lane_after(lane->cursor);
-    error = vb_lane_add(qp->receive_cq, lane);
-    if (error)
-        lane->entries = NULL;
-    return error;
+    return vb_lane_add(qp->receive_cq, lane);
 }
 
 /* Holds the progress lock. */
@@ -226,7 +229,8 @@ static int enlist(struct vb_qp *qp)
 
     vb_store_release(&directory->rows[vb_block_of(qp->number)], row);
     qp->record = &directory->records[row - 1][qp->number % VB_BLOCK_SIZE];
-    qp->public.qp.qp_num = qp->number;
+    /* As on adapters, the program learns a DCT's number only at RTR. */
+    qp->public.qp.qp_num = qp->transport == VB_DCT ? 0 : qp->number;
     qp->public.qp.handle = qp->number;
     qp->flush_timer.expire = vb_qp_flush_later;
     vb_requester_init(qp);
@@ -246,6 +250,8 @@ static void free_private_queues(struct vb_qp *qp)
 {
     vb_private_memory_give(&qp->wr_id_memory);
     vb_private_memory_give(&qp->request_memory);
+    free(qp->dc.initiator);
+    free(qp->dc.target);
 }
 
 int vb_qp_bring_up(struct vb_qp *qp)
@@ -270,7 +276,7 @@ int vb_qp_bring_up(struct vb_qp *qp)
 
 void vb_qp_take_down(struct vb_qp *qp)
 {
-    vb_qp_change(qp, &(struct ibv_qp_attr){IBV_QPS_RESET}, IBV_QP_STATE);
+    vb_qp_reset(qp);
     vb_qps_remove(qp);
     vb_numbers_give(&numbers, qp->number);
     free_shared_queues(qp);
@@ -279,7 +285,8 @@ void vb_qp_take_down(struct vb_qp *qp)
 /* `sign` is 1 for a queue pair that comes, and -1 for one that goes. */
 static void promise_completions(const struct vb_qp *qp, int64_t sign)
 {
-    vb_cq_promise(qp->send_cq, sign * qp->sq.depth);
+    if (qp->send_cq)
+        vb_cq_promise(qp->send_cq, sign * qp->sq.depth);
     if (qp->receive_cq)
         vb_cq_promise(qp->receive_cq, sign * qp->attr.cap.max_recv_wr);
 }
@@ -311,7 +318,8 @@ struct vb_qp *vb_qp_new(struct ibv_context *context, enum ibv_qp_type type, void
     return made;
 }
 
-static void fill_in(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+static void fill_in(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *attr,
+                    const struct vb_qp_options *options)
 {
     struct ibv_qp *public = &qp->public.qp;
 
@@ -323,6 +331,7 @@ static void fill_in(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *attr)
         public->srq = attr->srq;
         qp->receive_cq = vb_cq_of(attr->recv_cq);
         qp->srq = attr->srq ? vb_srq_of(attr->srq) : NULL;
+        qp->lane.format = qp->receive_cq->format | vb_format_of_qp(options);
     }
     qp->domain = vb_pd_of(attr->pd)->domain;
     qp->signals_all = attr->sq_sig_all;
@@ -330,10 +339,12 @@ static void fill_in(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *attr)
     qp->attr.cap = grant(qp, &attr->cap);
 }
 
-int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct vb_qp **qp)
+int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                 const struct vb_qp_options *options, struct vb_qp **qp)
 {
-    enum vb_transport transport = transport_of(attr->qp_type);
-    int error = check_type(attr->qp_type);
+    enum vb_transport transport =
+        options->role == VB_DC_TARGET ? VB_DCT : transport_of(attr->qp_type);
+    int error = check_type(attr->qp_type, options->role);
 
     if (!error)
         error = check_extensions(attr, transport);
@@ -351,8 +362,11 @@ int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, 
     if (!made)
         return ENOMEM;
     made->transport = transport;
-    fill_in(made, attr);
-    error = vb_qp_bring_up(made);
+    fill_in(made, attr, options);
+    if (vb_is_dc(transport))
+        error = transport == VB_DCI ? vb_dci_create(made, options) : vb_dct_create(made, options);
+    if (!error)
+        error = vb_qp_bring_up(made);
     if (error) {
         vb_object_free(&made->object, made);
         return error;
@@ -384,6 +398,7 @@ int vb_qp_destroy(struct vb_qp *qp)
     }
     vb_object_settle(&qp->object, call);
     free(qp->builder);
+    free(qp->vendor_builder);
     vb_object_free(&qp->object, qp);
     return 0;
 }

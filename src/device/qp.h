@@ -11,16 +11,26 @@
 #include "device/mw.h"
 #include "device/srq.h"
 
+struct vb_dc_request {
+    uint64_t key;
+    uint32_t target;
+    uint32_t index; /* in the DCI's send queue */
+    uint16_t stream;
+    bool is_done;
+    uint8_t status;
+};
+
 /* A request that could not be finished while it was posted. Its list or inline data follows. */
 struct vb_request {
     struct ibv_send_wr wr;
     uint64_t length;
     uint32_t psn;
     union {
-        struct ibv_ah_attr destination; /* of a datagram */
+        struct ibv_ah_attr destination; /* of a datagram, or for DC */
         struct vb_bind bind;
     };
     bool reaches_host;
+    struct vb_dc_request dc;
     struct ibv_sge sges[];
 };
 
@@ -67,6 +77,12 @@ struct vb_direct {
     struct vb_memo written;
     struct vb_memo received;  /* only its range counts: small messages go in the lane */
     uint64_t refused_session; /* one that was looked at, and would not do */
+
+    /* For a lane with a format. */
+    struct vb_memo formatted; /* in place of `received` */
+    struct vb_small_entry *smalls;
+    uint32_t burst_flags;
+    uint32_t burst_room;
 };
 
 enum vb_pause {
@@ -145,6 +161,16 @@ struct vb_xrc_part {
     int answer;     /* to its call, or -1 */
 };
 
+/* See dc.h. */
+struct vb_dc_part {
+    struct vb_qp *owner; /* of a channel or a responder */
+    uint32_t channel;
+    bool is_reservation; /* of its number, and nothing more */
+    uint64_t key;        /* that a DCT demands, a channel offers, or a responder was offered */
+    struct vb_dci *initiator;
+    struct vb_dct *target;
+};
+
 struct vb_qp {
     struct vb_qp_ex public;
     struct vb_object object;
@@ -178,9 +204,12 @@ struct vb_qp {
     struct vb_private_memory request_memory;
     struct vb_private_memory wr_id_memory;
     struct vb_lock batch_lock; /* taken before any other */
-    void *builder;             /* the front's, which is freed with the queue pair */
+    /* The fronts', which are freed with the queue pair. */
+    void *builder;
+    _Atomic(void *) vendor_builder;
 
     struct vb_xrc_part xrc;
+    struct vb_dc_part dc;
 };
 
 static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
@@ -189,7 +218,8 @@ static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
 }
 
 /* Writes what it granted into `attr`. */
-int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct vb_qp **qp);
+int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                 const struct vb_qp_options *options, struct vb_qp **qp);
 int vb_qp_destroy(struct vb_qp *qp);
 
 /* Steps of those two, for XRC: the program's object, and then the queues and the number. */
@@ -230,6 +260,7 @@ void vb_qps_fail_for_overrun(struct vb_cq *cq);
 
 /* The heart of vb_qp_modify() and of vb_qp_query(). For RESET, peers have been shut out. */
 int vb_qp_change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
+void vb_qp_reset(struct vb_qp *qp); /* also one that the program may not reset */
 void vb_qp_attributes(struct vb_qp *qp, struct ibv_qp_attr *attr);
 
 /* Undoes vb_qp_bring_up(), but for the memory that a parent domain may have lent. */

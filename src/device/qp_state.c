@@ -2,6 +2,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/settings.h"
+#include "device/dc.h"
 #include "device/path.h"
 #include "device/port.h"
 #include "device/requester.h"
@@ -45,7 +47,8 @@ static struct vb_terms terms_of(const struct vb_qp *qp)
         .domain = qp->domain,
         .rights = qp->attr.qp_access_flags & ~withheld,
         .ring_size = qp->lane.entries ? qp->lane.receives.ring_size : 0,
-        .max_sge = qp->lane.receives.max_sge,
+        .max_sge = (uint16_t)qp->lane.receives.max_sge,
+        .format = qp->lane.format,
         .lane = qp->lane.index,
         .transport = (uint8_t)qp->transport,
         .mtu = (uint8_t)qp->attr.path_mtu,
@@ -57,6 +60,8 @@ static struct vb_terms terms_of(const struct vb_qp *qp)
         terms.xrc.connection = qp->xrc.connection;
         terms.xrc.rq_psn = qp->attr.rq_psn;
         terms.xrc.min_rnr_timer = qp->attr.min_rnr_timer;
+    } else if (qp->transport == VB_DCT) {
+        terms.access_key = qp->dc.key;
     } else {
         terms.queues = qp->queue_memory.place;
         terms.cq_page = qp->receive_cq->page_memory.place;
@@ -65,13 +70,19 @@ static struct vb_terms terms_of(const struct vb_qp *qp)
     return terms;
 }
 
+static bool has_terms(const struct vb_qp *qp)
+{
+    if (qp->transport == VB_DCT)
+        return vb_settings()->route != VB_ROUTE_MESSAGE;
+    return qp->reaches_host && (qp->requester.may_go_direct || qp->transport == VB_XRC_RECV);
+}
+
 void vb_qp_publish(struct vb_qp *qp)
 {
     static _Atomic uint64_t sessions;
 
     withdraw(qp);
-    if (!vb_responds(qp) || !qp->reaches_host ||
-        !(qp->requester.may_go_direct || qp->transport == VB_XRC_RECV))
+    if (!vb_responds(qp) || !has_terms(qp))
         return;
 
     uint64_t session = ++sessions;
@@ -140,6 +151,8 @@ void vb_qp_fail(struct vb_qp *qp, const char *cause)
     qp->state = IBV_QPS_ERR;
     withdraw(qp);
     vb_xrc_report_failure(qp);
+    if (qp->transport == VB_DCI)
+        vb_dci_stop(qp);
     vb_requester_flush(qp);
     vb_qp_flush_receives(qp);
 }
@@ -201,6 +214,10 @@ static void reset(struct vb_qp *qp)
     qp->flush_cause[0] = '\0';
     vb_timer_cancel(&qp->flush_timer);
     vb_responder_reset(qp);
+    if (qp->transport == VB_DCI)
+        vb_dci_reset(qp);
+    if (qp->transport == VB_DCT)
+        vb_dct_reset(qp);
     /* As on mlx5. Their slots are free from here on, so polling them must not say otherwise. */
     if (qp->receive_cq)
         vb_cq_purge(qp->receive_cq, qp->number);
@@ -209,6 +226,14 @@ static void reset(struct vb_qp *qp)
     vb_store_relaxed(&qp->lane.polled, (uint32_t)qp->lane.receives.posted);
     vb_requester_reset(qp);
     qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
+}
+
+/* A DC target has no attribute for how many reads it serves, and no peer of its own. */
+static void open_target(struct vb_qp *qp)
+{
+    qp->attr.max_dest_rd_atomic = VB_MAX_RD_ATOMIC;
+    qp->responder.contacted = true;
+    qp->public.qp.qp_num = qp->number;
 }
 
 static void enter(struct vb_qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr, int mask)
@@ -232,9 +257,13 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state to, const struct ibv_qp_at
     }
     if (to == IBV_QPS_RTR) {
         vb_responder_start(qp);
-        if (qp->transport != VB_UD && qp->transport != VB_XRC_RECV)
+        if (qp->transport == VB_DCT)
+            open_target(qp);
+        else if (qp->transport != VB_UD && qp->transport != VB_XRC_RECV && qp->transport != VB_DCI)
             vb_requester_find_path(qp);
     }
+    if (from == IBV_QPS_RTR && qp->transport == VB_DCI)
+        vb_dci_start(qp);
     if (mask & IBV_QP_SQ_PSN)
         qp->requester.psn = qp->attr.sq_psn;
     if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
@@ -262,6 +291,13 @@ int vb_qp_change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
         enter(qp, mask & IBV_QP_STATE ? attr->qp_state : qp->state, attr, mask);
     vb_unlock(&qp->lock);
     return error;
+}
+
+void vb_qp_reset(struct vb_qp *qp)
+{
+    vb_lock(&qp->lock);
+    reset(qp);
+    vb_unlock(&qp->lock);
 }
 
 /* What has to wait for other processes, and so comes before the locks are taken. */

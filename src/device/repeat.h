@@ -72,6 +72,23 @@ VB_INLINE bool vb_repeat_write(struct vb_qp *qp, const struct ibv_send_wr *wr, c
     return true;
 }
 
+/* Where the memo puts a message for that receive, or NULL unless it is posted and has room. */
+VB_INLINE char *vb_repeat_receive(const struct vb_direct *direct, const struct vb_memo *target,
+                                  uint64_t index, uint32_t length)
+{
+    const struct vb_receive_entry *receive = vb_direct_receive(direct, index);
+
+    if (vb_unlikely(vb_load_acquire(&receive->sequence) != index + 1 ||
+                    vb_load_relaxed(&receive->needs_owner) || !vb_load_relaxed(&receive->count) ||
+                    receive->sges[0].length < length))
+        return NULL;
+    return vb_memo_find(target, receive->sges[0].lkey, receive->sges[0].addr, length);
+}
+
+/* The next, for a lane with a format. */
+bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, const char *from,
+                              uint32_t length);
+
 VB_INLINE bool vb_repeat_send(struct vb_qp *qp, const struct ibv_send_wr *wr, const char *from,
                               uint32_t length)
 {
@@ -79,17 +96,13 @@ VB_INLINE bool vb_repeat_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
     const struct vb_memo *target = &direct->received;
 
     if (vb_unlikely(length > VB_LANE_PAYLOAD || !target->length))
-        return false;
+        return direct->terms.format && vb_repeat_formatted_send(qp, wr, from, length);
 
     uint64_t index = vb_load_relaxed(&direct->cursor->taken);
-    const struct vb_receive_entry *receive = vb_direct_receive(direct, index);
     struct vb_section section;
 
     vb_prefetch_for_write(vb_direct_entry(direct, index));
-    if (vb_unlikely(vb_load_acquire(&receive->sequence) != index + 1 ||
-                    vb_load_relaxed(&receive->needs_owner) || !vb_load_relaxed(&receive->count) ||
-                    receive->sges[0].length < length ||
-                    !vb_memo_find(target, receive->sges[0].lkey, receive->sges[0].addr, length) ||
+    if (vb_unlikely(!vb_repeat_receive(direct, target, index, length) ||
                     !vb_repeat_enter(qp, wr, target, &section)))
         return false;
     vb_copy_small(vb_direct_entry(direct, index)->payload, from, length);

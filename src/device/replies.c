@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "device/datagram.h"
+#include "device/dc.h"
 #include "device/path.h"
 #include "device/requester.h"
 
@@ -95,14 +96,14 @@ void vb_requester_wake(struct vb_timer *timer)
     struct vb_qp *qp = vb_container_of(timer, struct vb_qp, requester.timer);
     struct vb_requester *requester = &qp->requester;
 
-    vb_lock(&qp->lock);
+    vb_lock(&vb_owner_of(qp)->lock);
     if (qp->transport == VB_UD)
         vb_datagram_give_up(qp);
     else if (requester->pause == VB_PAUSED_FOR_RETRY && requester->timeouts > qp->attr.retry_cnt)
         vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
     requester->pause = VB_NOT_PAUSED;
     vb_requester_advance(qp, true);
-    vb_unlock(&qp->lock);
+    vb_unlock(&vb_owner_of(qp)->lock);
 }
 
 void vb_requester_lose(struct vb_qp *qp, const char *loss)
@@ -126,7 +127,6 @@ void vb_requester_lose(struct vb_qp *qp, const char *loss)
 static void complete_oldest(struct vb_qp *qp)
 {
     struct vb_requester *requester = &qp->requester;
-    const struct vb_request *request = oldest(qp);
 
     requester->has_succeeded = true;
     requester->changed_process = false;
@@ -134,7 +134,7 @@ static void complete_oldest(struct vb_qp *qp)
     requester->timeouts = 0;
     requester->stuck_since = 0;
     requester->stall_explained = false;
-    vb_request_complete(qp, &request->wr, (uint32_t)request->length, IBV_WC_SUCCESS);
+    vb_request_finish(qp, IBV_WC_SUCCESS);
 }
 
 /* Replies come in order, so `psn` is where one of the requests in flight begins or ends. */
@@ -235,10 +235,12 @@ static void hear(struct vb_qp *qp, const struct vb_arrival *reply)
 void vb_requester_hear(const struct vb_arrival *reply)
 {
     struct vb_qp *qp = vb_qp_find(reply->frame->target);
+    struct vb_qp *sender =
+        qp && qp->transport == VB_DCI ? vb_dci_channel(qp, reply->frame->srq) : qp;
 
-    if (!qp)
+    if (!sender)
         return;
     vb_lock(&qp->lock);
-    hear(qp, reply);
+    hear(sender, reply);
     vb_unlock(&qp->lock);
 }

@@ -5,6 +5,7 @@
 
 #include "base/settings.h"
 #include "device/datagram.h"
+#include "device/dc.h"
 #include "device/direct.h"
 #include "device/port.h"
 
@@ -15,7 +16,7 @@
 void vb_requester_init(struct vb_qp *qp)
 {
     qp->requester = (struct vb_requester){
-        .may_go_direct = (qp->transport == VB_RC || qp->transport == VB_UC) &&
+        .may_go_direct = (qp->transport == VB_RC || qp->transport == VB_UC || qp->dc.owner) &&
                          vb_settings()->route != VB_ROUTE_MESSAGE,
         .attempt = qp->requester.attempt,
         .timer.expire = vb_requester_wake,
@@ -42,7 +43,7 @@ void vb_requester_rewind(struct vb_qp *qp)
     requester->fetching = 0;
 }
 
-static void stop(struct vb_qp *qp)
+void vb_requester_stop(struct vb_qp *qp)
 {
     vb_requester_rewind(qp);
     vb_timer_cancel(&qp->requester.timer);
@@ -55,7 +56,7 @@ void vb_requester_reset(struct vb_qp *qp)
 {
     struct vb_send_queue *sq = &qp->sq;
 
-    stop(qp);
+    vb_requester_stop(qp);
     vb_path_choose(qp, NULL);
     vb_requester_init(qp);
     sq->sent = sq->completed = sq->signalled = sq->posted;
@@ -64,7 +65,7 @@ void vb_requester_reset(struct vb_qp *qp)
 
 void vb_requester_flush(struct vb_qp *qp)
 {
-    stop(qp);
+    vb_requester_stop(qp);
     while (qp->sq.completed != qp->sq.posted) {
         const struct ibv_send_wr *wr = &vb_request_at(&qp->sq, qp->sq.completed)->wr;
 
@@ -72,6 +73,16 @@ void vb_requester_flush(struct vb_qp *qp)
         vb_request_complete(qp, wr, 0, IBV_WC_WR_FLUSH_ERR);
     }
     qp->sq.sent = qp->sq.posted;
+}
+
+void vb_request_finish(struct vb_qp *qp, enum ibv_wc_status status)
+{
+    const struct vb_request *request = vb_request_at(&qp->sq, qp->sq.completed);
+
+    if (vb_unlikely(qp->transport == VB_DCI))
+        vb_dc_channel_finish(qp, status);
+    else
+        vb_request_complete(qp, &request->wr, status ? 0 : (uint32_t)request->length, status);
 }
 
 VB_COLD void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why)
@@ -84,9 +95,12 @@ VB_COLD void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, cons
     vb_fault(cause, "%s (wr_id %" PRIu64 ") failed with %s", vb_operations[wr->opcode].name,
              wr->wr_id, vb_status_phrase(status));
     vb_explain_within(&allowances[status], "QP %#x: %s: %s", qp->number, cause, why);
-    stop(qp);
-    vb_request_complete(qp, wr, 0, status);
+    vb_requester_stop(qp);
+    vb_request_finish(qp, status);
     qp->sq.sent = qp->sq.completed;
+    /* What else fails is decided when the request's turn to complete has come. */
+    if (qp->transport == VB_DCI)
+        return;
     if (vb_is_reliable(qp->transport)) {
         vb_qp_fail(qp, cause);
         return;
@@ -112,14 +126,14 @@ bool vb_request_load(const struct vb_qp *qp, const struct vb_request *request, u
 
     if (!(request->wr.send_flags & IBV_SEND_INLINE))
         return vb_sges_load(vb_sges_of(&request->wr), qp->domain, piece, to, why);
-    memcpy(to, (const char *)&request->sges[1] + offset, length);
+    memcpy(to, (const char *)request->wr.sg_list->addr + offset, length);
     return true;
 }
 
-static enum vb_step succeed(struct vb_qp *qp, const struct vb_request *request)
+static enum vb_step succeed(struct vb_qp *qp)
 {
     qp->sq.sent++;
-    vb_request_complete(qp, &request->wr, (uint32_t)request->length, IBV_WC_SUCCESS);
+    vb_request_finish(qp, IBV_WC_SUCCESS);
     return VB_GO_ON;
 }
 
@@ -130,7 +144,7 @@ static enum vb_step execute_locally(struct vb_qp *qp, const struct vb_request *r
     if (request->wr.opcode == IBV_WR_BIND_MW
             ? vb_mw_bind(&request->bind, qp->domain, qp->number, why)
             : vb_mw_invalidate(request->wr.invalidate_rkey, qp->domain, 0, why))
-        return succeed(qp, request);
+        return succeed(qp);
     return fail_in_turn(qp, IBV_WC_MW_BIND_ERR, why);
 }
 
@@ -146,10 +160,11 @@ static struct vb_frame frame_for(const struct vb_qp *qp, const struct vb_request
         .attempt = qp->requester.attempt,
         .psn = request->psn,
         .transport = qp->transport,
-        .sets_psn = qp->requester.changed_process && qp->sq.sent == qp->sq.completed,
+        .sets_psn = (qp->requester.changed_process || qp->transport == VB_DCI) &&
+                    qp->sq.sent == qp->sq.completed,
         .mtu = qp->attr.path_mtu,
         .solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
-        .srq = qp->transport == VB_XRC_SEND ? wr->qp_type.xrc.remote_srqn : 0,
+        .srq = qp->transport == VB_XRC_SEND ? wr->qp_type.xrc.remote_srqn : qp->dc.channel,
         .address = wr->wr.rdma.remote_addr,
         .key = vb_rkey_of(wr),
         .immediate = wr->imm_data,
@@ -205,7 +220,7 @@ static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
     requester->sent_offset = 0;
     requester->psn = vb_psn_add(request->psn, vb_packets(frame.length, qp->attr.path_mtu));
     if (!vb_is_reliable(qp->transport))
-        return succeed(qp, request);
+        return succeed(qp);
     qp->sq.sent++;
     return VB_GO_ON;
 }
@@ -236,7 +251,7 @@ static VB_COLD enum vb_step go_nowhere(struct vb_qp *qp, const struct vb_request
     }
     vb_explain("QP %#x: %s (wr_id %" PRIu64 ") was dropped: %s", qp->number,
                vb_operations[request->wr.opcode].name, request->wr.wr_id, qp->requester.obstacle);
-    return succeed(qp, request);
+    return succeed(qp);
 }
 
 static bool length_is_right(const struct vb_request *request, char *why)
@@ -304,7 +319,7 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
     if (qp->transport == VB_UD) {
         enum vb_step step = vb_datagram_send(qp, request, has_progress_lock);
 
-        return step == VB_GO_ON ? succeed(qp, request) : step;
+        return step == VB_GO_ON ? succeed(qp) : step;
     }
     if (qp->transport == VB_XRC_SEND && qp->reaches_host) {
         enum vb_step step = aim_at_srq(qp, request->wr.qp_type.xrc.remote_srqn, has_progress_lock);
@@ -312,6 +327,8 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
         if (step != VB_GO_ON)
             return step;
     }
+    if (qp->transport == VB_DCI && !vb_dc_channel_aim(qp, request))
+        return VB_WAIT;
     if (vb_unlikely(!requester->path) && !has_progress_lock)
         return VB_NEED_PROGRESS_LOCK;
     if (vb_unlikely(!requester->path) && !vb_requester_find_path(qp))
@@ -319,10 +336,12 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
     if (!in_flight && !requester->must_frame &&
         vb_direct_execute(qp, &request->wr, (uint32_t)request->length)) {
         requester->last_allowance = 0;
-        return succeed(qp, request);
+        return succeed(qp);
     }
     if (!in_flight)
         allow_frames(requester);
+    if (qp->transport == VB_DCI)
+        vb_dc_channel_connect(qp);
     return send_piece(qp, request);
 }
 
@@ -349,7 +368,7 @@ static bool may_send(const struct vb_qp *qp)
             (requester->sent_offset || (requester->must_frame && qp->sq.sent == qp->sq.completed)));
 }
 
-bool vb_requester_advance(struct vb_qp *qp, bool has_progress_lock)
+bool vb_requester_send(struct vb_qp *qp, bool has_progress_lock)
 {
     enum vb_step step = VB_GO_ON;
 
@@ -359,9 +378,26 @@ bool vb_requester_advance(struct vb_qp *qp, bool has_progress_lock)
         step = qp->requester.sent_offset ? send_piece(qp, request)
                                          : start(qp, request, has_progress_lock);
     }
+    return step != VB_NEED_PROGRESS_LOCK;
+}
+
+bool vb_requester_advance(struct vb_qp *qp, bool has_progress_lock)
+{
+    if (vb_unlikely(qp->transport == VB_DCI))
+        return vb_dci_advance(vb_owner_of(qp), has_progress_lock);
+
+    bool finished = vb_requester_send(qp, has_progress_lock);
+
     if (vb_unlikely(qp->state >= IBV_QPS_SQE && qp->sq.completed != qp->sq.posted))
         vb_requester_flush(qp);
     if (vb_unlikely(qp->requester.draining))
         finish_draining(qp);
-    return step != VB_NEED_PROGRESS_LOCK;
+    return finished;
+}
+
+void vb_requester_take_room(struct vb_qp *qp)
+{
+    vb_lock(&vb_owner_of(qp)->lock);
+    vb_requester_advance(qp, true);
+    vb_unlock(&vb_owner_of(qp)->lock);
 }

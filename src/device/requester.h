@@ -40,6 +40,9 @@ VB_INLINE void vb_request_complete(struct vb_qp *qp, const struct ibv_send_wr *w
     vb_cq_end(qp->send_cq, status != IBV_WC_SUCCESS);
 }
 
+/* Completes the oldest request of a queue pair or of a DCI's channel, which was queued. */
+void vb_request_finish(struct vb_qp *qp, enum ibv_wc_status status);
+
 /* What came of trying to move a request on. */
 enum vb_step {
     VB_GO_ON,
@@ -51,6 +54,12 @@ void vb_requester_init(struct vb_qp *qp);
 
 /* Starts what can be started. Returns false if it must be called again with the progress lock. */
 bool vb_requester_advance(struct vb_qp *qp, bool has_progress_lock);
+
+/* The heart of that, which leaves a DCI's other channels alone. */
+bool vb_requester_send(struct vb_qp *qp, bool has_progress_lock);
+
+/* Forgets the frames in flight and any pause. */
+void vb_requester_stop(struct vb_qp *qp);
 
 /* Fails the oldest request, and with it the queue pair or its send queue. */
 void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why);
@@ -68,9 +77,10 @@ void vb_requester_rewind(struct vb_qp *qp);
 /* Retries after a time-out, or fails once there have been too many. `obstacle` says why. */
 void vb_requester_time_out(struct vb_qp *qp);
 
-/* These hold the progress lock as well, and the last two take the queue pair's themselves. */
+/* These hold the progress lock as well, and the last three take the queue pair's themselves. */
 bool vb_requester_find_path(struct vb_qp *qp); /* on failure `obstacle` says why */
 void vb_requester_reset(struct vb_qp *qp);
 void vb_requester_lose(struct vb_qp *qp, const char *loss);
 void vb_requester_hear(const struct vb_arrival *reply);
+void vb_requester_take_room(struct vb_qp *qp); /* which it waited for in its path's ring */
 void vb_requester_wake(struct vb_timer *timer);

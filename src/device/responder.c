@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "device/counters.h"
+#include "device/dc.h"
 #include "device/path.h"
 #include "device/xrc.h"
 
@@ -41,15 +43,19 @@ static struct vb_frame reply_to(const struct vb_frame *request, enum vb_frame_ki
         .source = request->target,
         .attempt = request->attempt,
         .psn = request->psn,
+        .srq = request->transport == VB_DCI ? request->srq : 0,
         .offset = request->offset,
     };
 }
 
 static void owe_acknowledgement(const struct job *job, uint32_t psn)
 {
-    if (owed.source != job->frame->target || owed.attempt != job->frame->attempt)
+    struct vb_frame reply = reply_to(job->frame, VB_FRAME_ACK);
+
+    if (owed.source != reply.source || owed.target != reply.target || owed.srq != reply.srq ||
+        owed.attempt != reply.attempt)
         vb_responder_acknowledge(job->arrival->link);
-    owed = reply_to(job->frame, VB_FRAME_ACK);
+    owed = reply;
     owed.psn = psn;
 }
 
@@ -60,11 +66,38 @@ void vb_responder_note_contact(struct vb_qp *qp)
     qp->responder.contacted = true;
 }
 
+/* VB_TRANSPORT_COUNT for those that execute no requests. */
+static enum vb_transport partner_of(enum vb_transport transport)
+{
+    static const enum vb_transport partners[VB_TRANSPORT_COUNT] = {
+        [VB_RC] = VB_RC,
+        [VB_UC] = VB_UC,
+        [VB_UD] = VB_TRANSPORT_COUNT,
+        [VB_XRC_SEND] = VB_TRANSPORT_COUNT,
+        [VB_XRC_RECV] = VB_XRC_SEND,
+        [VB_DCI] = VB_TRANSPORT_COUNT,
+        [VB_DCT] = VB_DCI,
+    };
+
+    return partners[transport];
+}
+
+static enum vb_refusal check_access_key(struct job *job)
+{
+    const struct vb_qp *qp = job->qp;
+
+    if (qp->dc.key == qp->dc.owner->dc.key)
+        return VB_ACCEPTED;
+    vb_count(VB_COUNT_DC_KEY_VIOLATIONS, job->frame->offset == 0);
+    return refuse(job, VB_ACCESS_VIOLATION, "%#" PRIx64 " is not the access key of DCT %#x",
+                  qp->dc.key, qp->number);
+}
+
 static enum vb_refusal check_connection(struct job *job)
 {
     const struct vb_qp *qp = job->qp;
     const struct vb_frame *frame = job->frame;
-    enum vb_transport partner = qp->transport == VB_XRC_RECV ? VB_XRC_SEND : qp->transport;
+    enum vb_transport partner = partner_of(qp->transport);
 
     if (qp->state == IBV_QPS_ERR)
         return refuse(job, VB_NOT_READY, "QP %#x is in the error state (ERR), since %s", qp->number,
@@ -72,7 +105,7 @@ static enum vb_refusal check_connection(struct job *job)
     if (!vb_responds(qp))
         return refuse(job, VB_NOT_READY, "QP %#x is in %s, and not yet in RTR", qp->number,
                       vb_state_name(qp->state));
-    if (frame->transport != partner || qp->transport == VB_XRC_SEND || qp->transport == VB_UD)
+    if (frame->transport != partner || partner == VB_TRANSPORT_COUNT)
         return refuse(job, VB_NOT_READY, "QP %#x is of type %s, and QP %#x of type %s", qp->number,
                       vb_transport_name(qp->transport), frame->source,
                       vb_transport_name(frame->transport));
@@ -86,7 +119,7 @@ static enum vb_refusal check_connection(struct job *job)
                       "QP %#x cannot answer, since its own address vector is unreachable",
                       qp->number);
 
-    if (frame->sets_psn && qp->transport == VB_XRC_RECV)
+    if (frame->sets_psn && qp->transport != VB_RC)
         vb_store_relaxed(&qp->lane.cursor->psn, frame->psn);
 
     uint32_t expected = vb_load_relaxed(&qp->lane.cursor->psn);
@@ -95,7 +128,7 @@ static enum vb_refusal check_connection(struct job *job)
         return refuse(job, VB_NOT_READY,
                       "the PSNs differ: QP %#x expects %#x (rq_psn), and was sent %#x (sq_psn)",
                       qp->number, expected, frame->psn);
-    return VB_ACCEPTED;
+    return vb_unlikely(qp->transport == VB_DCT) ? check_access_key(job) : VB_ACCEPTED;
 }
 
 static bool continues_message(const struct job *job)
@@ -381,6 +414,7 @@ static const char *name_of(const struct vb_frame *frame)
 static void suffer(const struct job *job, enum vb_refusal refusal)
 {
     struct vb_qp *qp = job->qp;
+    bool is_fatal = refusal == VB_INVALID_REQUEST || refusal == VB_ACCESS_VIOLATION;
     char cause[VB_SENTENCE_MAX];
 
     if (refusal == VB_RECEIVE_TOO_SMALL || refusal == VB_RECEIVE_UNUSABLE) {
@@ -390,7 +424,10 @@ static void suffer(const struct job *job, enum vb_refusal refusal)
     } else if (job->frame->transport == VB_UC) {
         vb_explain("QP %#x: %s from QP %#x was dropped: %s", job->frame->target,
                    name_of(job->frame), job->frame->source, job->why);
-    } else if (refusal == VB_INVALID_REQUEST || refusal == VB_ACCESS_VIOLATION) {
+    } else if (is_fatal && qp->transport == VB_DCT) {
+        vb_explain("QP %#x: %s from QP %#x was refused, and the DCT goes on: %s", qp->number,
+                   name_of(job->frame), job->frame->source, job->why);
+    } else if (is_fatal) {
         vb_fault(cause, "%s from QP %#x was refused", name_of(job->frame), job->frame->source);
         vb_explain("QP %#x: %s, which moves the QP to ERR: %s", qp->number, cause, job->why);
         vb_qp_raise(qp,
@@ -421,7 +458,7 @@ static struct vb_qp *find_qp(struct job *job)
     struct vb_qp *qp = vb_qp_find(job->frame->target);
 
     if (vb_likely(qp))
-        return qp;
+        return qp->transport == VB_DCT ? vb_dct_responder(qp, job->arrival, job->why) : qp;
     if (job->frame->transport == VB_XRC_SEND)
         return vb_xrc_proxy(job->arrival, &job->is_deferred, job->why);
     vb_fault(job->why, "there is no QP %#x in process %d, or no longer", job->frame->target,

@@ -39,7 +39,7 @@ void vb_landing_take(struct vb_qp *qp);
 /* Completes it with what `wc` says, but for the wr_id. */
 void vb_landing_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited);
 
-/* Completes it in error, and fails the queue pair. */
+/* Completes it in error, and fails the queue pair, unless that is a DCT. */
 void vb_landing_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why);
 
 /* Asks for the requester on `link` to be resumed. Returns false if there is a receive by now. */

@@ -35,10 +35,27 @@ struct vb_lane_entry {
     char payload[VB_LANE_PAYLOAD];
 };
 
+/* See formats.h. A plain lane has none of these. */
+enum vb_lane_format {
+    VB_FORMAT_WIDE = 1 << 0,       /* each entry takes the place of two */
+    VB_FORMAT_PADDED = 1 << 1,     /* and all of it is written */
+    VB_FORMAT_NO_PAYLOAD = 1 << 2, /* even a small SEND is placed by its sender */
+    /* Compressed, with one kind of check. */
+    VB_FORMAT_HASH = 1 << 3,
+    VB_FORMAT_CHECKSUM = 1 << 4,
+    VB_FORMAT_STRIDE = 1 << 5, /* a checksum that covers the receive's number too */
+    VB_FORMAT_COMPRESSED = VB_FORMAT_HASH | VB_FORMAT_CHECKSUM | VB_FORMAT_STRIDE,
+};
+
+struct vb_small_entry {
+    _Atomic uint64_t head; /* its low half is that of the sequence */
+    _Atomic uint64_t data; /* the payload, or the immediate */
+};
+
 /*
- * The responder's place in a connection, at the head of its queue pair's shared memory. The lane
- * and the receives follow. Whoever executes a request moves it on, and requests go one way at a
- * time.
+ * The responder's place in a connection, at the head of its queue pair's shared memory. The lane,
+ * any small entries and the receives follow. Whoever executes a request moves it on, and requests
+ * go one way at a time.
  */
 struct vb_cursor {
     VB_OWN_LINE _Atomic uint32_t psn;
@@ -77,14 +94,16 @@ struct vb_terms {
             uint64_t connection; /* changes when the queue pair is connected anew */
             uint32_t rq_psn;
             uint32_t min_rnr_timer;
-        } xrc; /* for proxies */
+        } xrc;               /* for proxies */
+        uint64_t access_key; /* of a DC target */
     };
     uint32_t number;
     uint32_t peer;
     uint32_t domain;
     uint32_t rights;
     uint32_t ring_size; /* of the lane and of the receives; 0 without them */
-    uint32_t max_sge;
+    uint16_t max_sge;
+    uint16_t format; /* of the lane */
     uint32_t lane;
     uint8_t transport;
     uint8_t mtu;
@@ -111,11 +130,12 @@ struct vb_qp_directory {
 
 _Static_assert(sizeof(struct vb_receive_entry) == 16, "shared layout");
 _Static_assert(sizeof(struct vb_lane_entry) == 64, "shared layout");
+_Static_assert(sizeof(struct vb_small_entry) == 16, "shared layout");
 _Static_assert(sizeof(struct vb_cursor) == 128, "shared layout");
 _Static_assert(sizeof(struct vb_cq_page) == 768, "shared layout");
 _Static_assert(sizeof(struct vb_terms) == 64, "shared layout");
 _Static_assert(sizeof(struct vb_qp_record) == 128, "shared layout");
-_Static_assert(sizeof(struct vb_qp_directory) <= VB_AT_KEYS - VB_AT_QUEUE_PAIRS, "it fits");
+_Static_assert(sizeof(struct vb_qp_directory) <= VB_AT_COUNTERS - VB_AT_QUEUE_PAIRS, "it fits");
 
 static inline struct vb_qp_directory *vb_directory_of(char *tables)
 {
@@ -151,10 +171,22 @@ static inline uint32_t vb_receive_stride(uint32_t max_sge)
     return (uint32_t)(sizeof(struct vb_receive_entry) + max_sge * sizeof(struct ibv_sge));
 }
 
-static inline size_t vb_queues_size(uint32_t ring_size, uint32_t max_sge)
+static inline size_t vb_entries_size(uint32_t ring_size, uint32_t format)
 {
-    return sizeof(struct vb_cursor) +
-           ring_size * (sizeof(struct vb_lane_entry) + vb_receive_stride(max_sge));
+    return ring_size * sizeof(struct vb_lane_entry) << (format & VB_FORMAT_WIDE);
+}
+
+static inline size_t vb_lane_size(uint32_t ring_size, uint32_t format)
+{
+    size_t smalls = format & VB_FORMAT_COMPRESSED ? ring_size * sizeof(struct vb_small_entry) : 0;
+
+    return vb_entries_size(ring_size, format) + vb_round_up(smalls, VB_CACHE_LINE);
+}
+
+static inline size_t vb_queues_size(uint32_t ring_size, uint32_t max_sge, uint32_t format)
+{
+    return sizeof(struct vb_cursor) + vb_lane_size(ring_size, format) +
+           (size_t)ring_size * vb_receive_stride(max_sge);
 }
 
 static inline struct vb_lane_entry *vb_lane_after(struct vb_cursor *cursor)
@@ -162,7 +194,16 @@ static inline struct vb_lane_entry *vb_lane_after(struct vb_cursor *cursor)
     return (struct vb_lane_entry *)(cursor + 1);
 }
 
-static inline char *vb_receives_after(struct vb_cursor *cursor, uint32_t ring_size)
+/* NULL unless the lane is compressed. */
+static inline struct vb_small_entry *vb_smalls_after(struct vb_cursor *cursor, uint32_t ring_size,
+                                                     uint32_t format)
 {
-    return (char *)(vb_lane_after(cursor) + ring_size);
+    char *place = (char *)vb_lane_after(cursor) + vb_entries_size(ring_size, format);
+
+    return format & VB_FORMAT_COMPRESSED ? (struct vb_small_entry *)place : NULL;
+}
+
+static inline char *vb_receives_after(struct vb_cursor *cursor, uint32_t ring_size, uint32_t format)
+{
+    return (char *)vb_lane_after(cursor) + vb_lane_size(ring_size, format);
 }

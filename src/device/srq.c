@@ -32,7 +32,8 @@ static int check_attributes(const struct ibv_srq_init_attr_ex *attr)
     if (type_of(attr) == IBV_SRQT_XRC &&
         ((attr->comp_mask & XRC_MASKS) != XRC_MASKS || !attr->xrcd || !attr->cq))
         return vb_refuse(EINVAL, "%s was refused: an XRC SRQ needs an XRC domain and a CQ", call);
-    if (attr->attr.max_wr == 0)
+    /* An mlx5 adapter rounds that up too. */
+    if (attr->attr.max_wr == 0 && !vb_is_mlx5())
         return vb_refuse(EINVAL, "%s was refused: max_wr is 0", call);
 
     int error = vb_check_limit(call, "max_wr", attr->attr.max_wr, VB_MAX_SRQ_WR);
@@ -91,6 +92,14 @@ static void leave_xrc_domain(struct vb_srq *srq)
     vb_progress_unlock();
 }
 
+/* Programs for DC ask for it. It is in block 0, which no process holds. */
+static uint32_t nominal_number(void)
+{
+    static _Atomic uint32_t created;
+
+    return 1 + created++ % (VB_BLOCK_SIZE - 1);
+}
+
 static void release(struct vb_srq *srq)
 {
     vb_queue_memory_give(&srq->memory);
@@ -123,6 +132,8 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
     error = make_ring(made, &attr->attr);
     if (!error && type_of(attr) == IBV_SRQT_XRC)
         error = join_xrc_domain(made, attr);
+    else if (vb_is_mlx5())
+        made->number = nominal_number();
     if (error) {
         release(made);
         return error;

@@ -24,7 +24,7 @@ struct vb_srq {
     /* For XRC. */
     struct ibv_xrcd *xrcd;
     struct vb_cq *cq;
-    uint32_t number;
+    uint32_t number; /* on mlx5 the others have one too, which no request can name */
 };
 
 static inline struct vb_srq *vb_srq_of(struct ibv_srq *srq)

@@ -19,15 +19,16 @@
 #define READYING (RIGHTS | IBV_QP_ALT_PATH | IBV_QP_PKEY_INDEX)
 #define DRAINED (READYING | IBV_QP_AV | IBV_QP_PATH_MIG_STATE)
 
-/* Each is in the order RC, UC, UD, XRC send, XRC receive. */
+/* Each is in the order RC, UC, UD, XRC send, XRC receive, DCI, DCT. */
 #define AT_INIT                                                                                    \
     {                                                                                              \
-        PLACE | RIGHTS, PLACE | RIGHTS, PLACE | IBV_QP_QKEY, PLACE | RIGHTS, PLACE | RIGHTS        \
+        PLACE | RIGHTS, PLACE | RIGHTS, PLACE | IBV_QP_QKEY, PLACE | RIGHTS, PLACE | RIGHTS,       \
+            PLACE, PLACE | RIGHTS                                                                  \
     }
 #define AT_RTS                                                                                     \
     {                                                                                              \
         RUNNING | IBV_QP_MIN_RNR_TIMER, RUNNING, IBV_QP_CUR_STATE | IBV_QP_QKEY, RUNNING,          \
-            RUNNING | IBV_QP_MIN_RNR_TIMER                                                         \
+            RUNNING | IBV_QP_MIN_RNR_TIMER, IBV_QP_MIN_RNR_TIMER                                   \
     }
 #define NOTIFY IBV_QP_EN_SQD_ASYNC_NOTIFY
 
@@ -38,39 +39,40 @@ struct transition {
 };
 
 /* Any state may also go to RESET, and any but RESET to ERR, with no attributes. */
-static const struct transition transitions[STATES][STATES] =
-    {
-        [IBV_QPS_RESET][IBV_QPS_INIT] = {true, .required = AT_INIT},
-        [IBV_QPS_INIT][IBV_QPS_INIT] = {true, .optional = AT_INIT},
-        [IBV_QPS_INIT][IBV_QPS_RTR] =
-            {
-                true,
-                {PATH | RESPONDING, PATH, 0, PATH, PATH | RESPONDING},
-                {READYING, READYING, IBV_QP_PKEY_INDEX | IBV_QP_QKEY, READYING, READYING},
-            },
-        [IBV_QPS_RTR][IBV_QPS_RTS] =
-            {
-                true,
-                {IBV_QP_SQ_PSN | REQUESTING, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN,
-                 IBV_QP_SQ_PSN | REQUESTING, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT},
-                AT_RTS,
-            },
-        [IBV_QPS_RTS][IBV_QPS_RTS] = {true, .optional = AT_RTS},
-        [IBV_QPS_RTS][IBV_QPS_SQD] = {true, .optional = {NOTIFY, NOTIFY, NOTIFY, NOTIFY, NOTIFY}},
-        [IBV_QPS_SQD][IBV_QPS_RTS] = {true, .optional = AT_RTS},
-        [IBV_QPS_SQD][IBV_QPS_SQD] =
-            {
-                true,
-                .optional = {DRAINED | IBV_QP_PORT | REQUESTING | RESPONDING, DRAINED,
-                             IBV_QP_PKEY_INDEX | IBV_QP_QKEY, DRAINED | IBV_QP_PORT | REQUESTING,
-                             DRAINED | IBV_QP_PORT | IBV_QP_TIMEOUT | RESPONDING},
-            },
-        [IBV_QPS_SQE][IBV_QPS_RTS] =
-            {
-                true,
-                .optional =
-                    {[VB_UC] = IBV_QP_CUR_STATE | RIGHTS, [VB_UD] = IBV_QP_CUR_STATE | IBV_QP_QKEY},
-            },
+static const struct transition transitions[STATES][STATES] = {
+    [IBV_QPS_RESET][IBV_QPS_INIT] = {true, .required = AT_INIT},
+    [IBV_QPS_INIT][IBV_QPS_INIT] = {true, .optional = AT_INIT},
+    [IBV_QPS_INIT][IBV_QPS_RTR] =
+        {
+            true,
+            {PATH | RESPONDING, PATH, 0, PATH, PATH | RESPONDING, IBV_QP_PATH_MTU,
+             IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER},
+            {READYING, READYING, IBV_QP_PKEY_INDEX | IBV_QP_QKEY, READYING, READYING,
+             IBV_QP_PKEY_INDEX | IBV_QP_AV},
+        },
+    [IBV_QPS_RTR][IBV_QPS_RTS] =
+        {
+            true,
+            {IBV_QP_SQ_PSN | REQUESTING, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN | REQUESTING,
+             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT, IBV_QP_SQ_PSN | REQUESTING},
+            AT_RTS,
+        },
+    [IBV_QPS_RTS][IBV_QPS_RTS] = {true, .optional = AT_RTS},
+    [IBV_QPS_RTS][IBV_QPS_SQD] = {true, .optional = {NOTIFY, NOTIFY, NOTIFY, NOTIFY, NOTIFY}},
+    [IBV_QPS_SQD][IBV_QPS_RTS] = {true, .optional = AT_RTS},
+    [IBV_QPS_SQD][IBV_QPS_SQD] =
+        {
+            true,
+            .optional = {DRAINED | IBV_QP_PORT | REQUESTING | RESPONDING, DRAINED,
+                         IBV_QP_PKEY_INDEX | IBV_QP_QKEY, DRAINED | IBV_QP_PORT | REQUESTING,
+                         DRAINED | IBV_QP_PORT | IBV_QP_TIMEOUT | RESPONDING},
+        },
+    [IBV_QPS_SQE][IBV_QPS_RTS] =
+        {
+            true,
+            .optional =
+                {[VB_UC] = IBV_QP_CUR_STATE | RIGHTS, [VB_UD] = IBV_QP_CUR_STATE | IBV_QP_QKEY},
+        },
 };
 
 static const char *const mask_names[] = {
@@ -106,6 +108,14 @@ static const struct transition *find_transition(enum ibv_qp_state from, enum ibv
     return (unsigned)to < STATES && transitions[from][to].exists ? &transitions[from][to] : NULL;
 }
 
+/* A DCI is never drained, and a DCT only goes up to RTR, where it stays until it is destroyed. */
+static bool type_allows(enum vb_transport transport, enum ibv_qp_state from, enum ibv_qp_state to)
+{
+    if (transport == VB_DCT)
+        return to == from + 1 && to <= IBV_QPS_RTR;
+    return transport != VB_DCI || to != IBV_QPS_SQD;
+}
+
 static void append_bits(char *text, const char *lead, unsigned bits)
 {
     const char *separator = lead;
@@ -129,6 +139,9 @@ static int check_mask(enum vb_transport transport, enum ibv_qp_state from, enum 
     if (!transition)
         return vb_refuse(EINVAL, "%s was refused: there is no transition from %s to %s", call,
                          vb_state_name(from), vb_state_name(to));
+    if (!type_allows(transport, from, to))
+        return vb_refuse(EINVAL, "%s was refused: a %s has no transition from %s to %s", call,
+                         vb_transport_name(transport), vb_state_name(from), vb_state_name(to));
 
     int required = transition->required[transport];
     unsigned missing = (unsigned)(required & ~mask);

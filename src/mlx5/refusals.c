@@ -1,23 +1,19 @@
-/* libmlx5.so.1: says that the device is not an mlx5 adapter, whatever is asked. */
+/* The direct verbs that need the hardware: DEVX, raw queues, flow steering, crypto and the like. */
 #include <string.h>
 
 #include "loader/refusal.h"
 
-#define VB_ADAPTER "an mlx5 adapter"
+#define VB_ADAPTER "a real mlx5 adapter"
 
 VB_REFUSE_PROBE(mlx5dv_devx_general_cmd, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_get_data_direct_sysfs_path, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_get_vfio_device_list, VB_GIVES_NULL);
-VB_REFUSE_PROBE(mlx5dv_is_supported, VB_GIVES_FALSE);
-VB_REFUSE_PROBE(mlx5dv_open_device, VB_GIVES_NULL);
-VB_REFUSE_PROBE(mlx5dv_query_device, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(_mlx5dv_query_port, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_query_qp_lag_port, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_reg_dmabuf_mr, VB_GIVES_NULL);
 
 VB_REFUSE(mlx5dv_alloc_dm, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_alloc_var, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_create_cq, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow, VB_GIVES_NULL);
 VB_REFUSE(__mlx5dv_create_flow, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow_action_esp, VB_GIVES_NULL);
@@ -25,7 +21,6 @@ VB_REFUSE(mlx5dv_create_flow_action_modify_header, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow_action_packet_reformat, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow_matcher, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_mkey, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_create_qp, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_steering_anchor, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_wq, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_crypto_login, VB_GIVES_ERRNO);
@@ -34,7 +29,6 @@ VB_REFUSE(mlx5dv_crypto_login_destroy, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_crypto_login_query, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_crypto_login_query_state, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_crypto_logout, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_dci_stream_id_reset, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_dek_create, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_dek_destroy, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_dek_query, VB_GIVES_ERRNO);
@@ -122,9 +116,7 @@ VB_REFUSE(mlx5dv_dump_dr_matcher, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_dump_dr_rule, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_dump_dr_table, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_free_var, VB_GIVES_NOTHING);
-VB_REFUSE(mlx5dv_get_clock_info, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_init_obj, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_map_ah_to_qp, VB_GIVES_ERRNO);
 VB_REFUSE(_mlx5dv_mkey_check, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_modify_qp_lag_port, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_modify_qp_sched_elem, VB_GIVES_ERRNO);
@@ -132,9 +124,6 @@ VB_REFUSE(mlx5dv_modify_qp_udp_sport, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_pp_alloc, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_pp_free, VB_GIVES_NOTHING);
 VB_REFUSE(mlx5dv_qp_cancel_posted_send_wrs, VB_GIVES_MINUS_ERRNO);
-VB_REFUSE(mlx5dv_qp_ex_from_ibv_qp_ex, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_reserved_qpn_alloc, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_reserved_qpn_dealloc, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_sched_leaf_create, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_sched_leaf_destroy, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_sched_leaf_modify, VB_GIVES_ERRNO);

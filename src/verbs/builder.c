@@ -3,11 +3,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "device/dc.h"
 #include "verbs/front.h"
 
 /* Inline data follows the first element of the list, in place of the others. */
 struct draft {
-    struct ibv_send_wr wr;
+    union {
+        struct ibv_send_wr wr;
+        struct vb_dc_wr dc;
+    };
     struct ibv_sge sges[];
 };
 
@@ -217,6 +221,25 @@ static void set_ud_addr(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t number
 static void set_xrc_srqn(struct ibv_qp_ex *qp, uint32_t number)
 {
     builder_of(qp)->last->wr.qp_type.xrc.remote_srqn = number;
+}
+
+void builder_set_dc_address(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t target, uint64_t key,
+                            uint16_t stream)
+{
+    struct vb_dc_wr *request = &builder_of(qp)->last->dc;
+
+    if (vb_unlikely(own(qp)->transport != VB_DCI))
+        spoil(qp, EINVAL, "it has a DC address, and the QP is of type %s",
+              vb_transport_name(own(qp)->transport));
+    request->wr.qp_type.xrc.remote_srqn = target & VB_PSN_MASK;
+    request->ah = ah;
+    request->key = key;
+    request->stream = stream;
+}
+
+void builder_refuse(struct ibv_qp_ex *qp, const char *call)
+{
+    spoil(qp, EOPNOTSUPP, "%s is not supported", call);
 }
 
 static void set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)

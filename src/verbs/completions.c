@@ -40,7 +40,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     struct ibv_cq_init_attr_ex attr = {(uint32_t)cqe, cq_context, channel, (uint32_t)comp_vector};
     struct vb_cq *cq;
 
-    return as_pointer(vb_cq_create(context, &attr, &cq), &cq->ibv);
+    return as_pointer(vb_cq_create(context, &attr, &(struct vb_cq_options){0}, &cq), &cq->ibv);
 }
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
@@ -85,11 +85,12 @@ static uint64_t read_wallclock(struct ibv_cq_ex *cq)
            (vb_now() - own(cq)->current_timestamp);
 }
 
-static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
+                                 const struct vb_cq_options *options)
 {
     struct vb_cq *made;
 
-    if (as_status(vb_cq_create(context, attr, &made)))
+    if (as_status(vb_cq_create(context, attr, options, &made)))
         return NULL;
 
     struct ibv_cq_ex *cq = &made->ex;
@@ -110,6 +111,11 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
     cq->read_completion_ts = read_completion_ts;
     cq->read_completion_wallclock_ns = read_wallclock;
     return cq;
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+    return create_cq_with(context, attr, &(struct vb_cq_options){0});
 }
 
 void offer_completion_queues(struct verbs_context *verbs)

@@ -49,6 +49,8 @@ int ibv_get_device_index(struct ibv_device *device)
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
+    static const struct vb_front front = {create_cq_with, create_qp_with, builder_set_dc_address,
+                                          builder_refuse};
     struct vb_context *context;
 
     if (device != vb_device()) {
@@ -58,6 +60,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     }
     if (as_status(vb_context_open(&context)))
         return NULL;
+    context->front = &front;
     offer_queries(&context->verbs);
     offer_memory(&context->verbs);
     offer_completion_queues(&context->verbs);

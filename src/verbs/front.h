@@ -31,6 +31,15 @@ void offer_memory(struct verbs_context *verbs);
 void offer_completion_queues(struct verbs_context *verbs);
 void offer_queues(struct verbs_context *verbs);
 
+/* The members of struct vb_front. */
+struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
+                                 const struct vb_cq_options *options);
+struct ibv_qp *create_qp_with(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                              const struct vb_qp_options *options);
+void builder_set_dc_address(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t target, uint64_t key,
+                            uint16_t stream);
+void builder_refuse(struct ibv_qp_ex *qp, const char *call);
+
 /* Returns 0, or EOPNOTSUPP if a type of queue pair lacks one of those IBV_QP_EX_WITH operations. */
 int builder_check(enum ibv_qp_type type, uint64_t operations);
 

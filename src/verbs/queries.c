@@ -9,6 +9,9 @@
 /* Locally administered, so no vendor has it. */
 #define VENDOR_ID 0x027662
 #define PART_ID 0x7662
+/* A ConnectX-5, which programs go by to use the direct verbs. */
+#define MLX5_VENDOR_ID 0x02c9
+#define MLX5_PART_ID 0x1017
 #define WIDTH_4X 2
 #define SPEED_HDR 64
 #define SPEED_IN_100_MBPS 2000
@@ -38,8 +41,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .sys_image_guid = vb_port()->guid,
         .max_mr_size = UINT64_MAX,
         .page_size_cap = ~((uint64_t)vb_page_size() - 1),
-        .vendor_id = VENDOR_ID,
-        .vendor_part_id = PART_ID,
+        .vendor_id = vb_is_mlx5() ? MLX5_VENDOR_ID : VENDOR_ID,
+        .vendor_part_id = vb_is_mlx5() ? MLX5_PART_ID : PART_ID,
         .max_qp = VB_MAX_QP,
         .max_qp_wr = VB_MAX_QP_WR,
         .device_cap_flags = CAPABILITIES,

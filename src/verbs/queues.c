@@ -5,12 +5,12 @@
 #include "verbs/front.h"
 
 static int create_with_builder(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
-                               struct vb_qp **qp)
+                               const struct vb_qp_options *options, struct vb_qp **qp)
 {
     int error = builder_check(attr->qp_type, attr->send_ops_flags);
 
     if (!error)
-        error = vb_qp_create(context, attr, qp);
+        error = vb_qp_create(context, attr, options, qp);
     if (error)
         return error;
     error = builder_attach(*qp, attr->send_ops_flags);
@@ -19,14 +19,20 @@ static int create_with_builder(struct ibv_context *context, struct ibv_qp_init_a
     return error;
 }
 
-static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+struct ibv_qp *create_qp_with(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                              const struct vb_qp_options *options)
 {
     struct vb_qp *qp;
 
     return as_pointer(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
-                          ? create_with_builder(context, attr, &qp)
-                          : vb_qp_create(context, attr, &qp),
+                          ? create_with_builder(context, attr, options, &qp)
+                          : vb_qp_create(context, attr, options, &qp),
                       &qp->public.qp);
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+    return create_qp_with(context, attr, &(struct vb_qp_options){0});
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
@@ -120,7 +126,7 @@ int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
-    if (!vb_srq_of(srq)->xrcd)
+    if (!vb_srq_of(srq)->number)
         return as_status(vb_refuse_probe(EOPNOTSUPP, "only an XRC SRQ has a number"));
     *number = vb_srq_of(srq)->number;
     return 0;

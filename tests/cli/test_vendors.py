@@ -80,8 +80,12 @@ class Vendors(unittest.TestCase):
 
     def test_a_refusal_is_explained(self) -> None:
         self.assertEqual(
+            said_by("libmlx5.so.1", "mlx5dv_init_obj", verbose=False),
+            "verbatim: mlx5dv_init_obj needs a real mlx5 adapter, which this device is not.\n",
+        )
+        self.assertEqual(
             said_by("libmlx5.so.1", "mlx5dv_create_qp", verbose=False),
-            "verbatim: mlx5dv_create_qp needs an mlx5 adapter, which this device is not.\n",
+            "verbatim: mlx5dv_create_qp needs --device mlx5.\n",
         )
 
     def test_probes_are_explained_only_on_request(self) -> None:

@@ -1,1 +1,6 @@
-core_sources += files()
+core_sources += files(
+    'channel.c',
+    'initiator.c',
+    'numbers.c',
+    'target.c',
+)

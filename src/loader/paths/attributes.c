@@ -1,14 +1,17 @@
 #include "loader/paths/attributes.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/report.h"
 #include "device/context.h"
+#include "device/counters.h"
 #include "device/port.h"
 
+#define COUNTERS "ports/1/hw_counters/"
 #define SAY(text, ...) vb_append(text, VB_ATTRIBUTE_MAX, __VA_ARGS__)
 
 /* The answers of the verbs themselves, so that the files cannot disagree with them. */
@@ -181,13 +184,29 @@ static bool is_called(enum attribute attribute, const char *last_name)
     return digits >= 1 && digits <= 2 && last_name[digits] == '\0';
 }
 
+/* VB_COUNTER_COUNT if there is none. */
+static enum vb_counter counter_called(const char *last_name)
+{
+    unsigned counter = 0;
+
+    while (counter < VB_COUNTER_COUNT && strcmp(last_name, vb_counter_name(counter)) != 0)
+        counter++;
+    return counter;
+}
+
+static void say_counter(char *text, enum vb_counter counter)
+{
+    if (counter < VB_COUNTER_COUNT)
+        SAY(text, "%" PRIu64, vb_counter_read(counter));
+}
+
 bool vb_attribute_may_be_called(const char *last_name)
 {
     for (unsigned attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
         if (is_called(attribute, last_name))
             return true;
     }
-    return false;
+    return counter_called(last_name) < VB_COUNTER_COUNT;
 }
 
 int vb_attribute_read(const char *name, char text[VB_ATTRIBUTE_MAX])
@@ -207,6 +226,8 @@ int vb_attribute_read(const char *name, char text[VB_ATTRIBUTE_MAX])
         else
             say_of_entry(text, attribute, &facts);
     }
+    if (!strncmp(name, COUNTERS, strlen(COUNTERS)))
+        say_counter(text, counter_called(name + strlen(COUNTERS)));
     if (!*text)
         return EINVAL;
     SAY(text, "\n");

@@ -1,0 +1,60 @@
+/*
+ * Counters of what the direct verbs options make the device do. They lie in the process's tables,
+ * where peers can read them too. Each thread adds to the row that goes with its guard, so counting
+ * takes no atomic instruction and shares no cache line.
+ */
+#pragma once
+
+#include "memory/guard.h"
+
+enum vb_counter {
+    VB_COUNT_NARROW_ENTRIES,
+    VB_COUNT_WIDE_ENTRIES,
+    VB_COUNT_PADDED_ENTRIES,
+    VB_COUNT_TITLES,
+    VB_COUNT_SMALL_WITH_HASH,
+    VB_COUNT_SMALL_WITH_CHECKSUM,
+    VB_COUNT_SMALL_WITH_STRIDE,
+    VB_COUNT_SCATTERED,
+    VB_COUNT_DC_REQUESTS,
+    VB_COUNT_DC_TURNS,
+    VB_COUNT_DC_CONNECTS,
+    VB_COUNT_DC_KEY_VIOLATIONS,
+    VB_COUNT_STREAM_OVERLAPS,
+    VB_COUNT_STREAM_ERRORS,
+    VB_COUNT_STREAM_RESETS,
+    VB_COUNT_AH_MAPPINGS,
+    VB_COUNTER_COUNT,
+};
+
+struct vb_counter_row {
+    VB_OWN_LINE _Atomic uint64_t counts[VB_COUNTER_COUNT];
+};
+
+_Static_assert(sizeof(struct vb_counter_row) == 128, "shared layout");
+_Static_assert(VB_GUARD_COUNT * sizeof(struct vb_counter_row) <= VB_AT_KEYS - VB_AT_COUNTERS,
+               "the counters fit");
+
+/* The tables are open, and the caller is outside its guard. */
+VB_INLINE void vb_count(enum vb_counter counter, uint64_t amount)
+{
+    if (amount == 0)
+        return;
+
+    struct vb_section section = vb_section_open();
+    ptrdiff_t row = section.guard - (struct vb_guard *)(vb_tables + VB_AT_GUARDS);
+    _Atomic uint64_t *count =
+        &((struct vb_counter_row *)(vb_tables + VB_AT_COUNTERS))[row].counts[counter];
+
+    vb_store_relaxed(count, vb_load_relaxed(count) + amount);
+    vb_section_close(&section);
+}
+
+/* That of its file in hw_counters. */
+const char *vb_counter_name(enum vb_counter counter);
+
+/* The total in the tables of any process. */
+uint64_t vb_counter_sum(const char *tables, enum vb_counter counter);
+
+/* The total of this process. */
+uint64_t vb_counter_read(enum vb_counter counter);

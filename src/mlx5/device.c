@@ -1,0 +1,95 @@
+/* Finding and opening the device as an mlx5 adapter, and what it says that it can do. */
+#include <inttypes.h>
+
+#include "mlx5/front.h"
+
+#define ODP_CAPABILITIES                                                                           \
+    (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_SRQ_RECV | IBV_ODP_SUPPORT_WRITE |                     \
+     IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
+
+/* What newer headers have, where the structure ended in rdma-core 44. */
+#define MASK_MAX_DC_RD_ATOM (1 << 14)
+#define END_OF_RELEASE_44 152
+
+struct dc_read_limits {
+    uint64_t of_target;
+    uint64_t of_initiator;
+};
+
+/* Programs make these calls to learn whose device they have. */
+static int probe_device(const char *call)
+{
+    return vb_is_mlx5() ? 0 : vb_refuse_probe(EOPNOTSUPP, "%s needs --device mlx5", call);
+}
+
+bool mlx5dv_is_supported(struct ibv_device *device)
+{
+    return !as_status(probe_device("mlx5dv_is_supported")) && device == vb_device();
+}
+
+static int check_opening(const struct mlx5dv_context_attr *attr)
+{
+    const char *call = "mlx5dv_open_device";
+    int error = probe_device(call);
+
+    if (error || !attr)
+        return error;
+    if (attr->comp_mask || (attr->flags & ~(uint32_t)MLX5DV_CONTEXT_FLAGS_DEVX))
+        return vb_refuse(EINVAL,
+                         "%s was refused: comp_mask %#" PRIx64 " or flags %#x has unknown bits",
+                         call, attr->comp_mask, attr->flags);
+    if (attr->flags)
+        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: DEVX is not supported", call);
+    return 0;
+}
+
+struct ibv_context *mlx5dv_open_device(struct ibv_device *device, struct mlx5dv_context_attr *attr)
+{
+    return as_status(check_opening(attr)) ? NULL : ibv_open_device(device);
+}
+
+/* Writes only the fields that were asked for, since the caller's structure may end before others.
+ */
+int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs_out)
+{
+    if (as_status(probe_device("mlx5dv_query_device")))
+        return EOPNOTSUPP;
+
+    uint64_t answered = attrs_out->comp_mask &
+                        (MLX5DV_CONTEXT_MASK_CQE_COMPRESION | MLX5DV_CONTEXT_MASK_DC_ODP_CAPS |
+                         MLX5DV_CONTEXT_MASK_DCI_STREAMS | MASK_MAX_DC_RD_ATOM);
+
+    attrs_out->version = 0;
+    attrs_out->flags = MLX5DV_CONTEXT_FLAGS_CQE_128B_COMP | MLX5DV_CONTEXT_FLAGS_CQE_128B_PAD;
+    attrs_out->comp_mask = answered;
+    if (answered & MLX5DV_CONTEXT_MASK_CQE_COMPRESION)
+        attrs_out->cqe_comp_caps = (struct mlx5dv_cqe_comp_caps){
+            VB_LONGEST_BURST, MLX5DV_CQE_RES_FORMAT_HASH | MLX5DV_CQE_RES_FORMAT_CSUM |
+                                  MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX};
+    if (answered & MLX5DV_CONTEXT_MASK_DC_ODP_CAPS)
+        attrs_out->dc_odp_caps = ODP_CAPABILITIES;
+    if (answered & MLX5DV_CONTEXT_MASK_DCI_STREAMS)
+        attrs_out->dci_streams_caps =
+            (struct mlx5dv_dci_streams_caps){VB_MAX_LOG_STREAMS, VB_MAX_LOG_FAILED_STREAMS};
+    if (answered & MASK_MAX_DC_RD_ATOM)
+        *(struct dc_read_limits *)((char *)attrs_out + END_OF_RELEASE_44) =
+            (struct dc_read_limits){VB_MAX_RD_ATOMIC, VB_MAX_RD_ATOMIC};
+    return 0;
+}
+
+/* Timestamps are in nanoseconds already, so mlx5dv_ts_to_ns has only to shift them. */
+int mlx5dv_get_clock_info(struct ibv_context *context, struct mlx5dv_clock_info *clock_info)
+{
+    struct timespec wall;
+
+    if (as_status(check_device("mlx5dv_get_clock_info")))
+        return EOPNOTSUPP;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    *clock_info = (struct mlx5dv_clock_info){
+        .nsec = (uint64_t)wall.tv_sec * VB_SECOND + (uint64_t)wall.tv_nsec,
+        .last_cycles = vb_now(),
+        .mult = 1,
+        .mask = UINT64_MAX,
+    };
+    return 0;
+}

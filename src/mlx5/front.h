@@ -1,0 +1,25 @@
+/* What the files of this front share. It translates the direct verbs into the core's options. */
+#pragma once
+
+#include <errno.h>
+#include <infiniband/mlx5dv.h>
+
+#include "device/dc.h"
+
+/* Returns 0, or EOPNOTSUPP having said which setting `call` needs. */
+static inline int check_device(const char *call)
+{
+    return vb_is_mlx5() ? 0 : vb_refuse(EOPNOTSUPP, "%s needs --device mlx5", call);
+}
+
+static inline int as_status(int error)
+{
+    if (error)
+        errno = error;
+    return error;
+}
+
+static inline const struct vb_front *verbs_front(struct ibv_context *context)
+{
+    return vb_context_of(context)->front;
+}
