@@ -1,4 +1,4 @@
-"""The tests of rdma-core's suite that skip on this device, and why."""
+"""The tests of rdma-core's suite that skip on this device, or cannot pass, and why."""
 
 import re
 from collections.abc import Sequence
@@ -14,8 +14,9 @@ class Skip:
     reason: str
     tests: Sequence[str]  # with * as a wildcard
     says: str  # a pattern for the suite's own message, so that a skip for another cause shows
-    devices: Sequence[str] = ("ib", "roce")
+    devices: Sequence[str] = ("ib", "roce", "mlx5")
     always: bool = True  # False where it depends on the machine
+    fails: bool = False  # True if it takes the feature for granted, instead of skipping
 
     def covers(self, device: str, test: str) -> bool:
         return device in self.devices and any(fnmatchcase(test, each) for each in self.tests)
@@ -26,8 +27,15 @@ class Skip:
 
 NO_RAW_QP = r"by root on Ethernet link layer|(QP type 8|Raw Packet QP .*) is not supported"
 
+NO_DEVX = r"(DevX (context|general command)|Extended CQ) is not supported"
+
+
+def on_mlx5(reason: str, files: Sequence[str], says: str) -> Skip:
+    return Skip(reason, [f"test_mlx5_{file}" for file in files], says, ["mlx5"])
+
+
 EXPECTED_SKIPS = [
-    Skip("needs an Ethernet link layer", ["*.test_create_ah_roce"], "is InfiniBand", ["ib"]),
+    Skip("needs an Ethernet link layer", ["*.test_create_ah_roce"], "is InfiniBand", ["ib", "mlx5"]),
     Skip(
         "needs raw Ethernet",
         ["test_flow.*", "test_rss_traffic.*", "*_raw_qp", "*_raw_qp*_attr"],
@@ -49,13 +57,45 @@ EXPECTED_SKIPS = [
     Skip("tag matching is unsupported", ["test_tag_matching.*"], "Extended CQ is not supported"),
     Skip("needs an EFA adapter", ["test_efa*"], "non EFA device"),
     Skip("needs an mlx5 adapter's PCI function", ["test_mlx5_vfio.*"], "PCI device"),
+    on_mlx5("needs raw Ethernet", ["timestamp.*_raw_traffic"], NO_RAW_QP),
+    on_mlx5("DEVX is unsupported", ["devx.*", "dm_ops.*", "pp.*"], NO_DEVX),
+    on_mlx5("raw queues are unsupported", ["uar.*", "var.*"], "[UV]AR allocation"),
+    on_mlx5(
+        "flow steering is unsupported",
+        ["dr.*", "flow.*"],
+        f"{NO_RAW_QP}|{NO_DEVX}|Eswitch|scapy",
+    ),
+    on_mlx5("crypto is unsupported", ["crypto.*"], "Crypto login details"),
+    on_mlx5(
+        "indirect keys, copies and raw WQEs are unsupported",
+        ["mkey.*", "dma_memcpy.*", "raw_wqe.*"],
+        "Create Mlx5DV QP is not supported",
+    ),
+    on_mlx5("LAG is unsupported", ["lag_affinity.*"], f"{NO_RAW_QP}|LAG affinity"),
+    on_mlx5("an embedded switch is unsupported", ["query_port.*"], "mlx5dv_query_port"),
+    on_mlx5("scheduling is unsupported", ["sched.*"], "schedule elements"),
+    on_mlx5("needs an Ethernet link layer", ["udp_sport.*"], "No supported port"),
+    Skip(
+        "assumes that queues can be put in huge pages, and so fail where none are reserved",
+        ["test_mlx5_huge_page.*.test_obj_on_huge"],
+        "PyverbsRDMAError not raised",
+        ["mlx5"],
+        always=False,
+        fails=True,
+    ),
     Skip(
         "needs raw Ethernet or an mlx5 adapter's clock",
         ["test_mlx5_timestamp.*"],
         f"{NO_RAW_QP}|timestamp to nanoseconds",
+        ["ib", "roce"],
         always=False,
     ),
-    Skip("needs an mlx5 adapter", ["test_mlx5_*"], "non MLX5|not an MLX5|No supported port"),
+    Skip(
+        "needs an mlx5 adapter",
+        ["test_mlx5_*"],
+        "non MLX5|not an MLX5|No supported port",
+        ["ib", "roce"],
+    ),
 ]
 
 

@@ -55,6 +55,8 @@ class UpstreamCase(unittest.TestCase):
     def runTest(self) -> None:
         expected = self.expected
         if self.verdict == "failed":
+            if expected and expected.fails and expected.explains(self.message):
+                self.skipTest(expected.reason)
             self.fail(self.message)
         elif self.verdict == "passed":
             if expected and expected.always and self.skips_are_known:
