@@ -33,6 +33,7 @@ enum vb_refusal {
     VB_ACCESS_VIOLATION,
     VB_RECEIVE_TOO_SMALL,
     VB_RECEIVE_UNUSABLE,
+    VB_NOT_DURABLE,
     VB_REFUSAL_COUNT,
 };
 
@@ -73,6 +74,11 @@ struct vb_operands {
 static inline uint64_t vb_flush_kind(uint8_t placement, uint8_t selectivity)
 {
     return (uint64_t)selectivity << 8 | placement;
+}
+
+static inline bool vb_is_persistent_flush(uint32_t opcode, struct vb_operands operands)
+{
+    return opcode == VB_WR_FLUSH && (operands.second & VB_PLACEMENT_PERSISTENT);
 }
 
 /* For a piece of `length` bytes of a request with these traits. */

@@ -34,4 +34,5 @@ core_sources += files(
 subdir('cm')
 subdir('peer')
 subdir('dc')
+subdir('durability')
 subdir('xrc')

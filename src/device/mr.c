@@ -45,9 +45,6 @@ static int check_access(unsigned access, const char *call)
         return vb_refuse(EINVAL,
                          "%s was refused: IBV_ACCESS_REMOTE_%s needs IBV_ACCESS_LOCAL_WRITE", call,
                          access & VB_REMOTE_WRITE ? "WRITE" : "ATOMIC");
-    if (access & VB_FLUSH_PERSISTENT)
-        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: persistent flushes are not supported",
-                               call);
     return 0;
 }
 

@@ -143,6 +143,7 @@ struct vb_responder {
     bool reached_last;
     bool is_awaited; /* a requester waits to hear of a receive */
     uint64_t deferring_since;
+    uint64_t flush_ticket; /* of the persistent flush that is being synced, or 0 */
 
     /* Under the progress lock. */
     struct vb_node starved;

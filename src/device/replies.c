@@ -198,6 +198,7 @@ static void take_refusal(struct vb_qp *qp, const struct vb_arrival *refusal)
         [VB_ACCESS_VIOLATION] = IBV_WC_REM_ACCESS_ERR,
         [VB_RECEIVE_TOO_SMALL] = IBV_WC_REM_INV_REQ_ERR,
         [VB_RECEIVE_UNUSABLE] = IBV_WC_REM_OP_ERR,
+        [VB_NOT_DURABLE] = IBV_WC_REM_OP_ERR,
     };
     uint32_t code = refusal->frame->code < VB_REFUSAL_COUNT ? refusal->frame->code : VB_ACCEPTED;
 

@@ -206,6 +206,8 @@ static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
         request->psn = requester->psn;
         requester->frames_allowed--;
     }
+    if (vb_unlikely(vb_is_persistent_flush(request->wr.opcode, operands)))
+        requester->frames_allowed = 0; /* see durability.h */
 
     struct vb_frame frame = frame_for(qp, request);
 

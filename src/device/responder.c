@@ -235,6 +235,29 @@ static enum vb_refusal fill_receive(struct job *job)
                : VB_RECEIVE_UNUSABLE;
 }
 
+static VB_NOINLINE enum vb_refusal begin_sync(struct job *job, const struct vb_access *access,
+                                              void *start, bool whole)
+{
+    const struct vb_key_entry *entry = vb_own_key(access->key);
+    struct vb_flush flush = {
+        .link = job->arrival->link,
+        .frame = *job->frame,
+        .key_serial = vb_load_relaxed(&entry->serial),
+        .address = (uintptr_t)start,
+        .length = whole ? entry->range.length : access->length,
+    };
+
+    if (job->qp->responder.flush_ticket)
+        return refuse(job, VB_NOT_READY, "QP %#x is busy with an earlier flush", job->qp->number);
+    if (flush.length == 0)
+        return VB_ACCEPTED;
+    if (!vb_sync_begin(&flush, job->why))
+        return VB_NOT_DURABLE;
+    job->qp->responder.flush_ticket = flush.ticket;
+    job->is_last = false; /* vb_responder_conclude() does the rest */
+    return VB_ACCEPTED;
+}
+
 /* Checks the whole request each time, so that none of it is done if any of it is forbidden. */
 static enum vb_refusal touch_memory(struct job *job, struct vb_operands operands, void *response)
 {
@@ -242,11 +265,10 @@ static enum vb_refusal touch_memory(struct job *job, struct vb_operands operands
     struct vb_access access = {frame->key, job->domain, VB_KEY_LIVE | job->operation->right,
                                frame->address, frame->length};
     uint32_t traits = job->operation->traits;
+    bool whole = operands.second >> 8 == VB_FLUSH_REGION;
     void *start;
 
     if (frame->code == VB_WR_FLUSH) {
-        bool whole = operands.second >> 8 == VB_FLUSH_REGION;
-
         access.flags = VB_KEY_LIVE | (uint32_t)(operands.second & 3) * VB_FLUSH_GLOBAL;
         access.start = whole ? vb_own_key(frame->key)->range.start : access.start;
         access.length = whole ? 0 : operands.first;
@@ -268,6 +290,8 @@ static enum vb_refusal touch_memory(struct job *job, struct vb_operands operands
         memcpy(response, &before, sizeof(before));
     } else if (traits & VB_FETCHES) {
         memcpy(response, memory, job->piece.length);
+    } else if (vb_is_persistent_flush(frame->code, operands)) {
+        return begin_sync(job, &access, start, whole);
     } else {
         vb_fence();
     }
@@ -394,7 +418,7 @@ static enum vb_refusal execute(struct job *job)
         (refusal = check_rights(job)) || (refusal = find_receive(job)))
         return refusal;
     refusal = job->operation->traits & VB_FETCHES ? respond(job) : deliver(job);
-    if (!refusal && !job->is_last) {
+    if (!refusal && !job->is_last && !responder->flush_ticket) {
         responder->in_message = true;
         responder->psn = job->frame->psn;
         responder->attempt = job->frame->attempt;
@@ -413,8 +437,13 @@ static const char *name_of(const struct vb_frame *frame)
 /* What a refusal does to this end. */
 static void suffer(const struct job *job, enum vb_refusal refusal)
 {
+    static const enum ibv_event_type events[] = {
+        [VB_INVALID_REQUEST] = IBV_EVENT_QP_REQ_ERR,
+        [VB_ACCESS_VIOLATION] = IBV_EVENT_QP_ACCESS_ERR,
+        [VB_NOT_DURABLE] = IBV_EVENT_QP_FATAL,
+    };
     struct vb_qp *qp = job->qp;
-    bool is_fatal = refusal == VB_INVALID_REQUEST || refusal == VB_ACCESS_VIOLATION;
+    bool is_fatal = refusal < VB_COUNT(events) && events[refusal];
     char cause[VB_SENTENCE_MAX];
 
     if (refusal == VB_RECEIVE_TOO_SMALL || refusal == VB_RECEIVE_UNUSABLE) {
@@ -430,8 +459,7 @@ static void suffer(const struct job *job, enum vb_refusal refusal)
     } else if (is_fatal) {
         vb_fault(cause, "%s from QP %#x was refused", name_of(job->frame), job->frame->source);
         vb_explain("QP %#x: %s, which moves the QP to ERR: %s", qp->number, cause, job->why);
-        vb_qp_raise(qp,
-                    refusal == VB_INVALID_REQUEST ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR);
+        vb_qp_raise(qp, events[refusal]);
         vb_qp_fail(qp, cause);
     }
 }
@@ -493,6 +521,43 @@ void vb_responder_execute(const struct vb_arrival *request)
 
     if (vb_unlikely(refusal) &&
         (refusal != VB_NOT_READY || job.frame->offset == 0 || job.frame->transport != VB_UC))
+        turn_down(&job, refusal);
+    if (job.qp)
+        vb_unlock(&job.qp->lock);
+}
+
+static enum vb_refusal conclude(struct job *job, uint64_t ticket, const char *fault)
+{
+    const struct vb_frame *frame = job->frame;
+
+    if (!job->qp || job->qp->responder.flush_ticket != ticket)
+        return refuse(job, VB_NOT_READY, "QP %#x was reset or destroyed during the flush",
+                      frame->target);
+    job->qp->responder.flush_ticket = 0;
+
+    enum vb_refusal refusal = check_connection(job);
+
+    if (refusal)
+        return refusal;
+    if (fault)
+        return refuse(job, VB_NOT_DURABLE, "%s", fault);
+    move_cursor(job);
+    owe_acknowledgement(job, vb_psn_add(frame->psn, vb_packets(frame->length, frame->mtu)));
+    vb_responder_acknowledge(job->arrival->link);
+    return VB_ACCEPTED;
+}
+
+void vb_responder_conclude(const struct vb_flush *flush, const char *fault)
+{
+    struct vb_arrival request = {flush->link, &flush->frame};
+    struct job job = {vb_qp_find(flush->frame.target), &request, &flush->frame};
+
+    if (job.qp)
+        vb_lock(&job.qp->lock);
+
+    enum vb_refusal refusal = conclude(&job, flush->ticket, fault);
+
+    if (refusal)
         turn_down(&job, refusal);
     if (job.qp)
         vb_unlock(&job.qp->lock);

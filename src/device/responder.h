@@ -1,6 +1,7 @@
 /* The receiving half of a queue pair. */
 #pragma once
 
+#include "device/durability.h"
 #include "device/qp.h"
 
 static inline bool vb_responds(const struct vb_qp *qp)
@@ -12,6 +13,10 @@ static inline bool vb_responds(const struct vb_qp *qp)
 void vb_responder_execute(const struct vb_arrival *request);
 void vb_responder_acknowledge(struct vb_link *link);
 void vb_responder_hear(const struct vb_arrival *news);
+
+/* Answers a flush whose sync has ended. `fault` is NULL if it succeeded. Holds the progress lock.
+ */
+void vb_responder_conclude(const struct vb_flush *flush, const char *fault);
 
 /* Tell the requesters that wait for a receive that there is one. They hold no lock. */
 void vb_responder_resume(struct vb_qp *qp);

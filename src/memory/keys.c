@@ -129,6 +129,11 @@ void vb_key_publish(uint32_t key, const struct vb_key_range *range, uint32_t fla
     vb_store_release(&entry->state, (uint64_t)key << 32 | flags | VB_KEY_LIVE | VB_KEY_HELD);
 }
 
+uint64_t vb_key_last_serial(void)
+{
+    return atomic_load(&keys.serial);
+}
+
 void vb_key_revoke(uint32_t key, const char *call)
 {
     /* A peer may hold the token of another kind of key, but only to find that it is not plain. */

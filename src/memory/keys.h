@@ -152,6 +152,9 @@ bool vb_key_share(uint32_t key, const struct vb_share *share);
 /* Makes a key that is not held live. Its tag may differ from the last. */
 void vb_key_publish(uint32_t key, const struct vb_key_range *range, uint32_t flags);
 
+/* Keys published from now on have higher serials. */
+uint64_t vb_key_last_serial(void);
+
 /* Returns when no access through the key is under way. It stays held until it is retired. */
 void vb_key_revoke(uint32_t key, const char *call);
 void vb_key_retire(uint32_t key);

@@ -59,3 +59,12 @@ struct vb_move_guard {
 
 /* Called once, before the service thread starts or any peer is let in. Takes no lock. */
 void vb_pages_set_guard(const struct vb_move_guard *guard);
+
+#define VB_MOST_HELPER_THREADS 64
+
+/*
+ * Says that the calling thread lasts as long as the process, and like the service thread is no
+ * danger while the guard is held. The second call is for a child of fork. Neither takes a lock.
+ */
+void vb_pages_enlist_helper(void);
+void vb_pages_forget_helpers(void);

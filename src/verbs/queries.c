@@ -22,6 +22,8 @@
     (IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |         \
      IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC |                          \
      IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+/* The kernel's bits for global and persistent flushes and for atomic writes. */
+#define PLACEMENT_CAPABILITIES (UINT64_C(7) << 38)
 #define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
 #define ODP_ALL                                                                                    \
     (ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
@@ -81,7 +83,7 @@ static int query_device_ex(struct ibv_context *context,
                      {ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES}},
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = NANOSECOND_CLOCK_KHZ,
-        .device_cap_flags_ex = CAPABILITIES,
+        .device_cap_flags_ex = CAPABILITIES | PLACEMENT_CAPABILITIES,
         .max_dm_size = VB_MAX_DM_SIZE,
         .xrc_odp_caps = ODP_ALL & ~IBV_ODP_SUPPORT_RECV,
         .phys_port_cnt_ex = 1,

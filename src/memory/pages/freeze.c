@@ -87,6 +87,7 @@ static const char *examine(struct vb_freeze *freeze, const struct vb_mapping *ma
                            uintptr_t start, uintptr_t end)
 {
     int service_thread = freeze->guard ? freeze->guard->service_thread() : 0;
+    uint64_t harmless = 1 + (service_thread != 0) + vb_helper_count();
     uint64_t threads;
 
     if (vb_proc_number(VB_PROC "status", "Threads:", &threads) != 0)
@@ -96,7 +97,7 @@ static const char *examine(struct vb_freeze *freeze, const struct vb_mapping *ma
 
     if (survey.tied)
         return "another thread is in a system call on its pages";
-    freeze->alone = threads == (service_thread ? 2 : 1);
+    freeze->alone = threads == harmless;
     freeze->flaw = choose_faults(freeze, &survey);
     return NULL;
 }

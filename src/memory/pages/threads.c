@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "memory/pages.h"
 #include "memory/pages/sys.h"
 
 /* More than glibc's thread block, where the kernel writes whenever it preempts the thread. */
@@ -37,6 +38,35 @@ static const struct buffer_call {
     {SYS_epoll_wait, 1, 2}, {SYS_poll, 0, 1},
 #endif
 };
+
+static struct {
+    _Atomic uint32_t count;
+    _Atomic int ids[VB_MOST_HELPER_THREADS];
+} helpers;
+
+void vb_pages_enlist_helper(void)
+{
+    helpers.ids[helpers.count++] = (int)syscall(SYS_gettid);
+}
+
+void vb_pages_forget_helpers(void)
+{
+    memset(&helpers, 0, sizeof(helpers));
+}
+
+uint32_t vb_helper_count(void)
+{
+    return helpers.count;
+}
+
+static bool is_helper(int thread)
+{
+    for (uint32_t i = 0; i < helpers.count; i++) {
+        if (helpers.ids[i] == thread)
+            return true;
+    }
+    return false;
+}
 
 static bool overlaps(const struct inquiry *inquiry, uintptr_t address, size_t length)
 {
@@ -169,7 +199,7 @@ struct vb_survey vb_threads_survey(const struct vb_mapping *mapping, uintptr_t s
         return (struct vb_survey){.tied = true};
     for (int thread; (thread = vb_numbers_next(&threads)) >= 0; count--) {
         note_block(&inquiry, thread);
-        if (thread != self && thread != ignored)
+        if (thread != self && thread != ignored && !is_helper(thread))
             note_activity(&inquiry, thread);
     }
     vb_numbers_close(&threads);

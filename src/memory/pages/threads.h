@@ -13,9 +13,11 @@ struct vb_survey {
     bool restless;
 };
 
+uint32_t vb_helper_count(void);
+
 /*
- * Looks at the calling thread, and at all the others but `ignored`. `count` is how many threads
- * there should be. `start` and `end` lie in `mapping`.
+ * Looks at the calling thread, and at all the others but helpers and `ignored`. `count` is how many
+ * threads there should be. `start` and `end` lie in `mapping`.
  */
 struct vb_survey vb_threads_survey(const struct vb_mapping *mapping, uintptr_t start, uintptr_t end,
                                    uint64_t count, int ignored);
