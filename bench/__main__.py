@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import fabric, report
+from bench import fabric, mlx5, report
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
@@ -20,7 +20,7 @@ from tools.harness.installation import Installation, installed
 from tools.harness.process import ProgramError, exit_on_signals
 
 FABRIC_ROW = "fabric"
-ROW_NAMES = [row.name for row in ROWS] + [MEMORY_ROW, SCALE_ROW, FABRIC_ROW]
+ROW_NAMES = [row.name for row in ROWS] + [MEMORY_ROW, SCALE_ROW, FABRIC_ROW, mlx5.MLX5_ROW]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -104,6 +104,14 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
             lambda: bool(rig.measure(LINE) < arguments.near_ns),
             arguments.rounds,
             arguments.build / "libfabric.svg",
+        )
+    if mlx5.MLX5_ROW in chosen:
+        mlx5.run(
+            site,
+            arguments.build,
+            arguments.cores,
+            lambda: bool(rig.measure(LINE) < arguments.near_ns),
+            arguments.rounds,
         )
 
 

@@ -3,12 +3,12 @@ bench_programs = [
     shared_module('sleepers', 'sleepers.c', dependencies: threads),
 ]
 
-foreach name : ['footprint', 'scale']
+foreach name : ['direct_verbs', 'footprint', 'scale']
     bench_programs += executable(
         name,
         [name + '.c', 'side.c'],
         include_directories: includes,
-        dependencies: [dependency('libibverbs'), dependency('librdmacm'), threads],
+        dependencies: [dependency('libibverbs'), dependency('librdmacm'), dependency('libmlx5'), threads],
     )
 endforeach
 

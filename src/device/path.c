@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "device/datagram.h"
+#include "device/dc.h"
 #include "device/numbers.h"
 #include "device/requester.h"
 #include "device/responder.h"
@@ -128,11 +129,8 @@ static void share_room(struct vb_link *link)
 
     if (path)
         vb_store_relaxed(&path->congested, false);
-    while (path && !vb_link_is_stalled(link) && (qp = take_waiting(path))) {
-        vb_lock(&qp->lock);
-        vb_requester_advance(qp, true);
-        vb_unlock(&qp->lock);
-    }
+    while (path && !vb_link_is_stalled(link) && (qp = take_waiting(path)))
+        vb_requester_take_room(qp);
 }
 
 static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
@@ -166,6 +164,10 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     case VB_FRAME_XRC_EVENT:
         vb_xrc_hear(&arrival);
         break;
+    case VB_FRAME_DC_CONNECT:
+    case VB_FRAME_DC_DISCONNECT:
+        vb_dct_hear(&arrival);
+        break;
     default:
         break;
     }
@@ -187,6 +189,7 @@ static void lose(struct vb_link *link)
         bool was_peer = path && qp->requester.path == path;
 
         vb_responder_lose(qp, link, was_peer);
+        vb_dc_lose(qp, link);
         if (was_peer)
             vb_requester_lose(qp, vb_link_loss(link));
         vb_unlock(&qp->lock);

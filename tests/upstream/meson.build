@@ -1,4 +1,4 @@
 # The suite listens on a fixed port, and gives some of its children only half a second.
-foreach device : ['ib', 'roce']
+foreach device : ['ib', 'roce', 'mlx5']
     script_tests += {'module': 'upstream.test_suite', 'arguments': [device], 'alone': true}
 endforeach
