@@ -8,6 +8,7 @@ examples += {
         include_directories: public_includes,
         link_with: core,
         dependencies: dependency('libibverbs'),
+    ),
     'direct_verbs': executable(
         'direct_verbs',
         'direct_verbs.c',
