@@ -11,8 +11,18 @@ device_tests = []
 # More options of `verbatim run` for some of those, by name.
 run_options = {}
 # Python modules, run in the plain build only. Each has 'module', and may have 'arguments', 'needs'
-# (targets) and 'alone' (true if it needs every core, or the build folder, to itself).
+# (targets), and 'alone' or 'sleeps' (true for the trait of that name).
 script_tests = []
+# How compiled programs may be scheduled: {'FOLDER/PROGRAM': [TRAIT...]}. Races between two peers
+# show only when each has a core, so by default the plain build of a program runs alone. Sanitizers
+# look for other faults, and their builds share the cores.
+traits = {}
+known_traits = [
+    'shares', # it hunts no race, so its plain build shares the cores too
+    'sleeps', # the same, and it mostly waits, so it is given no core of its own
+    'alone', # it needs the machine to itself, under a sanitizer too
+    'no data path', # the route makes little difference, so the sanitizers see only the first
+]
 
 routes = ['auto', 'copy', 'message']
 
@@ -54,34 +64,40 @@ elif sanitizer != 'none'
     script_tests = []
 endif
 
-# Races between two peers show only when each has a core, so plain programs run one at a time. The
-# second pass of the device tests looks for other faults, and shares the cores.
-compiled_test = {'env': test_variables, 'timeout': 120}
+foreach name, its_traits : traits
+    foreach trait : its_traits
+        assert(trait in known_traits, '@0@ has the unknown trait "@1@"'.format(name, trait))
+    endforeach
+endforeach
+
 fs = import('fs')
 test_programs = unit_tests + device_tests + (sanitizer == 'thread' ? [] : product)
 
-foreach program : unit_tests
-    name = fs.name(fs.parent(program.full_path())) / program.name()
-    test(
-        '@0@ [@1@]'.format(name, variant.get(0, 'plain')),
-        program,
-        is_parallel: false,
-        kwargs: compiled_test,
-    )
-endforeach
-
-foreach program : device_tests
-    name = fs.name(fs.parent(program.full_path())) / program.name()
-    options = run_options.get(program.name(), [])
-    foreach route : routes
-        test(
-            '@0@ [@1@]'.format(name, ','.join([route] + variant)),
-            command,
-            args: ['run', '--route', route, options, '--', program],
-            depends: product,
-            is_parallel: sanitizer != 'none',
-            kwargs: compiled_test,
-        )
+foreach kind, programs : {'unit': unit_tests, 'device': device_tests}
+    foreach program : programs
+        name = fs.name(fs.parent(program.full_path())) / program.name()
+        its_traits = traits.get(name, [])
+        shares = sanitizer != 'none' or 'shares' in its_traits or 'sleeps' in its_traits
+        options = {
+            'env': test_variables,
+            'timeout': 120,
+            'is_parallel': shares and 'alone' not in its_traits,
+            # ThreadSanitizer waits for a second at the end of each case.
+            'suite': 'sleeps' in its_traits or sanitizer == 'thread' ? ['sleeps'] : [],
+        }
+        if kind == 'unit'
+            test('@0@ [@1@]'.format(name, variant.get(0, 'plain')), program, kwargs: options)
+            continue
+        endif
+        foreach route : sanitizer != 'none' and 'no data path' in its_traits ? [routes[0]] : routes
+            test(
+                '@0@ [@1@]'.format(name, ','.join([route] + variant)),
+                command,
+                args: ['run', '--route', route, '--', program],
+                depends: product,
+                kwargs: options,
+            )
+        endforeach
     endforeach
 endforeach
 
@@ -98,6 +114,7 @@ foreach script : script_tests
         depends: product + script.get('needs', []),
         timeout: 300,
         is_parallel: not script.get('alone', false),
+        suite: script.get('sleeps', false) ? ['sleeps'] : [],
     )
 endforeach
 

@@ -16,12 +16,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.harness import tap
-from tools.harness.process import Process, clean_environment, describe_status, exit_on_signals
+from tools.harness.process import (
+    Process,
+    clean_environment,
+    describe_status,
+    exit_on_signals,
+    wait_for_any,
+)
 from tools.harness.tap import Case, Verdict
 
 # Found in the output, since the process that made one may be a child that was to be killed anyway.
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer.*|runtime error: .*")
 SHOWN_LINES = 200
+SLEEPERS_PER_CORE = 2
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,17 @@ class Test:
     folder: Path
     seconds: float
     shares_cores: bool
+    sleeps: bool
 
     @property
     def program(self) -> str:
         """The name, less the route and the sanitizer."""
         return self.name.partition(" [")[0]
+
+    @property
+    def file(self) -> str:
+        """The name, less a script's arguments too."""
+        return self.name.partition(" ")[0]
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,7 @@ def load(build: Path) -> Iterator[Test]:
             folder=Path(entry["workdir"] or build),
             seconds=entry["timeout"],
             shares_cores=entry["is_parallel"],
+            sleeps=any(suite.endswith(":sleeps") for suite in entry["suite"]),
         )
 
 
@@ -99,40 +113,44 @@ def start(test: Test, patience: float) -> Process:
     )
 
 
+def may_start(test: Test, running: list[Test], cores: int) -> bool:
+    if not all(each.shares_cores for each in [test, *running]):
+        return not running
+    # A program never runs beside itself: it may hold something scarce, such as a fixed port.
+    if any(each.file == test.file for each in running):
+        return False
+    places = cores * SLEEPERS_PER_CORE if test.sleeps else cores
+    return sum(each.sleeps == test.sleeps for each in running) < places
+
+
 def take_next(waiting: list[Test], running: Iterable[tuple[Test, float]]) -> Test | None:
-    """A program never runs beside itself: it may hold something scarce, such as huge pages."""
-    busy = {test.program for test, _ in running}
-    test = next((test for test in waiting if test.program not in busy), None)
+    others, cores = [test for test, _ in running], len(os.sched_getaffinity(0))
+    test = next((test for test in waiting if may_start(test, others, cores)), None)
     if test:
         waiting.remove(test)
     return test
 
 
-def run_together(tests: list[Test], width: int, patience: float) -> Iterator[Result]:
-    """Runs up to `width` tests at a time, and gives each result as it comes."""
-    waiting = list(tests)
+def run_all(tests: list[Test], patience: float) -> Iterator[Result]:
+    """Gives each result as it comes. Scripts are the longest to share the cores, and go first."""
+    waiting = sorted(tests, key=lambda test: (not test.shares_cores, test.name != test.program))
     running: dict[Process, tuple[Test, float]] = {}
     with ExitStack() as stack:
         while waiting or running:
-            while len(running) < width and (test := take_next(waiting, running.values())):
+            while test := take_next(waiting, running.values()):
                 try:
                     running[stack.enter_context(start(test, patience))] = test, time.monotonic()
                 except OSError as error:
                     fault = Case("the program", Verdict.FAILED, f"could not be started: {error}")
                     yield Result(test, [fault], "", 0)
-            time.sleep(0.02)
+            wait_for_any(running)
             for process in [each for each in running if each.has_exited() or each.is_overdue()]:
                 test, started = running.pop(process)
                 in_time = process.has_exited()
-                status = process.end()
-                cases = judge(process.output, status if in_time else None)
-                yield Result(test, cases, process.output, time.monotonic() - started)
-
-
-def run_all(tests: list[Test], patience: float) -> Iterator[Result]:
-    cores = len(os.sched_getaffinity(0))
-    yield from run_together([test for test in tests if test.shares_cores], cores, patience)
-    yield from run_together([test for test in tests if not test.shares_cores], 1, patience)
+                with process:
+                    status, output = process.end(), process.output
+                cases = judge(output, status if in_time else None)
+                yield Result(test, cases, output, time.monotonic() - started)
 
 
 def summary(cases: list[Case]) -> str:

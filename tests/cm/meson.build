@@ -35,3 +35,12 @@ unit_tests += executable(
     link_with: core_objects,
     dependencies: [test_support, system_rdma],
 )
+
+traits += {
+    'cm/test_addresses': ['shares', 'no data path'],
+    'cm/test_connections': ['sleeps'],
+    'cm/test_events': ['sleeps', 'no data path'],
+    'cm/test_failures': ['sleeps'],
+    'cm/test_protocol': ['sleeps'],
+    'cm/test_scale': ['shares'],
+}

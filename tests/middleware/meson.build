@@ -3,13 +3,11 @@ open_mpi = dependency('ompi-c', required: get_option('tests'), include_type: 'sy
 if open_mpi.found()
     mpi_exchange = executable('mpi_exchange', 'mpi_exchange.c', dependencies: open_mpi)
 
-    # udaddy has a fixed port, and the programs poll.
     foreach setting : [['ib', 'auto'], ['roce', 'message']]
         script_tests += {
             'module': 'middleware.test_middleware',
             'arguments': setting,
-            'needs': [mpi_exchange],
-            'alone': true,
+            'needs': [mpi_exchange, naps],
         }
     endforeach
 endif

@@ -76,6 +76,7 @@ def perftest(program: str, flags: str, shows: str, results: int = 200) -> Progra
         f"{program} {flags}",
         Side(f"{command} {{address}}", [*header, figures]),
         Side(command, header),
+        naps=True,
         leaves=["/tmp/xrc_domain_server", "/tmp/xrc_domain_client"] if "XRC" in flags else [],
     )
 
@@ -177,11 +178,12 @@ def open_mpi() -> Program:
 
 
 def rows(device: str) -> list[Program]:
+    """The longest come first, and the others run meanwhile."""
     return [
-        *pingpongs(device),
-        *rdmacm_examples(),
-        *perftests(),
         *qperfs(device),
+        *rdmacm_examples(),
+        *pingpongs(device),
+        *perftests(),
         *map(fio, ["write", "read", "send"]),
         ucx_perftest("tag_lat", 8),
         ucx_perftest("tag_bw", 1 << 20),

@@ -1,20 +1,26 @@
 """Runs each row of the table. Usage: test_middleware.py DEVICE ROUTE [PART-OF-A-NAME...]"""
 
 import sys
+import threading
 import unittest
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from tests.build import BUILD
 from tests.middleware.table import Middleware, rows
 from tests.programs.table import Program, Side
-from tests.programs.test_programs import ProgramCase
+from tests.programs.test_programs import NAPS, ProgramCase
 from tools.harness import tap
 from tools.harness.installation import Installation, installed
 from tools.harness.pair import LOOPBACK, finish_pair, free_port, running_pair
 from tools.harness.process import Process
+
+# Some rows sleep, and qperf's take the same time however busy the cores are.
+WIDTH = 6
+# Held by a row that makes files under fixed names.
+FIXED_NAMES = threading.Lock()
 
 
 class MiddlewareCase(ProgramCase):
@@ -26,7 +32,7 @@ class MiddlewareCase(ProgramCase):
         command = side.command.format(address=LOOPBACK, port=port).split()
         if self.row.ready:
             command = ["stdbuf", "--output=L", *command]
-        variables = {"VERBATIM_DEVICE": self.device, **self.row.variables}
+        variables = {"VERBATIM_DEVICE": self.device, **self.variables(), **self.row.variables}
         return self.site.start(self.site.on_device(command, self.route), 30, variables)
 
     @contextmanager
@@ -53,21 +59,23 @@ class MiddlewareCase(ProgramCase):
     def outputs(self) -> list[tuple[Side, str]]:
         if not self.row.server:
             return super().outputs()
-        new_files = [path for path in map(Path, self.row.leaves) if not path.exists()]
-        try:
-            with self.running(self.row.server) as pair:
-                return list(zip((self.row.server, self.row.client), self.finish(*pair)))
-        finally:
-            for path in new_files:
-                path.unlink(missing_ok=True)
+        with FIXED_NAMES if self.row.leaves else nullcontext():
+            new_files = [path for path in map(Path, self.row.leaves) if not path.exists()]
+            try:
+                with self.running(self.row.server) as pair:
+                    return list(zip((self.row.server, self.row.client), self.finish(*pair)))
+            finally:
+                for path in new_files:
+                    path.unlink(missing_ok=True)
 
 
 def main() -> None:
     device, route = sys.argv.pop(1), sys.argv.pop(1)
     with installed(BUILD) as site:
+        site.add(NAPS)
         site.add(BUILD / "tests/middleware/mpi_exchange")
         cases = [MiddlewareCase(site, device, route, row) for row in rows(device)]
-        tap.main(unittest.TestSuite(cases))
+        tap.main(unittest.TestSuite(cases), WIDTH)
 
 
 if __name__ == "__main__":

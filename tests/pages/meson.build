@@ -29,3 +29,5 @@ device_tests += executable(
     link_with: pages_observe,
     dependencies: [test_support, system_rdma],
 )
+
+traits += {'pages/test_limits': ['shares']}

@@ -21,6 +21,7 @@ class Program:
     server: Side | None = None
     meeting: Meeting = Meeting.TCP
     explains: str | None = None  # a pattern for the only lines that Verbatim may add
+    naps: bool = False  # whether it is run with naps.c
 
 
 def pingpong(program: str, flags: str = "", size: int = 4096) -> Program:
@@ -48,16 +49,17 @@ def perftest(operation: str, kind: str, flags: str = "") -> Program:
         Side(f"{command} {{address}}", header + figures),
         Side(command, header),
         Meeting.CM if "-R" in flags.split() else Meeting.TCP,
+        naps=bool(flags),
     )
 
 
 def perftests() -> Iterator[Program]:
-    for operation in ("send", "write", "read", "atomic"):
+    """The longest come first, and the others run meanwhile."""
+    for flags in ("-a", "-R", ""):
         for kind in ("lat", "bw"):
-            yield perftest(operation, kind)
-            yield perftest(operation, kind, "-R")
-            if operation != "atomic":
-                yield perftest(operation, kind, "-a")
+            for operation in ("send", "write", "read", "atomic"):
+                if (operation, flags) != ("atomic", "-a"):
+                    yield perftest(operation, kind, flags)
 
 
 DEVINFO = [
@@ -75,6 +77,7 @@ PINGS = [rf"ping data: rdma-ping-{number}: \S+" for number in (0, 19)]
 CMATOSE = [r"^data transfers complete$", r"^test complete$", r"^return status 0$"]
 
 PROGRAMS = [
+    *perftests(),
     Program("ibv_devices", Side("ibv_devices", [r"^\s+vbt0\s+(?!0{16})[0-9a-f]{16}$"])),
     Program("ibv_devinfo -v", Side("ibv_devinfo -v", DEVINFO)),
     pingpong("ibv_rc_pingpong"),
@@ -99,5 +102,4 @@ PROGRAMS = [
         Side("rdma_server -s {address} -p {port}", [r"^rdma_server: end 0$"]),
         Meeting.CM,
     ),
-    *perftests(),
 ]

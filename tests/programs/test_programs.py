@@ -13,11 +13,16 @@ from tests.programs.table import PROGRAMS, Program, Side
 from tools.harness import tap
 from tools.harness.installation import Installation, installed
 from tools.harness.pair import LOOPBACK, finish_pair, free_port, running_pair
-from tools.harness.process import Process
+from tools.harness.process import Process, ProgramError
 
-PROGRAM_SECONDS = 40
+PROGRAM_SECONDS = 60
 # Several of the programs report a fault and still exit with 0.
 COMPLAINT = re.compile(r"^verbatim: |invalid data|mismatch|couldn't|fail|unable|ld\.so", re.I)
+# perftest gives up if it loses its core at the wrong instant while it times the processor's clock.
+DISTURBED = "Correlation coefficient r^2"
+NAPS = BUILD / "tests/programs/libnaps.so"
+# The rows mostly sleep.
+WIDTH = 8
 
 
 def files_of(site: Installation) -> set[Path]:
@@ -49,9 +54,13 @@ class ProgramCase(unittest.TestCase):
     def id(self) -> str:
         return self.program.name
 
+    def variables(self) -> dict[str, str]:
+        return {"LD_PRELOAD": str(self.site.prefix / NAPS.name)} if self.program.naps else {}
+
     def start(self, side: Side, port: int) -> Process:
         command = side.command.format(address=LOOPBACK, port=port).split()
-        return self.site.start(self.site.on_device(command, self.route), seconds=PROGRAM_SECONDS)
+        command_line = self.site.on_device(command, self.route)
+        return self.site.start(command_line, PROGRAM_SECONDS, self.variables())
 
     def outputs(self) -> list[tuple[Side, str]]:
         client, server = self.program.client, self.program.server
@@ -71,17 +80,27 @@ class ProgramCase(unittest.TestCase):
             if not (self.program.explains and re.search(self.program.explains, line)):
                 self.fail(f"`{side.command}` complained, {line!r}:\n{output}")
 
-    def runTest(self) -> None:
-        before = files_of(self.site)
+    def check_outputs(self) -> None:
         for side, output in self.outputs():
             self.check(side, output)
+
+    def runTest(self) -> None:
+        before = files_of(self.site)
+        try:
+            self.check_outputs()
+        except (ProgramError, AssertionError) as error:
+            if DISTURBED not in str(error):
+                raise
+            self.check_outputs()
         self.assertEqual(lasting(files_of(self.site) - before), set())
 
 
 def main() -> None:
     route = sys.argv.pop(1)
     with installed(BUILD) as site:
-        tap.main(unittest.TestSuite(ProgramCase(site, route, program) for program in PROGRAMS))
+        site.add(NAPS)
+        cases = [ProgramCase(site, route, program) for program in PROGRAMS]
+        tap.main(unittest.TestSuite(cases), WIDTH)
 
 
 if __name__ == "__main__":

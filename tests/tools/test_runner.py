@@ -1,6 +1,7 @@
 """The test runner, on shell scripts that go wrong in each way that a test can."""
 
 import json
+import os
 import select
 import subprocess
 import sys
@@ -14,6 +15,7 @@ NEEDS_SOLITUDE = "mkdir busy && sleep 0.1 && rmdir busy && echo 1..1 && echo ok 
 
 
 def run(*scripts: str, seconds: float = 30, name: str = "script{} [plain]") -> tuple[int, str]:
+    """The name, or a comment at the end of a script, says how it may be scheduled."""
     entries = [
         {
             "name": name.format(number),
@@ -21,7 +23,8 @@ def run(*scripts: str, seconds: float = 30, name: str = "script{} [plain]") -> t
             "env": {},
             "workdir": None,
             "timeout": seconds,
-            "is_parallel": "[plain]" not in name,
+            "is_parallel": "[plain]" not in name or script.endswith("# shares"),
+            "suite": ["verbatim:sleeps" if "sleeps" in name else "verbatim"],
         }
         for number, script in enumerate(scripts)
     ]
@@ -89,8 +92,18 @@ class Runner(unittest.TestCase):
     def test_tests_that_need_the_cores_never_overlap(self) -> None:
         self.assertIn("3 passed, 0 failed", run(*[NEEDS_SOLITUDE] * 3)[1])
 
+    def test_nothing_runs_beside_one_that_needs_the_cores(self) -> None:
+        self.assertIn("2 passed, 0 failed", run(NEEDS_SOLITUDE, f"{NEEDS_SOLITUDE} # shares")[1])
+
     def test_a_program_never_runs_beside_itself(self) -> None:
-        self.assertIn("3 passed, 0 failed", run(*[NEEDS_SOLITUDE] * 3, name="same [{}]")[1])
+        for name in ["same [{}]", "same argument{}"]:
+            self.assertIn("3 passed, 0 failed", run(*[NEEDS_SOLITUDE] * 3, name=name)[1])
+
+    def test_more_sleepers_than_cores_run_at_once(self) -> None:
+        count = len(os.sched_getaffinity(0)) + 1
+        meet = f"echo >>here; until [ $(wc -l <here) = {count} ]; do sleep 0.02; done; "
+        output = run(*[meet + says("1..1", "ok 1 - met")] * count, name="sleeps{}")[1]
+        self.assertIn(f"{count} passed, 0 failed", output)
 
     def test_the_deadline_ends_the_whole_group_and_the_run_goes_on(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

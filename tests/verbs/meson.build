@@ -43,3 +43,14 @@ foreach topic : [
         dependencies: [test_support, system_rdma],
     )
 endforeach
+
+traits += {
+    'verbs/test_crowds': ['shares'],
+    'verbs/test_domains': ['no data path'],
+    'verbs/test_explanations': ['shares', 'no data path'],
+    'verbs/test_lifetimes': ['shares'],
+    'verbs/test_model': ['shares'],
+    'verbs/test_queries': ['shares', 'no data path'],
+    'verbs/test_retries': ['sleeps'],
+    'verbs/test_states': ['no data path'],
+}

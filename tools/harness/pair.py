@@ -1,6 +1,9 @@
 """A server and its client on loopback, the client starting once the server listens."""
 
 import enum
+import errno
+import itertools
+import random
 import re
 import socket
 from collections.abc import Callable, Iterator
@@ -11,6 +14,11 @@ from tools.harness import procfs
 from tools.harness.process import Process, ProgramError
 
 LOOPBACK = "127.0.0.1"
+
+# Below those that TCP and the connection manager pick by themselves, and given out in turn, so that
+# none is taken while its server starts.
+_PORTS = range(20000, 32768)
+_turns = itertools.count(random.randrange(len(_PORTS)))
 
 
 class Meeting(enum.Enum):
@@ -25,13 +33,22 @@ def _cm_port_is_taken(port: int) -> bool:
     return bool(re.search(name, Path("/proc/net/unix").read_text(errors="replace"), re.MULTILINE))
 
 
+def _tcp_port_is_taken(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            return True
+    return False
+
+
 def free_port() -> int:
     """A number that neither TCP nor the connection manager is using."""
     while True:
-        with socket.socket() as probe:
-            probe.bind((LOOPBACK, 0))
-            port: int = probe.getsockname()[1]
-        if not _cm_port_is_taken(port):
+        port = _PORTS[next(_turns) % len(_PORTS)]
+        if not _tcp_port_is_taken(port) and not _cm_port_is_taken(port):
             return port
 
 

@@ -6,7 +6,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 
@@ -60,7 +61,7 @@ class Process:
     ) -> None:
         self.name = " ".join(map(str, command))
         self._seconds = seconds
-        self._deadline = time.monotonic() + seconds
+        self.deadline = time.monotonic() + seconds
         self._own_group = own_group
         self._log = tempfile.TemporaryFile("a+b")
         self._child = subprocess.Popen(
@@ -101,18 +102,11 @@ class Process:
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
     def is_overdue(self) -> bool:
-        return time.monotonic() >= self._deadline
+        return time.monotonic() >= self.deadline
 
     def wait(self) -> bool:
-        """Whether it exited in time. Does not poll if it can help it: a benchmark may be on."""
-        if self.has_exited():
-            return True
-        try:
-            with open(os.pidfd_open(self.pid), "rb") as handle:
-                select.select([handle], [], [], max(0, self._deadline - time.monotonic()))
-        except OSError:
-            while not self.has_exited() and not self.is_overdue():
-                time.sleep(0.02)
+        """Whether it exited in time."""
+        wait_for_any([self])
         return self.has_exited()
 
     def end(self) -> int:
@@ -140,3 +134,15 @@ class Process:
         if status := self.end():
             raise self.failure(describe_status(status))
         return self.output
+
+
+def wait_for_any(processes: Collection[Process]) -> None:
+    """Until one exits or is overdue. Does not poll if it can help it: a benchmark may be on."""
+    while processes and not any(each.has_exited() or each.is_overdue() for each in processes):
+        seconds = min(each.deadline for each in processes) - time.monotonic()
+        try:
+            with ExitStack() as stack:
+                handles = [stack.enter_context(open(os.pidfd_open(each.pid))) for each in processes]
+                select.select(handles, [], [], max(0, seconds))
+        except OSError:
+            time.sleep(0.02)

@@ -4,6 +4,8 @@ import enum
 import re
 import sys
 import unittest
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -70,10 +72,22 @@ def _flatten(suite: unittest.TestSuite) -> list[unittest.TestCase]:
     ]
 
 
-def _run_case(number: int, case: unittest.TestCase) -> bool:
-    name = case.id().removeprefix("__main__.")
+def _run(case: unittest.TestCase) -> unittest.TestResult:
     result = unittest.TestResult()
     case.run(result)
+    return result
+
+
+def _run_all(cases: list[unittest.TestCase], width: int) -> Iterator[unittest.TestResult]:
+    if width == 1:
+        yield from map(_run, cases)  # in the main thread, which signals interrupt
+        return
+    with ThreadPoolExecutor(width) as pool:
+        yield from pool.map(_run, cases)
+
+
+def _report(number: int, case: unittest.TestCase, result: unittest.TestResult) -> bool:
+    name = case.id().removeprefix("__main__.")
     problems = result.failures + result.errors
     skip = f" # SKIP {result.skipped[0][1]}" if result.skipped and not problems else ""
     print(f"{'not ok' if problems else 'ok'} {number} - {name}{skip}")
@@ -83,12 +97,16 @@ def _run_case(number: int, case: unittest.TestCase) -> bool:
     return not problems
 
 
-def main(suite: unittest.TestSuite | None = None) -> NoReturn:
-    """Runs a suite, by default the main module's. Arguments pick cases by parts of their names."""
+def main(suite: unittest.TestSuite | None = None, width: int = 1) -> NoReturn:
+    """Runs a suite, by default the main module's, `width` cases at a time.
+
+    The program's arguments pick cases by parts of their names.
+    """
     exit_on_signals()
     if suite is None:
         suite = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
     cases = [case for case in _flatten(suite) if all(word in case.id() for word in sys.argv[1:])]
     print(f"1..{len(cases)}", flush=True)
-    passed = [_run_case(number, case) for number, case in enumerate(cases, start=1)]
+    results = enumerate(_run_all(cases, width))
+    passed = [_report(index + 1, cases[index], result) for index, result in results]
     sys.exit(0 if passed and all(passed) else 1)
