@@ -49,6 +49,7 @@ struct vb_fi_channel {
     bool backlog;
     bool stalled; /* as the ring says */
     bool unflushed;
+    bool is_accepted; /* the target's endpoint has been found */
     uint32_t awaited; /* operations that cannot finish unless the other end acts */
     uint32_t sleep_noticed;
     enum vb_fi_fault fault; /* why it has ended */

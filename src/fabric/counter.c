@@ -182,8 +182,10 @@ int vb_fi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
     if (!made)
         return -FI_ENOMEM;
     made->domain = vb_fi_domain_of(domain);
-    made->wait = (struct vb_fi_wait){
-        .gate = &made->domain->gate, .domain = made->domain, .has_news = has_news};
+    made->wait = (struct vb_fi_wait){.outlasts_signals = true,
+                                     .gate = &made->domain->gate,
+                                     .domain = made->domain,
+                                     .has_news = has_news};
 
     int error = vb_fi_wait_open(&made->wait, attr->wait_obj, "fi_cntr_open");
 

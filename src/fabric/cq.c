@@ -2,12 +2,11 @@
 
 #include <stdlib.h>
 
-#include "fabric/limits.h"
 #include "fabric/progress.h"
 #include "fabric/refusals.h"
 
 #define FIRST_CAPACITY 64
-/* Posting stops far earlier. Only writes with remote CQ data can fill a queue this far. */
+/* Posting stops far earlier. Only a multi-receive buffer can fill a queue this far. */
 #define CAPACITY_MAX (8 * VB_FI_CQ_FULL)
 
 /* What libfabric 1.20 made of the error entry. */
@@ -19,6 +18,7 @@ struct error_with_source {
 struct threshold {
     struct vb_fi_cq *cq;
     size_t count;
+    uint32_t signals; /* at the start of the wait */
 };
 
 static struct vb_fi_cq *cq_of(struct fid_cq *cq)
@@ -175,20 +175,29 @@ static bool is_met(void *argument)
         if (completion_at(cq, place)->fault)
             return true;
     }
-    return cq->count >= threshold->count || cq->signalled || cq->overrun;
+    return cq->count >= threshold->count || cq->signalled || cq->signals != threshold->signals ||
+           cq->overrun;
+}
+
+/* Some providers take the argument itself for the number, and others what it points to. */
+static size_t threshold_of(const void *condition)
+{
+    return (uintptr_t)condition <= VB_FI_CQ_FULL ? (uintptr_t)condition
+                                                 : *(const size_t *)condition;
 }
 
 static ssize_t wait_and_read_from(struct fid_cq *fid, void *buffer, size_t count,
                                   fi_addr_t *sources, const void *condition, int timeout)
 {
     struct vb_fi_cq *cq = cq_of(fid);
-    struct threshold threshold = {cq, 1};
+    size_t wanted = cq->has_threshold ? threshold_of(condition) : 1;
     int error = vb_fi_enter(cq->domain, "fi_cq_sread");
 
     if (error)
         return -error;
-    if (cq->has_threshold && condition)
-        threshold.count = VB_MAX(VB_MIN(*(const size_t *)condition, count), 1);
+
+    struct threshold threshold = {cq, VB_MAX(VB_MIN(wanted, count), 1), cq->signals};
+
     vb_fi_wait_until(&cq->wait, is_met, &threshold, timeout);
     if (cq->count < threshold.count)
         cq->signalled = false;
@@ -213,6 +222,7 @@ static int signal_waiter(struct fid_cq *fid)
     if (error)
         return -error;
     cq->signalled = true;
+    cq->signals++;
     vb_fi_wait_wake(&cq->wait);
     vb_fi_leave(cq->domain);
     return 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fabric/fault.h"
+#include "fabric/limits.h"
 #include "fabric/wait.h"
 
 struct vb_fi_completion {
@@ -20,7 +21,8 @@ struct vb_fi_cq {
     size_t count;
     enum fi_cq_format format;
     bool has_threshold;
-    bool signalled;
+    bool signalled;   /* and no reader has returned for it yet */
+    uint32_t signals; /* so that every reader that was waiting does */
     bool overrun;
     _Atomic uint32_t users;
     struct vb_fi_wait wait;
@@ -32,9 +34,15 @@ int vb_fi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 /* NULL unless it is one of the domain's. */
 struct vb_fi_cq *vb_fi_cq_from(struct fid *fid, const struct vb_fi_domain *domain);
 
+/* The rest hold the domain's lock. */
 bool vb_fi_cq_grow(struct vb_fi_cq *cq);
 
-/* Holds the domain's lock. */
+/* Whether nothing more may be started that would complete here. False for NULL. */
+VB_INLINE bool vb_fi_cq_is_full(const struct vb_fi_cq *cq)
+{
+    return cq && vb_unlikely(cq->count >= VB_FI_CQ_FULL);
+}
+
 VB_INLINE void vb_fi_cq_add(struct vb_fi_cq *cq, struct vb_fi_completion completion)
 {
     if (vb_likely(cq->count < cq->capacity) || vb_fi_cq_grow(cq))

@@ -21,6 +21,7 @@ static const struct {
     [VB_FI_FORBIDDEN] = {FI_EACCES, "the target's region or endpoint does not allow the access"},
     [VB_FI_UNMAPPED] = {FI_EFAULT, "the target has no usable memory at that part of its region"},
     [VB_FI_BAD_ADDRESS] = {FI_EINVAL, "the address is not an IPv4 socket address"},
+    [VB_FI_TARGET_FULL] = {FI_ENOSPC, "the target's completion queue has no room for the CQ data"},
 };
 
 int vb_fi_fault_error(enum vb_fi_fault fault)

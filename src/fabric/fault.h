@@ -19,6 +19,7 @@ enum vb_fi_fault {
     VB_FI_FORBIDDEN,
     VB_FI_UNMAPPED,
     VB_FI_BAD_ADDRESS,
+    VB_FI_TARGET_FULL,
     VB_FI_FAULT_COUNT,
 };
 

@@ -64,7 +64,7 @@ VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
     struct vb_fi_requester *requester = vb_fi_requester_if_clear(endpoint, send->destination);
     uint32_t length = (uint32_t)send->iov->iov_len;
     bool has_data = send->flags & FI_REMOTE_CQ_DATA;
-    void *room = requester && !(endpoint->tx.cq && endpoint->tx.cq->count >= VB_FI_CQ_FULL)
+    void *room = requester && !vb_fi_cq_is_full(endpoint->tx.cq)
                      ? vb_ring_reserve(&requester->channel.out, length)
                      : NULL;
 

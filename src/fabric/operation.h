@@ -9,7 +9,7 @@
 #include "fabric/info.h"
 #include "fabric/limits.h"
 
-/* Among an operation's flags: it came from an inject call, which never gets a completion. */
+/* Among an operation's flags: it came from an inject call, which gets no completion. */
 #define VB_FI_SILENT (UINT64_C(1) << 63)
 #define VB_FI_INJECTED (FI_INJECT | VB_FI_SILENT)
 
@@ -89,8 +89,12 @@ VB_INLINE void vb_fi_report(struct vb_fi_endpoint *endpoint, uint64_t class, uin
                               : class & FI_READ ? VB_FI_READS
                                                 : VB_FI_WRITES;
 
-    if (!(flags & VB_FI_SILENT) && endpoint->tx.cq &&
-        (((flags | endpoint->tx.always) & FI_COMPLETION) || fault))
+    /* An inject's failure goes to the queue only if there is no counter to show it. */
+    bool is_queued = flags & VB_FI_SILENT
+                         ? fault && !endpoint->counters[kind]
+                         : fault || ((flags | endpoint->tx.always) & FI_COMPLETION);
+
+    if (is_queued && endpoint->tx.cq)
         vb_fi_cq_add(endpoint->tx.cq,
                      (struct vb_fi_completion){{context, class}, FI_ADDR_NOTAVAIL, 0, fault});
     vb_fi_count(endpoint->counters[kind], fault);

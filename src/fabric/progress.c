@@ -41,8 +41,9 @@ static bool needs_urging(struct vb_fi_channel *channel)
 {
     if (!channel->in.ring || !channel->out.ring || channel->urged_at == position(channel))
         return false;
-    return vb_load_relaxed(&channel->in.ring->stalled) ||
-           ((channel->awaited || channel->backlog || channel->starved_at == position(channel)) &&
+    /* A backlog counts even if the ring has just been emptied: its consumer may have left since. */
+    return channel->backlog || vb_load_relaxed(&channel->in.ring->stalled) ||
+           ((channel->awaited || channel->starved_at == position(channel)) &&
             has_untaken_frames(channel));
 }
 

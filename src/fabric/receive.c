@@ -27,7 +27,7 @@ static struct vb_fi_matcher *matcher_for(struct vb_fi_endpoint *endpoint, bool t
 int vb_fi_receive_new(struct vb_fi_endpoint *endpoint, struct vb_fi_receive **receive)
 {
     if (vb_unlikely(endpoint->receive_count >= VB_FI_RECEIVES_MAX ||
-                    (endpoint->rx.cq && endpoint->rx.cq->count >= VB_FI_CQ_FULL)))
+                    vb_fi_cq_is_full(endpoint->rx.cq)))
         return FI_EAGAIN;
 
     struct vb_node *spare = vb_list_take_first(&endpoint->spare_receives);

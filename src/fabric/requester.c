@@ -6,7 +6,7 @@
 #include "fabric/progress.h"
 #include "fabric/service.h"
 
-/* Past a quarter of the budget, longer messages leave their bytes with the sender. */
+/* Messages this short go whole even when the requester is sparing. */
 #define ALWAYS_EAGER 256
 
 _Static_assert(VB_FI_TARGETS_MAX * sizeof(struct fi_rma_iov) + 2 * VB_FI_ATOMIC_MAX <=
@@ -252,20 +252,31 @@ struct vb_fi_channel *vb_fi_requester_new(void)
     return &made->channel;
 }
 
+/* What is in a ring has been delivered, but on a link that is only known from the reply. */
+static bool needs_reply(const struct vb_fi_channel *channel, uint64_t flags)
+{
+    const struct vb_fi_endpoint *endpoint = channel->endpoint;
+    bool is_unheard = (flags & VB_FI_SILENT) && !endpoint->counters[VB_FI_SENDS];
+
+    if (endpoint->is_datagram)
+        return false;
+    if (flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))
+        return true;
+    return !channel->in.ring && !(channel->is_accepted && is_unheard);
+}
+
 /* Decides how much of a message goes unasked. Returns false if the peer is full. */
 static bool plan_message(const struct vb_fi_requester *requester, struct vb_fi_operation *operation)
 {
     const struct vb_fi_channel *channel = &requester->channel;
     struct vb_fi_frame *frame = &operation->frame;
     bool whole = (operation->flags & FI_INJECT) || channel->endpoint->is_datagram;
-    bool sparing = !whole && requester->charged > VB_FI_BUDGET / 4 && frame->length > ALWAYS_EAGER;
+    bool sparing = !whole && vb_fi_is_sparing(requester) && frame->length > ALWAYS_EAGER;
 
     frame->eager = sparing ? 0 : (uint32_t)VB_MIN(frame->length, VB_FI_EAGER_MAX);
     operation->unasked = frame->eager;
     operation->awaits_pull = frame->eager < frame->length || (operation->flags & FI_MATCH_COMPLETE);
-    /* What is in a ring has been delivered, but on a link that is only known from the reply. */
-    operation->awaits_done =
-        !channel->in.ring || (operation->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE));
+    operation->awaits_done = needs_reply(channel, operation->flags);
     frame->flags |= (operation->awaits_pull ? VB_FI_WANTS_PULL : 0) |
                     (operation->awaits_done ? VB_FI_WANTS_DONE : 0);
     return requester->charged + vb_fi_cost(frame->eager) <= VB_FI_BUDGET;
@@ -369,10 +380,14 @@ static VB_NOINLINE int reach(struct vb_fi_endpoint *endpoint, fi_addr_t destinat
 static int post(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
                 struct vb_fi_operation *operation, const char *call)
 {
-    const struct vb_fi_requester *known =
-        destination < endpoint->destination_count ? endpoint->destinations[destination] : NULL;
+    const struct vb_fi_requester *known = vb_fi_requester_for(endpoint, destination);
 
-    if (endpoint->tx.cq && endpoint->tx.cq->count >= VB_FI_CQ_FULL)
+    /* Credit may be waiting: a program whose sends all complete at once never has to poll. */
+    if (known && vb_fi_is_sparing(known)) {
+        vb_fi_poll(endpoint->domain);
+        known = vb_fi_requester_for(endpoint, destination);
+    }
+    if (vb_fi_cq_is_full(endpoint->tx.cq))
         return FI_EAGAIN;
 
     int error =

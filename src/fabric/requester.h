@@ -24,15 +24,27 @@ struct vb_fi_channel *vb_fi_requester_new(void);
 int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
                    struct vb_fi_operation *operation, const char *call);
 
-/* The requester, if a frame with a short message may go straight into its ring. Holds the lock. */
+/* The rest hold the domain's lock. This gives NULL unless the endpoint has a channel there. */
+VB_INLINE struct vb_fi_requester *vb_fi_requester_for(const struct vb_fi_endpoint *endpoint,
+                                                      fi_addr_t destination)
+{
+    return destination < endpoint->destination_count ? endpoint->destinations[destination] : NULL;
+}
+
+/* Past a quarter of the budget, longer messages leave their bytes with the sender. */
+VB_INLINE bool vb_fi_is_sparing(const struct vb_fi_requester *requester)
+{
+    return requester->charged > VB_FI_BUDGET / 4;
+}
+
+/* The requester, if a frame with a short message may go straight into its ring. */
 VB_INLINE struct vb_fi_requester *vb_fi_requester_if_clear(const struct vb_fi_endpoint *endpoint,
                                                            fi_addr_t destination)
 {
-    struct vb_fi_requester *requester =
-        destination < endpoint->destination_count ? endpoint->destinations[destination] : NULL;
+    struct vb_fi_requester *requester = vb_fi_requester_for(endpoint, destination);
 
     if (!requester || !requester->channel.in.ring || requester->queued || requester->reads ||
-        requester->charged > VB_FI_BUDGET / 4 || vb_fi_peer_has_left(&requester->channel))
+        vb_fi_is_sparing(requester) || vb_fi_peer_has_left(&requester->channel))
         return NULL;
     return requester;
 }

@@ -7,8 +7,8 @@
 #include "fabric/progress.h"
 #include "fabric/region.h"
 
-/* An operation has at most two replies waiting, and credit does not wait. */
-#define REPLIES_MAX (2 * VB_FI_OPERATIONS_MAX)
+/* An operation has at most a pull, a credit and its end waiting. */
+#define REPLIES_MAX (3 * VB_FI_OPERATIONS_MAX)
 
 /* For a read or an atomic it stands for all the results, and the VB_FI_DONE after them. */
 struct reply {
@@ -22,19 +22,28 @@ static struct vb_fi_responder *responder_of(struct vb_fi_channel *channel)
     return vb_container_of(channel, struct vb_fi_responder, channel);
 }
 
-static bool try_to_send(struct vb_fi_channel *channel, const struct vb_fi_frame *frame)
+static bool try_to_send(struct vb_fi_responder *responder, const struct vb_fi_frame *frame)
 {
-    if (!vb_fi_channel_reserve(channel, 0))
+    if (!vb_fi_channel_reserve(&responder->channel, 0))
         return false;
-    vb_fi_channel_commit(channel, frame, 0);
+    vb_fi_channel_commit(&responder->channel, frame, 0);
+    responder->overflow = 0;
     return true;
 }
 
-/* The link always has room, so a finished operation is answered even if the target then exits. */
-static void send_in_any_case(struct vb_fi_channel *channel, struct vb_fi_frame frame)
+/* An initiator that keeps to its limit cannot be owed more. */
+static bool may_overflow(const struct vb_fi_responder *responder)
 {
-    if (!try_to_send(channel, &frame))
-        vb_fi_channel_tell(channel, frame);
+    return responder->overflow < VB_FI_OPERATIONS_MAX;
+}
+
+/* The link always has room, so a finished operation is answered even if the target then exits. */
+static void send_in_any_case(struct vb_fi_responder *responder, struct vb_fi_frame frame)
+{
+    if (try_to_send(responder, &frame))
+        return;
+    vb_fi_channel_tell(&responder->channel, frame);
+    responder->overflow++;
 }
 
 static struct reply *add_reply(struct vb_fi_responder *responder, size_t fetched)
@@ -54,9 +63,10 @@ void vb_fi_reply(struct vb_fi_responder *responder, struct vb_fi_frame frame)
     struct vb_fi_channel *channel = &responder->channel;
     bool waiting = responder->reply_count > 0;
 
-    if (frame.kind == VB_FI_CREDIT || (frame.kind == VB_FI_DONE && !waiting)) {
-        send_in_any_case(channel, frame);
-    } else if (waiting || !try_to_send(channel, &frame)) {
+    if ((frame.kind == VB_FI_CREDIT || (frame.kind == VB_FI_DONE && !waiting)) &&
+        may_overflow(responder)) {
+        send_in_any_case(responder, frame);
+    } else if (waiting || !try_to_send(responder, &frame)) {
         struct reply *reply = add_reply(responder, 0);
 
         /* The caller is in the middle of something, so it is the pump that ends the channel. */
@@ -97,6 +107,10 @@ static enum vb_fi_fault check_access(const struct vb_fi_responder *responder,
 
     if (vb_fi_check_caps(endpoint, caps, "a peer's access to memory") != 0)
         return VB_FI_FORBIDDEN;
+    if ((access->frame.flags & VB_FI_HAS_DATA) && vb_fi_cq_is_full(endpoint->rx.cq))
+        return vb_refuse(VB_FI_TARGET_FULL,
+                         "a peer's access with CQ data failed: %zu completions are unread",
+                         endpoint->rx.cq->count);
     /* An access of no bytes needs no region, as on adapters. */
     for (uint32_t i = 0; i < access->frame.targets && !fault; i++) {
         if (access->targets[i].len)
@@ -261,14 +275,16 @@ static bool send_results(struct vb_fi_responder *responder, struct reply *reply)
 
 static bool send_reply(struct vb_fi_responder *responder, struct reply *reply)
 {
-    struct vb_fi_channel *channel = &responder->channel;
-    const struct vb_fi_frame *frame = &reply->access.frame;
+    struct vb_fi_frame *frame = &reply->access.frame;
 
-    if (frame->kind != VB_FI_READ && frame->kind != VB_FI_ATOMIC)
-        return try_to_send(channel, frame);
-    if (!send_results(responder, reply))
-        return false;
-    send_in_any_case(channel, conclude(responder, &reply->access));
+    if (frame->kind == VB_FI_READ || frame->kind == VB_FI_ATOMIC) {
+        if (!send_results(responder, reply))
+            return false;
+        *frame = conclude(responder, &reply->access);
+    }
+    if (frame->kind != VB_FI_DONE || !may_overflow(responder))
+        return try_to_send(responder, frame);
+    send_in_any_case(responder, *frame);
     return true;
 }
 
@@ -283,7 +299,8 @@ static void pump(struct vb_fi_channel *channel)
     struct vb_fi_responder *responder = responder_of(channel);
 
     if (responder->out_of_memory) {
-        vb_explain("there is no memory for a reply to port %u", vb_fi_port(channel->peer));
+        vb_explain("there is no memory for a reply to port %u, which has left %u untaken",
+                   vb_fi_port(channel->peer), responder->reply_count);
         vb_fi_channel_end(channel, VB_FI_NO_MEMORY);
         return;
     }

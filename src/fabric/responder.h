@@ -32,6 +32,7 @@ struct vb_fi_responder {
     struct vb_list pulls;
     struct vb_list replies; /* that wait for room */
     uint32_t reply_count;
+    uint32_t overflow; /* replies in a row that found no room, and were left with the link */
     bool out_of_memory;
 };
 

@@ -145,6 +145,7 @@ static enum vb_fi_fault accept_channel(struct vb_link *link, const struct vb_fi_
     if (!channel)
         return VB_FI_NO_MEMORY;
     channel->number = frame->channel;
+    channel->is_accepted = true;
     channels->accepted[channel->number] = channel;
     vb_fi_intrude(endpoint->domain);
     enlist(channel, endpoint, link, frame->data);
@@ -222,6 +223,7 @@ static void act(struct vb_fi_channel *channel, const struct vb_fi_frame *frame, 
     bool initiates = channel->role->initiates;
 
     if (frame->kind == VB_FI_ACCEPT && initiates) {
+        channel->is_accepted = true;
         offer_rings(channel);
     } else if (frame->kind == VB_FI_ATTACH && !initiates) {
         attach_rings(channel, frame);

@@ -127,7 +127,8 @@ static void spin_once(struct vb_fi_wait *wait)
     vb_fi_gate_lock(wait->gate);
 }
 
-static void sleep_once(struct vb_fi_wait *wait, uint64_t deadline)
+/* Returns false if a signal has ended the wait. */
+static bool sleep_once(struct vb_fi_wait *wait, uint64_t deadline)
 {
     struct vb_fi_domain *domain = wait->domain;
     struct timespec until = vb_timespec(deadline);
@@ -142,12 +143,17 @@ static void sleep_once(struct vb_fi_wait *wait, uint64_t deadline)
     vb_fi_gate_unlock(wait->gate);
     if (domain)
         vb_progress_hand_over();
-    syscall(SYS_futex, &wait->wakings, FUTEX_WAIT_BITSET_PRIVATE, wakings,
-            deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+
+    /* Always with a deadline: without one, SA_RESTART would hide the signal. */
+    bool interrupted = syscall(SYS_futex, &wait->wakings, FUTEX_WAIT_BITSET_PRIVATE, wakings,
+                               &until, NULL, FUTEX_BITSET_MATCH_ANY) != 0 &&
+                       errno == EINTR;
+
     vb_fi_gate_lock(wait->gate);
     wait->listeners--;
     if (domain)
         domain->sleepers--;
+    return !interrupted || wait->outlasts_signals;
 }
 
 bool vb_fi_wait_until(struct vb_fi_wait *wait, bool (*is_over)(void *argument), void *argument,
@@ -163,8 +169,8 @@ bool vb_fi_wait_until(struct vb_fi_wait *wait, bool (*is_over)(void *argument), 
     do {
         if (wait->domain && now - last_busy < SPIN)
             spin_once(wait);
-        else
-            sleep_once(wait, deadline);
+        else if (!sleep_once(wait, deadline))
+            deadline = now;
         if (is_over(argument))
             return true;
         now = vb_now();

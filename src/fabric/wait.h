@@ -9,6 +9,7 @@ struct vb_fi_wait {
     int fd;
     bool exported;
     bool readable;
+    bool outlasts_signals;
     struct vb_fi_gate *gate;     /* which guards all of this */
     struct vb_fi_domain *domain; /* NULL for an event queue */
     bool (*has_news)(struct vb_fi_wait *wait);
@@ -41,7 +42,8 @@ VB_INLINE void vb_fi_wait_clear(struct vb_fi_wait *wait)
 
 /*
  * Makes progress, and after a short while sleeps, until `is_over` or for `milliseconds` if that is
- * not negative. Returns false if time ran out. It lets go of the lock meanwhile.
+ * not negative. Returns false if time ran out, or a signal handler ran. It lets go of the lock
+ * meanwhile.
  */
 bool vb_fi_wait_until(struct vb_fi_wait *wait, bool (*is_over)(void *argument), void *argument,
                       int milliseconds);

@@ -114,7 +114,8 @@ struct fi_info *hints_for(const struct side *side)
 
 static struct fid_cq *open_cq(struct side *side)
 {
-    struct fi_cq_attr attr = {.format = side->format, .wait_obj = side->wait};
+    struct fi_cq_attr attr = {
+        .format = side->format, .wait_obj = side->wait, .wait_cond = side->condition};
     struct fid_cq *cq;
 
     check_equal(fi_cq_open(side->domain, &attr, &cq, NULL), 0);
@@ -156,7 +157,8 @@ void open_side(struct side *side)
     check_equal(fi_ep_bind(side->ep, &side->av->fid, 0), 0);
     check_equal(fi_ep_bind(side->ep, &side->tx->fid, FI_TRANSMIT | side->cq_flags), 0);
     check_equal(fi_ep_bind(side->ep, &side->rx->fid, FI_RECV | side->cq_flags), 0);
-    check_equal(fi_ep_bind(side->ep, &side->sent->fid, FI_SEND | FI_READ | FI_WRITE), 0);
+    if (!side->has_no_sent_counter)
+        check_equal(fi_ep_bind(side->ep, &side->sent->fid, FI_SEND | FI_READ | FI_WRITE), 0);
     check_equal(fi_ep_bind(side->ep, &side->received->fid, FI_RECV), 0);
     check_equal(fi_ep_bind(side->ep, &side->remote->fid, side->remote_counted), 0);
     check_equal(fi_enable(side->ep), 0);

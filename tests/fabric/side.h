@@ -29,6 +29,8 @@ struct side {
     enum fi_cq_format format;
     enum fi_wait_obj wait;
     uint64_t cq_flags;
+    enum fi_cq_wait_cond condition;
+    bool has_no_sent_counter;
     uint64_t remote_counted; /* what `remote` counts */
 
     struct fi_info *info;

@@ -78,6 +78,18 @@ static void sends_to_a_missing_endpoint_fail(void)
     expect_line("cannot be reached", decimal(ntohs(stale.sin_port)));
 }
 
+static void a_failed_inject_with_no_counter_gives_an_error_entry(void)
+{
+    sender->has_no_sent_counter = true;
+    connect_sides();
+    at (sender) {
+        POST(fi_tinject(sender->ep, bytes, 8, sender->peer, 4));
+        POST(fi_inject_write(sender->ep, bytes, 8, sender->peer, 0, 1));
+        check_equal(failure(sender->tx, 0, FI_EACCES).flags, FI_RMA | FI_WRITE);
+        expect_empty(sender->tx);
+    }
+}
+
 static void a_closing_peer_fails_what_is_outstanding(void)
 {
     connect_sides();
@@ -164,6 +176,31 @@ static void writes_reach_a_stopped_peer(void)
     completion(sender->tx, 2);
     resume_child(child);
     meet(child);
+}
+
+static void listen_for_a_datagram(struct peer parent)
+{
+    receiver->type = FI_EP_DGRAM;
+    receiver->caps = FI_MSG;
+    open_side(receiver);
+    tell(parent, &receiver->address, sizeof(receiver->address));
+    POST(fi_recv(receiver->ep, bytes, 8, NULL, FI_ADDR_UNSPEC, NULL));
+    check_equal(completion(receiver->rx, 0).len, 3);
+}
+
+static void a_datagram_does_not_wait_for_its_peer(void)
+{
+    struct peer child = spawn(listen_for_a_datagram);
+
+    sender->type = FI_EP_DGRAM;
+    sender->caps = FI_MSG;
+    open_side(sender);
+    hear(child, &receiver->address, sizeof(receiver->address));
+    stop_child(child);
+    POST(fi_send(sender->ep, bytes, 3, NULL, insert_address(sender, &receiver->address), NULL));
+    completion(sender->tx, 0);
+    resume_child(child);
+    join_child(child);
 }
 
 static void send_and_exit(struct peer parent)
@@ -275,10 +312,12 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE(sends_to_a_missing_endpoint_fail),
+        PAIR_CASE(a_failed_inject_with_no_counter_gives_an_error_entry),
         PAIR_CASE(a_closing_peer_fails_what_is_outstanding),
         CASE(a_dead_peer_fails_only_its_own_operations),
         CASE(a_stopped_peer_delays_only_its_own_operations),
         CASE(writes_reach_a_stopped_peer),
+        CASE(a_datagram_does_not_wait_for_its_peer),
         CASE(completed_sends_outlive_their_sender),
         CASE(a_peer_is_killed_in_the_middle_of_transfers),
         CASE(a_child_of_fork_starts_afresh),

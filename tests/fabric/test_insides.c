@@ -2,6 +2,7 @@
 #include <rdma/fi_rma.h>
 
 #include "fabric/address.h"
+#include "fabric/cq.h"
 #include "fabric/domain.h"
 #include "fabric/frames.h"
 #include "fabric/provider.h"
@@ -144,6 +145,119 @@ static void data_calls_need_no_lock_under_thread_domain(void)
     wait_until(fi_cntr_read(sender->sent) == sent + fi_cntr_readerr(sender->sent));
 }
 
+static struct vb_fi_cq *inside_of(struct fid_cq *cq)
+{
+    return vb_container_of(cq, struct vb_fi_cq, fid);
+}
+
+static void *read_nothing(void *cq)
+{
+    struct fi_cq_tagged_entry entry;
+
+    check_equal(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+    return NULL;
+}
+
+static uint32_t count_sleepers(struct vb_fi_domain *domain)
+{
+    vb_fi_intrude(domain);
+
+    uint32_t sleepers = domain->sleepers;
+
+    vb_fi_leave(domain);
+    return sleepers;
+}
+
+static void a_signal_to_a_queue_wakes_all_its_readers(void)
+{
+    pthread_t threads[THREADS];
+
+    sender->wait = FI_WAIT_UNSPEC;
+    open_side(sender);
+    for (size_t i = 0; i < THREADS; i++)
+        threads[i] = start_thread(read_nothing, sender->rx);
+    wait_until(count_sleepers(vb_fi_domain_of(sender->domain)) == THREADS);
+    check_equal(fi_cq_signal(sender->rx), 0);
+    wait_until(count_sleepers(vb_fi_domain_of(sender->domain)) == 0);
+    for (size_t i = 0; i < THREADS; i++)
+        join_thread(threads[i]);
+}
+
+static void cq_data_for_a_full_queue_fails_at_the_initiator(void)
+{
+    static char region[8];
+    struct fid_mr *mr;
+
+    open_both();
+    check_equal(fi_mr_reg(receiver->domain, region, 8, FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL), 0);
+    keep_fid(&mr->fid);
+
+    struct vb_fi_cq *cq = inside_of(receiver->rx);
+
+    vb_fi_intrude(cq->domain);
+    cq->completions = calloc(VB_FI_CQ_FULL, sizeof(*cq->completions));
+    cq->count = cq->capacity = VB_FI_CQ_FULL;
+    vb_fi_leave(cq->domain);
+    POST(fi_writedata(sender->ep, "a", 1, NULL, 7, sender->peer, 0, 1, CONTEXT(1)));
+    failure(sender->tx, 1, FI_ENOSPC);
+    check_equal(region[0], 0);
+    check_equal(fi_recv(receiver->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL), -FI_EAGAIN);
+    expect_line("CQ data", "1048576 completions");
+    completion(receiver->rx, 0);
+    POST(fi_writedata(sender->ep, "a", 1, NULL, 7, sender->peer, 0, 1, CONTEXT(2)));
+    completion(sender->tx, 2);
+}
+
+/* Opens a channel from port 7, as no endpoint would. Gives the link, with the progress lock. */
+static struct vb_link *open_channel_by_hand(struct vb_fi_frame *frame)
+{
+    vb_fi_name name = vb_fi_name_of(&receiver->address);
+    struct vb_name port = {VB_SPACE_FABRIC_PORTS, vb_fi_port(name)};
+    struct vb_fi_frame open = {VB_FI_OPEN, .from_initiator = true, .channel = 9, .tag = name,
+                               .data = 7};
+    char why[VB_SENTENCE_MAX];
+    struct vb_link *link;
+
+    frame->from_initiator = true;
+    frame->channel = open.channel;
+    check_equal(vb_progress_start(), 0);
+    vb_link_meet(port);
+    vb_progress_lock();
+    check_equal(vb_link_dial(port, &link, why), 0);
+    vb_link_send(link, VB_SERVICE_FABRIC, &open, NULL, 0);
+    return link;
+}
+
+/* With the progress lock held throughout, nothing here takes the replies. */
+static void ask_and_never_listen(struct peer parent)
+{
+    struct vb_fi_frame frame = {VB_FI_WRITE};
+
+    hear(parent, &receiver->address, sizeof(receiver->address));
+
+    struct vb_link *link = open_channel_by_hand(&frame);
+
+    for (int i = 0; i < 5 * VB_FI_OPERATIONS_MAX; i++) {
+        for (unsigned round = 0; !vb_link_reserve(link, 0, false);)
+            vb_back_off(&round);
+        vb_link_commit(link, VB_SERVICE_FABRIC, &frame);
+    }
+    vb_link_put(link);
+    vb_progress_unlock();
+}
+
+static void replies_that_are_never_taken_are_bounded(void)
+{
+    struct peer child = spawn(ask_and_never_listen);
+
+    open_both();
+    tell(child, &receiver->address, sizeof(receiver->address));
+    join_child(child);
+    expect_line("reply", "196608 untaken");
+    warm_up(sender, sender->peer);
+    be_warmed_up(receiver);
+}
+
 static const struct garbage {
     const char *name;
     struct vb_fi_frame frame;
@@ -165,22 +279,12 @@ static void a_malformed_frame_ends_only_its_channel(void)
 {
     static const char zeros[128];
     const struct garbage *row = case_row();
-    char why[VB_SENTENCE_MAX];
-    struct vb_link *link;
+    struct vb_fi_frame frame = row->frame;
 
     open_both();
 
-    vb_fi_name name = vb_fi_name_of(&receiver->address);
-    struct vb_fi_frame open = {VB_FI_OPEN, .from_initiator = true, .channel = 9, .tag = name,
-                               .data = 7};
-    struct vb_fi_frame frame = row->frame;
+    struct vb_link *link = open_channel_by_hand(&frame);
 
-    frame.from_initiator = true;
-    frame.channel = open.channel;
-    vb_progress_lock();
-    check_equal(vb_link_dial((struct vb_name){VB_SPACE_FABRIC_PORTS, vb_fi_port(name)}, &link, why),
-                0);
-    vb_link_send(link, VB_SERVICE_FABRIC, &open, NULL, 0);
     vb_link_send(link, VB_SERVICE_FABRIC, &frame, zeros, row->length);
     vb_link_put(link);
     vb_progress_unlock();
@@ -195,6 +299,9 @@ int main(int argc, char **argv)
         CASE(threads_share_endpoints),
         CASE(threads_take_turns_with_a_domain),
         CASE(data_calls_need_no_lock_under_thread_domain),
+        CASE(a_signal_to_a_queue_wakes_all_its_readers),
+        CASE(cq_data_for_a_full_queue_fails_at_the_initiator),
+        CASE(replies_that_are_never_taken_are_bounded),
         CASE_FOR_EACH(a_malformed_frame_ends_only_its_channel, garbage),
     };
 

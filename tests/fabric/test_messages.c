@@ -436,6 +436,28 @@ static void a_full_peer_refuses_and_loses_nothing(void)
         POST(fi_inject(sender->ep, bytes, INJECT_MAX, sender->peer));
 }
 
+/* The sender always finds a completion, so it has no cause to poll, and credit lies unread. */
+static void a_sender_that_never_waits_keeps_its_credit(void)
+{
+    const size_t size = 32 * KIB;
+
+    connect_sides();
+
+    char *bytes = new_buffer(size);
+
+    for (size_t total = 0; total < 20 * MIB; total += size) {
+        at (sender) {
+            POST(fi_send(sender->ep, bytes, size, NULL, sender->peer, NULL));
+            completion(sender->tx, 0);
+        }
+        step();
+        at (receiver) {
+            POST(fi_recv(receiver->ep, bytes, size, NULL, FI_ADDR_UNSPEC, NULL));
+            completion(receiver->rx, 0);
+        }
+    }
+}
+
 /* Together they are more than the receiver keeps, so most have to wait at the sender. */
 static void many_long_unexpected_messages(void)
 {
@@ -545,6 +567,7 @@ int main(int argc, char **argv)
         PAIR_CASE(injects_count_for_a_program_that_only_reads_the_counter),
         PAIR_CASE(match_complete_and_fences_wait_for_the_receive),
         PAIR_CASE(a_full_peer_refuses_and_loses_nothing),
+        PAIR_CASE(a_sender_that_never_waits_keeps_its_credit),
         PAIR_CASE(many_long_unexpected_messages),
         PAIR_CASE(reused_memory_is_never_stale),
         PAIR_CASE(datagrams),

@@ -1,5 +1,6 @@
 /* fi_getinfo, address vectors, queues and counters, and waiting on them. */
 #include <arpa/inet.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -225,6 +226,76 @@ static void waits_end_by_time_signal_or_error(void)
     check_equal(fi_cntr_readerr(sender->sent), 0);
 }
 
+static _Atomic int readers_inside;
+
+static void *read_nothing(void *cq)
+{
+    struct fi_cq_tagged_entry entry;
+
+    readers_inside++;
+    check_equal(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+    readers_inside--;
+    return NULL;
+}
+
+static void note_signal(int number)
+{
+}
+
+static void *read_no_event(void *eq)
+{
+    struct fi_eq_entry entry;
+
+    readers_inside++;
+    check_equal(fi_eq_sread(eq, NULL, &entry, sizeof(entry), -1, 0), -FI_EAGAIN);
+    readers_inside--;
+    return NULL;
+}
+
+static void a_signal_handler_ends_a_blocking_read(void)
+{
+    struct fid_eq *eq;
+
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESTART},
+              NULL);
+    sender->wait = FI_WAIT_UNSPEC;
+    open_side(sender);
+    check_equal(
+        fi_eq_open(sender->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC}, &eq, NULL), 0);
+    keep_fid(&eq->fid);
+
+    pthread_t threads[] = {start_thread(read_nothing, sender->rx), start_thread(read_no_event, eq)};
+
+    wait_until(readers_inside == 2);
+    /* Again and again, since one that comes before the sleep ends nothing. */
+    for (uint64_t start = now_ms(); readers_inside; keep_waiting(start, "the readers to return")) {
+        for (size_t i = 0; i < COUNT_OF(threads); i++)
+            pthread_kill(threads[i], SIGUSR1);
+        usleep(1000);
+    }
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        join_thread(threads[i]);
+}
+
+static void a_threshold_is_a_number_or_points_to_one(void)
+{
+    const size_t three = 3;
+    const void *conditions[] = {CONTEXT(three), &three};
+    struct fi_cq_tagged_entry entries[8];
+
+    sender->wait = FI_WAIT_UNSPEC;
+    sender->condition = FI_CQ_COND_THRESHOLD;
+    open_side(sender);
+    sender->peer = insert_address(sender, &sender->address);
+    for (size_t i = 0; i < COUNT_OF(conditions); i++) {
+        for (size_t message = 0; message < three; message++) {
+            POST(fi_recv(sender->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+            POST(fi_inject(sender->ep, NULL, 0, sender->peer));
+        }
+        check_equal(fi_cq_sread(sender->rx, entries, 8, conditions[i], -1), three);
+    }
+}
+
 static const struct manner {
     const char *name;
     bool on_descriptor;
@@ -343,6 +414,8 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(completion_formats, formats),
         CASE(event_queues),
         CASE(waits_end_by_time_signal_or_error),
+        CASE(a_signal_handler_ends_a_blocking_read),
+        CASE(a_threshold_is_a_number_or_points_to_one),
         PAIR_CASE_FOR_EACH(sleepers_are_woken, manners),
         PAIR_CASE(an_idle_process_sleeps),
         CASE(many_peers),
