@@ -1,45 +1,75 @@
 /*
- * An endpoint's address is a sockaddr_in. The port is in a space of its own, apart from the
- * kernel's. A port that the provider picked comes with a nonce in the padding, so that a stale
- * address does not reach the port's next holder.
+ * An endpoint's address, which programs see as a sockaddr_in or a sockaddr_in6. The port is in a
+ * space of its own, apart from the kernel's. A port that the provider picked comes with a nonce, in
+ * the padding or the flow label, so that a stale address does not reach the port's next holder.
  */
 #pragma once
 
 #include <netinet/in.h>
+#include <string.h>
 
 #include "base/compiler.h"
 
-/* The nonce above the port. As a source to match, 0 is anyone. */
-typedef uint64_t vb_fi_name;
+#define VB_FI_ADDRESS_TEXT_MAX 80
 
-#define VB_FI_PORT_BITS 16
-#define VB_FI_ADDRESS_TEXT_MAX 48
+/* A zeroed one is no address. As a source to match, that is anyone. */
+struct vb_fi_address {
+    struct in6_addr host; /* IPv4-mapped under AF_INET */
+    uint32_t nonce;
+    uint16_t port;
+    uint8_t family; /* of the form that the program sees */
+    bool is_here;   /* on this host, which may have many addresses */
+};
 
-static inline uint16_t vb_fi_port(vb_fi_name name)
+/* An address without a nonce stands for whoever has the port on that host. */
+static inline bool vb_fi_addresses_agree(const struct vb_fi_address *one,
+                                         const struct vb_fi_address *other)
 {
-    return (uint16_t)name;
+    if (one->port != other->port)
+        return false;
+    if (one->nonce && other->nonce)
+        return one->nonce == other->nonce;
+    if (one->is_here || other->is_here)
+        return one->is_here == other->is_here;
+    return !memcmp(&one->host, &other->host, sizeof(one->host));
 }
 
-/* A name without a nonce stands for whoever has the port. */
-static inline bool vb_fi_names_agree(vb_fi_name one, vb_fi_name other)
-{
-    return one == other || one == vb_fi_port(other) || other == vb_fi_port(one);
-}
+/* With no nonce, and the shorter form if it can have that. */
+struct vb_fi_address vb_fi_address_at(const struct in6_addr *host, uint16_t port);
 
-vb_fi_name vb_fi_name_of(const struct sockaddr_in *address);
-struct sockaddr_in vb_fi_address_of(struct in_addr host, vb_fi_name name);
+/* This host, as others reach it, with port 0. AF_UNSPEC stands for the family that it has. */
+struct vb_fi_address vb_fi_own_address(int family);
+
+/* Returns false, and changes nothing, if the host cannot be written in that family. */
+bool vb_fi_address_convert(struct vb_fi_address *address, int family);
+
+bool vb_fi_address_is_wildcard(const struct vb_fi_address *address);
+bool vb_fi_address_is_loopback(const struct vb_fi_address *address);
+
+/* Of the program's form. 0 for other families. */
+size_t vb_fi_address_size(int family);
 
 /* Copies a program's address, which may be misaligned. Returns whether it is one. */
-bool vb_fi_address_read(const void *bytes, size_t size, struct sockaddr_in *address);
+bool vb_fi_address_read(const void *bytes, size_t size, struct vb_fi_address *address);
 
 /* Copies what fits, and sets `size` to the whole size. Returns whether all of it did. */
-bool vb_fi_address_write(const struct sockaddr_in *address, void *bytes, size_t *size);
+bool vb_fi_address_write(const struct vb_fi_address *address, void *bytes, size_t *size);
 
-/* Either may be NULL. `node` may also be what vb_fi_address_text() gives. */
-bool vb_fi_address_resolve(const char *node, const char *service, bool numeric,
-                           struct sockaddr_in *address);
+/*
+ * Either name may be NULL, and `node` may also be what vb_fi_address_text() gives. The result has
+ * the `preferred` family if that is possible.
+ */
+bool vb_fi_address_resolve(const char *node, const char *service, bool numeric, int preferred,
+                           struct vb_fi_address *address);
 
-const char *vb_fi_address_text(const struct sockaddr_in *address,
+/*
+ * The node `steps` after another: the next IP address, or the next number at the end of a name.
+ * Returns false if there is none, or it does not fit.
+ */
+bool vb_fi_node_after(const char *node, uint32_t steps, char *later, size_t size);
+
+const char *vb_fi_address_text(const struct vb_fi_address *address,
                                char text[VB_FI_ADDRESS_TEXT_MAX]);
 
-bool vb_fi_is_this_host(struct in_addr host);
+/* The same in a buffer that lasts to the end of the caller's block. */
+#define vb_fi_spell(address) vb_fi_address_text(address, (char[VB_FI_ADDRESS_TEXT_MAX]){0})

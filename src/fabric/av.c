@@ -1,12 +1,15 @@
 #include "fabric/av.h"
 
 #include <inttypes.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "fabric/endpoint.h"
 #include "fabric/eq.h"
 #include "fabric/refusals.h"
+
+#define INSERTION_MAX (16 * 1024 * 1024)
 
 static struct vb_fi_av *av_of(struct fid_av *av)
 {
@@ -19,11 +22,10 @@ int vb_fi_av_refuse(fi_addr_t index, const char *call)
                      call, index);
 }
 
-fi_addr_t vb_fi_av_find(const struct vb_fi_av *av, vb_fi_name name)
+fi_addr_t vb_fi_av_find(const struct vb_fi_av *av, const struct vb_fi_address *address)
 {
     for (fi_addr_t index = 0; index < av->end; index++) {
-        if (vb_fi_av_get(av, index) &&
-            vb_fi_names_agree(vb_fi_name_of(&av->addresses[index]), name))
+        if (vb_fi_av_get(av, index) && vb_fi_addresses_agree(&av->addresses[index], address))
             return index;
     }
     return FI_ADDR_NOTAVAIL;
@@ -35,7 +37,7 @@ static int make_room(struct vb_fi_av *av, size_t count)
         return 0;
 
     size_t capacity = 2 * av->capacity + count;
-    struct sockaddr_in *grown = reallocarray(av->addresses, capacity, sizeof(*grown));
+    struct vb_fi_address *grown = reallocarray(av->addresses, capacity, sizeof(*grown));
 
     if (!grown)
         return vb_refuse(FI_ENOMEM, "there is no memory for %zu more addresses", count);
@@ -44,49 +46,57 @@ static int make_room(struct vb_fi_av *av, size_t count)
     return 0;
 }
 
-static fi_addr_t add(struct vb_fi_av *av, const void *bytes)
+static fi_addr_t add(struct vb_fi_av *av, const struct vb_fi_address *address)
 {
-    struct sockaddr_in address;
-
-    if (!vb_fi_address_read(bytes, sizeof(address), &address)) {
-        vb_explain("an address was not inserted: its family is %u, and not AF_INET",
-                   address.sin_family);
+    if (!address->family)
         return FI_ADDR_NOTAVAIL;
-    }
     while (vb_fi_av_get(av, av->first_free))
         av->first_free++;
     av->end = VB_MAX(av->end, av->first_free + 1);
-    av->addresses[av->first_free] = address;
+    av->addresses[av->first_free] = *address;
     av->changes++;
     return av->first_free++;
 }
 
-static int check_insertion(const struct vb_fi_av *av, const void *addresses, size_t count,
+static int check_insertion(const struct vb_fi_av *av, const void *source, size_t count,
                            uint64_t flags, const void *context)
 {
-    if (count > INT32_MAX || (count && !addresses) || ((flags & FI_SYNC_ERR) && !context))
-        return vb_refuse(FI_EINVAL, "fi_av_insert of %zu addresses was refused: %s", count,
-                         count > INT32_MAX ? "they are too many" : "an array is NULL");
+    if (count > INSERTION_MAX)
+        return vb_refuse(FI_EINVAL, "inserting %zu addresses at once was refused: the limit is %d",
+                         count, INSERTION_MAX);
+    if ((count && !source) || ((flags & FI_SYNC_ERR) && !context))
+        return vb_refuse(FI_EINVAL, "inserting %zu addresses was refused: a pointer is NULL",
+                         count);
     if (av->inserts_by_event && !av->eq)
         return vb_refuse(FI_ENOEQ, "fi_av_insert was refused: FI_EVENT needs an event queue");
     return vb_fi_check_flags(flags, FI_MORE | (av->inserts_by_event ? 0 : FI_SYNC_ERR),
                              "fi_av_insert");
 }
 
-static int insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
-                  uint64_t flags, void *context)
+/* Gives room for the addresses of an insertion that it has checked. None has a family yet. */
+static int begin_insertion(const struct vb_fi_av *av, const void *source, size_t count,
+                           uint64_t flags, const void *context, struct vb_fi_address **addresses)
+{
+    int error = check_insertion(av, source, count, flags, context);
+
+    if (error)
+        return error;
+    *addresses = vb_fi_allocate((count + 1) * sizeof(**addresses), "fi_av_insert");
+    return *addresses ? 0 : FI_ENOMEM;
+}
+
+static int insert(struct fid_av *fid, const struct vb_fi_address *addresses, size_t count,
+                  fi_addr_t *indices, uint64_t flags, void *context)
 {
     struct vb_fi_av *av = av_of(fid);
     size_t inserted = 0;
-    int error = check_insertion(av, addresses, count, flags, context);
+    int error = vb_fi_enter(av->domain, "fi_av_insert");
 
-    if (!error)
-        error = vb_fi_enter(av->domain, "fi_av_insert");
     if (error)
         return -error;
     error = make_room(av, count);
     for (size_t i = 0; i < count && !error; i++) {
-        fi_addr_t index = add(av, (const char *)addresses + i * sizeof(struct sockaddr_in));
+        fi_addr_t index = add(av, &addresses[i]);
 
         inserted += index != FI_ADDR_NOTAVAIL;
         if (indices)
@@ -104,32 +114,66 @@ static int insert(struct fid_av *fid, const void *addresses, size_t count, fi_ad
                             (struct fi_eq_entry){&fid->fid, context, inserted}, VB_FI_OK);
 }
 
-/* Later nodes and services count up from the first's address and port. */
+/* Each is as long as its family makes it, and one that is no address as long as the domain's. */
+static int insert_array(struct fid_av *fid, const void *array, size_t count, fi_addr_t *indices,
+                        uint64_t flags, void *context)
+{
+    struct vb_fi_address *addresses;
+    const char *next = array;
+    int error = begin_insertion(av_of(fid), array, count, flags, context, &addresses);
+
+    if (error)
+        return -error;
+    for (size_t i = 0; i < count; i++) {
+        bool valid = vb_fi_address_read(next, SIZE_MAX, &addresses[i]);
+
+        if (!valid)
+            vb_explain("address %zu was not inserted: its family is not AF_INET or AF_INET6", i);
+        next += vb_fi_address_size(valid ? addresses[i].family : av_of(fid)->domain->family);
+    }
+
+    int result = insert(fid, addresses, count, indices, flags, context);
+
+    free(addresses);
+    return result;
+}
+
+/* Fills in the addresses of one node, whose ports count up from the service. */
+static void resolve_node(const struct vb_fi_av *av, const char *first_node, uint32_t steps,
+                         const char *service, size_t services, struct vb_fi_address *addresses)
+{
+    struct vb_fi_address address;
+    char later[NI_MAXHOST];
+    char quoted[80];
+
+    if ((steps && !vb_fi_node_after(first_node, steps, later, sizeof(later))) ||
+        !vb_fi_address_resolve(steps ? later : first_node, service, false, av->domain->family,
+                               &address)) {
+        vb_explain("node %s, counted up by %u, and its service name no IP address and port",
+                   vb_quote(first_node, quoted, sizeof(quoted)), steps);
+        return;
+    }
+    for (size_t i = 0; i < services && address.port + i <= UINT16_MAX; i++) {
+        addresses[i] = address;
+        addresses[i].port += (uint16_t)i;
+    }
+}
+
 static int insert_range(struct fid_av *fid, const char *node, size_t nodes, const char *service,
                         size_t services, fi_addr_t *indices, uint64_t flags, void *context)
 {
-    struct sockaddr_in first = {0};
-    char quoted[80];
+    struct vb_fi_address *addresses;
+    size_t count;
 
-    if (!node || nodes > UINT16_MAX || services > UINT16_MAX)
-        return -vb_refuse(FI_EINVAL, "inserting %zu nodes with %zu services was refused: %s", nodes,
-                          services, node ? "the limit for each is 65535" : "the node is NULL");
-    if (!vb_fi_address_resolve(node, service, nodes > 1, &first))
-        vb_explain("node %s and its service name no %sIPv4 address and port",
-                   vb_quote(node, quoted, sizeof(quoted)), nodes > 1 ? "numeric " : "");
+    if (__builtin_mul_overflow(nodes, services, &count))
+        count = SIZE_MAX;
 
-    size_t count = nodes * services;
-    struct sockaddr_in *addresses = vb_fi_allocate((count + 1) * sizeof(first), "fi_av_insertsym");
+    int error = begin_insertion(av_of(fid), node, count, flags, context, &addresses);
 
-    if (!addresses)
-        return -FI_ENOMEM;
-    for (size_t i = 0; first.sin_family && i < count; i++) {
-        struct in_addr host = {htonl(ntohl(first.sin_addr.s_addr) + (uint32_t)(i / services))};
-        size_t port = ntohs(first.sin_port) + i % services;
-
-        if (port <= UINT16_MAX)
-            addresses[i] = vb_fi_address_of(host, port);
-    }
+    if (error)
+        return -error;
+    for (uint32_t i = 0; count && i < nodes; i++)
+        resolve_node(av_of(fid), node, i, service, services, &addresses[i * services]);
 
     int result = insert(fid, addresses, count, indices, flags, context);
 
@@ -146,7 +190,9 @@ static int insert_service(struct fid_av *fid, const char *node, const char *serv
 static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
 {
     struct vb_fi_av *av = av_of(fid);
-    int error = vb_fi_check_flags(flags, 0, "fi_av_remove");
+    int error = count && !indices
+                    ? vb_refuse(FI_EINVAL, "fi_av_remove was refused: the array is NULL")
+                    : vb_fi_check_flags(flags, 0, "fi_av_remove");
 
     if (!error)
         error = vb_fi_enter(av->domain, "fi_av_remove");
@@ -157,7 +203,7 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
             error = vb_fi_av_refuse(indices[i], "fi_av_remove");
             continue;
         }
-        av->addresses[indices[i]].sin_family = 0;
+        av->addresses[indices[i]].family = 0;
         av->first_free = VB_MIN(av->first_free, indices[i]);
         av->changes++;
         vb_list_each (node, &av->endpoints) {
@@ -174,7 +220,8 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
 static int look_up(struct fid_av *fid, fi_addr_t index, void *bytes, size_t *size)
 {
     struct vb_fi_av *av = av_of(fid);
-    int error = vb_fi_enter(av->domain, "fi_av_lookup");
+    int error = size ? vb_fi_enter(av->domain, "fi_av_lookup")
+                     : vb_refuse(FI_EINVAL, "fi_av_lookup was refused: the size is NULL");
 
     if (error)
         return -error;
@@ -188,12 +235,11 @@ static int look_up(struct fid_av *fid, fi_addr_t index, void *bytes, size_t *siz
 
 static const char *spell(struct fid_av *fid, const void *bytes, char *buffer, size_t *size)
 {
-    struct sockaddr_in address = {0};
-    char text[VB_FI_ADDRESS_TEXT_MAX];
+    struct vb_fi_address address;
+    bool valid = vb_fi_address_read(bytes, SIZE_MAX, &address);
 
-    vb_fi_address_read(bytes, sizeof(address), &address);
-    *size =
-        (size_t)snprintf(buffer, buffer ? *size : 0, "%s", vb_fi_address_text(&address, text)) + 1;
+    *size = 1 + (size_t)snprintf(buffer, buffer ? *size : 0, "%s",
+                                 valid ? vb_fi_spell(&address) : "no IP address");
     return buffer;
 }
 
@@ -226,7 +272,7 @@ static struct fi_ops base_ops = VB_FI_BASE_OPS(close_av, bind_av, vb_fi_no_contr
 
 static struct fi_ops_av av_ops = {
     .size = sizeof(struct fi_ops_av),
-    .insert = insert,
+    .insert = insert_array,
     .insertsvc = insert_service,
     .insertsym = insert_range,
     .remove = remove_addresses,

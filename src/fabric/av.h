@@ -7,7 +7,7 @@
 struct vb_fi_av {
     struct fid_av fid;
     struct vb_fi_domain *domain;
-    struct sockaddr_in *addresses; /* a free one has no family */
+    struct vb_fi_address *addresses; /* a free one has no family */
     size_t end;
     size_t capacity;
     size_t first_free; /* none before it is */
@@ -24,13 +24,13 @@ int vb_fi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 struct vb_fi_av *vb_fi_av_from(struct fid *fid, const struct vb_fi_domain *domain);
 
 /* The rest hold the domain's lock. */
-static inline const struct sockaddr_in *vb_fi_av_get(const struct vb_fi_av *av, fi_addr_t index)
+static inline const struct vb_fi_address *vb_fi_av_get(const struct vb_fi_av *av, fi_addr_t index)
 {
-    return index < av->end && av->addresses[index].sin_family ? &av->addresses[index] : NULL;
+    return index < av->end && av->addresses[index].family ? &av->addresses[index] : NULL;
 }
 
 /* Explains that `call` named an index that vb_fi_av_get() does not have. Returns FI_EINVAL. */
 VB_COLD int vb_fi_av_refuse(fi_addr_t index, const char *call);
 
-/* Searches. Gives FI_ADDR_NOTAVAIL if the name is not there. */
-fi_addr_t vb_fi_av_find(const struct vb_fi_av *av, vb_fi_name name);
+/* Searches. Gives FI_ADDR_NOTAVAIL if the address is not there. */
+fi_addr_t vb_fi_av_find(const struct vb_fi_av *av, const struct vb_fi_address *address);

@@ -37,7 +37,7 @@ void vb_fi_channel_flush(struct vb_fi_channel *channel, bool backlog)
 
 static VB_COLD void give_up(struct vb_fi_channel *channel, enum vb_fi_fault fault)
 {
-    vb_explain("the exchange with port %u of process %d was ended: %s", vb_fi_port(channel->peer),
+    vb_explain("the exchange with %s of process %d was ended: %s", vb_fi_spell(&channel->peer),
                vb_link_pid(channel->link),
                fault == VB_FI_BAD_FRAME ? "it sent a malformed frame" : "there is no memory");
     vb_fi_channel_end(channel, fault);

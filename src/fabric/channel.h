@@ -65,7 +65,7 @@ struct vb_fi_channel {
     uint32_t quiet_rounds;
     uint64_t stuck_since;
 
-    vb_fi_name peer;
+    struct vb_fi_address peer;
     struct vb_node in_endpoint;
     struct vb_link *link;
     uint32_t number; /* among the initiator's channels on the link */

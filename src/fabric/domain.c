@@ -121,6 +121,7 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
     made->gate.serialised = info->domain_attr->threading == FI_THREAD_DOMAIN;
     made->fabric = vb_container_of(fabric, struct vb_fi_fabric, fid);
     made->fabric->users++;
+    made->family = info->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
     made->mr_mode = mr_mode & FI_MR_BASIC ? VB_FI_MR_BASIC_BITS : mr_mode;
     vb_fi_progress_init(made);
     *domain = &made->fid;

@@ -38,6 +38,7 @@ struct vb_fi_domain {
 
     struct vb_fi_fabric *fabric;
     _Atomic uint32_t users;
+    int family;  /* of its addresses */
     int mr_mode; /* as bits */
     struct vb_fi_index regions;
     struct vb_fi_eq *eq;

@@ -308,13 +308,18 @@ static ssize_t no_size_left(struct fid_ep *ep)
 static int read_source(struct vb_fi_endpoint *endpoint, const void *bytes, size_t size,
                        const char *call)
 {
-    struct sockaddr_in address;
+    struct vb_fi_address address;
 
-    if (!vb_fi_address_read(bytes, size, &address) || !vb_fi_is_this_host(address.sin_addr))
-        return vb_refuse(FI_EINVAL, "%s was refused: the address is no sockaddr_in of this host",
-                         call);
-    endpoint->host = address.sin_addr;
-    endpoint->name = vb_fi_name_of(&address);
+    if (!vb_fi_address_read(bytes, size, &address))
+        return vb_refuse(FI_EINVAL, "%s was refused: its %zu bytes are no IP socket address", call,
+                         size);
+    if (!address.is_here)
+        return vb_refuse(FI_EINVAL, "%s was refused: %s is not on this host", call,
+                         vb_fi_spell(&address));
+    /* Peers need an address that they can dial. */
+    if (vb_fi_address_is_wildcard(&address))
+        address.host = vb_fi_own_address(address.family).host;
+    endpoint->address = address;
     return 0;
 }
 
@@ -333,10 +338,7 @@ static int get_name(struct fid *fid, void *bytes, size_t *size)
 
     if (error)
         return -error;
-
-    struct sockaddr_in address = vb_fi_address_of(endpoint->host, endpoint->name);
-
-    return vb_fi_address_write(&address, bytes, size) ? 0 : -FI_ETOOSMALL;
+    return vb_fi_address_write(&endpoint->address, bytes, size) ? 0 : -FI_ETOOSMALL;
 }
 
 static struct fi_ops base_ops = VB_FI_BASE_OPS(close_endpoint, bind_endpoint, control);
@@ -382,7 +384,7 @@ static int configure(struct vb_fi_endpoint *endpoint, const struct fi_info *info
     endpoint->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & VB_FI_TX_OP_FLAGS : 0;
     endpoint->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & VB_FI_RX_OP_FLAGS : 0;
     endpoint->min_multi_recv = VB_FI_MIN_MULTI_RECV;
-    endpoint->host.s_addr = htonl(INADDR_LOOPBACK);
+    endpoint->address = vb_fi_own_address(endpoint->domain->family);
     return info->src_addr ? read_source(endpoint, info->src_addr, info->src_addrlen, "fi_endpoint")
                           : 0;
 }
@@ -391,7 +393,12 @@ int vb_fi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct 
                         void *context)
 {
     struct vb_fi_endpoint *made = vb_fi_allocate(sizeof(*made), "fi_endpoint");
-    int error = made ? configure(made, info) : FI_ENOMEM;
+
+    if (!made)
+        return -FI_ENOMEM;
+    made->domain = vb_fi_domain_of(domain);
+
+    int error = configure(made, info);
 
     if (error) {
         free(made);
@@ -406,7 +413,6 @@ int vb_fi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct 
         .tagged = &vb_fi_tagged_ops,
         .atomic = &vb_fi_atomic_ops,
     };
-    made->domain = vb_fi_domain_of(domain);
     made->domain->users++;
     *ep = &made->fid;
     return 0;

@@ -45,8 +45,7 @@ struct vb_fi_endpoint {
 
     uint64_t caps;
     bool is_datagram;
-    struct in_addr host;
-    vb_fi_name name;
+    struct vb_fi_address address;
     struct vb_claim *claim;
     struct vb_fi_entry in_ports;
     struct vb_node in_av;

@@ -10,7 +10,8 @@ static const struct {
     [VB_FI_OK] = {0, "there was no fault"},
     [VB_FI_UNREACHABLE] = {FI_EHOSTUNREACH, "no endpoint within reach has the address"},
     [VB_FI_PEER_CLOSED] = {FI_ECONNRESET, "the peer closed its endpoint"},
-    [VB_FI_PEER_LOST] = {FI_ECONNRESET, "the peer's process has exited"},
+    [VB_FI_PEER_LOST] = {FI_ECONNRESET,
+                         "the peer's process has exited, or the connection was lost"},
     [VB_FI_BAD_FRAME] = {FI_EIO, "one end sent a malformed frame"},
     [VB_FI_NO_MEMORY] = {FI_ENOMEM, "one end ran out of memory"},
     [VB_FI_TRUNCATED] = {FI_ETRUNC, "the message is longer than the receive buffer"},
@@ -20,7 +21,7 @@ static const struct {
     [VB_FI_OUT_OF_BOUNDS] = {FI_EACCES, "the bytes are not all inside the target's region"},
     [VB_FI_FORBIDDEN] = {FI_EACCES, "the target's region or endpoint does not allow the access"},
     [VB_FI_UNMAPPED] = {FI_EFAULT, "the target has no usable memory at that part of its region"},
-    [VB_FI_BAD_ADDRESS] = {FI_EINVAL, "the address is not an IPv4 socket address"},
+    [VB_FI_BAD_ADDRESS] = {FI_EINVAL, "the address is not an IPv4 or IPv6 socket address"},
     [VB_FI_TARGET_FULL] = {FI_ENOSPC, "the target's completion queue has no room for the CQ data"},
 };
 

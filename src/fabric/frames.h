@@ -1,11 +1,13 @@
 /* What two endpoints say to each other. A frame is the same in a ring and on a link. */
 #pragma once
 
+#include <netinet/in.h>
+
 #include "link/link.h"
 
 enum vb_fi_frame_kind {
     /* About the channel, and always on the link. */
-    VB_FI_OPEN,     /* tag: the target's address; data: the initiator's */
+    VB_FI_OPEN,     /* the payload is a struct vb_fi_opening */
     VB_FI_ACCEPT,   /* the endpoint exists */
     VB_FI_ATTACH,   /* tag and id: the place of the rings, which carry all later requests */
     VB_FI_ATTACHED, /* they carry all later replies */
@@ -58,6 +60,16 @@ struct __attribute__((may_alias)) vb_fi_frame {
 };
 
 _Static_assert(sizeof(struct vb_fi_frame) == VB_HEADER_SIZE, "wire layout");
+
+struct vb_fi_opening {
+    struct in6_addr initiator_host;
+    uint32_t initiator_nonce;
+    uint32_t target_nonce;
+    uint16_t initiator_port;
+    uint16_t target_port;
+};
+
+_Static_assert(sizeof(struct vb_fi_opening) == 28, "wire layout");
 
 /*
  * How many bytes of a transfer go in one frame. The receiver copies one piece out while the sender

@@ -48,8 +48,8 @@ struct wishes {
     struct fi_domain_attr domain;
     struct fi_fabric_attr fabric;
     uint32_t version;
-    struct sockaddr_in source; /* each has no family if there is none */
-    struct sockaddr_in destination;
+    struct vb_fi_address source;
+    struct vb_fi_address destination; /* it has no family if there is none */
 };
 
 uint64_t vb_fi_caps_complete(enum fi_ep_type type, uint64_t caps)
@@ -151,14 +151,20 @@ static bool is_other(const char *name)
     return name && strcmp(name, VB_FI_NAME) != 0;
 }
 
+static int family_of(uint32_t format)
+{
+    return format == FI_SOCKADDR_IN ? AF_INET : format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
+}
+
 static bool kinds_fit(const struct wishes *wishes, enum fi_ep_type type, char *why)
 {
     uint32_t format = wishes->info.addr_format;
 
     if (wishes->ep.type != FI_EP_UNSPEC && wishes->ep.type != type)
         return vb_fault(why, "the type of endpoint is %d", wishes->ep.type);
-    if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR && format != FI_SOCKADDR_IN)
-        return vb_fault(why, "the address format is %u, and not FI_SOCKADDR_IN", format);
+    if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR && !family_of(format))
+        return vb_fault(why, "the address format is %u, and not FI_SOCKADDR_IN or FI_SOCKADDR_IN6",
+                        format);
     if (wishes->ep.protocol != FI_PROTO_UNSPEC && wishes->ep.protocol != PROTOCOL)
         return vb_fault(why, "the protocol is %#x", wishes->ep.protocol);
     if (is_other(wishes->fabric.name) || is_other(wishes->domain.name))
@@ -210,7 +216,7 @@ static void describe_endpoint(const struct wishes *wishes, enum fi_ep_type type,
     uint64_t wanted = wishes->info.caps | wishes->tx.caps | wishes->rx.caps;
 
     info->caps = vb_fi_caps_complete(type, OR_ELSE(wanted, everything));
-    info->addr_format = FI_SOCKADDR_IN;
+    info->addr_format = wishes->source.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
     *info->tx_attr = (struct fi_tx_attr){
         .caps = info->caps & TX_CAPS,
         .op_flags = wishes->tx.op_flags,
@@ -241,12 +247,12 @@ static void describe_endpoint(const struct wishes *wishes, enum fi_ep_type type,
     };
 }
 
-static bool give_address(const struct sockaddr_in *address, void **copy, size_t *size)
+static bool give_address(const struct vb_fi_address *address, void **copy, size_t *size)
 {
-    if (!address->sin_family)
+    if (!address->family)
         return true;
-    *copy = malloc(sizeof(*address));
-    *size = sizeof(*address);
+    *size = vb_fi_address_size(address->family);
+    *copy = malloc(*size);
     return *copy && vb_fi_address_write(address, *copy, size);
 }
 
@@ -277,26 +283,46 @@ static void read_hints(const struct fi_info *hints, struct wishes *wishes)
         wishes->fabric = *hints->fabric_attr;
 }
 
+/* Both get the family that the hints ask for, or else the shortest that can hold them. */
+static bool settle_family(struct wishes *wishes, char *why)
+{
+    struct vb_fi_address *addresses[] = {&wishes->source, &wishes->destination};
+    int family = family_of(wishes->info.addr_format);
+
+    if (!family && wishes->destination.family == AF_INET6)
+        family = AF_INET6;
+    if (!wishes->source.family)
+        wishes->source = vb_fi_own_address(family);
+    if (!family)
+        family = wishes->source.family;
+    for (size_t i = 0; i < VB_COUNT(addresses); i++) {
+        if (addresses[i]->family && !vb_fi_address_convert(addresses[i], family))
+            return vb_fault(why, "%s is no FI_SOCKADDR_IN", vb_fi_spell(addresses[i]));
+    }
+    return true;
+}
+
 static bool find_addresses(const char *node, const char *service, uint64_t flags,
                            struct wishes *wishes, char *why)
 {
     const struct fi_info *hints = &wishes->info;
-    struct sockaddr_in *named = flags & FI_SOURCE ? &wishes->source : &wishes->destination;
-    char text[VB_FI_ADDRESS_TEXT_MAX];
+    struct vb_fi_address *named = flags & FI_SOURCE ? &wishes->source : &wishes->destination;
+    int preferred = vb_fi_own_address(family_of(hints->addr_format)).family;
 
-    wishes->source = vb_fi_address_of((struct in_addr){htonl(INADDR_LOOPBACK)}, 0);
     if ((hints->src_addr &&
          !vb_fi_address_read(hints->src_addr, hints->src_addrlen, &wishes->source)) ||
         (hints->dest_addr &&
          !vb_fi_address_read(hints->dest_addr, hints->dest_addrlen, &wishes->destination)))
-        return vb_fault(why, "an address in the hints is not a sockaddr_in");
-    if ((node || service) && !vb_fi_address_resolve(node, service, flags & FI_NUMERICHOST, named))
-        return vb_fault(why, "the node and service name no IPv4 address and port");
-    if (!vb_fi_is_this_host(wishes->source.sin_addr))
-        return vb_fault(why, "%s is not on this host", vb_fi_address_text(&wishes->source, text));
-    if (!vb_fi_is_this_host(wishes->destination.sin_addr))
-        return vb_fault(why, "%s is not on this host",
-                        vb_fi_address_text(&wishes->destination, text));
+        return vb_fault(why, "an address in the hints is no sockaddr_in or sockaddr_in6");
+    if ((node || service) &&
+        !vb_fi_address_resolve(node, service, flags & FI_NUMERICHOST, preferred, named))
+        return vb_fault(why, "the node and service name no IP address and port");
+    if (!settle_family(wishes, why))
+        return false;
+    if (!wishes->source.is_here)
+        return vb_fault(why, "%s is not on this host", vb_fi_spell(&wishes->source));
+    if (wishes->destination.family && !wishes->destination.is_here)
+        return vb_fault(why, "%s is not on this host", vb_fi_spell(&wishes->destination));
     return true;
 }
 

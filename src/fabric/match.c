@@ -2,10 +2,11 @@
 
 #define OTHER_MASKS VB_FI_MASKS
 
-VB_INLINE bool matches(const struct vb_fi_pattern *pattern, uint64_t tag, vb_fi_name source)
+VB_INLINE bool matches(const struct vb_fi_pattern *pattern, uint64_t tag,
+                       const struct vb_fi_address *source)
 {
     return !((pattern->tag ^ tag) & ~pattern->ignore) &&
-           (!pattern->source || vb_fi_names_agree(pattern->source, source));
+           (!pattern->source.family || vb_fi_addresses_agree(&pattern->source, source));
 }
 
 static struct vb_fi_unexpected *arrival_of(struct vb_node *node)
@@ -73,7 +74,8 @@ static struct vb_fi_posted *posted_of(struct vb_node *node)
 
 /* Gives the first in the bucket that matches, unless `best` is older. */
 VB_INLINE struct vb_fi_posted *older_match(const struct vb_list *bucket, uint64_t tag,
-                                           vb_fi_name source, struct vb_fi_posted *best)
+                                           const struct vb_fi_address *source,
+                                           struct vb_fi_posted *best)
 {
     for (struct vb_node *node = bucket->first; node; node = node->next) {
         struct vb_fi_posted *posted = posted_of(node);
@@ -85,7 +87,7 @@ VB_INLINE struct vb_fi_posted *older_match(const struct vb_list *bucket, uint64_
 }
 
 struct vb_fi_posted *vb_fi_match_receive(struct vb_fi_matcher *matcher, uint64_t tag,
-                                         vb_fi_name source)
+                                         const struct vb_fi_address *source)
 {
     struct vb_fi_posted *best = NULL;
 
@@ -116,7 +118,7 @@ struct vb_fi_unexpected *vb_fi_match_message(struct vb_fi_matcher *matcher,
                 ? arrival_of(node)
                 : vb_container_of(vb_fi_entry_of(node) - mask, struct vb_fi_unexpected, entries);
 
-        if (matches(pattern, unexpected->tag, unexpected->source))
+        if (matches(pattern, unexpected->tag, &unexpected->source))
             return unexpected;
     }
     return NULL;

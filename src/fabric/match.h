@@ -15,7 +15,7 @@
 struct vb_fi_pattern {
     uint64_t tag;
     uint64_t ignore;
-    vb_fi_name source;
+    struct vb_fi_address source;
 };
 
 /* A posted receive. */
@@ -30,7 +30,7 @@ struct vb_fi_posted {
 struct vb_fi_unexpected {
     struct vb_node node;
     uint64_t tag;
-    vb_fi_name source;
+    struct vb_fi_address source;
     struct vb_fi_entry entries[VB_FI_MASKS];
 };
 
@@ -55,7 +55,7 @@ VB_INLINE void vb_fi_match_unpost(struct vb_fi_posted *posted)
 
 /* Each gives the oldest that matches, or NULL, and leaves it in place. */
 struct vb_fi_posted *vb_fi_match_receive(struct vb_fi_matcher *matcher, uint64_t tag,
-                                         vb_fi_name source);
+                                         const struct vb_fi_address *source);
 struct vb_fi_unexpected *vb_fi_match_message(struct vb_fi_matcher *matcher,
                                              const struct vb_fi_pattern *pattern);
 

@@ -128,18 +128,18 @@ VB_INLINE ssize_t post_send(struct fid_ep *ep, struct send send)
 }
 
 VB_INLINE int find_source(const struct vb_fi_endpoint *endpoint, const struct receive *wish,
-                          vb_fi_name *source, const char *call)
+                          struct vb_fi_address *source, const char *call)
 {
-    *source = 0;
+    source->family = 0;
     if (wish->source == FI_ADDR_UNSPEC || !(endpoint->caps & FI_DIRECTED_RECV) ||
         (wish->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM)
         return 0;
 
-    const struct sockaddr_in *address = vb_fi_av_get(endpoint->av, wish->source);
+    const struct vb_fi_address *address = vb_fi_av_get(endpoint->av, wish->source);
 
     if (!address)
         return vb_fi_av_refuse(wish->source, call);
-    *source = vb_fi_name_of(address);
+    *source = *address;
     return 0;
 }
 

@@ -126,7 +126,7 @@ static fi_addr_t source_of(struct vb_fi_endpoint *endpoint, const struct vb_fi_m
 {
     if (message->responder)
         return vb_fi_responder_source(message->responder);
-    return endpoint->caps & FI_SOURCE ? vb_fi_av_find(endpoint->av, message->unexpected.source)
+    return endpoint->caps & FI_SOURCE ? vb_fi_av_find(endpoint->av, &message->unexpected.source)
                                       : FI_ADDR_NOTAVAIL;
 }
 
@@ -256,7 +256,7 @@ enum vb_fi_fault vb_fi_message_begin(struct vb_fi_responder *responder,
         return VB_FI_BAD_FRAME;
 
     struct vb_fi_posted *posted = vb_fi_match_receive(
-        matcher_for(endpoint, frame->flags & VB_FI_TAGGED), frame->tag, responder->channel.peer);
+        matcher_for(endpoint, frame->flags & VB_FI_TAGGED), frame->tag, &responder->channel.peer);
 
     if (vb_unlikely(!posted || !whole || length < frame->length))
         return begin_slowly(responder, frame, posted, payload, length);
@@ -391,7 +391,7 @@ int vb_fi_receive_claim(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
 struct search {
     struct vb_fi_endpoint *endpoint;
     void *context;
-    vb_fi_name peer;
+    const struct vb_fi_address *peer;
     struct vb_fi_receive *found;
 };
 
@@ -427,14 +427,16 @@ static void fail_if_directed(struct vb_fi_posted *posted, void *argument)
 {
     const struct search *search = argument;
 
-    if (!posted->pattern.source || !vb_fi_names_agree(posted->pattern.source, search->peer))
+    if (!posted->pattern.source.family ||
+        !vb_fi_addresses_agree(&posted->pattern.source, search->peer))
         return;
-    vb_explain("a receive from port %u failed: its process has exited", vb_fi_port(search->peer));
+    vb_explain("a receive from %s failed: %s", vb_fi_spell(search->peer),
+               vb_fi_fault_text(VB_FI_PEER_LOST, NULL, 0));
     fail(search->endpoint, receive_of(posted), VB_FI_PEER_LOST);
     vb_fi_count(search->endpoint->counters[VB_FI_RECEIVES], true);
 }
 
-void vb_fi_fail_receives_from(struct vb_fi_endpoint *endpoint, vb_fi_name peer)
+void vb_fi_fail_receives_from(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *peer)
 {
     search_receives(&(struct search){endpoint, .peer = peer}, fail_if_directed);
 }
@@ -456,8 +458,8 @@ static void fail_if_bound(struct vb_fi_responder *responder, struct vb_fi_messag
     if (!message || !message->is_bound)
         return;
     if (fault)
-        vb_explain("a message of %" PRIu64 " bytes from port %u broke off after %" PRIu64 ": %s",
-                   message->frame.length, vb_fi_port(responder->channel.peer), message->arrived,
+        vb_explain("a message of %" PRIu64 " bytes from %s broke off after %" PRIu64 ": %s",
+                   message->frame.length, vb_fi_spell(&responder->channel.peer), message->arrived,
                    vb_fi_fault_text(fault, NULL, 0));
     vb_list_remove(&responder->pulls, &message->in_pulls);
     orphan(message, responder);

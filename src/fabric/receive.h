@@ -55,7 +55,7 @@ int vb_fi_receive_claim(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
 bool vb_fi_cancel_receive(struct vb_fi_endpoint *endpoint, void *context);
 
 /* Fails the receives that are directed at a peer which has died. */
-void vb_fi_fail_receives_from(struct vb_fi_endpoint *endpoint, vb_fi_name peer);
+void vb_fi_fail_receives_from(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *peer);
 
 /* Frees all receives and messages of an endpoint that has no channel left. */
 void vb_fi_discard_receives(struct vb_fi_endpoint *endpoint);

@@ -223,8 +223,8 @@ static void end(struct vb_fi_channel *channel, enum vb_fi_fault fault)
     struct vb_fi_endpoint *endpoint = channel->endpoint;
 
     if (fault && channel->awaited && !endpoint->is_datagram)
-        vb_explain("%u operation%s to port %u of process %d failed: %s", channel->awaited,
-                   vb_plural(channel->awaited), vb_fi_port(channel->peer),
+        vb_explain("%u operation%s to %s of process %d failed: %s", channel->awaited,
+                   vb_plural(channel->awaited), vb_fi_spell(&channel->peer),
                    vb_link_pid(channel->link), vb_fi_fault_text(fault, NULL, 0));
     for (uint32_t id = 0; channel->awaited; id++) {
         struct vb_fi_operation *operation = vb_table_get(&requester->operations, id);
@@ -369,7 +369,7 @@ static VB_NOINLINE int reach(struct vb_fi_endpoint *endpoint, fi_addr_t destinat
     vb_progress_lock();
     vb_fi_gate_pass(&endpoint->domain->gate);
 
-    const struct sockaddr_in *address = vb_fi_av_get(endpoint->av, destination);
+    const struct vb_fi_address *address = vb_fi_av_get(endpoint->av, destination);
     int error = address ? vb_fi_service_connect(endpoint, address, &channel)
                         : vb_fi_av_refuse(destination, call);
 

@@ -299,8 +299,8 @@ static void pump(struct vb_fi_channel *channel)
     struct vb_fi_responder *responder = responder_of(channel);
 
     if (responder->out_of_memory) {
-        vb_explain("there is no memory for a reply to port %u, which has left %u untaken",
-                   vb_fi_port(channel->peer), responder->reply_count);
+        vb_explain("there is no memory for a reply to %s, which has left %u untaken",
+                   vb_fi_spell(&channel->peer), responder->reply_count);
         vb_fi_channel_end(channel, VB_FI_NO_MEMORY);
         return;
     }

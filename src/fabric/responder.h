@@ -61,7 +61,7 @@ VB_INLINE fi_addr_t vb_fi_responder_source(struct vb_fi_responder *responder)
         return FI_ADDR_NOTAVAIL;
     if (vb_unlikely(responder->av_changes != endpoint->av->changes)) {
         responder->av_changes = endpoint->av->changes;
-        responder->source = vb_fi_av_find(endpoint->av, responder->channel.peer);
+        responder->source = vb_fi_av_find(endpoint->av, &responder->channel.peer);
     }
     return responder->source;
 }

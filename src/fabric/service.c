@@ -49,12 +49,12 @@ static struct vb_fi_channel *find(struct vb_link *link, bool initiated, uint32_t
 }
 
 static void enlist(struct vb_fi_channel *channel, struct vb_fi_endpoint *endpoint,
-                   struct vb_link *link, vb_fi_name peer)
+                   struct vb_link *link, const struct vb_fi_address *peer)
 {
     channel->endpoint = endpoint;
     channel->domain = endpoint->domain;
     channel->link = vb_link_get(link);
-    channel->peer = peer;
+    channel->peer = *peer;
     vb_list_append(&endpoint->channels, &channel->in_endpoint);
 }
 
@@ -74,13 +74,13 @@ static void destroy(struct vb_fi_channel *channel)
     free(channel);
 }
 
-static bool hears_from(const struct vb_fi_endpoint *endpoint, vb_fi_name peer)
+static bool hears_from(const struct vb_fi_endpoint *endpoint, const struct vb_fi_address *peer)
 {
     for (struct vb_node *node = endpoint->channels.first; node; node = node->next) {
         const struct vb_fi_channel *other =
             vb_container_of(node, struct vb_fi_channel, in_endpoint);
 
-        if (!other->role->initiates && !other->fault && vb_fi_names_agree(other->peer, peer))
+        if (!other->role->initiates && !other->fault && vb_fi_addresses_agree(&other->peer, peer))
             return true;
     }
     return false;
@@ -98,19 +98,19 @@ static void finish(struct vb_fi_channel *channel, enum vb_fi_fault fault)
     vb_fi_intrude(endpoint->domain);
     vb_fi_channel_drain(channel, VB_RING_SLOTS);
     vb_fi_channel_end(channel, fault);
-    if (fault == VB_FI_PEER_LOST && !hears_from(endpoint, channel->peer))
-        vb_fi_fail_receives_from(endpoint, channel->peer);
+    if (fault == VB_FI_PEER_LOST && !hears_from(endpoint, &channel->peer))
+        vb_fi_fail_receives_from(endpoint, &channel->peer);
     destroy(channel);
     vb_fi_leave(endpoint->domain);
 }
 
-static struct vb_fi_endpoint *endpoint_named(vb_fi_name name)
+static struct vb_fi_endpoint *endpoint_at(uint16_t port, uint32_t nonce)
 {
-    struct vb_fi_entry *entry = vb_fi_index_find(&ports.endpoints, vb_fi_port(name));
+    struct vb_fi_entry *entry = vb_fi_index_find(&ports.endpoints, port);
     struct vb_fi_endpoint *endpoint =
         entry ? vb_container_of(entry, struct vb_fi_endpoint, in_ports) : NULL;
 
-    return endpoint && (name == endpoint->name || name == vb_fi_port(name)) ? endpoint : NULL;
+    return endpoint && (!nonce || nonce == endpoint->address.nonce) ? endpoint : NULL;
 }
 
 static bool make_room_to_accept(struct channels *channels, uint32_t number)
@@ -129,16 +129,22 @@ static bool make_room_to_accept(struct channels *channels, uint32_t number)
     return true;
 }
 
-static enum vb_fi_fault accept_channel(struct vb_link *link, const struct vb_fi_frame *frame)
+static enum vb_fi_fault accept_channel(struct vb_link *link, const struct vb_fi_frame *frame,
+                                       const void *payload, uint32_t length)
 {
-    struct vb_fi_endpoint *endpoint = endpoint_named(frame->tag);
-    struct channels *channels = make_channels(link);
+    struct vb_fi_opening opening;
+
+    if (length != sizeof(opening) || frame->channel >= CHANNELS_PER_LINK)
+        return VB_FI_BAD_FRAME;
+    memcpy(&opening, payload, sizeof(opening));
+
+    struct vb_fi_endpoint *endpoint = endpoint_at(opening.target_port, opening.target_nonce);
 
     if (!endpoint)
         return VB_FI_UNREACHABLE;
-    if (frame->channel >= CHANNELS_PER_LINK || !vb_fi_port(frame->data))
-        return VB_FI_BAD_FRAME;
 
+    struct vb_fi_address peer = vb_fi_address_at(&opening.initiator_host, opening.initiator_port);
+    struct channels *channels = make_channels(link);
     struct vb_fi_channel *channel =
         channels && make_room_to_accept(channels, frame->channel) ? vb_fi_responder_new() : NULL;
 
@@ -147,16 +153,18 @@ static enum vb_fi_fault accept_channel(struct vb_link *link, const struct vb_fi_
     channel->number = frame->channel;
     channel->is_accepted = true;
     channels->accepted[channel->number] = channel;
+    peer.nonce = opening.initiator_nonce;
     vb_fi_intrude(endpoint->domain);
-    enlist(channel, endpoint, link, frame->data);
+    enlist(channel, endpoint, link, &peer);
     vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ACCEPT});
     vb_fi_leave(endpoint->domain);
     return VB_FI_OK;
 }
 
-static void answer_open(struct vb_link *link, const struct vb_fi_frame *frame)
+static void answer_open(struct vb_link *link, const struct vb_fi_frame *frame, const void *payload,
+                        uint32_t length)
 {
-    enum vb_fi_fault fault = accept_channel(link, frame);
+    enum vb_fi_fault fault = accept_channel(link, frame, payload, length);
     struct vb_fi_frame bye = {VB_FI_BYE, .status = (uint8_t)fault, .channel = frame->channel};
 
     if (fault)
@@ -193,8 +201,8 @@ static void attach_rings(struct vb_fi_channel *channel, const struct vb_fi_frame
     if (channel->remote)
         channel->rings = vb_remote_place(channel->remote, place, sizeof(struct vb_fi_rings));
     if (!channel->rings) {
-        vb_explain("the rings of port %u of process %d could not be mapped",
-                   vb_fi_port(channel->peer), vb_link_pid(channel->link));
+        vb_explain("the rings of %s of process %d could not be mapped", vb_fi_spell(&channel->peer),
+                   vb_link_pid(channel->link));
         vb_fi_channel_end(channel, VB_FI_NO_MEMORY);
         return;
     }
@@ -244,7 +252,7 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
 
     if (!channel) {
         if (frame->kind == VB_FI_OPEN && frame->from_initiator)
-            answer_open(link, frame);
+            answer_open(link, frame, payload, length);
     } else if (frame->kind == VB_FI_BYE) {
         finish(channel, frame->status ? vb_fi_fault_from(frame->status) : VB_FI_BAD_FRAME);
     } else if (channel->endpoint) {
@@ -315,8 +323,10 @@ static int pick_port(struct vb_fi_endpoint *endpoint)
         uint16_t port = (uint16_t)(FIRST_PICKED_PORT + (random + i) % PICKED_PORTS);
         int error = claim_port(endpoint, port);
 
-        if (!error)
-            endpoint->name = (random >> VB_FI_PORT_BITS | 1) << VB_FI_PORT_BITS | port;
+        if (!error) {
+            endpoint->address.port = port;
+            endpoint->address.nonce = (uint32_t)(random >> 32) | 1;
+        }
         if (error != EADDRINUSE)
             return error;
     }
@@ -327,7 +337,7 @@ static int pick_port(struct vb_fi_endpoint *endpoint)
 int vb_fi_service_listen(struct vb_fi_endpoint *endpoint)
 {
     static const struct vb_service service = {.receive = receive, .lose = lose, .room = use_room};
-    uint16_t port = vb_fi_port(endpoint->name);
+    uint16_t port = endpoint->address.port;
     int error = port ? claim_port(endpoint, port) : pick_port(endpoint);
 
     if (error == EADDRINUSE)
@@ -338,9 +348,9 @@ int vb_fi_service_listen(struct vb_fi_endpoint *endpoint)
         vb_disown(ports);
         ports.epoch = vb_epoch;
     }
-    vb_fi_index_add(&ports.endpoints, &endpoint->in_ports, vb_fi_port(endpoint->name));
+    vb_fi_index_add(&ports.endpoints, &endpoint->in_ports, endpoint->address.port);
     vb_link_serve(VB_SERVICE_FABRIC, &service);
-    vb_verbose("a libfabric endpoint has port %u", vb_fi_port(endpoint->name));
+    vb_verbose("a libfabric endpoint has port %u", endpoint->address.port);
     return 0;
 }
 
@@ -361,46 +371,66 @@ void vb_fi_service_leave(struct vb_fi_endpoint *endpoint)
     }
 }
 
-static int open_channel(struct vb_fi_endpoint *endpoint, struct vb_link *link, vb_fi_name peer,
-                        struct vb_fi_channel **channel)
+static void send_opening(const struct vb_fi_channel *channel)
+{
+    const struct vb_fi_address *own = &channel->endpoint->address;
+    struct vb_fi_frame frame = {VB_FI_OPEN, .from_initiator = true, .channel = channel->number};
+    struct vb_fi_opening opening = {own->host, own->nonce, channel->peer.nonce, own->port,
+                                    channel->peer.port};
+
+    /* Another host would take a loopback address for its own. */
+    if (!channel->peer.is_here && vb_fi_address_is_loopback(own))
+        opening.initiator_host = vb_fi_own_address(AF_UNSPEC).host;
+    vb_link_send(channel->link, VB_SERVICE_FABRIC, &frame, &opening, sizeof(opening));
+}
+
+static int open_channel(struct vb_fi_endpoint *endpoint, struct vb_link *link,
+                        const struct vb_fi_address *peer, struct vb_fi_channel **channel)
 {
     struct channels *channels = make_channels(link);
     struct vb_fi_channel *made = channels ? vb_fi_requester_new() : NULL;
 
     if (!made || vb_table_add(&channels->initiated, made, &made->number) != 0) {
         free(made);
-        return vb_refuse(ENOMEM, "there is no memory to reach port %u", vb_fi_port(peer));
+        return vb_refuse(ENOMEM, "there is no memory to reach %s", vb_fi_spell(peer));
     }
     enlist(made, endpoint, link, peer);
-    vb_fi_channel_tell(made, (struct vb_fi_frame){VB_FI_OPEN, .tag = peer, .data = endpoint->name});
+    send_opening(made);
     *channel = made;
     return 0;
 }
 
-int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct sockaddr_in *address,
+static struct vb_fi_channel *channel_to(const struct vb_fi_endpoint *endpoint,
+                                        const struct vb_fi_address *peer)
+{
+    for (struct vb_node *node = endpoint->channels.first; node; node = node->next) {
+        struct vb_fi_channel *channel = vb_container_of(node, struct vb_fi_channel, in_endpoint);
+
+        if (channel->role->initiates && channel->peer.nonce == peer->nonce &&
+            vb_fi_addresses_agree(&channel->peer, peer) && !channel->fault &&
+            !vb_fi_peer_has_left(channel))
+            return channel;
+    }
+    return NULL;
+}
+
+int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *peer,
                           struct vb_fi_channel **channel)
 {
-    vb_fi_name peer = vb_fi_name_of(address);
-    char text[VB_FI_ADDRESS_TEXT_MAX];
+    struct vb_name name = {VB_SPACE_FABRIC_PORTS, peer->port};
     char why[VB_SENTENCE_MAX] = "it is not on this host";
     struct vb_link *link;
-    int error = vb_fi_is_this_host(address->sin_addr) ? 0 : EHOSTUNREACH;
 
-    for (struct vb_node *node = endpoint->channels.first; node && !error; node = node->next) {
-        struct vb_fi_channel *old = vb_container_of(node, struct vb_fi_channel, in_endpoint);
+    *channel = channel_to(endpoint, peer);
+    if (*channel)
+        return 0;
 
-        if (old->role->initiates && old->peer == peer && !old->fault && !vb_fi_peer_has_left(old)) {
-            *channel = old;
-            return 0;
-        }
-    }
-    if (!error)
-        error = vb_link_dial((struct vb_name){VB_SPACE_FABRIC_PORTS, vb_fi_port(peer)}, &link, why);
+    int error = peer->is_here ? vb_link_dial(name, &link, why) : EHOSTUNREACH;
+
     if (error == EAGAIN)
         return error;
     if (error)
-        return vb_refuse(EHOSTUNREACH, "%s cannot be reached: %s",
-                         vb_fi_address_text(address, text), why);
+        return vb_refuse(EHOSTUNREACH, "%s cannot be reached: %s", vb_fi_spell(peer), why);
     error = open_channel(endpoint, link, peer, channel);
     vb_link_put(link);
     return error;

@@ -16,5 +16,5 @@ void vb_fi_service_leave(struct vb_fi_endpoint *endpoint);
  * Finds or makes the endpoint's channel to an address, without waiting for the peer. Returns 0,
  * EAGAIN, or an error that it has explained: EHOSTUNREACH if the peer is at fault.
  */
-int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct sockaddr_in *address,
+int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *peer,
                           struct vb_fi_channel **channel);

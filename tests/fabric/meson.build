@@ -4,7 +4,7 @@ endif
 
 fabric_side = static_library('fabric_side', 'side.c', dependencies: [test_support, libfabric])
 
-foreach name : ['messages', 'matching', 'memory', 'objects', 'failures']
+foreach name : ['messages', 'matching', 'memory', 'objects', 'addresses', 'failures']
     device_tests += executable(
         'test_' + name,
         'test_' + name + '.c',

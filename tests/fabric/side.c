@@ -18,7 +18,10 @@ static struct peer partner;
 
 struct side default_side(void)
 {
-    return (struct side){.type = FI_EP_RDM, .caps = ALL_CAPS, .format = FI_CQ_FORMAT_TAGGED};
+    return (struct side){.type = FI_EP_RDM,
+                         .caps = ALL_CAPS,
+                         .addr_format = FI_SOCKADDR_IN,
+                         .format = FI_CQ_FORMAT_TAGGED};
 }
 
 __attribute__((constructor)) static void set_defaults(void)
@@ -105,6 +108,7 @@ struct fi_info *hints_for(const struct side *side)
     struct fi_info *hints = keep(fi_allocinfo(), free_info);
 
     hints->caps = side->caps;
+    hints->addr_format = side->addr_format;
     hints->ep_attr->type = side->type;
     hints->domain_attr->mr_mode = side->mr_mode;
     hints->domain_attr->threading = side->threading;
@@ -138,7 +142,9 @@ void open_side(struct side *side)
 {
     size_t size = sizeof(side->address);
 
-    check_equal(get_info(FI_VERSION(1, 9), NULL, NULL, 0, hints_for(side), &side->info), 0);
+    check_equal(get_info(FI_VERSION(1, 9), side->node, side->service,
+                         side->node || side->service ? FI_SOURCE : 0, hints_for(side), &side->info),
+                0);
     keep(side->info, free_info);
     check(!strcmp(side->info->fabric_attr->name, "verbatim"));
     check_equal(open_fabric(side->info->fabric_attr, &side->fabric, NULL), 0);
@@ -165,7 +171,7 @@ void open_side(struct side *side)
     check_equal(fi_getname(&side->ep->fid, &side->address, &size), 0);
 }
 
-fi_addr_t insert_address(struct side *side, const struct sockaddr_in *address)
+fi_addr_t insert_address(struct side *side, const union address *address)
 {
     fi_addr_t index;
 

@@ -19,10 +19,18 @@
 #define ALL_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SOURCE | FI_DIRECTED_RECV)
 #define CONTEXT(number) ((void *)(uintptr_t)(number))
 
+union address {
+    struct sockaddr_in four;
+    struct sockaddr_in6 six;
+};
+
 struct side {
     /* A case may change these before it opens the side. */
     enum fi_ep_type type;
     uint64_t caps;
+    uint32_t addr_format;
+    const char *node; /* these two name its own address */
+    const char *service;
     int mr_mode;
     enum fi_threading threading;
     enum fi_av_type av_type;
@@ -43,7 +51,7 @@ struct side {
     struct fid_cntr *received;
     struct fid_cntr *remote;
     struct fid_ep *ep;
-    struct sockaddr_in address;
+    union address address;
     fi_addr_t peer;
 };
 
@@ -60,7 +68,7 @@ bool is_here(const struct side *side);
 struct side default_side(void);
 struct fi_info *hints_for(const struct side *side);
 void open_side(struct side *side);
-fi_addr_t insert_address(struct side *side, const struct sockaddr_in *address);
+fi_addr_t insert_address(struct side *side, const union address *address);
 
 /* Opens both, and gives each the other's address. Nothing has been sent yet. */
 void open_sides(void);

@@ -60,10 +60,12 @@ static void sends_to_a_missing_endpoint_fail(void)
     open_side(sender);
     open_side(receiver);
 
-    struct sockaddr_in stale = receiver->address;
+    union address stale = receiver->address;
 
     /* The port is held, but by another endpoint than the address was for. */
-    stale.sin_zero[1] ^= 1;
+    dispose(&receiver->ep->fid);
+    receiver->service = decimal(ntohs(stale.four.sin_port));
+    open_side(receiver);
     POST(
         fi_tsenddata(sender->ep, bytes, 8, NULL, 3, insert_address(sender, &stale), 4, CONTEXT(1)));
     check_failed_send(CONTEXT(1), FI_EHOSTUNREACH, "no endpoint");
@@ -75,7 +77,7 @@ static void sends_to_a_missing_endpoint_fail(void)
     check_equal(fi_cntr_readerr(sender->sent), 3);
     check_equal(fi_cntr_read(sender->sent), 0);
     expect_empty(sender->tx);
-    expect_line("cannot be reached", decimal(ntohs(stale.sin_port)));
+    expect_line("cannot be reached", decimal(ntohs(stale.four.sin_port)));
 }
 
 static void a_failed_inject_with_no_counter_gives_an_error_entry(void)

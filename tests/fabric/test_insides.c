@@ -211,10 +211,13 @@ static void cq_data_for_a_full_queue_fails_at_the_initiator(void)
 /* Opens a channel from port 7, as no endpoint would. Gives the link, with the progress lock. */
 static struct vb_link *open_channel_by_hand(struct vb_fi_frame *frame)
 {
-    vb_fi_name name = vb_fi_name_of(&receiver->address);
-    struct vb_name port = {VB_SPACE_FABRIC_PORTS, vb_fi_port(name)};
-    struct vb_fi_frame open = {VB_FI_OPEN, .from_initiator = true, .channel = 9, .tag = name,
-                               .data = 7};
+    struct vb_fi_address target;
+
+    check(vb_fi_address_read(&receiver->address, sizeof(receiver->address), &target));
+
+    struct vb_name port = {VB_SPACE_FABRIC_PORTS, target.port};
+    struct vb_fi_opening opening = {target.host, 0, target.nonce, 7, target.port};
+    struct vb_fi_frame open = {VB_FI_OPEN, .from_initiator = true, .channel = 9};
     char why[VB_SENTENCE_MAX];
     struct vb_link *link;
 
@@ -224,7 +227,7 @@ static struct vb_link *open_channel_by_hand(struct vb_fi_frame *frame)
     vb_link_meet(port);
     vb_progress_lock();
     check_equal(vb_link_dial(port, &link, why), 0);
-    vb_link_send(link, VB_SERVICE_FABRIC, &open, NULL, 0);
+    vb_link_send(link, VB_SERVICE_FABRIC, &open, &opening, sizeof(opening));
     return link;
 }
 
@@ -288,7 +291,7 @@ static void a_malformed_frame_ends_only_its_channel(void)
     vb_link_send(link, VB_SERVICE_FABRIC, &frame, zeros, row->length);
     vb_link_put(link);
     vb_progress_unlock();
-    expect_line("port 7", "malformed");
+    expect_line(":7 of", "malformed");
     warm_up(sender, sender->peer);
     be_warmed_up(receiver);
 }

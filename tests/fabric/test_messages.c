@@ -176,10 +176,10 @@ static void only_one_side_polls(void)
 {
     open_sides();
 
-    char *out = new_pattern(4 * MIB, 7);
-    char *in = new_buffer(4 * MIB);
+    char *out = new_pattern(16 * MIB, 7);
+    char *in = new_buffer(16 * MIB);
 
-    for (size_t size = 1; size <= 4 * MIB; size *= 2048) {
+    for (size_t size = 1; size <= 16 * MIB; size *= 256) {
         struct iovec iov = {out, size};
 
         at (receiver)

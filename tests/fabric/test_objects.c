@@ -1,7 +1,5 @@
-/* fi_getinfo, address vectors, queues and counters, and waiting on them. */
-#include <arpa/inet.h>
+/* fi_getinfo, queues and counters, and waiting on them. */
 #include <signal.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -49,48 +47,7 @@ static void hints_are_met_or_refused(void)
     hints = hints_for(sender);
     hints->tx_attr->iov_limit = 9;
     check_equal(probe(hints, NULL), -FI_ENODATA);
-    check_equal(fi_getinfo(FI_VERSION(1, 9), NULL, "65536", 0, NULL, &info), -FI_ENODATA);
     expect_silence();
-}
-
-static const struct av_kind {
-    const char *name;
-    enum fi_av_type type;
-} av_kinds[] = {{"map", FI_AV_MAP}, {"table", FI_AV_TABLE}};
-
-static void address_vectors(void)
-{
-    struct sockaddr_in addresses[3] = {0};
-    struct sockaddr_in found;
-    fi_addr_t indices[3];
-    int errors[3];
-    char text[64];
-    char expected[64];
-    size_t size = sizeof(found);
-
-    sender->av_type = ((const struct av_kind *)case_row())->type;
-    open_side(sender);
-    open_side(receiver);
-    addresses[0] = sender->address;
-    addresses[2] = receiver->address;
-    check_equal(fi_av_insert(sender->av, addresses, 3, indices, FI_SYNC_ERR, errors), 2);
-    check(indices[0] == 0 && indices[1] == FI_ADDR_NOTAVAIL && indices[2] == 1);
-    check(errors[0] == 0 && errors[1] == FI_EINVAL && errors[2] == 0);
-    check_equal(fi_av_lookup(sender->av, 1, &found, &size), 0);
-    check(!memcmp(&found, &receiver->address, sizeof(found)));
-    size = sizeof(text);
-    snprintf(expected, sizeof(expected), "fi_sockaddr_in://127.0.0.1:%u", ntohs(found.sin_port));
-    check(!strcmp(fi_av_straddr(sender->av, &found, text, &size), expected));
-
-    /* An index that is used again leads to its new address. */
-    warm_up(sender, 0);
-    be_warmed_up(sender);
-    check_equal(fi_av_remove(sender->av, indices, 1, 0), 0);
-    check_equal(fi_inject(sender->ep, NULL, 0, 0), -FI_EINVAL);
-    check_equal(fi_av_insertsvc(sender->av, text, NULL, indices, 0, NULL), 1);
-    check_equal(indices[0], 0);
-    warm_up(sender, 0);
-    be_warmed_up(receiver);
 }
 
 static void endpoints_check_their_state(void)
@@ -109,7 +66,7 @@ static void endpoints_check_their_state(void)
     check_equal(fi_setname(&ep->fid, &sender->address, sizeof(sender->address)), 0);
     check_equal(fi_enable(ep), -FI_EADDRINUSE);
     check_equal(fi_getname(&sender->ep->fid, &(char){0}, &size), -FI_ETOOSMALL);
-    check_equal(size, sizeof(sender->address));
+    check_equal(size, sizeof(sender->address.four));
     check_equal(fi_close(&sender->tx->fid), -FI_EBUSY);
     check_equal(fi_close(&sender->av->fid), -FI_EBUSY);
     check_equal(fi_close(&sender->sent->fid), -FI_EBUSY);
@@ -178,8 +135,8 @@ static void event_queues(void)
     check_equal(fi_av_open(sender->domain, &(struct fi_av_attr){.flags = FI_EVENT}, &av, NULL), 0);
     keep_fid(&av->fid);
     check_equal(fi_av_bind(av, &eq->fid, 0), 0);
-    check_equal(fi_av_insert(av, (struct sockaddr_in[2]){sender->address}, 2, NULL, 0, CONTEXT(1)),
-                0);
+    check_equal(
+        fi_av_insert(av, (struct sockaddr_in[2]){sender->address.four}, 2, NULL, 0, CONTEXT(1)), 0);
     check_equal(fi_eq_read(eq, &kind, &entry, sizeof(entry), 0), -FI_EAVAIL);
     check_equal(fi_eq_readerr(eq, &error, 0), sizeof(error));
     check(error.err == FI_EINVAL && error.data == 1);
@@ -409,7 +366,6 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE(hints_are_met_or_refused),
-        CASE_FOR_EACH(address_vectors, av_kinds),
         CASE(endpoints_check_their_state),
         CASE_FOR_EACH(completion_formats, formats),
         CASE(event_queues),
