@@ -8,6 +8,7 @@
 #pragma once
 
 #include "fabric/address.h"
+#include "fabric/copy.h"
 #include "fabric/domain.h"
 #include "fabric/fault.h"
 #include "fabric/frames.h"
@@ -70,6 +71,7 @@ struct vb_fi_channel {
     struct vb_link *link;
     uint32_t number; /* among the initiator's channels on the link */
     struct vb_queue_memory memory;
+    struct vb_fi_pace pace;
     struct vb_producer out;
 };
 

@@ -1,6 +1,6 @@
 /*
  * For long copies glibc uses `rep movsb`. On Zen 3 that is ten times as slow when the destination
- * lies 16 bytes further into its page than the source, as a large block from malloc does.
+ * lies 16 bytes further into its page than the source, which in a ring is a matter of chance.
  */
 #include "fabric/copy.h"
 
@@ -10,6 +10,8 @@
 #define TIMED_MIN (8 * VB_KIB)
 /* A prime, so that the trial does not always fall on the same piece of a message. */
 #define PIECES_PER_TRIAL 127
+/* Reading the clock waits for the stores before it. */
+#define PIECES_PER_TIMING 11
 
 enum method {
     INTO_RING,
@@ -94,7 +96,7 @@ void vb_fi_pace_note(struct vb_fi_pace *pace, enum vb_fi_stores stores, size_t l
                      uint64_t nanoseconds)
 {
     uint64_t before = pace->costs[stores];
-    uint64_t most = before ? VB_MIN(before + before / 4 + 1, UINT32_MAX) : UINT32_MAX;
+    uint64_t most = before ? VB_MIN(before + before / 2 + 1, UINT32_MAX) : UINT32_MAX;
 
     pace->costs[stores] = (uint32_t)VB_MIN(nanoseconds * VB_MIB / length, most);
 }
@@ -107,10 +109,12 @@ void vb_fi_copy_long_in(struct vb_fi_pace *pace, char *to, const char *from, siz
     }
 
     enum vb_fi_stores stores = vb_fi_pace_choose(pace);
-    uint64_t start = vb_now();
+    bool is_timed = pace->pieces % PIECES_PER_TRIAL % PIECES_PER_TIMING == 0;
+    uint64_t start = is_timed ? vb_now() : 0;
 
     copy(stores == VB_FI_STREAMED ? PAST_CACHES : INTO_RING, to, from, length);
-    vb_fi_pace_note(pace, stores, length, vb_now() - start);
+    if (is_timed)
+        vb_fi_pace_note(pace, stores, length, vb_now() - start);
 }
 
 void vb_fi_copy_long_out(char *to, const char *from, size_t length)

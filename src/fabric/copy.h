@@ -14,9 +14,9 @@ enum vb_fi_stores {
 /*
  * What one producer has learnt about its ring. Starts zeroed.
  *
- * If the consumer's core shares no cache with the producer's, every line has to be taken from it and
- * then given back, and the way through memory is three times as fast. If it does, that way is half
- * as fast. Threads move, and so do the cores of a virtual machine, so the producer times both.
+ * If the consumer's core shares no cache with the producer's, every line has to be taken from it
+ * and then given back, and the way through memory is three times as fast. If it does, that way is
+ * half as fast. Threads move, and so do the cores of a virtual machine, so the producer times both.
  */
 struct vb_fi_pace {
     uint32_t pieces;

@@ -77,5 +77,5 @@ _Static_assert(sizeof(struct vb_fi_opening) == 28, "wire layout");
  */
 static inline uint64_t vb_fi_piece_size(uint64_t length)
 {
-    return VB_MIN(VB_MAX(vb_round_up(length / 8, 4 * VB_KIB), 4 * VB_KIB), VB_PAYLOAD_MAX);
+    return VB_MIN(VB_MAX(vb_round_up(length / 8, 4 * VB_KIB), 4 * VB_KIB), 32 * VB_KIB);
 }

@@ -206,7 +206,7 @@ static void absorb(struct vb_fi_responder *responder, struct vb_fi_message *mess
     if (message->is_bound)
         place(&message->landing, message->arrived, payload, length);
     else
-        memcpy(message->bytes + message->arrived, payload, length);
+        vb_fi_copy_out(message->bytes + message->arrived, payload, length);
     message->arrived += length;
     if (message == responder->arriving && message->arrived == message->frame.eager)
         responder->arriving = NULL;

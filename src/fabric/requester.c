@@ -84,7 +84,7 @@ static bool start(struct vb_fi_requester *requester, struct vb_fi_operation *ope
     if (!room)
         return false;
     memcpy(room, operation->targets, prefix);
-    vb_fi_gather(room + prefix, &operation->source, 0, piece);
+    vb_fi_gather(&requester->channel.pace, room + prefix, &operation->source, 0, piece);
     vb_fi_channel_commit(&requester->channel, frame, prefix + piece);
     operation->started = true;
     operation->sent = piece;
@@ -104,7 +104,7 @@ static bool send_pieces(struct vb_fi_requester *requester, struct vb_fi_operatio
 
         if (!room)
             return false;
-        vb_fi_gather(room, &operation->source, operation->sent, piece);
+        vb_fi_gather(&requester->channel.pace, room, &operation->source, operation->sent, piece);
         vb_fi_channel_commit(&requester->channel, &frame, piece);
         operation->sent += piece;
     }
