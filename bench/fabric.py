@@ -31,6 +31,12 @@ MECHANISMS = {
     "fresh data, mapped": ("read", "auto"),
     "fresh data, kernel copy": ("read", "copy"),
 }
+FRESH_SIZES = [64 * KIB, MIB, 16 * MIB]
+ALONE, ONE_CORE = "tagged", "tagged, both on one core"
+BESIDE = {
+    "posted": "tagged, beside 10,000 posted receives",
+    "unexpected": "tagged, beside 10,000 unexpected messages",
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ GOALS = [
     Goal(MPI_OURS, MPI_OWN, range(KIB, 4 * MIB + 1), 1),
     Goal(MPI_OURS, MPI_OWN, only(64 * KIB), 2.5),
     Goal(MPI_OURS, MPI_OWN, only(MIB), 2.5),
+    *(Goal(name, ALONE, only(8), 0.9) for name in BESIDE.values()),
 ]
 
 
@@ -105,8 +112,9 @@ class FabricRig:
         # It counts a megabit as 2 to the 20th bits.
         return {int(size): 8e9 * int(size) / (float(rate) * MIB) for size, rate, _ in rows}
 
-    def mechanism(self, call: str, route: str, size: int) -> Times:
-        command = self._selected([self._routes, call, str(size), *self._cores], route)
+    def mechanism(self, call: str, route: str, size: int, one_core: bool = False) -> Times:
+        cores = [self._cores[0]] * 2 if one_core else self._cores
+        command = self._selected([self._routes, call, str(size), *cores], route)
         return {size: size / last_numbers(self._site.run(command), 1)[0]}
 
     def subjects(self) -> list[tuple[str, Callable[[], Times]]]:
@@ -118,7 +126,10 @@ class FabricRig:
             found += [(MPI_OURS, partial(self.netpipe, True, *sweep))]
             found += [(MPI_OWN, partial(self.netpipe, False, *sweep))]
         for name, how in MECHANISMS.items():
-            found += [(name, partial(self.mechanism, *how, size)) for size in (64 * KIB, MIB)]
+            found += [(name, partial(self.mechanism, *how, size)) for size in FRESH_SIZES]
+        for call, name in {"send": ALONE, **BESIDE}.items():
+            found += [(name, partial(self.mechanism, call, "auto", 8))]
+        found += [(ONE_CORE, partial(self.mechanism, "send", "auto", 8, one_core=True))]
         return found
 
 
@@ -145,7 +156,7 @@ def take_medians(
 
 
 def print_figures(medians: dict[str, Times]) -> None:
-    sizes = [8, 256, KIB, 4 * KIB, 64 * KIB, MIB]
+    sizes = [8, 256, KIB, 4 * KIB, 64 * KIB, MIB, 16 * MIB]
 
     def cell(times: Times, size: int) -> str:
         if size not in times:
@@ -161,7 +172,8 @@ def judge(goal: Goal, medians: dict[str, Times], binding: bool) -> list[str]:
     sizes = [size for size in ours if size in theirs and size in goal.sizes]
     ratios = [(theirs[size] / ours[size], size) for size in sizes]
     span = " to ".join(dict.fromkeys([str(goal.sizes[0]), str(goal.sizes[-1])]))
-    row = [f"{goal.theirs}, {span} B", f"at least {goal.factor:.2f}"]
+    name = goal.ours if goal.theirs == ALONE else goal.theirs
+    row = [f"{name}, {span} B", f"at least {goal.factor:.2f}"]
     if not ratios:
         return [*row, "-", "too few samples"]
     ratio, size = min(ratios)

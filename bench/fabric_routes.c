@@ -1,10 +1,15 @@
 /*
- * Usage: fabric_routes send|read BYTES CORE CORE
- * Two processes take turns to write a buffer that the other then gets and reads: as a message, or
- * with fi_read after a short notice. Prints the bytes moved in a nanosecond.
+ * Usage: fabric_routes HOW BYTES CORE CORE
+ * Two processes take turns to write a buffer that the other then gets and reads. Prints the bytes
+ * moved in a nanosecond. HOW is one of:
+ *   send         as a message
+ *   posted       the same, beside 10,000 posted receives with other tags
+ *   unexpected   the same, beside 10,000 unexpected messages
+ *   read         with fi_read, after a short notice
  */
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -18,7 +23,9 @@
 #include "base/compiler.h"
 
 #define TOTAL_BYTES (512 * VB_MIB)
+#define ROUNDS_MAX 30000
 #define WARM_UP 50
+#define BYSTANDERS 10000
 #define KEY 1
 
 #define must(condition) ((condition) ? (void)0 : fail(#condition))
@@ -47,7 +54,7 @@ static void open_endpoint(int other)
     char address[FI_NAME_MAX];
     size_t length = sizeof(address);
 
-    hints->caps = FI_MSG | FI_RMA;
+    hints->caps = FI_TAGGED | FI_RMA;
     hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
     must(fi_getinfo(FI_VERSION(1, 9), NULL, NULL, 0, hints, &info) == 0);
     must(fi_fabric(info->fabric_attr, &fabric, NULL) == 0);
@@ -77,20 +84,28 @@ static void *complete(void)
 static void give(char value)
 {
     memset(out, value, size);
-    must(fi_send(ep, out, reading ? 0 : size, NULL, 0, out) == 0 && complete() == out);
+    must(fi_tsend(ep, out, reading ? 0 : size, NULL, 0, 0, out) == 0 && complete() == out);
 }
 
 static void take(char value)
 {
-    must(fi_recv(ep, in, size, NULL, 0, in) == 0 && complete() == in);
+    must(fi_trecv(ep, in, size, NULL, 0, 0, 0, in) == 0 && complete() == in);
     must(!reading || (fi_read(ep, in, size, NULL, 0, 0, KEY, in) == 0 && complete() == in));
     for (size_t at = 0; at < size; at += VB_CACHE_LINE)
         must(in[at] == value);
 }
 
+static void add_bystanders(const char *how)
+{
+    for (uint64_t tag = 1; !strcmp(how, "posted") && tag <= BYSTANDERS; tag++)
+        must(fi_trecv(ep, NULL, 0, NULL, 0, tag, 0, NULL) == 0);
+    for (uint64_t tag = 1; !strcmp(how, "unexpected") && tag <= BYSTANDERS; tag++)
+        must(fi_tsend(ep, NULL, 0, NULL, 0, tag, NULL) == 0 && !complete());
+}
+
 static double play(bool leading)
 {
-    uint64_t rounds = TOTAL_BYTES / size;
+    uint64_t rounds = VB_MIN(TOTAL_BYTES / size, ROUNDS_MAX);
     uint64_t start = 0;
 
     for (uint64_t round = 0; round < WARM_UP + rounds; round++) {
@@ -114,19 +129,20 @@ int main(int argc, char **argv)
 
     pid_t child = fork();
 
-    must(child >= 0 && size >= 4096 && size <= TOTAL_BYTES);
+    must(child >= 0 && size > 0 && size <= TOTAL_BYTES);
     if (!child)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     CPU_ZERO(&cores);
     CPU_SET(strtoul(argv[child ? 3 : 4], NULL, 10), &cores);
     must(sched_setaffinity(0, sizeof(cores), &cores) == 0);
-    must((out = aligned_alloc(4096, size)) && (in = aligned_alloc(4096, size)));
+    must(!posix_memalign((void **)&out, 4096, size) && !posix_memalign((void **)&in, 4096, size));
     open_endpoint(ends[!child]);
+    add_bystanders(argv[1]);
 
     double rate = play(child);
 
     if (!child)
         return read(ends[1], &word, 1) != 1;
-    printf("%.2f\n", rate);
+    printf("%.6f\n", rate);
     return write(ends[0], "", 1) != 1 || waitpid(child, &status, 0) != child || status;
 }
