@@ -10,7 +10,7 @@ uint32_t vb_epoch;
 
 static _Atomic(const struct vb_fork_hooks *) stages[VB_FORK_STAGE_COUNT];
 /* A stage that registers in the middle of a fork has not been prepared, so it is not resumed. */
-static VB_THREAD_LOCAL uint32_t prepared_stages;
+static VB_THREAD_LOCAL uint64_t prepared_stages;
 
 /* Up to the kernel's usual ceiling on descriptors. Untouched pages cost nothing. */
 static uint64_t closed_in_children[(1 << 20) / 64];
@@ -44,7 +44,7 @@ static void prepare(void)
 
         if (hooks && hooks->prepare) {
             hooks->prepare();
-            prepared_stages |= 1U << stage;
+            prepared_stages |= UINT64_C(1) << stage;
         }
     }
 }
@@ -56,7 +56,7 @@ static void resume(bool in_child)
     for (unsigned stage = 0; stage < VB_FORK_STAGE_COUNT; stage++) {
         const struct vb_fork_hooks *hooks = vb_load_acquire(&stages[stage]);
 
-        if (!hooks || (hooks->prepare && !(prepared_stages & 1U << stage)))
+        if (!hooks || (hooks->prepare && !(prepared_stages & UINT64_C(1) << stage)))
             continue;
 
         void (*hook)(void) = in_child ? hooks->child : hooks->parent;

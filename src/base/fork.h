@@ -27,7 +27,10 @@ enum vb_fork_stage {
     VB_FORK_PEER_CLIENTS,
     VB_FORK_IMPORTS,
     VB_FORK_ADAPTER_MEMORY,
+    VB_FORK_PORT,
     VB_FORK_NAMES,
+    VB_FORK_NETWORK,
+    VB_FORK_HOME,
     VB_FORK_LINKS,
     VB_FORK_DESCRIPTORS,
     VB_FORK_POOLS,
@@ -38,6 +41,8 @@ enum vb_fork_stage {
     VB_FORK_TIMERS,
     VB_FORK_STAGE_COUNT,
 };
+
+_Static_assert(VB_FORK_STAGE_COUNT <= 64, "a bit for each");
 
 /* Any may be NULL. A lock that `prepare` did not take may be held for ever in the child. */
 struct vb_fork_hooks {

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +30,26 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
     [VB_SETTING_DMABUF] = {"dmabuf", "VERBATIM_DMABUF", on_or_off,
                            "whether dma-bufs can be registered"},
     [VB_SETTING_RPMA] = {"rpma", "VERBATIM_RPMA", rpma_libraries, "whose librpma programs get"},
+    [VB_SETTING_KEY] = {"key", "VERBATIM_KEY", NULL,
+                        "reach the other hosts and users that have this key", "FILE"},
+    [VB_SETTING_LISTEN] = {"listen", "VERBATIM_LISTEN", NULL,
+                           "go by this address, and be reached there alone", "ADDRESS|INTERFACE"},
+    [VB_SETTING_PORT] = {"port", "VERBATIM_PORT", NULL, "the TCP port, the same on every host", "N",
+                         UINT16_MAX, 4791},
+    [VB_SETTING_ENCRYPT] = {"encrypt", "VERBATIM_ENCRYPT", NULL,
+                            "encrypt and authenticate all that goes to other hosts"},
 };
+
+static int parse_number(const struct vb_setting *setting, const char *text, size_t length,
+                        unsigned *value)
+{
+    unsigned long number = length ? strtoul(text, NULL, 10) : setting->usual;
+
+    if (strspn(text, "0123456789") != length || number == 0 || number > setting->maximum)
+        return EINVAL;
+    *value = (unsigned)number;
+    return 0;
+}
 
 int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value)
 {
@@ -42,6 +62,12 @@ int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigne
 
     while (length && isspace((unsigned char)text[length - 1]))
         length--;
+    if (setting->maximum)
+        return parse_number(setting, text, length, value);
+    if (setting->operand) {
+        *value = 0;
+        return 0;
+    }
     for (unsigned i = 0; words[i]; i++) {
         if (length == 0 || (strlen(words[i]) == length && !strncasecmp(words[i], text, length))) {
             *value = setting->choices ? i : i % 2;
@@ -57,8 +83,13 @@ void vb_setting_complaint(const struct vb_setting *setting, const char *name, co
     const char *const *choices = setting->choices;
     char quoted[80];
 
-    snprintf(line, size, "%s cannot be %s: use %s", name, vb_quote(text, quoted, sizeof(quoted)),
-             choices ? choices[0] : "1 or 0");
+    snprintf(line, size, "%s cannot be %s: use ", name, vb_quote(text, quoted, sizeof(quoted)));
+    if (setting->maximum)
+        vb_append(line, size, "a number from 1 to %u", setting->maximum);
+    else if (setting->operand)
+        vb_append(line, size, "--%s %s", setting->option, setting->operand);
+    else
+        vb_append(line, size, "%s", choices ? choices[0] : "1 or 0");
     for (unsigned i = 1; choices && choices[i]; i++)
         vb_append(line, size, "%s%s", choices[i + 1] ? ", " : " or ", choices[i]);
 }
@@ -69,7 +100,7 @@ static unsigned read_variable(enum vb_setting_id id)
 {
     const struct vb_setting *setting = &vb_setting_table[id];
     const char *text = secure_getenv(setting->variable);
-    unsigned value = 0;
+    unsigned value = setting->usual;
 
     if (text && vb_setting_parse(setting, text, &value) != 0) {
         char line[VB_SENTENCE_MAX];
@@ -81,13 +112,30 @@ static unsigned read_variable(enum vb_setting_id id)
     return value;
 }
 
+/* A copy, since the program may change its environment. NULL if it is not set. */
+static const char *read_text(enum vb_setting_id id, char *copy, size_t size)
+{
+    const char *text = secure_getenv(vb_setting_table[id].variable);
+
+    snprintf(copy, size, "%s", text ? text : "");
+    return *copy ? copy : NULL;
+}
+
 static void read_environment(void)
 {
+    /* What is cut short at these lengths was too long to name anything. */
+    static char key_file[PATH_MAX + 1];
+    static char listen[64];
+
     settings.device = (enum vb_personality)read_variable(VB_SETTING_DEVICE);
     settings.route = (enum vb_route)read_variable(VB_SETTING_ROUTE);
     settings.quiet = read_variable(VB_SETTING_QUIET);
     settings.verbose = read_variable(VB_SETTING_VERBOSE);
     settings.hides_dmabuf = read_variable(VB_SETTING_DMABUF);
+    settings.key_file = read_text(VB_SETTING_KEY, key_file, sizeof(key_file));
+    settings.listen = read_text(VB_SETTING_LISTEN, listen, sizeof(listen));
+    settings.port = (uint16_t)read_variable(VB_SETTING_PORT);
+    settings.encrypt = read_variable(VB_SETTING_ENCRYPT);
 }
 
 const struct vb_settings *vb_settings(void)

@@ -22,6 +22,10 @@ struct vb_settings {
     bool quiet;
     bool verbose;
     bool hides_dmabuf;
+    const char *key_file; /* NULL: no network */
+    const char *listen;   /* NULL: everywhere */
+    uint16_t port;
+    bool encrypt;
     int error; /* EINVAL if a variable has a bad value; the others still hold */
 };
 
@@ -33,21 +37,28 @@ enum vb_setting_id {
     VB_SETTING_FABRIC,
     VB_SETTING_DMABUF,
     VB_SETTING_RPMA,
+    VB_SETTING_KEY,
+    VB_SETTING_LISTEN,
+    VB_SETTING_PORT,
+    VB_SETTING_ENCRYPT,
     VB_SETTING_COUNT,
 };
 
 struct vb_setting {
     const char *option; /* without the dashes */
     const char *variable;
-    const char *const *choices; /* ends with NULL, and the first is the default; NULL: a switch */
+    const char *const *choices; /* ends with NULL, and the first is the default */
     const char *help;
+    const char *operand; /* what it takes instead, such as "FILE"; with neither it is a switch */
+    unsigned maximum;    /* of an operand that is a number, from 1 up */
+    unsigned usual;      /* that number's default */
 };
 
 extern const struct vb_setting vb_setting_table[VB_SETTING_COUNT];
 
 /*
- * Gives the index of the choice, or 0 or 1 for a switch. Case and surrounding blanks do not matter,
- * and empty text means the default. Returns 0 or EINVAL.
+ * Gives the index of the choice, the number, 0 or 1 for a switch, or 0 for free text. Case and
+ * surrounding blanks do not matter, and empty text means the default. Returns 0 or EINVAL.
  */
 int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value);
 

@@ -10,6 +10,7 @@
 #include "cli/libraries.h"
 #include "cli/options.h"
 #include "cli/status.h"
+#include "link/net/secret.h"
 
 struct command {
     const char *name;
@@ -57,6 +58,7 @@ static enum vb_status print_help(void)
         printf("  verbatim %s [OPTION...]%s%s\n      %s\n", commands[i].name, operands ? " " : "",
                operands ? operands : "", commands[i].help);
     }
+    puts("  verbatim keygen FILE\n      write a new key, which admits those who have it");
     puts("  verbatim --help | --version\n\nOptions, and the variables that they set:");
     vb_options_print_help();
     return VB_STATUS_OK;
@@ -85,11 +87,33 @@ static enum vb_status perform(const struct command *command, char **arguments)
         return VB_STATUS_USAGE;
     if (options.help)
         return print_help();
-    if (check_operands(command, options.operands[0]) != VB_STATUS_OK)
+    if (vb_options_check(&options) != 0 ||
+        check_operands(command, options.operands[0]) != VB_STATUS_OK)
         return VB_STATUS_USAGE;
     if (vb_libraries_find(folder) != 0 || vb_environment_apply(folder, &options) != 0)
         return VB_STATUS_FAILED;
     return command->perform(folder, &options);
+}
+
+/* It takes no notice of the variables: VERBATIM_KEY may name the very file that is to be made. */
+static enum vb_status make_key(char **arguments)
+{
+    struct vb_options options;
+    char why[VB_SENTENCE_MAX];
+
+    if (vb_options_parse(arguments, &options) != 0)
+        return VB_STATUS_USAGE;
+    if (options.help)
+        return print_help();
+    if (!options.operands[0] || options.operands[1] ||
+        (options.operands != arguments && strcmp(*arguments, "--") != 0)) {
+        vb_print("keygen takes one file and no options: use verbatim keygen FILE");
+        return VB_STATUS_USAGE;
+    }
+    if (vb_secret_create(options.operands[0], why))
+        return VB_STATUS_OK;
+    vb_print("%s", why);
+    return VB_STATUS_FAILED;
 }
 
 static enum vb_status dispatch(char **arguments)
@@ -103,11 +127,13 @@ static enum vb_status dispatch(char **arguments)
         puts("verbatim " VB_VERSION);
         return VB_STATUS_OK;
     }
+    if (!strcmp(word, "keygen"))
+        return make_key(arguments + 1);
     for (size_t i = 0; i < VB_COUNT(commands); i++) {
         if (!strcmp(word, commands[i].name))
             return perform(&commands[i], arguments + 1);
     }
-    vb_print("%s is not a command: start with run, env or doctor",
+    vb_print("%s is not a command: start with run, env, doctor or keygen",
              vb_quote(word, quoted, sizeof(quoted)));
     return VB_STATUS_USAGE;
 }
@@ -115,7 +141,7 @@ static enum vb_status dispatch(char **arguments)
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        vb_print("a command is needed: run, env or doctor (see verbatim --help)");
+        vb_print("a command is needed: run, env, doctor or keygen (see verbatim --help)");
         return VB_STATUS_USAGE;
     }
 

@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "base/report.h"
+#include "link/host.h"
+#include "link/net/secret.h"
 
 static int refuse_value(const struct vb_setting *setting, const char *name, const char *text)
 {
@@ -18,6 +20,8 @@ static int refuse_value(const struct vb_setting *setting, const char *name, cons
 
 static void list_choices(const struct vb_setting *setting, char *text, size_t size)
 {
+    if (setting->operand)
+        vb_append(text, size, " %s", setting->operand);
     for (unsigned i = 0; setting->choices && setting->choices[i]; i++)
         vb_append(text, size, "%s%s", i ? "|" : " ", setting->choices[i]);
 }
@@ -55,10 +59,11 @@ static int take_value(const struct vb_setting *setting, const char *text,
     if (text[strspn(text, " \t\n\v\f\r")] == '\0' || vb_setting_parse(setting, text, &value) != 0)
         return refuse_value(setting, name, text);
 
-    const char *switch_word = value ? "1" : "0";
-
-    options->values[setting - vb_setting_table] =
-        setting->choices ? setting->choices[value] : switch_word;
+    if (setting->choices)
+        text = setting->choices[value];
+    else if (!setting->operand)
+        text = value ? "1" : "0";
+    options->values[setting - vb_setting_table] = text;
     return 0;
 }
 
@@ -81,7 +86,7 @@ static int take_option(struct vb_options *options)
     }
     if (equals)
         return take_value(setting, equals + 1, options);
-    if (!setting->choices)
+    if (!setting->choices && !setting->operand)
         return take_value(setting, "1", options);
     if (!*options->operands || !strcmp(*options->operands, "--"))
         return take_value(setting, NULL, options);
@@ -101,6 +106,54 @@ static int check_variables(const struct vb_options *options)
     return 0;
 }
 
+/* NULL if neither the option nor its variable is set. */
+static const char *text_in_force(const struct vb_options *options, enum vb_setting_id id)
+{
+    const char *text =
+        options->values[id] ? options->values[id] : getenv(vb_setting_table[id].variable);
+
+    return text && *text ? text : NULL;
+}
+
+static int check_keyless(const struct vb_options *options)
+{
+    static const enum vb_setting_id needy[] = {VB_SETTING_LISTEN, VB_SETTING_PORT,
+                                               VB_SETTING_ENCRYPT};
+
+    for (size_t i = 0; i < VB_COUNT(needy); i++) {
+        if (options->values[needy[i]] && strcmp(options->values[needy[i]], "0") != 0) {
+            vb_print("--%s means nothing without --key, and verbatim keygen makes one",
+                     vb_setting_table[needy[i]].option);
+            return EINVAL;
+        }
+    }
+    return 0;
+}
+
+/* The library would find the same, but only once the program is under way. */
+static int check_network(struct vb_options *options)
+{
+    const char *key_file = text_in_force(options, VB_SETTING_KEY);
+    char why[VB_SENTENCE_MAX];
+    struct vb_secret secret;
+    struct vb_home home;
+
+    if (!key_file)
+        return check_keyless(options);
+    if (!vb_secret_read(key_file, &secret, why) ||
+        !vb_home_find(text_in_force(options, VB_SETTING_LISTEN), &home, why)) {
+        vb_print("%s", why);
+        return EINVAL;
+    }
+    /* Links stay as they are: a secret that a container mounts is replaced through one. */
+    if (*key_file != '/' && getcwd(options->key_file, sizeof(options->key_file))) {
+        vb_append(options->key_file, sizeof(options->key_file), "/%s", key_file);
+        key_file = options->key_file;
+    }
+    options->values[VB_SETTING_KEY] = key_file;
+    return 0;
+}
+
 int vb_options_parse(char **arguments, struct vb_options *options)
 {
     *options = (struct vb_options){.operands = arguments};
@@ -115,7 +168,14 @@ int vb_options_parse(char **arguments, struct vb_options *options)
         if (error || options->help)
             return error;
     }
-    return check_variables(options);
+    return 0;
+}
+
+int vb_options_check(struct vb_options *options)
+{
+    int error = check_variables(options);
+
+    return error ? error : check_network(options);
 }
 
 void vb_options_print_help(void)
@@ -129,6 +189,8 @@ void vb_options_print_help(void)
         printf("  %-28s %s\n      %s", usage, setting->variable, setting->help);
         if (setting->choices)
             printf(" (default: %s)", setting->choices[0]);
+        if (setting->maximum)
+            printf(" (default: %u)", setting->usual);
         printf("\n");
     }
 }

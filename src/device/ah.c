@@ -7,6 +7,7 @@
 
 #include "device/multicast.h"
 #include "device/port.h"
+#include "device/site.h"
 
 #define NEXT_HEADER_IBA 0x1b
 #define FLOW_LABEL_MASK 0xfffff
@@ -42,7 +43,7 @@ int vb_ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_a
         return ENOMEM;
     made->ibv = (struct ibv_ah){pd->context, pd};
     made->attr = *attr;
-    made->reaches_host = vb_port_is_multicast(attr) || vb_port_reaches(attr);
+    made->site = vb_site_of(attr);
     vb_object_use_pd(&made->object, pd);
     *ah = &made->ibv;
     return 0;

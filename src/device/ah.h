@@ -7,7 +7,7 @@ struct vb_ah {
     struct ibv_ah ibv;
     struct vb_object object;
     struct ibv_ah_attr attr;
-    bool reaches_host;
+    struct vb_site *site; /* NULL if it leads nowhere */
 };
 
 static inline struct vb_ah *vb_ah_of(struct ibv_ah *ah)

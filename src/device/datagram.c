@@ -176,7 +176,8 @@ enum vb_step vb_datagram_send(struct vb_qp *qp, const struct vb_request *request
                               bool has_progress_lock)
 {
     uint32_t target = request->wr.wr.ud.remote_qpn & VB_PSN_MASK;
-    struct vb_path *path = vb_path_find(vb_name_of_qp(target));
+    struct vb_path *path =
+        request->site ? vb_path_find(request->site, vb_name_of_qp(target)) : NULL;
     char why[VB_SENTENCE_MAX];
 
     if (vb_unlikely(request->length > VB_PORT_MTU_BYTES)) {
@@ -184,15 +185,15 @@ enum vb_step vb_datagram_send(struct vb_qp *qp, const struct vb_request *request
                  request->length, VB_PORT_MTU_BYTES);
         return drop(qp, request, why);
     }
-    if (vb_unlikely(!request->reaches_host)) {
-        vb_port_describe_unreachable(&request->destination, why);
+    if (vb_unlikely(!request->site)) {
+        vb_site_describe_unreachable(&request->destination, why);
         return drop(qp, request, why);
     }
     if (vb_unlikely(vb_port_is_multicast(&request->destination)))
         return has_progress_lock ? send_to_group(qp, request) : VB_NEED_PROGRESS_LOCK;
     if (vb_unlikely(!path) && !has_progress_lock)
         return VB_NEED_PROGRESS_LOCK;
-    if (vb_unlikely(!path) && vb_path_dial_qp(target, &path, why) != 0)
+    if (vb_unlikely(!path) && vb_path_dial_qp(request->site, target, &path, why) != 0)
         return drop(qp, request, why);
     return send_over(qp, request, path);
 }
@@ -291,7 +292,7 @@ static void deliver_to_group(const struct vb_arrival *datagram)
     for (uint32_t i = 0; group && i < group->count; i++) {
         struct vb_qp *qp = group->members[i];
 
-        if (qp->number != datagram->frame->source ||
+        if (qp->number != datagram->frame->source || vb_link_is_far(datagram->link) ||
             !(qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
             deliver(qp, datagram->frame, (const char *)datagram->payload + sizeof(gid));
     }

@@ -60,6 +60,8 @@ void vb_dci_reset(struct vb_qp *qp);
 void vb_dct_reset(struct vb_qp *qp);
 void vb_dci_lose(struct vb_qp *qp, const struct vb_link *link);
 void vb_dct_lose(struct vb_qp *qp, const struct vb_link *link);
+enum vb_interest vb_dci_endure(struct vb_qp *qp, const struct vb_link *link,
+                               const struct vb_silence *silence);
 
 static inline void vb_dc_lose(struct vb_qp *qp, const struct vb_link *link)
 {

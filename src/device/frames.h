@@ -95,7 +95,17 @@ struct vb_arrival {
     const struct vb_frame *frame;
     const void *payload;
     uint32_t length;
+    bool is_part; /* of a lent payload, so it may have any length, and no bytes yet */
 };
+
+/* Whether its payload is the next piece of a message that has `rest` bytes to go. */
+static inline bool vb_arrival_fits(const struct vb_arrival *arrival, uint32_t rest)
+{
+    /* Bytes that are still to come never end a message, so the piece may shrink. */
+    if (vb_unlikely(arrival->is_part))
+        return arrival->payload ? arrival->length <= rest : arrival->length < rest;
+    return arrival->length == VB_MIN(rest, VB_PAYLOAD_MAX);
+}
 
 static inline void vb_frame_send(struct vb_link *link, const struct vb_frame *frame)
 {

@@ -3,12 +3,14 @@
 
 #include "device/port.h"
 #include "device/responder.h"
+#include "device/site.h"
 
 #define LONGEST_DEFERRAL (200 * VB_MILLISECOND)
 
 void vb_responder_start(struct vb_qp *qp)
 {
     bool connected = qp->transport != VB_UD;
+    bool is_distant = qp->site && qp->site != &vb_this_site;
     /* UC takes any PSN, so a requester that found this one its own would learn nothing from it. */
     uint32_t matches_none = qp->transport == VB_UC ? VB_PSN_MASK + 1 : 0;
 
@@ -17,7 +19,7 @@ void vb_responder_start(struct vb_qp *qp)
         .opcode = IBV_WC_RECV,
         .qp_num = qp->number,
         .src_qp = qp->attr.dest_qp_num,
-        .slid = connected && !vb_port_is_roce() ? vb_port()->lid : 0,
+        .slid = !connected ? 0 : vb_port_lid_of(is_distant ? &qp->site->host : &vb_home()->address),
         .sl = qp->attr.ah_attr.sl,
     };
 }
@@ -169,6 +171,8 @@ void vb_responder_lose(struct vb_qp *qp, const struct vb_link *link, bool was_pe
 {
     if (qp->responder.starved_link == link)
         stop_starving(&qp->responder);
+    if (qp->responder.borrower == link)
+        qp->responder.borrower = NULL;
     /* The peer may have died between writing an entry and announcing it. */
     if (vb_lane_has_entry(&qp->lane) && was_peer)
         vb_lane_empty(qp->receive_cq, &qp->lane, true);
@@ -200,5 +204,6 @@ void vb_responder_reset(struct vb_qp *qp)
         vb_lane_skip(qp->receive_cq, &qp->lane, receives->posted - receives->taken);
     vb_store_relaxed(&qp->lane.cursor->psn, 0);
     resume(qp);
+    vb_responder_recall(qp);
     qp->responder = (struct vb_responder){0};
 }

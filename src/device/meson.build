@@ -10,6 +10,7 @@ core_sources += files(
     'direct.c',
     'direct_formats.c',
     'landing.c',
+    'lending.c',
     'mailbox.c',
     'mr.c',
     'multicast.c',
@@ -27,6 +28,7 @@ core_sources += files(
     'requester.c',
     'responder.c',
     'sge.c',
+    'site.c',
     'srq.c',
     'transitions.c',
 )

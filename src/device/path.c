@@ -10,22 +10,19 @@
 #include "device/responder.h"
 #include "device/xrc.h"
 
+/* What a ring holds, and what keeps a network busy. */
+#define NEAR_FETCH_WINDOW (7 * VB_PAYLOAD_MAX)
+#define FAR_FETCH_WINDOW (32 * VB_PAYLOAD_MAX)
+
 /* A process keeps its blocks for life, so an entry holds until its link is lost. */
-static _Atomic(struct vb_path *) path_of_block[2 * VB_BLOCK_NAMES];
-
-static _Atomic(struct vb_path *) *entry_for(struct vb_name name)
+static _Atomic(struct vb_path *) *entry_for(struct vb_site *site, struct vb_name name)
 {
-    return &path_of_block[(name.space == VB_SPACE_SRQ_BLOCKS) * VB_BLOCK_NAMES + name.number];
+    return &site->paths[(name.space == VB_SPACE_SRQ_BLOCKS) * VB_BLOCK_NAMES + name.number];
 }
 
-static void forget_paths(void)
+struct vb_path *vb_path_find(struct vb_site *site, struct vb_name name)
 {
-    memset(path_of_block, 0, sizeof(path_of_block));
-}
-
-struct vb_path *vb_path_find(struct vb_name name)
-{
-    return vb_load_acquire(entry_for(name));
+    return vb_load_acquire(entry_for(site, name));
 }
 
 struct vb_path *vb_path_of(struct vb_link *link)
@@ -35,20 +32,24 @@ struct vb_path *vb_path_of(struct vb_link *link)
     if (!*state) {
         struct vb_path *path = calloc(1, sizeof(*path));
 
-        if (path)
+        if (path) {
             path->link = link;
+            path->fetch_window = vb_link_is_far(link) ? FAR_FETCH_WINDOW : NEAR_FETCH_WINDOW;
+        }
         *state = path;
     }
     return *state;
 }
 
-int vb_path_dial(struct vb_name name, struct vb_path **path, char why[VB_SENTENCE_MAX])
+int vb_path_dial(struct vb_site *site, struct vb_name name, const struct vb_name *fallback,
+                 struct vb_path **path, char why[VB_SENTENCE_MAX])
 {
-    struct vb_path *found = vb_path_find(name);
+    struct vb_path *found = vb_path_find(site, name);
     struct vb_link *link;
 
     if (!found) {
-        int error = vb_link_dial(name, &link, why);
+        int error =
+            vb_link_dial_at(site == &vb_this_site ? NULL : &site->host, name, fallback, &link, why);
 
         if (error)
             return error;
@@ -60,15 +61,17 @@ int vb_path_dial(struct vb_name name, struct vb_path **path, char why[VB_SENTENC
         vb_fault(why, "there is no memory for a path");
         return ENOMEM;
     }
-    vb_store_release(entry_for(name), found);
+    found->site = site;
+    vb_store_release(entry_for(site, name), found);
     *path = found;
     return 0;
 }
 
-int vb_path_dial_qp(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX])
+int vb_path_dial_qp(struct vb_site *site, uint32_t qp_number, struct vb_path **path,
+                    char why[VB_SENTENCE_MAX])
 {
     char reason[VB_SENTENCE_MAX];
-    int error = vb_path_dial(vb_name_of_qp(qp_number), path, reason);
+    int error = vb_path_dial(site, vb_name_of_qp(qp_number), NULL, path, reason);
 
     if (error == ECONNREFUSED)
         vb_fault(why, "there is no QP %#x on this host", qp_number);
@@ -139,6 +142,10 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     struct vb_arrival arrival = {link, &frame, payload, length};
 
     memcpy(&frame, header, sizeof(frame));
+    /* XRC domains are a matter among one user's processes on one host. */
+    if (vb_unlikely(frame.kind >= VB_FRAME_XRC_CALL && frame.kind <= VB_FRAME_XRC_EVENT) &&
+        vb_link_is_far(link))
+        return;
     switch (frame.kind) {
     case VB_FRAME_REQUEST:
         vb_responder_execute(&arrival);
@@ -173,13 +180,47 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     }
 }
 
+/* A part is a shorter piece of its message. */
+static void receive_part(struct vb_link *link, const void *header, const struct vb_part *part)
+{
+    struct vb_frame frame;
+    struct vb_arrival arrival = {link, &frame, part->bytes, part->length, .is_part = true};
+
+    memcpy(&frame, header, sizeof(frame));
+    frame.offset += part->offset;
+    if (frame.kind == VB_FRAME_REQUEST)
+        vb_responder_execute(&arrival);
+    else if (frame.kind == VB_FRAME_RESPONSE)
+        vb_requester_hear(&arrival);
+}
+
+static enum vb_interest endure(struct vb_link *link, const struct vb_silence *silence)
+{
+    const struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
+    enum vb_interest greatest = VB_INDIFFERENT;
+
+    for (struct vb_node *node = vb_qps()->first; path && node; node = node->next) {
+        struct vb_qp *qp = vb_qp_in_list(node);
+
+        vb_lock(&qp->lock);
+
+        enum vb_interest interest =
+            qp->transport == VB_DCI ? vb_dci_endure(qp, link, silence) : vb_requester_endure(qp, link, silence);
+
+        vb_unlock(&qp->lock);
+        greatest = VB_MAX(greatest, interest);
+    }
+    return greatest;
+}
+
 static void lose(struct vb_link *link)
 {
     struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
+    struct vb_site *site = path ? path->site : NULL;
 
-    for (uint32_t block = 0; path && block < VB_COUNT(path_of_block); block++) {
-        if (vb_load_relaxed(&path_of_block[block]) == path)
-            vb_store_relaxed(&path_of_block[block], NULL);
+    for (uint32_t block = 0; site && block < VB_COUNT(site->paths); block++) {
+        if (vb_load_relaxed(&site->paths[block]) == path)
+            vb_store_relaxed(&site->paths[block], NULL);
     }
     vb_list_each (node, vb_qps()) {
         struct vb_qp *qp = vb_qp_in_list(node);
@@ -191,7 +232,7 @@ static void lose(struct vb_link *link)
         vb_responder_lose(qp, link, was_peer);
         vb_dc_lose(qp, link);
         if (was_peer)
-            vb_requester_lose(qp, vb_link_loss(link));
+            vb_requester_lose(qp, link);
         vb_unlock(&qp->lock);
     }
     vb_xrc_lose(link);
@@ -200,9 +241,8 @@ static void lose(struct vb_link *link)
 
 void vb_paths_serve(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_paths};
-    static const struct vb_service service = {receive, vb_responder_acknowledge, lose, share_room};
+    static const struct vb_service service = {
+        receive, vb_responder_acknowledge, lose, share_room, receive_part, endure};
 
-    vb_fork_watch(VB_FORK_PATHS, &hooks);
     vb_link_serve(VB_SERVICE_TRANSPORT, &service);
 }

@@ -6,11 +6,13 @@
  */
 #pragma once
 
-#include "device/numbers.h"
 #include "device/qp.h"
+#include "device/site.h"
 
 struct vb_path {
     struct vb_link *link;
+    struct vb_site *site;      /* whose table it is in, if any */
+    uint32_t fetch_window;     /* for `fetching`, beyond one response for each queue pair */
     _Atomic uint32_t fetching; /* bytes that its queue pairs have asked for */
     atomic_bool congested;     /* its ring has been full for so long that datagrams are dropped */
     pthread_mutex_t mutex;
@@ -26,11 +28,16 @@ static inline struct vb_name vb_name_of_qp(uint32_t qp_number)
 void vb_paths_serve(void);
 
 /* The path to the holder of a block of QP or SRQ numbers if one is known, or NULL. */
-struct vb_path *vb_path_find(struct vb_name name);
+struct vb_path *vb_path_find(struct vb_site *site, struct vb_name name);
 
-/* Both find or make one, under the progress lock. On failure `why` gets a clause. */
-int vb_path_dial(struct vb_name name, struct vb_path **path, char why[VB_SENTENCE_MAX]);
-int vb_path_dial_qp(uint32_t qp_number, struct vb_path **path, char why[VB_SENTENCE_MAX]);
+/*
+ * Both find or make one, under the progress lock, as vb_link_dial_at() does. On failure `why` gets
+ * a clause.
+ */
+int vb_path_dial(struct vb_site *site, struct vb_name name, const struct vb_name *fallback,
+                 struct vb_path **path, char why[VB_SENTENCE_MAX]);
+int vb_path_dial_qp(struct vb_site *site, uint32_t qp_number, struct vb_path **path,
+                    char why[VB_SENTENCE_MAX]);
 
 /* Holds the progress lock. NULL if there is no memory. */
 struct vb_path *vb_path_of(struct vb_link *link);

@@ -1,13 +1,11 @@
 #include "device/port.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
-#include <ifaddrs.h>
 #include <net/if.h>
 #include <pthread.h>
 #include <string.h>
 
-#include "base/report.h"
+#include "base/fork.h"
 #include "base/settings.h"
 
 #define FIRST_MULTICAST_LID 0xc000
@@ -15,19 +13,17 @@
 
 static struct vb_port port;
 
-/* Returns false unless it is an IP address of an interface that is up. */
-static bool gid_of(const struct ifaddrs *entry, union ibv_gid *gid)
-{
-    const struct sockaddr *address = entry->ifa_addr;
+static pthread_once_t surveyed = PTHREAD_ONCE_INIT;
 
-    if (!address || !(entry->ifa_flags & IFF_UP))
-        return false;
-    *gid = (union ibv_gid){.raw = {[10] = 0xff, [11] = 0xff}};
-    if (address->sa_family == AF_INET)
-        memcpy(&gid->raw[12], &((const struct sockaddr_in *)address)->sin_addr, 4);
-    else if (address->sa_family == AF_INET6)
-        memcpy(gid->raw, &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
-    return address->sa_family == AF_INET || address->sa_family == AF_INET6;
+/* A link-local GID that is made from an IPv4 address has that after these bytes. */
+static const uint8_t made_link_local[VB_HOST_IPV4_AT] = {0xfe, 0x80, [8] = 0x02, 'v', 'b', 't'};
+
+static union ibv_gid gid_of(const struct vb_host *host)
+{
+    union ibv_gid gid;
+
+    memcpy(&gid, host, sizeof(gid));
+    return gid;
 }
 
 static int find_gid(const union ibv_gid *gid)
@@ -39,78 +35,70 @@ static int find_gid(const union ibv_gid *gid)
     return -1;
 }
 
-static void add_gid(const union ibv_gid *gid, const char *interface, uint32_t limit)
+static void add_gid(union ibv_gid gid, const char *interface, uint32_t limit)
 {
-    if (port.gid_count < limit && find_gid(gid) < 0)
-        port.gids[port.gid_count++] = (struct vb_port_gid){*gid, if_nametoindex(interface)};
+    if (port.gid_count < limit && find_gid(&gid) < 0)
+        port.gids[port.gid_count++] = (struct vb_port_gid){gid, if_nametoindex(interface)};
 }
 
 static void add_gids(const struct ifaddrs *all, int family, bool loopback, uint32_t limit)
 {
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-        union ibv_gid gid;
+        struct vb_host host;
 
-        if (gid_of(entry, &gid) && entry->ifa_addr->sa_family == family &&
+        if (vb_host_of_entry(entry, &host) && entry->ifa_addr->sa_family == family &&
             !!(entry->ifa_flags & IFF_LOOPBACK) == loopback)
-            add_gid(&gid, entry->ifa_name, limit);
+            add_gid(gid_of(&host), entry->ifa_name, limit);
     }
 }
 
-static uint16_t lid_of(const struct ifaddrs *all, const union ibv_gid *primary)
+/* The bits of an address that its LID has. */
+static uint16_t lid_mask(void)
 {
-    uint32_t host = (uint32_t)be64toh(primary->global.interface_id);
+    const uint8_t *netmask = vb_home()->netmask.ip;
 
-    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-        union ibv_gid gid;
-
-        if (gid_of(entry, &gid) && !memcmp(&gid, primary, sizeof(gid)) && entry->ifa_netmask &&
-            entry->ifa_addr->sa_family == AF_INET)
-            host &= ~ntohl(((const struct sockaddr_in *)entry->ifa_netmask)->sin_addr.s_addr);
-    }
-    return (uint16_t)VB_MAX(host & LID_MASK, 1);
+    return ~(netmask[14] << 8 | netmask[15]) & LID_MASK;
 }
 
-/* Not a cancellation point, as getifaddrs(3) is: callers hold locks. */
-static struct ifaddrs *list_addresses(void)
+uint16_t vb_port_lid_of(const struct vb_host *host)
 {
-    struct ifaddrs *all = NULL;
-    int cancelling;
+    return vb_port_is_roce() ? 0 : VB_MAX((host->ip[14] << 8 | host->ip[15]) & lid_mask(), 1);
+}
 
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
-    if (getifaddrs(&all) != 0)
-        all = NULL;
-    pthread_setcancelstate(cancelling, NULL);
-    return all;
+/* The child may move to another network namespace. */
+static void forget_port(void)
+{
+    surveyed = (pthread_once_t)PTHREAD_ONCE_INIT;
 }
 
 /* Programs expect a link-local GID and then an IPv4 one. The first is made from the second. */
 static void survey(void)
 {
+    static const struct vb_fork_hooks hooks = {.child = forget_port};
     const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
-    struct ifaddrs *all = list_addresses();
+    const struct vb_home *home = vb_home();
+    struct ifaddrs *all = vb_host_list_addresses();
 
-    port.gid_count = 1;
+    vb_fork_watch(VB_FORK_PORT, &hooks);
+    port.gids[0] = port.gids[1] =
+        (struct vb_port_gid){gid_of(&home->address), home->interface_index};
+    port.gid_count = 2;
+    /* An IPv6 address does not fit in another, and then the first two are the same. */
+    if (vb_host_is_ipv4(&home->address))
+        memcpy(&port.gids[0].gid, made_link_local, sizeof(made_link_local));
     add_gids(all, AF_INET, false, VB_GID_TABLE_SIZE / 2);
-    add_gid(&loopback, "lo", VB_GID_TABLE_SIZE);
+    add_gid(loopback, "lo", VB_GID_TABLE_SIZE);
     add_gids(all, AF_INET6, true, VB_GID_TABLE_SIZE);
     add_gids(all, AF_INET6, false, VB_GID_TABLE_SIZE);
-
-    const struct vb_port_gid *primary = &port.gids[1];
-    union ibv_gid link_local = {.raw = {0xfe, 0x80, [8] = 0x02, 'v', 'b', 't'}};
-
-    memcpy(&link_local.raw[12], &primary->gid.raw[12], 4);
-    port.gids[0] = (struct vb_port_gid){link_local, primary->interface_index};
-    port.guid = link_local.global.interface_id;
-    port.lid = vb_port_is_roce() ? 0 : lid_of(all, &primary->gid);
+    port.guid = port.gids[0].gid.global.interface_id;
+    port.lid = vb_port_lid_of(&home->address);
     if (all)
         freeifaddrs(all);
 }
 
 const struct vb_port *vb_port(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, survey);
+    pthread_once(&surveyed, survey);
     return &port;
 }
 
@@ -125,31 +113,33 @@ int vb_port_find_gid(const union ibv_gid *gid)
     return find_gid(gid);
 }
 
-bool vb_port_is_local_gid(const union ibv_gid *gid)
+struct vb_host vb_port_host_of_gid(const union ibv_gid *gid)
 {
-    static const uint8_t ipv4_loopback[] = {[10] = 0xff, 0xff, 127};
-    bool found = false;
+    struct vb_host host;
 
-    if (vb_port_find_gid(gid) >= 0 || !memcmp(gid, ipv4_loopback, sizeof(ipv4_loopback)) ||
-        !memcmp(gid, &in6addr_loopback, sizeof(*gid)))
-        return true;
-
-    struct ifaddrs *all = list_addresses();
-
-    for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next) {
-        union ibv_gid own;
-
-        found = gid_of(entry, &own) && !memcmp(&own, gid, sizeof(own));
-    }
-    if (all)
-        freeifaddrs(all);
-    return found;
+    memcpy(&host, gid, sizeof(host));
+    return memcmp(gid, made_link_local, sizeof(made_link_local)) == 0
+               ? vb_host_of_ipv4(&gid->raw[VB_HOST_IPV4_AT])
+               : host;
 }
 
-bool vb_port_reaches(const struct ibv_ah_attr *address)
+bool vb_port_is_local_gid(const union ibv_gid *gid)
 {
-    return address->is_global ? vb_port_is_local_gid(&address->grh.dgid)
-                              : address->dlid == vb_port()->lid;
+    struct vb_host host = vb_port_host_of_gid(gid);
+
+    return vb_port_find_gid(gid) >= 0 || vb_host_is_local(&host);
+}
+
+bool vb_port_host_of(const struct ibv_ah_attr *address, struct vb_host *host)
+{
+    if (address->is_global) {
+        *host = vb_port_host_of_gid(&address->grh.dgid);
+        return !vb_host_is_wildcard(host);
+    }
+    *host = vb_home()->address;
+    host->ip[14] = (host->ip[14] & ~(lid_mask() >> 8)) | address->dlid >> 8;
+    host->ip[15] = (host->ip[15] & ~lid_mask()) | (uint8_t)address->dlid;
+    return address->dlid && !(address->dlid & ~lid_mask()) && !vb_host_is_loopback(host);
 }
 
 bool vb_port_is_multicast(const struct ibv_ah_attr *address)
@@ -184,16 +174,4 @@ int vb_port_check_address(const struct ibv_ah_attr *address, const char *call)
             "to %u",
             call, address->grh.sgid_index, vb_port()->gid_count - 1);
     return 0;
-}
-
-void vb_port_describe_unreachable(const struct ibv_ah_attr *address, char why[VB_SENTENCE_MAX])
-{
-    char gid[INET6_ADDRSTRLEN];
-
-    if (address->is_global)
-        vb_fault(why, "its address is unreachable: GID %s is not one of this host's",
-                 inet_ntop(AF_INET6, &address->grh.dgid, gid, sizeof(gid)));
-    else
-        vb_fault(why, "its address is unreachable: it has LID %#x (dlid), and this host LID %#x",
-                 address->dlid, vb_port()->lid);
 }

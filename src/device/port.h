@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/report.h"
+#include "link/host.h"
 
 #define VB_PORT_NUMBER 1
 #define VB_DEFAULT_PKEY 0xffff
@@ -35,9 +35,6 @@ int vb_port_check_address(const struct ibv_ah_attr *address, const char *call);
 
 bool vb_port_is_multicast(const struct ibv_ah_attr *address);
 
-/* Says that an address vector does not lead to this host, with both addresses. */
-void vb_port_describe_unreachable(const struct ibv_ah_attr *address, char why[VB_SENTENCE_MAX]);
-
 /* The index of a GID in the port's table, or -1. */
 int vb_port_find_gid(const union ibv_gid *gid);
 
@@ -45,5 +42,10 @@ int vb_port_find_gid(const union ibv_gid *gid);
  */
 bool vb_port_is_local_gid(const union ibv_gid *gid);
 
-/* Whether an address vector leads to this host. Where it has a GID, the GID decides. */
-bool vb_port_reaches(const struct ibv_ah_attr *address);
+/* The address that a GID stands for. */
+struct vb_host vb_port_host_of_gid(const union ibv_gid *gid);
+
+/* The same for an address vector, whose LID is taken to be in our subnet. False if it is no host's.
+ */
+bool vb_port_host_of(const struct ibv_ah_attr *address, struct vb_host *host);
+uint16_t vb_port_lid_of(const struct vb_host *host);

@@ -128,7 +128,7 @@ static void keep_list(struct vb_request *request, const struct ibv_send_wr *wr)
 static void keep_destination(struct vb_request *request, struct ibv_ah *ah)
 {
     request->destination = vb_ah_of(ah)->attr;
-    request->reaches_host = vb_ah_of(ah)->reaches_host;
+    request->site = vb_ah_of(ah)->site;
 }
 
 static void keep_dc_address(struct vb_request *request, const struct vb_dc_wr *given)

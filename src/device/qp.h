@@ -29,7 +29,7 @@ struct vb_request {
         struct ibv_ah_attr destination; /* of a datagram, or for DC */
         struct vb_bind bind;
     };
-    bool reaches_host;
+    struct vb_site *site; /* that `destination` leads to, or NULL */
     struct vb_dc_request dc;
     struct ibv_sge sges[];
 };
@@ -115,10 +115,12 @@ struct vb_requester {
     struct vb_timer timer;
     uint32_t timeouts;
     uint64_t stuck_since;
+    uint64_t idle_until; /* a silence of the peer's host counts against it from here on */
+    bool dial_failed;    /* and the next request is to bear that */
     bool stall_explained;
     bool draining;
     char obstacle[VB_SENTENCE_MAX]; /* what the last try ran into */
-    char loss[160];                 /* what became of the peer */
+    char loss[240];                 /* what became of the peer */
 };
 
 /* The receive that a message is going to. */
@@ -138,6 +140,8 @@ struct vb_responder {
     uint8_t attempt;
     bool holds_receive;
     struct vb_landing landing;
+
+    struct vb_link *borrower; /* of responses, which a later request must not change */
 
     bool contacted;
     bool reached_last;
@@ -192,8 +196,8 @@ struct vb_qp {
     struct vb_responder responder;
 
     struct vb_qp_record *record;
-    bool reaches_host;  /* its address vector does */
-    bool may_be_in_use; /* by a peer that began before the record was withdrawn */
+    struct vb_site *site; /* that its address vector leads to, or NULL */
+    bool may_be_in_use;   /* by a peer that began before the record was withdrawn */
     struct vb_timer flush_timer;
     bool flush_explained;
     char flush_cause[128];

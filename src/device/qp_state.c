@@ -74,7 +74,7 @@ static bool has_terms(const struct vb_qp *qp)
 {
     if (qp->transport == VB_DCT)
         return vb_settings()->route != VB_ROUTE_MESSAGE;
-    return qp->reaches_host && (qp->requester.may_go_direct || qp->transport == VB_XRC_RECV);
+    return qp->site && (qp->requester.may_go_direct || qp->transport == VB_XRC_RECV);
 }
 
 void vb_qp_publish(struct vb_qp *qp)
@@ -251,7 +251,7 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state to, const struct ibv_qp_at
     qp->state = to;
     vb_attributes_apply(&qp->attr, attr, mask);
     if (mask & IBV_QP_AV) {
-        qp->reaches_host = vb_port_reaches(&attr->ah_attr);
+        qp->site = vb_site_of(&attr->ah_attr);
         if (!qp->requester.draining)
             vb_path_choose(qp, NULL);
     }
@@ -316,7 +316,7 @@ static int prepare(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
     if (to == IBV_QPS_ERR || to == IBV_QPS_RESET)
         vb_qp_shut_out_peers(qp, to == IBV_QPS_ERR ? LONG_PATIENCE : VB_FOR_EVER, "ibv_modify_qp");
     /* So that the first request finds the peer's memory, even if the peer has stopped by then. */
-    if (to == IBV_QPS_RTR && may_go_direct && vb_port_reaches(&attr->ah_attr))
+    if (to == IBV_QPS_RTR && may_go_direct && vb_site_of(&attr->ah_attr) == &vb_this_site)
         vb_link_meet(vb_name_of_qp(attr->dest_qp_num));
     return 0;
 }

@@ -1,8 +1,10 @@
 /* What a requester does with replies, and without them: completions, retries and their limits. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "device/datagram.h"
 #include "device/dc.h"
+#include "device/lending.h"
 #include "device/path.h"
 #include "device/requester.h"
 
@@ -49,14 +51,18 @@ static void explain_stall(struct vb_qp *qp, const char *setting)
                requester->obstacle);
 }
 
+static uint64_t ack_timeout(const struct vb_qp *qp)
+{
+    return VB_MAX(UINT64_C(4096) << qp->attr.timeout, SHORTEST_TIMEOUT);
+}
+
 void vb_requester_time_out(struct vb_qp *qp)
 {
     struct vb_requester *requester = &qp->requester;
 
     if (qp->attr.timeout) {
         requester->timeouts++;
-        pause_for(qp, VB_PAUSED_FOR_RETRY,
-                  VB_MAX(UINT64_C(4096) << qp->attr.timeout, SHORTEST_TIMEOUT));
+        pause_for(qp, VB_PAUSED_FOR_RETRY, ack_timeout(qp));
     } else if (requester->loss[0]) {
         vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
     } else {
@@ -106,21 +112,66 @@ void vb_requester_wake(struct vb_timer *timer)
     vb_unlock(&vb_owner_of(qp)->lock);
 }
 
-void vb_requester_lose(struct vb_qp *qp, const char *loss)
+static bool has_requests(const struct vb_qp *qp)
+{
+    return qp->sq.completed != (qp->state == IBV_QPS_SQD ? qp->sq.sent : qp->sq.posted);
+}
+
+/* The link sends again by itself, so all that is left of retrying is to count the time. */
+enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *link, const struct vb_silence *silence)
+{
+    struct vb_requester *requester = &qp->requester;
+    uint32_t tries = qp->attr.retry_cnt + 1U - VB_MIN(requester->timeouts, qp->attr.retry_cnt);
+    uint64_t budget = qp->attr.timeout ? tries * ack_timeout(qp) : UINT64_MAX;
+    uint64_t now = vb_now();
+
+    if (!requester->path || requester->path->link != link || !vb_is_reliable(qp->transport) || (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD))
+        return VB_INDIFFERENT;
+    if (!has_requests(qp)) {
+        requester->idle_until = now;
+        return silence->length < budget ? VB_PATIENT : VB_INDIFFERENT;
+    }
+    if (!silence->length)
+        return VB_WAITING;
+    vb_fault(requester->obstacle, "%s %s", vb_link_peer(link), silence->clause);
+    if (now - VB_MAX(silence->since, requester->idle_until) >= budget) {
+        vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
+        vb_requester_advance(qp, true);
+        return VB_INDIFFERENT;
+    }
+    if (qp->attr.timeout)
+        return VB_WAITING;
+    explain_stall(qp, "timeout 0");
+    return silence->is_refusal ? VB_PATIENT : VB_WAITING;
+}
+
+/* The request that asked for the dial suffers what it would have, had the dial failed at once. */
+static void note_failed_dial(struct vb_qp *qp, const struct vb_link *link)
+{
+    struct vb_requester *requester = &qp->requester;
+
+    requester->dial_failed = has_requests(qp) && requester->pause != VB_PAUSED_FOR_RETRY;
+    vb_fault(requester->obstacle, "its QP cannot be reached: %s", vb_link_loss(link));
+}
+
+void vb_requester_lose(struct vb_qp *qp, const struct vb_link *link)
 {
     struct vb_requester *requester = &qp->requester;
 
     vb_requester_rewind(qp);
     vb_path_choose(qp, NULL);
     requester->must_frame &= vb_is_reliable(qp->transport);
-    requester->loss[0] = '\0';
-    vb_append(requester->loss, sizeof(requester->loss), "%s", loss);
     if (requester->pause == VB_PAUSED_FOR_RECEIVE) {
         vb_timer_cancel(&requester->timer);
         requester->pause = VB_NOT_PAUSED;
     }
-    if (requester->pause == VB_PAUSED_FOR_RETRY)
-        vb_fault(requester->obstacle, "QP %#x is gone: %s", qp->attr.dest_qp_num, loss);
+    if (vb_link_dial_error(link))
+        note_failed_dial(qp, link);
+    else
+        snprintf(requester->loss, sizeof(requester->loss), "%s", vb_link_loss(link));
+    if (requester->loss[0] && qp->transport != VB_UD &&
+        (requester->pause == VB_PAUSED_FOR_RETRY || requester->dial_failed))
+        vb_fault(requester->obstacle, "QP %#x is gone: %s", qp->attr.dest_qp_num, requester->loss);
     vb_requester_advance(qp, true);
 }
 
@@ -160,16 +211,16 @@ static void take_response(struct vb_qp *qp, const struct vb_arrival *response)
 
     if (!(vb_operations[request->wr.opcode].traits & VB_FETCHES) ||
         response->frame->offset != piece.offset || piece.length > requester->fetching ||
-        piece.length != VB_MIN(piece.total - piece.offset, VB_PAYLOAD_MAX)) {
+        !vb_arrival_fits(response, piece.total - piece.offset)) {
         vb_requester_fail(qp, IBV_WC_BAD_RESP_ERR, "the peer sent bytes that were not asked for");
+        return;
+    }
+    if (!vb_arrival_store(response, vb_sges_of(&request->wr), qp->domain, &piece, why)) {
+        vb_requester_fail(qp, IBV_WC_LOC_PROT_ERR, why);
         return;
     }
     requester->fetching -= piece.length;
     requester->path->fetching -= piece.length;
-    if (!vb_sges_store(vb_sges_of(&request->wr), qp->domain, piece, response->payload, why)) {
-        vb_requester_fail(qp, IBV_WC_LOC_PROT_ERR, why);
-        return;
-    }
     requester->fetched_offset += piece.length;
     if (requester->fetched_offset == piece.total) {
         requester->fetched_offset = 0;

@@ -7,10 +7,8 @@
 #include "device/datagram.h"
 #include "device/dc.h"
 #include "device/direct.h"
-#include "device/port.h"
+#include "device/lending.h"
 
-/* Responses that a path's queue pairs may be waiting for, beyond one each. A ring holds them. */
-#define FETCH_WINDOW (7 * VB_PAYLOAD_MAX)
 #define LONGEST_RUN_OF_FRAMES 1024
 
 void vb_requester_init(struct vb_qp *qp)
@@ -30,6 +28,8 @@ void vb_requester_rewind(struct vb_qp *qp)
     if (qp->sq.sent != qp->sq.completed || requester->sent_offset) {
         requester->psn = vb_request_at(&qp->sq, qp->sq.completed)->psn;
         requester->must_frame = true;
+        if (requester->path)
+            vb_link_recall(requester->path->link, requester);
         /* An unreliable message is not sent again, and the next must not be taken for it. */
         if (!vb_is_reliable(qp->transport))
             requester->psn = vb_psn_add(requester->psn, 1);
@@ -50,6 +50,7 @@ void vb_requester_stop(struct vb_qp *qp)
     qp->requester.pause = VB_NOT_PAUSED;
     qp->requester.must_frame = false;
     qp->requester.draining = false;
+    qp->requester.dial_failed = false;
 }
 
 void vb_requester_reset(struct vb_qp *qp)
@@ -176,7 +177,48 @@ static struct vb_frame frame_for(const struct vb_qp *qp, const struct vb_request
 static bool may_fetch(const struct vb_requester *requester, uint32_t length)
 {
     return requester->fetching == 0 ||
-           vb_load_relaxed(&requester->path->fetching) + length <= FETCH_WINDOW;
+           vb_load_relaxed(&requester->path->fetching) + length <= requester->path->fetch_window;
+}
+
+static struct vb_operands operands_of(const struct vb_request *request)
+{
+    return (struct vb_operands){request->wr.wr.atomic.compare_add, request->wr.wr.atomic.swap};
+}
+
+/* Only a reliable request is sure to keep its buffer until the peer has the bytes. */
+static VB_NOINLINE bool lend_piece(struct vb_qp *qp, const struct vb_request *request,
+                                   uint32_t length)
+{
+    struct vb_requester *requester = &qp->requester;
+    struct vb_piece piece = {(uint32_t)request->length, requester->sent_offset, length};
+    struct vb_frame frame = frame_for(qp, request);
+
+    return vb_is_reliable(qp->transport) &&
+           vb_lend_from_sges(requester->path->link, &frame, vb_sges_of(&request->wr), qp->domain,
+                             piece, requester);
+}
+
+static enum vb_step copy_piece(struct vb_qp *qp, const struct vb_request *request, uint32_t carried)
+{
+    struct vb_requester *requester = &qp->requester;
+    struct vb_operands operands = operands_of(request);
+    void *payload = vb_path_reserve(qp, carried);
+    char why[VB_SENTENCE_MAX];
+
+    if (!payload)
+        return VB_WAIT;
+    if (vb_operations[request->wr.opcode].traits & VB_OPERANDS) {
+        memcpy(payload, &operands, sizeof(operands));
+    } else if (carried &&
+               !vb_request_load(qp, request, requester->sent_offset, payload, carried, why)) {
+        vb_link_abandon(requester->path->link);
+        return fail_in_turn(qp, IBV_WC_LOC_PROT_ERR, why);
+    }
+
+    struct vb_frame frame = frame_for(qp, request);
+
+    vb_link_commit(requester->path->link, VB_SERVICE_TRANSPORT, &frame);
+    return VB_GO_ON;
 }
 
 static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
@@ -184,34 +226,19 @@ static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
     struct vb_requester *requester = &qp->requester;
     uint32_t traits = vb_operations[request->wr.opcode].traits;
     uint32_t length = VB_MIN((uint32_t)request->length - requester->sent_offset, VB_PAYLOAD_MAX);
-    struct vb_operands operands = {request->wr.wr.atomic.compare_add, request->wr.wr.atomic.swap};
     uint32_t carried = vb_payload_size(traits, length);
-    char why[VB_SENTENCE_MAX];
 
     if ((traits & VB_FETCHES) && !may_fetch(requester, length))
         return VB_WAIT;
-
-    void *payload = vb_path_reserve(qp, carried);
-
-    if (!payload)
-        return VB_WAIT;
-    if (traits & VB_OPERANDS) {
-        memcpy(payload, &operands, sizeof(operands));
-    } else if (carried &&
-               !vb_request_load(qp, request, requester->sent_offset, payload, length, why)) {
-        vb_link_abandon(requester->path->link);
-        return fail_in_turn(qp, IBV_WC_LOC_PROT_ERR, why);
-    }
-    if (requester->sent_offset == 0) {
+    if (requester->sent_offset == 0)
         request->psn = requester->psn;
+    if (!(carried >= VB_LOAN_MIN && lend_piece(qp, request, length)) &&
+        copy_piece(qp, request, carried) != VB_GO_ON)
+        return VB_WAIT;
+    if (requester->sent_offset == 0)
         requester->frames_allowed--;
-    }
-    if (vb_unlikely(vb_is_persistent_flush(request->wr.opcode, operands)))
+    if (vb_unlikely(vb_is_persistent_flush(request->wr.opcode, operands_of(request))))
         requester->frames_allowed = 0; /* see durability.h */
-
-    struct vb_frame frame = frame_for(qp, request);
-
-    vb_link_commit(requester->path->link, VB_SERVICE_TRANSPORT, &frame);
     if (traits & VB_FETCHES) {
         requester->fetching += length;
         requester->path->fetching += length;
@@ -220,7 +247,8 @@ static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
     if (requester->sent_offset < request->length)
         return VB_GO_ON;
     requester->sent_offset = 0;
-    requester->psn = vb_psn_add(request->psn, vb_packets(frame.length, qp->attr.path_mtu));
+    requester->psn =
+        vb_psn_add(request->psn, vb_packets((uint32_t)request->length, qp->attr.path_mtu));
     if (!vb_is_reliable(qp->transport))
         return succeed(qp);
     qp->sq.sent++;
@@ -232,12 +260,13 @@ bool vb_requester_find_path(struct vb_qp *qp)
     struct vb_requester *requester = &qp->requester;
     struct vb_path *path;
 
-    if (!qp->reaches_host) {
-        vb_port_describe_unreachable(&qp->attr.ah_attr, requester->obstacle);
+    if (!qp->site) {
+        vb_site_describe_unreachable(&qp->attr.ah_attr, requester->obstacle);
         return false;
     }
-    if (vb_path_dial_qp(qp->attr.dest_qp_num, &path, requester->obstacle) == 0) {
+    if (vb_path_dial_qp(qp->site, qp->attr.dest_qp_num, &path, requester->obstacle) == 0) {
         vb_path_choose(qp, path);
+        requester->idle_until = vb_now();
         return true;
     }
     if (requester->loss[0])
@@ -247,6 +276,7 @@ bool vb_requester_find_path(struct vb_qp *qp)
 
 static VB_COLD enum vb_step go_nowhere(struct vb_qp *qp, const struct vb_request *request)
 {
+    qp->requester.dial_failed = false;
     if (vb_is_reliable(qp->transport)) {
         vb_requester_time_out(qp);
         return VB_WAIT;
@@ -288,13 +318,16 @@ static enum vb_step aim_at_srq(struct vb_qp *qp, uint32_t srq, bool has_progress
 {
     struct vb_requester *requester = &qp->requester;
     struct vb_name name = {VB_SPACE_SRQ_BLOCKS, (uint16_t)vb_block_of(srq)};
-    struct vb_path *path = vb_path_find(name);
+    struct vb_name target = vb_name_of_qp(qp->attr.dest_qp_num);
+    struct vb_path *path = vb_path_find(qp->site, name);
     char why[VB_SENTENCE_MAX];
 
     if (!path && !has_progress_lock)
         return VB_NEED_PROGRESS_LOCK;
-    if (!path && vb_path_dial(name, &path, why) != 0)
-        path = vb_path_find(vb_name_of_qp(qp->attr.dest_qp_num));
+    /* A dial to this host fails at once, and the name must not be kept as the target's. */
+    if (!path &&
+        vb_path_dial(qp->site, name, qp->site == &vb_this_site ? NULL : &target, &path, why))
+        path = vb_path_find(qp->site, target);
     if (path == requester->path && path)
         return VB_GO_ON;
     if (qp->sq.completed != qp->sq.sent)
@@ -318,12 +351,14 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
         return execute_locally(qp, request);
     if (vb_unlikely(!length_is_right(request, why)))
         return fail_in_turn(qp, IBV_WC_LOC_LEN_ERR, why);
+    if (vb_unlikely(requester->dial_failed))
+        return go_nowhere(qp, request);
     if (qp->transport == VB_UD) {
         enum vb_step step = vb_datagram_send(qp, request, has_progress_lock);
 
         return step == VB_GO_ON ? succeed(qp) : step;
     }
-    if (qp->transport == VB_XRC_SEND && qp->reaches_host) {
+    if (qp->transport == VB_XRC_SEND && qp->site) {
         enum vb_step step = aim_at_srq(qp, request->wr.qp_type.xrc.remote_srqn, has_progress_lock);
 
         if (step != VB_GO_ON)

@@ -6,6 +6,7 @@
 
 #include "device/counters.h"
 #include "device/dc.h"
+#include "device/lending.h"
 #include "device/path.h"
 #include "device/xrc.h"
 
@@ -114,7 +115,7 @@ static enum vb_refusal check_connection(struct job *job)
                       qp->number, qp->attr.dest_qp_num, frame->source);
     if (!vb_is_reliable(qp->transport))
         return VB_ACCEPTED;
-    if (!qp->reaches_host)
+    if (!qp->site)
         return refuse(job, VB_NOT_READY,
                       "QP %#x cannot answer, since its own address vector is unreachable",
                       qp->number);
@@ -149,13 +150,16 @@ static enum vb_refusal check_form(struct job *job)
         frame->offset > frame->length)
         return refuse(job, VB_INVALID_REQUEST, "the request was malformed");
     job->operation = &vb_operations[frame->code];
-    job->piece = (struct vb_piece){frame->length, frame->offset,
-                                   VB_MIN(frame->length - frame->offset, VB_PAYLOAD_MAX)};
-    job->is_last = job->piece.offset + job->piece.length == job->piece.total;
 
     uint32_t traits = job->operation->traits;
+    uint32_t rest = frame->length - frame->offset;
+    bool carries = traits & VB_CARRIES_DATA;
 
-    if (job->arrival->length != vb_payload_size(traits, job->piece.length) ||
+    job->piece = (struct vb_piece){frame->length, frame->offset,
+                                   carries ? job->arrival->length : VB_MIN(rest, VB_PAYLOAD_MAX)};
+    job->is_last = job->piece.length == rest;
+    if ((carries ? !vb_arrival_fits(job->arrival, rest)
+                 : job->arrival->is_part || job->arrival->length != vb_payload_size(traits, 0)) ||
         ((traits & VB_ONE_WORD) && frame->length != sizeof(uint64_t)))
         return refuse(job, VB_INVALID_REQUEST, "the request was malformed");
     if (frame->mtu != job->qp->attr.path_mtu &&
@@ -230,7 +234,7 @@ static enum vb_refusal fill_receive(struct job *job)
                       "(wr_id %" PRIu64 ") of QP %#x has room for %" PRIu64,
                       job->piece.total, landing->receive.wr_id, job->qp->number,
                       vb_sges_length(sges));
-    return vb_sges_store(sges, landing->domain, job->piece, job->arrival->payload, job->why)
+    return vb_arrival_store(job->arrival, sges, landing->domain, &job->piece, job->why)
                ? VB_ACCEPTED
                : VB_RECEIVE_UNUSABLE;
 }
@@ -283,7 +287,7 @@ static enum vb_refusal touch_memory(struct job *job, struct vb_operands operands
     char *memory = (char *)start + job->piece.offset;
 
     if (traits & VB_CARRIES_DATA) {
-        vb_copy_in_order(memory, job->arrival->payload, job->piece.length);
+        vb_arrival_place(job->arrival, memory, &job->piece);
     } else if (traits & VB_ONE_WORD) {
         uint64_t before = vb_apply_atomic(frame->code, memory, operands);
 
@@ -329,6 +333,30 @@ static void move_cursor(const struct job *job)
                      vb_psn_add(frame->psn, vb_packets(frame->length, frame->mtu)));
 }
 
+void vb_responder_recall(struct vb_qp *qp)
+{
+    if (qp->responder.borrower)
+        vb_link_recall(qp->responder.borrower, &qp->responder);
+    qp->responder.borrower = NULL;
+}
+
+static VB_NOINLINE bool lend_response(const struct job *job, const struct vb_frame *reply)
+{
+    const struct vb_frame *frame = job->frame;
+    struct vb_responder *responder = &job->qp->responder;
+    struct vb_access access = {frame->key, job->domain, VB_KEY_LIVE | VB_REMOTE_READ,
+                               frame->address, frame->length};
+
+    if (responder->borrower != job->arrival->link)
+        vb_responder_recall(job->qp);
+    if (!vb_lend_response(job->arrival->link, reply, access, job->piece, responder))
+        return false;
+    responder->borrower = job->arrival->link;
+    if (job->is_last)
+        move_cursor(job);
+    return true;
+}
+
 static enum vb_refusal respond(struct job *job)
 {
     struct vb_link *link = job->arrival->link;
@@ -336,6 +364,8 @@ static enum vb_refusal respond(struct job *job)
 
     vb_responder_acknowledge(link);
     vb_fence(); /* a read must not pass the writes before it */
+    if (job->piece.length >= VB_LOAN_MIN && lend_response(job, &reply))
+        return VB_ACCEPTED;
 
     void *response = vb_link_reserve(link, job->piece.length, true);
 
@@ -379,7 +409,7 @@ static enum vb_refusal complete_receive(struct job *job)
 static void acknowledge_before_any_answer(struct vb_qp *qp, struct vb_link *link)
 {
     vb_responder_acknowledge(link);
-    if (qp->transport == VB_RC && qp->reaches_host && qp->sq.completed == qp->sq.posted)
+    if (qp->transport == VB_RC && qp->site && qp->sq.completed == qp->sq.posted)
         vb_path_choose(qp, vb_path_of(link));
 }
 
@@ -417,6 +447,8 @@ static enum vb_refusal execute(struct job *job)
     if ((refusal = check_form(job)) || (refusal = find_domain(job)) ||
         (refusal = check_rights(job)) || (refusal = find_receive(job)))
         return refusal;
+    if (vb_unlikely(responder->borrower) && job->frame->code != IBV_WR_RDMA_READ)
+        vb_responder_recall(job->qp);
     refusal = job->operation->traits & VB_FETCHES ? respond(job) : deliver(job);
     if (!refusal && !job->is_last && !responder->flush_ticket) {
         responder->in_message = true;

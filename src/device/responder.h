@@ -30,6 +30,7 @@ void vb_responder_flush(struct vb_qp *qp);
 
 /* The rest hold both locks. */
 void vb_responder_note_contact(struct vb_qp *qp);
+void vb_responder_recall(struct vb_qp *qp);
 void vb_responder_start(struct vb_qp *qp);
 void vb_responder_reset(struct vb_qp *qp);
 void vb_responder_lose(struct vb_qp *qp, const struct vb_link *link, bool was_peer);

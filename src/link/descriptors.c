@@ -1,10 +1,16 @@
 #include "link/descriptors.h"
 
 #include <errno.h>
+#include <sys/socket.h>
 
 #include "base/fork.h"
 #include "base/system.h"
 #include "base/table.h"
+
+union one_descriptor {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
 
 /* Events name a descriptor by its index, since it may be freed before they are dispatched. */
 static struct vb_table watched;
@@ -43,7 +49,8 @@ int vb_descriptor_watch(struct vb_descriptor *descriptor, bool on_edges)
     if (vb_table_add(&watched, descriptor, &descriptor->index) != 0)
         return ENOMEM;
 
-    struct epoll_event event = {EPOLLIN | (on_edges ? EPOLLET : 0), {.u32 = descriptor->index}};
+    struct epoll_event event = {EPOLLIN | (on_edges ? EPOLLOUT | EPOLLET : 0),
+                                {.u32 = descriptor->index}};
 
     if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, descriptor->fd, &event) != 0) {
         vb_table_remove(&watched, descriptor->index);
@@ -86,4 +93,38 @@ void vb_descriptors_dispatch(const struct vb_readiness *readiness)
         if (descriptor)
             descriptor->ready(descriptor);
     }
+}
+
+int vb_send_with_descriptor(int socket, const void *message, size_t size, int fd)
+{
+    union one_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
+                                               .cmsg_level = SOL_SOCKET,
+                                               .cmsg_type = SCM_RIGHTS}};
+    struct iovec data = {(void *)message, size};
+    struct msghdr header = {.msg_iov = &data,
+                            .msg_iovlen = 1,
+                            .msg_control = &control,
+                            .msg_controllen = sizeof(control)};
+
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(int));
+    return syscall(SYS_sendmsg, socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ? 0 : errno;
+}
+
+long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
+{
+    union one_descriptor control = {0};
+    struct iovec data = {message, size};
+    /* Exactly one fits, so the kernel closes any more that a peer sends. */
+    struct msghdr header = {.msg_iov = &data,
+                            .msg_iovlen = 1,
+                            .msg_control = &control,
+                            .msg_controllen = CMSG_LEN(sizeof(int))};
+    long length =
+        syscall(SYS_recvmsg, socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
+
+    *fd = -1;
+    if (length >= 0 && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
+        control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(fd, CMSG_DATA(&control.header), sizeof(int));
+    return length;
 }

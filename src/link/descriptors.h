@@ -17,7 +17,7 @@ struct vb_descriptor {
 int vb_descriptors_open(void);
 void vb_descriptors_close(void);
 
-/* A child of fork closes the descriptors that are watched. */
+/* On edges it also hears of room to write. A child of fork closes those that are watched. */
 int vb_descriptor_watch(struct vb_descriptor *descriptor, bool on_edges);
 void vb_descriptor_unwatch(struct vb_descriptor *descriptor);
 void vb_descriptor_close(struct vb_descriptor *descriptor);
@@ -30,3 +30,7 @@ struct vb_readiness {
 /* Returns false if the program has closed our descriptor. */
 bool vb_descriptors_wait(struct vb_readiness *readiness, int milliseconds);
 void vb_descriptors_dispatch(const struct vb_readiness *readiness);
+
+/* One message with one descriptor, which is -1 if none came. Neither waits, nor needs the lock. */
+int vb_send_with_descriptor(int socket, const void *message, size_t size, int fd);
+long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd);

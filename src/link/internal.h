@@ -24,10 +24,22 @@ static inline struct vb_signals *vb_signals_of(char *tables)
     return (struct vb_signals *)(tables + VB_AT_SIGNALS);
 }
 
+/* What a far link has in place of rings and a socket. */
+struct vb_far {
+    struct vb_stream *stream; /* from when it is connected until it is closed; under both locks */
+    uint16_t channel;
+    struct vb_node node;
+    struct vb_host host;
+    bool is_distant;
+    bool was_connected;
+    int error;
+};
+
 struct vb_link {
     /* Sending, under `lock`. Taken after a queue pair's, and before a guard. */
     struct vb_lock lock;
     bool closed;
+    bool is_far;
     struct vb_parcel *open_parcel; /* what was reserved, if it was not in the ring */
     uint32_t open_length;
     struct vb_list outbox;
@@ -63,7 +75,9 @@ struct vb_link {
     struct vb_name dialled;
     struct vb_timer breaking;
     atomic_bool lost;
-    char loss[160];
+    char loss[240];
+    char peer[80];
+    struct vb_far far;
 };
 
 /* The links that are not lost. */
@@ -72,6 +86,25 @@ extern const struct vb_service *vb_services[VB_SERVICE_COUNT] VB_HIDDEN;
 
 /* Makes a link of a connected socket, which it takes over. Prints nothing. */
 int vb_link_open(int fd, pid_t pid, struct vb_link **link);
+
+/* These give a link with one reference, or NULL. The second's peer is here if `host` is NULL. */
+struct vb_link *vb_link_new(void);
+struct vb_link *vb_link_new_far(const struct vb_host *host);
+
+/* Gives a far link its stream, and that the frames which have waited for it. */
+void vb_link_attach(struct vb_link *link, struct vb_stream *stream, uint16_t channel);
+
+/* Tells the services. The second also drops that reference, and `clause` follows the peer's name.
+ */
+void vb_link_lose(struct vb_link *link);
+void vb_link_end_far(struct vb_link *link, int error, const char *clause);
+
+/* Tells the services, and gives the greatest interest that any has. */
+enum vb_interest vb_link_report(struct vb_link *link, const struct vb_silence *silence);
+
+/* Connects to the holder of a name, to make a link or as a courier. Returns 0 or an errno value. */
+int vb_name_connect(struct vb_name name, bool as_courier, int *fd);
+void vb_names_each_shown(void (*visit)(struct vb_name name, void *context), void *context);
 
 /* Sends no more, and has the link lost soon. Under the link's lock. */
 void vb_link_break(struct vb_link *link);
@@ -82,6 +115,7 @@ void vb_link_signal(struct vb_link *link);
 /* Sends what waited for room, and tells the services if there is room left. */
 void vb_link_resume(struct vb_link *link);
 void vb_link_stop_sending(struct vb_link *link);
+bool vb_link_has_parcels(struct vb_link *link);
 
 /* Whether vb_links_nudge() has anything to look at. Needs no lock. */
 bool vb_links_are_suspect(void);
@@ -92,8 +126,14 @@ void vb_links_nudge(void);
 /* Whether vb_links_receive() has anything to look at. Needs no lock. */
 bool vb_links_are_active(void);
 
+enum vb_reader {
+    VB_POLLER, /* a thread of the program, which is likely to come again at once */
+    VB_HELPER,
+};
+
 /* Acts on a batch of frames from each link that has some. Returns how many there were. */
-unsigned vb_links_receive(void);
+unsigned vb_links_receive(enum vb_reader reader);
+void vb_link_end_batch(struct vb_link *link);
 
 /* For a service thread that has asked to be rung. */
 void vb_links_end_leases(void);

@@ -23,11 +23,6 @@ struct hello {
 
 _Static_assert(sizeof(struct hello) == 32, "wire layout");
 
-union one_descriptor {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
-};
-
 struct vb_table vb_links;
 const struct vb_service *vb_services[VB_SERVICE_COUNT];
 
@@ -68,6 +63,11 @@ pid_t vb_link_pid(const struct vb_link *link)
     return link->pid;
 }
 
+const char *vb_link_peer(const struct vb_link *link)
+{
+    return link->peer;
+}
+
 void **vb_link_state(struct vb_link *link, enum vb_service_id id)
 {
     return &link->states[id];
@@ -81,6 +81,11 @@ struct vb_remote *vb_link_remote(const struct vb_link *link)
                                                                                        : NULL;
 }
 
+static bool has_met(const struct vb_link *link)
+{
+    return link->far.was_connected || vb_link_remote(link);
+}
+
 void vb_link_meet(struct vb_name name)
 {
     uint64_t deadline = vb_now() + HELLO_PATIENCE;
@@ -90,8 +95,7 @@ void vb_link_meet(struct vb_name name)
 
     vb_progress_lock();
     if (vb_link_dial(name, &link, why) == 0) {
-        while (!link->was_awaited && !vb_link_remote(link) && !vb_link_loss(link) &&
-               vb_now() < deadline) {
+        while (!link->was_awaited && !has_met(link) && !vb_link_loss(link) && vb_now() < deadline) {
             vb_progress_unlock();
             vb_back_off(&round);
             vb_progress_lock();
@@ -104,13 +108,14 @@ void vb_link_meet(struct vb_name name)
 
 void vb_link_break(struct vb_link *link)
 {
-    if (!link->closed)
+    /* A far one that has no stream yet is lost when its dial ends. */
+    if (!link->closed && !link->is_far)
         vb_timer_start(&link->breaking, 0);
     link->closed = true;
 }
 
 /* Stops all use of the peer's memory. */
-static void lose(struct vb_link *link)
+void vb_link_lose(struct vb_link *link)
 {
     const struct vb_remote *remote = link->remote;
 
@@ -135,7 +140,7 @@ static void finish_breaking(struct vb_timer *timer)
 {
     struct vb_link *link = vb_container_of(timer, struct vb_link, breaking);
 
-    lose(link);
+    vb_link_lose(link);
     shutdown(link->socket.fd, SHUT_WR);
 }
 
@@ -144,7 +149,7 @@ static void close_link(struct vb_link *link)
 {
     struct vb_remote *remote = link->remote;
 
-    lose(link);
+    vb_link_lose(link);
     vb_timer_cancel(&link->breaking);
     vb_store_relaxed(&link->remote, NULL);
     if (remote)
@@ -204,30 +209,12 @@ static bool greet(struct vb_link *link, const struct hello *hello, long length, 
     return !link->loss[0];
 }
 
-static long receive_hello(int fd, struct hello *hello, int *arena_fd)
-{
-    union one_descriptor control = {0};
-    struct iovec data = {hello, sizeof(*hello)};
-    /* Exactly one fits, so the kernel closes any more that a peer sends. */
-    struct msghdr message = {.msg_iov = &data,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(sizeof(int))};
-    long length = syscall(SYS_recvmsg, fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
-
-    *arena_fd = -1;
-    if (length >= 0 && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
-        control.header.cmsg_type == SCM_RIGHTS)
-        memcpy(arena_fd, CMSG_DATA(&control.header), sizeof(int));
-    return length;
-}
-
 static void read_socket(struct vb_descriptor *socket)
 {
     struct vb_link *link = vb_container_of(socket, struct vb_link, socket);
     struct hello hello = {0};
     int arena_fd;
-    long length = receive_hello(socket->fd, &hello, &arena_fd);
+    long length = vb_receive_with_descriptor(socket->fd, &hello, sizeof(hello), &arena_fd);
 
     /* A reset is reported before the messages that came ahead of it. */
     if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
@@ -250,21 +237,10 @@ static void read_socket(struct vb_descriptor *socket)
 static int send_hello(const struct vb_link *link)
 {
     struct hello hello = {HELLO_MAGIC, VB_PROTOCOL_VERSION, link->memory.place, link->index};
-    union one_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
-                                               .cmsg_level = SOL_SOCKET,
-                                               .cmsg_type = SCM_RIGHTS}};
-    struct iovec data = {&hello, sizeof(hello)};
-    struct msghdr message = {.msg_iov = &data,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control)};
-    int arena_fd = vb_arena_fd();
+    int error = vb_send_with_descriptor(link->socket.fd, &hello, sizeof(hello), vb_arena_fd());
 
-    memcpy(CMSG_DATA(&control.header), &arena_fd, sizeof(int));
-    if (syscall(SYS_sendmsg, link->socket.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
-        return 0;
     /* A peer that has gone already may have left frames, which are read as usual. */
-    return errno == EPIPE || errno == ECONNRESET ? 0 : errno;
+    return error == EPIPE || error == ECONNRESET ? 0 : error;
 }
 
 static int enlist(struct vb_link *link)
@@ -281,21 +257,31 @@ static int enlist(struct vb_link *link)
     return error;
 }
 
-int vb_link_open(int fd, pid_t pid, struct vb_link **link)
+struct vb_link *vb_link_new(void)
 {
     static const struct vb_fork_hooks hooks = {.child = forget_links};
-    struct vb_link *made = calloc(1, sizeof(*made));
+    struct vb_link *link = calloc(1, sizeof(*link));
+
+    if (!link)
+        return NULL;
+    vb_fork_watch(VB_FORK_LINKS, &hooks);
+    link->serial = ++links_made;
+    link->references = 1;
+    return link;
+}
+
+int vb_link_open(int fd, pid_t pid, struct vb_link **link)
+{
+    struct vb_link *made = vb_link_new();
 
     if (!made) {
         vb_close(fd);
         return ENOMEM;
     }
-    vb_fork_watch(VB_FORK_LINKS, &hooks);
     made->socket = (struct vb_descriptor){.fd = fd, .ready = read_socket};
     made->breaking.expire = finish_breaking;
     made->pid = pid;
-    made->serial = ++links_made;
-    made->references = 1;
+    snprintf(made->peer, sizeof(made->peer), "process %d", pid);
 
     int error = vb_queue_memory_take(sizeof(struct vb_ring), &made->memory);
 

@@ -9,7 +9,8 @@
 
 #include <sys/types.h>
 
-#include "base/report.h"
+#include "link/host.h"
+#include "memory/copy.h"
 
 /* Starts the service thread if it is not running. Everything else here needs it. */
 int vb_progress_start(void);
@@ -42,6 +43,7 @@ enum vb_space {
     VB_SPACE_GROUPS,       /* shown, and never claimed */
     VB_SPACE_SRQ_BLOCKS,
     VB_SPACE_FABRIC_PORTS,
+    VB_SPACE_PROCESSES, /* one for each process that has a key */
     VB_SPACE_COUNT,
 };
 
@@ -65,9 +67,27 @@ struct vb_link;
  * Gives a reference to a link to the holder of a name, without waiting: frames may be sent at once.
  * Holds the progress lock. On failure it prints nothing, and `why` gets a clause such as "it
  * belongs to user 0 (root), and this process to user 1000 (ann)". Returns ECONNREFUSED if nobody
- * holds the name, EACCES if another user does, or another errno value.
+ * holds the name, EACCES if another user does and there is no key, or another errno value.
  */
 int vb_link_dial(struct vb_name name, struct vb_link **link, char why[VB_SENTENCE_MAX]);
+
+/*
+ * The same on any host, where NULL is this one, and for the holder of `fallback`, which may be
+ * NULL, if nobody holds `name`. Without a key another host gives EHOSTUNREACH.
+ *
+ * A link to another host or user is *far*. It has no room until it is connected, and is lost if it
+ * cannot be. It then outlasts broken connections, losing nothing.
+ */
+int vb_link_dial_at(const struct vb_host *host, struct vb_name name, const struct vb_name *fallback,
+                    struct vb_link **link, char why[VB_SENTENCE_MAX]);
+bool vb_link_is_far(const struct vb_link *link);
+bool vb_link_is_distant(const struct vb_link *link); /* it leads to another host */
+
+/*
+ * Why a far link was lost before it connected, or else 0. ENOENT: nobody holds the name. ETIMEDOUT
+ * or EHOSTUNREACH: its host did not answer. Anything else: it was turned away.
+ */
+int vb_link_dial_error(const struct vb_link *link);
 
 /*
  * Many processes can show one name without claiming it, to the peers that they have links to. The
@@ -84,12 +104,15 @@ void vb_link_put(struct vb_link *link);
 /* NULL while the link works; afterwards a clause such as "process 4211 has exited". */
 const char *vb_link_loss(const struct vb_link *link);
 
-/* 0 if the peer is outside our PID namespace. */
+/* 0 if the link is far, or the peer is outside our PID namespace. */
 pid_t vb_link_pid(const struct vb_link *link);
 
+/* Words for the peer, such as "process 4211" or "process 977 on 10.0.0.2". */
+const char *vb_link_peer(const struct vb_link *link);
+
 /*
- * The peer's memory, or NULL until it has agreed to be reached directly. It is gone once the
- * services have been told of the link's loss.
+ * The peer's memory, or NULL until it has agreed to be reached directly, as a far one never
+ * does. It is gone once the services have been told of the link's loss.
  */
 struct vb_remote *vb_link_remote(const struct vb_link *link);
 
@@ -109,6 +132,28 @@ enum vb_service_id {
 #define VB_HEADER_SIZE 40
 #define VB_PAYLOAD_MAX (64 * 1024)
 
+/* Some of a payload. If `bytes` is NULL they are still to come, and vb_link_take() can place them.
+ */
+struct vb_part {
+    const void *bytes;
+    uint32_t offset;
+    uint32_t length;
+};
+
+/* For how long a far link's host has not answered: 0 if it does, and only its process is quiet. */
+struct vb_silence {
+    uint64_t since;
+    uint64_t length;
+    bool is_refusal;    /* the host is there, and has nobody to take a connection */
+    const char *clause; /* it follows the words for the peer */
+};
+
+enum vb_interest {
+    VB_INDIFFERENT,
+    VB_PATIENT, /* the link should be kept for longer */
+    VB_WAITING, /* and an answer is overdue */
+};
+
 /* What a service does with its frames. All calls hold the progress lock. */
 struct vb_service {
     /*
@@ -122,6 +167,13 @@ struct vb_service {
     void (*lose)(struct vb_link *link);
     /* When vb_link_reserve() has refused, and is worth trying again. May be NULL. */
     void (*room)(struct vb_link *link);
+    /*
+     * For a service that lends: a lent payload comes in parts, in order. The first and the last
+     * have their bytes, and the last has at least VB_TAIL.
+     */
+    void (*receive_part)(struct vb_link *link, const void *header, const struct vb_part *part);
+    /* Now and then while a far link is silent. May be NULL. */
+    enum vb_interest (*endure)(struct vb_link *link, const struct vb_silence *silence);
 };
 
 /* Frames for a service that this process has not set up are dropped. Holds the progress lock. */
@@ -142,6 +194,34 @@ void vb_link_send(struct vb_link *link, enum vb_service_id id, const void *heade
 void *vb_link_reserve(struct vb_link *link, uint32_t length, bool urgent);
 void vb_link_commit(struct vb_link *link, enum vb_service_id id, const void *header);
 void vb_link_abandon(struct vb_link *link);
+
+/* A shorter payload is not worth lending. */
+#define VB_LOAN_MIN (8 * 1024)
+
+/* A payload that stays where it is until the peer has it. Revoking its key recalls it. */
+struct vb_loan {
+    const void *bytes;
+    uint32_t length;
+    uint32_t key;
+    const void *lender;
+};
+
+/*
+ * In place of the first two of those. The first returns false if the link takes no loans or has no
+ * room. The caller checks the key after it, and needs no guard.
+ */
+bool vb_link_begin_loan(struct vb_link *link, uint32_t length, bool urgent);
+void vb_link_lend(struct vb_link *link, enum vb_service_id id, const void *header,
+                  const struct vb_loan *loan);
+
+/* Has the link copy what it has borrowed from `lender`, whose memory is about to change. */
+void vb_link_recall(struct vb_link *link, const void *lender);
+
+/*
+ * From `receive_part`: reads a part that has no bytes into buffers of its length. Gives how many
+ * had come, which may be none. The rest is offered again.
+ */
+uint32_t vb_link_take(struct vb_link *link, const struct vb_buffers *buffers);
 
 /* Whether a reservation has been refused since the services were last told of room. */
 bool vb_link_is_stalled(struct vb_link *link);

@@ -1,5 +1,7 @@
 core_sources += files(
     'descriptors.c',
+    'far.c',
+    'host.c',
     'link.c',
     'names.c',
     'progress.c',
@@ -7,3 +9,5 @@ core_sources += files(
     'send.c',
     'tally.c',
 )
+
+subdir('net')

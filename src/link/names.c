@@ -7,13 +7,16 @@
 #include <sys/un.h>
 
 #include "base/clock.h"
+#include "base/settings.h"
 #include "base/system.h"
 #include "base/timer.h"
-#include "link/internal.h"
+#include "link/net/network.h"
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define ACCEPT_AGAIN (100 * VB_MILLISECOND)
 #define OVERFLOW_UID 65534
+/* The length of an address that is no name. Couriers are known by having one. */
+#define UNNAMED sizeof(sa_family_t)
 
 struct vb_claim {
     struct vb_descriptor listener;
@@ -31,6 +34,7 @@ static const char *const space_names[VB_SPACE_COUNT] = {
     [VB_SPACE_UDP_PORTS] = "udp",     [VB_SPACE_IB_PORTS] = "ib",
     [VB_SPACE_PORT_BLOCKS] = "ports", [VB_SPACE_MULTICASTERS] = "multicast",
     [VB_SPACE_SRQ_BLOCKS] = "srqs",   [VB_SPACE_FABRIC_PORTS] = "fabric",
+    [VB_SPACE_PROCESSES] = "process",
 };
 
 static _Atomic uint64_t *word_of(char *tables, struct vb_name name)
@@ -49,6 +53,19 @@ void vb_name_show(struct vb_name name, bool shown)
         atomic_fetch_or(word_of(vb_tables, name), bit_of(name));
     else
         atomic_fetch_and(word_of(vb_tables, name), ~bit_of(name));
+    vb_streams_show(name, shown);
+}
+
+void vb_names_each_shown(void (*visit)(struct vb_name name, void *context), void *context)
+{
+    for (enum vb_space space = 0; space < VB_SPACE_COUNT; space++) {
+        for (uint32_t first = 0; first <= UINT16_MAX; first += 64) {
+            uint64_t bits = *word_of(vb_tables, (struct vb_name){space, (uint16_t)first});
+
+            for (; bits; bits &= bits - 1)
+                visit((struct vb_name){space, (uint16_t)(first + __builtin_ctzll(bits))}, context);
+        }
+    }
 }
 
 static bool is_shown(const struct vb_remote *remote, struct vb_name name)
@@ -92,56 +109,84 @@ static bool every_user_is_mapped(void)
     return whole;
 }
 
-static int judge_peer(const struct ucred *peer, char *why)
+static bool is_own_user(int fd, struct ucred *peer)
 {
-    if (peer->uid == geteuid() && (peer->uid != OVERFLOW_UID || every_user_is_mapped()))
-        return 0;
+    int cancelling;
+
+    *peer = (struct ucred){.uid = (uid_t)-1};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof(*peer)});
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+
+    bool same = peer->uid == geteuid() && (peer->uid != OVERFLOW_UID || every_user_is_mapped());
+
+    pthread_setcancelstate(cancelling, NULL);
+    return same;
+}
+
+static void describe_other_user(uid_t uid, char *why)
+{
+    int cancelling;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
     snprintf(why, VB_SENTENCE_MAX, "it belongs to ");
-    if (peer->uid == geteuid())
+    if (uid == geteuid())
         vb_append(why, VB_SENTENCE_MAX, "a user that this user namespace cannot name");
     else
-        append_user(why, peer->uid);
+        append_user(why, uid);
     vb_append(why, VB_SENTENCE_MAX, ", and this process to ");
     append_user(why, geteuid());
-    return EACCES;
+    vb_append(why, VB_SENTENCE_MAX, ": " VB_KEY_ADVICE);
+    pthread_setcancelstate(cancelling, NULL);
 }
 
 /* Takes over the socket. */
 static int admit(int fd, struct vb_link **link, pid_t *pid, char why[VB_SENTENCE_MAX])
 {
-    struct ucred peer = {.uid = (uid_t)-1};
-    socklen_t size = sizeof(peer);
-    int cancelling;
+    struct ucred peer;
+    bool is_welcome = is_own_user(fd, &peer);
 
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
     *pid = peer.pid;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
-
-    int error = judge_peer(&peer, why);
-
-    pthread_setcancelstate(cancelling, NULL);
-    if (error) {
+    if (!is_welcome) {
+        describe_other_user(peer.uid, why);
         vb_close(fd);
-        return error;
+        return EACCES;
     }
-    errno = error = vb_link_open(fd, peer.pid, link);
+
+    int error = errno = vb_link_open(fd, peer.pid, link);
+
     if (error)
         snprintf(why, VB_SENTENCE_MAX, "no link could be made: %m");
     return error;
 }
 
+static void welcome(int fd)
+{
+    char why[VB_SENTENCE_MAX];
+    struct vb_link *link;
+    pid_t pid;
+    int error = admit(fd, &link, &pid, why);
+
+    /* If the other user has the key too, it comes back as a courier. */
+    if (error && (error != EACCES || !vb_settings()->key_file))
+        vb_explain("a connection from process %d was refused: %s", pid, why);
+}
+
 static void accept_all(struct vb_descriptor *listener)
 {
     struct vb_claim *claim = vb_container_of(listener, struct vb_claim, listener);
-    int fd;
 
-    while ((fd = (int)syscall(SYS_accept4, listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
-        char why[VB_SENTENCE_MAX];
-        struct vb_link *link;
-        pid_t pid;
+    for (;;) {
+        struct sockaddr_un address;
+        socklen_t length = sizeof(address);
+        struct ucred peer;
+        int fd = (int)syscall(SYS_accept4, listener->fd, &address, &length, SOCK_CLOEXEC);
 
-        if (admit(fd, &link, &pid, why) != 0)
-            vb_explain("a connection from process %d was refused: %s", pid, why);
+        if (fd < 0)
+            break;
+        if (length > UNNAMED)
+            vb_answer_courier(fd, !is_own_user(fd, &peer));
+        else
+            welcome(fd);
     }
     if (errno != EAGAIN) {
         vb_explain("a connection from another process has to wait: accept: %m");
@@ -204,14 +249,28 @@ void vb_name_release(struct vb_claim *claim)
     free(claim);
 }
 
-static bool leads_to(const struct vb_link *link, struct vb_name name)
+static bool is_at(const struct vb_link *link, const struct vb_host *host)
+{
+    return host ? link->far.is_distant && vb_host_equals(&link->far.host, host)
+                : !link->far.is_distant;
+}
+
+static bool shows(const struct vb_link *link, struct vb_name name)
 {
     const struct vb_remote *remote = link->remote;
 
-    if (link->loss[0])
+    if (link->far.stream)
+        return vb_stream_shows(link->far.stream, name);
+    return remote && vb_is_alive(remote->guards.presence) && is_shown(remote, name);
+}
+
+static bool leads_to(const struct vb_link *link, struct vb_name name)
+{
+    /* Between connections a peer may be dead, and its names another's. A new dial finds out. */
+    if (link->loss[0] || (link->far.stream && !vb_stream_is_connected(link->far.stream)))
         return false;
-    if (remote)
-        return vb_is_alive(remote->guards.presence) && is_shown(remote, name);
+    if (link->remote || link->far.stream)
+        return shows(link, name);
     return link->was_dialled && link->dialled.space == name.space &&
            link->dialled.number == name.number;
 }
@@ -219,6 +278,8 @@ static bool leads_to(const struct vb_link *link, struct vb_name name)
 /* Two processes that dial each other at once get two links, and so does one that dials itself. */
 static bool has_older_twin(const struct vb_link *link)
 {
+    if (link->is_far)
+        return link->far.node.previous;
     for (uint32_t i = 0; i < vb_links.end; i++) {
         const struct vb_link *other = vb_table_get(&vb_links, i);
 
@@ -235,49 +296,112 @@ void vb_name_visit(struct vb_name name, void (*visit)(struct vb_link *link, void
     for (uint32_t i = 0; i < vb_links.end; i++) {
         struct vb_link *link = vb_table_get(&vb_links, i);
 
-        if (link && link->remote && leads_to(link, name) && !has_older_twin(link))
+        if (link && !link->loss[0] && shows(link, name) && !has_older_twin(link))
             visit(link, context);
     }
 }
 
-static int connect_to(struct vb_name name, struct vb_link **link, char why[VB_SENTENCE_MAX])
+int vb_name_connect(struct vb_name name, bool as_courier, int *fd)
 {
     struct sockaddr_un address;
     socklen_t length = address_of(name, &address);
-    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
-    pid_t pid;
+    int made = socket(AF_UNIX, SOCKET_TYPE, 0);
 
-    if (fd >= 0 && syscall(SYS_connect, fd, &address, length) == 0)
-        return admit(fd, link, &pid, why);
+    if (made >= 0 && (!as_courier || bind(made, (struct sockaddr *)&address, UNNAMED) == 0) &&
+        syscall(SYS_connect, made, &address, length) == 0) {
+        *fd = made;
+        return 0;
+    }
 
     int error = errno;
 
+    if (made >= 0)
+        vb_close(made);
+    return error;
+}
+
+static struct vb_link *find_link(const struct vb_host *host, struct vb_name name)
+{
+    for (uint32_t i = 0; i < vb_links.end; i++) {
+        struct vb_link *link = vb_table_get(&vb_links, i);
+
+        if (link && is_at(link, host) && leads_to(link, name))
+            return link;
+    }
+    return NULL;
+}
+
+static int dial_far(const struct vb_host *host, struct vb_name name, const struct vb_name *fallback,
+                    struct vb_link **link, char *why)
+{
+    struct vb_link *made = vb_link_new_far(host);
+
+    if (made) {
+        made->was_dialled = true;
+        made->dialled = name;
+    }
+    if (made && vb_dial_for_link(made, fallback) == 0) {
+        *link = made;
+        return 0;
+    }
+    if (made) {
+        vb_table_remove(&vb_links, made->index);
+        vb_link_put(made);
+    }
+    vb_fault(why, "there is no memory for another link");
+    return ENOMEM;
+}
+
+static int dial_here(struct vb_name name, struct vb_link **link, char *why)
+{
+    pid_t pid;
+    int fd;
+    int error = errno = vb_name_connect(name, false, &fd);
+
     if (error == ECONNREFUSED)
         snprintf(why, VB_SENTENCE_MAX, "no process on this host has it");
-    else
+    else if (error)
         snprintf(why, VB_SENTENCE_MAX, "its process could not be reached: %m");
-    if (fd >= 0)
-        vb_close(fd);
-    return error;
+    else if ((error = admit(fd, link, &pid, why)) == EACCES && vb_settings()->key_file)
+        return dial_far(NULL, name, NULL, link, why);
+    if (error)
+        return error;
+    (*link)->was_dialled = true;
+    (*link)->dialled = name;
+    return 0;
 }
 
 int vb_link_dial(struct vb_name name, struct vb_link **link, char why[VB_SENTENCE_MAX])
 {
-    struct vb_link *found = NULL;
+    struct vb_link *found = find_link(NULL, name);
+    int error = found ? 0 : dial_here(name, &found, why);
 
-    for (uint32_t i = 0; i < vb_links.end && !found; i++) {
-        struct vb_link *candidate = vb_table_get(&vb_links, i);
+    if (!error)
+        *link = vb_link_get(found);
+    return error;
+}
 
-        found = candidate && leads_to(candidate, name) ? candidate : NULL;
+int vb_link_dial_at(const struct vb_host *host, struct vb_name name, const struct vb_name *fallback,
+                    struct vb_link **link, char why[VB_SENTENCE_MAX])
+{
+    struct vb_link *found = host ? find_link(host, name) : NULL;
+
+    if (!found && (!host || vb_host_is_local(host))) {
+        char unused[VB_SENTENCE_MAX];
+        int error = vb_link_dial(name, link, why);
+
+        return error == ECONNREFUSED && fallback && vb_link_dial(*fallback, link, unused) == 0
+                   ? 0
+                   : error;
     }
-    if (!found) {
-        int error = connect_to(name, &found, why);
-
-        if (!found)
-            return error;
-        found->was_dialled = true;
-        found->dialled = name;
+    if (!vb_settings()->key_file) {
+        vb_fault(why, "%s is another host: " VB_KEY_ADVICE, vb_host_text(host));
+        return EHOSTUNREACH;
     }
-    *link = vb_link_get(found);
-    return 0;
+
+    int error = found ? 0 : dial_far(host, name, fallback, &found, why);
+
+    if (!error)
+        *link = vb_link_get(found);
+    return error;
 }

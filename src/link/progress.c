@@ -13,7 +13,7 @@
 #include "base/fork.h"
 #include "base/system.h"
 #include "base/timer.h"
-#include "link/internal.h"
+#include "link/net/network.h"
 
 #define NAP_MILLISECONDS 1
 #define SHORTEST_SPIN (3 * VB_MICROSECOND)
@@ -31,6 +31,7 @@ static struct progress {
     struct vb_lock lock;
     _Atomic uint32_t waiters; /* threads that poll stand back for them */
     _Atomic int thread_id;
+    atomic_bool is_ready;
     atomic_bool napping;
     /* Since the service thread last looked: */
     atomic_bool polled;
@@ -68,7 +69,7 @@ static VB_NOINLINE bool receive_as_poller(void)
     if (!try_progress_lock())
         return false;
 
-    bool flowed = vb_links_receive() > 0;
+    bool flowed = vb_links_receive(VB_POLLER) > 0;
 
     if (flowed)
         progress.flowed = true;
@@ -80,6 +81,10 @@ static VB_NOINLINE void wait_politely(unsigned idle)
 {
     if (vb_links_are_suspect() && try_progress_lock()) {
         vb_links_nudge();
+        vb_progress_unlock();
+    }
+    if (vb_streams_exist() && try_progress_lock()) {
+        vb_streams_discover();
         vb_progress_unlock();
     }
     if (idle >= POLLS_TO_YIELD)
@@ -107,13 +112,14 @@ static void ask_to_be_rung(void)
 {
     vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, ++progress.sleeps | UINT32_C(1) << 31);
     vb_links_end_leases();
+    vb_streams_rest();
     vb_fence(); /* pairs with the one in alert_peer() */
 }
 
 void vb_progress_catch_up(void)
 {
     vb_progress_lock();
-    vb_links_receive();
+    vb_links_receive(VB_HELPER);
     vb_progress_unlock();
 }
 
@@ -124,7 +130,7 @@ void vb_progress_hand_over(void)
         return;
     vb_progress_lock();
     ask_to_be_rung();
-    vb_links_receive();
+    vb_links_receive(VB_HELPER);
     vb_progress_unlock();
 }
 
@@ -141,7 +147,7 @@ static bool spin(void)
         if (now - start >= SPIN_TURN || vb_load_relaxed(&progress.polled))
             return true;
         if (try_progress_lock()) {
-            frames = vb_links_receive();
+            frames = vb_links_receive(VB_HELPER);
             progress.flowed |= frames > 0;
             vb_progress_unlock();
         }
@@ -161,7 +167,7 @@ static int prepare_to_sleep(void)
     vb_progress_lock();
     ask_to_be_rung();
 
-    unsigned frames = vb_links_receive();
+    unsigned frames = vb_links_receive(VB_HELPER);
     bool deferred = vb_links_were_deferred();
 
     progress.flowed |= frames > 0;
@@ -188,7 +194,7 @@ static int take_turn(const struct vb_readiness *readiness)
     vb_progress_lock();
     vb_descriptors_dispatch(readiness);
 
-    bool flowed = vb_links_receive() > 0 || progress.flowed;
+    bool flowed = vb_links_receive(VB_HELPER) > 0 || progress.flowed;
 
     progress.flowed = false;
     vb_progress_unlock();
@@ -328,12 +334,19 @@ static int start(void)
 
 int vb_progress_start(void)
 {
-    if (vb_load_acquire(&progress.thread_id))
+    if (vb_load_acquire(&progress.is_ready))
         return 0;
+
+    int error = vb_network_prepare();
+
+    if (error)
+        return error;
     vb_progress_lock();
-
-    int error = vb_load_relaxed(&progress.thread_id) ? 0 : start();
-
+    if (!vb_load_relaxed(&progress.thread_id))
+        error = start();
+    if (!error && !progress.is_ready)
+        error = vb_network_start();
+    vb_store_release(&progress.is_ready, !error);
     vb_progress_unlock();
     return error;
 }
@@ -362,6 +375,7 @@ __attribute__((destructor)) static void finish_batch(void)
     progress.waiters++;
     while (vb_now() < deadline) {
         if (vb_trylock(&progress.lock)) {
+            vb_network_leave();
             vb_progress_unlock();
             break;
         }

@@ -4,7 +4,7 @@
  */
 #include <stdio.h>
 
-#include "link/internal.h"
+#include "link/net/network.h"
 
 #define HOT_MAX 4
 #define POLLS_TO_COOL 4096
@@ -30,7 +30,8 @@ static struct vb_ready_set *own_ready_set(void)
 
 bool vb_links_are_active(void)
 {
-    return vb_load_relaxed(&activity.hot_count) || vb_ready_any(own_ready_set());
+    return vb_load_relaxed(&activity.hot_count) || vb_ready_any(own_ready_set()) ||
+           vb_load_relaxed(&vb_active_streams);
 }
 
 bool vb_links_were_deferred(void)
@@ -112,6 +113,14 @@ static void announce_room(struct vb_link *link, unsigned frames, uint32_t bytes)
     vb_unlock(&link->lock);
 }
 
+void vb_link_end_batch(struct vb_link *link)
+{
+    for (unsigned id = 0; id < VB_SERVICE_COUNT; id++) {
+        if (vb_services[id] && vb_services[id]->end_batch)
+            vb_services[id]->end_batch(link);
+    }
+}
+
 static unsigned receive_batch(struct vb_link *link)
 {
     unsigned frames = 0;
@@ -136,10 +145,8 @@ static unsigned receive_batch(struct vb_link *link)
     }
     if (frames && link->in.ring)
         announce_room(link, frames, bytes);
-    for (unsigned id = 0; frames && id < VB_SERVICE_COUNT; id++) {
-        if (vb_services[id] && vb_services[id]->end_batch)
-            vb_services[id]->end_batch(link);
-    }
+    if (frames)
+        vb_link_end_batch(link);
     return frames;
 }
 
@@ -168,7 +175,7 @@ static void attend_marked(void *total, uint32_t index)
         vb_ready_mark(own_ready_set(), index);
 }
 
-unsigned vb_links_receive(void)
+unsigned vb_links_receive(enum vb_reader reader)
 {
     unsigned total = 0;
 
@@ -187,6 +194,8 @@ unsigned vb_links_receive(void)
     }
     if (vb_unlikely(vb_ready_any(own_ready_set())))
         vb_ready_take(own_ready_set(), vb_links.end, attend_marked, &total);
+    if (vb_unlikely(vb_load_relaxed(&vb_active_streams)))
+        total += vb_streams_receive(reader, &activity.deferred);
     return total;
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/system.h"
-#include "link/internal.h"
+#include "link/net/network.h"
 
 /*
  * How long a frame waits for a polling thread before the peer's service thread is woken. A poller
@@ -137,17 +137,28 @@ static void *stall(struct vb_link *link, uint32_t length)
     return room;
 }
 
+/* A far link has no room until it has a stream, which never refuses what is urgent. */
+static void *find_room(struct vb_link *link, uint32_t length, bool urgent)
+{
+    if (link->far.stream)
+        return vb_stream_reserve(link, length, urgent, false);
+    if (!link->is_far)
+        return stall(link, length);
+    vb_store_relaxed(&link->stalled, true);
+    return NULL;
+}
+
 static VB_NOINLINE void *reserve_slowly(struct vb_link *link, uint32_t length, bool urgent)
 {
-    void *payload = !link->closed && vb_list_is_empty(&link->outbox) ? stall(link, length) : NULL;
+    void *payload =
+        !link->closed && vb_list_is_empty(&link->outbox) ? find_room(link, length, urgent) : NULL;
 
-    if (!payload && urgent && !link->closed) {
+    if (!payload && urgent && !link->closed && !link->far.stream) {
         link->open_parcel = malloc(sizeof(struct vb_parcel) + length);
         if (link->open_parcel)
             return link->open_parcel->payload;
-        vb_explain("there is no memory to keep a frame for process %d, so the connection to it is "
-                   "closed",
-                   link->pid);
+        vb_explain("there is no memory to keep a frame for %s, so the connection to it is closed",
+                   link->peer);
         vb_link_break(link);
     }
     if (!payload)
@@ -160,7 +171,7 @@ void *vb_link_reserve(struct vb_link *link, uint32_t length, bool urgent)
     vb_lock(&link->lock);
     link->open_length = length;
 
-    void *payload = vb_likely(!link->closed && vb_list_is_empty(&link->outbox))
+    void *payload = vb_likely(!link->closed && !link->is_far && vb_list_is_empty(&link->outbox))
                         ? vb_ring_reserve(&link->out, length)
                         : NULL;
 
@@ -177,6 +188,8 @@ void vb_link_commit(struct vb_link *link, enum vb_service_id id, const void *hea
         parcel->service = (uint8_t)id;
         vb_list_append(&link->outbox, &parcel->node);
         link->open_parcel = NULL;
+    } else if (vb_unlikely(link->is_far)) {
+        vb_stream_commit(link, id, header, NULL);
     } else {
         vb_ring_push(&link->out, (uint8_t)id, header, link->open_length);
         signal_peer(link);
@@ -196,6 +209,8 @@ bool vb_link_is_stalled(struct vb_link *link)
 
 void vb_link_abandon(struct vb_link *link)
 {
+    if (link->far.stream)
+        vb_stream_abandon(link->far.stream);
     free(link->open_parcel);
     link->open_parcel = NULL;
     vb_unlock(&link->lock);
@@ -231,11 +246,42 @@ static bool empty_outbox(struct vb_link *link)
     return vb_ring_reserve(&link->out, VB_PAYLOAD_MAX) || stall(link, VB_PAYLOAD_MAX);
 }
 
+void vb_link_attach(struct vb_link *link, struct vb_stream *stream, uint16_t channel)
+{
+    vb_lock(&link->lock);
+    link->far.stream = stream;
+    link->far.channel = channel;
+    link->far.was_connected = true;
+    for (struct vb_node *node; (node = vb_list_take_first(&link->outbox));) {
+        struct vb_parcel *parcel = vb_container_of(node, struct vb_parcel, node);
+        void *room = vb_stream_reserve(link, parcel->length, true, false);
+
+        link->open_length = parcel->length;
+        if (room) {
+            memcpy(room, parcel->payload, parcel->length);
+            vb_stream_commit(link, parcel->service, parcel->header, NULL);
+        }
+        free(parcel);
+    }
+    vb_unlock(&link->lock);
+    vb_link_resume(link);
+}
+
+bool vb_link_has_parcels(struct vb_link *link)
+{
+    vb_lock(&link->lock);
+
+    bool has_some = !vb_list_is_empty(&link->outbox);
+
+    vb_unlock(&link->lock);
+    return has_some;
+}
+
 void vb_link_resume(struct vb_link *link)
 {
     vb_lock(&link->lock);
 
-    bool roomy = !link->closed && empty_outbox(link);
+    bool roomy = !link->closed && (link->is_far || empty_outbox(link));
 
     if (roomy)
         vb_store_relaxed(&link->stalled, false);
@@ -251,6 +297,7 @@ void vb_link_stop_sending(struct vb_link *link)
     vb_lock(&link->lock);
     link->closed = true;
     link->peer_signals = NULL;
+    link->far.stream = NULL;
     for (struct vb_node *node; (node = vb_list_take_first(&link->outbox));)
         free(vb_container_of(node, struct vb_parcel, node));
     vb_unlock(&link->lock);

@@ -134,6 +134,13 @@ uint64_t vb_key_last_serial(void)
     return atomic_load(&keys.serial);
 }
 
+static _Atomic(void (*)(uint32_t key)) recaller;
+
+void vb_keys_set_recaller(void (*recall)(uint32_t key))
+{
+    recaller = recall;
+}
+
 void vb_key_revoke(uint32_t key, const char *call)
 {
     /* A peer may hold the token of another kind of key, but only to find that it is not plain. */
@@ -141,6 +148,8 @@ void vb_key_revoke(uint32_t key, const char *call)
         vb_guards_wait(VB_TOKEN_KEY, key, VB_FOR_EVER, call);
     else
         vb_guards_wait_here(VB_TOKEN_KEY, key, call);
+    if (recaller)
+        recaller(key);
 }
 
 void vb_key_retire(uint32_t key)

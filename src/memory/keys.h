@@ -165,5 +165,8 @@ static inline void vb_key_mark_revoked(uint32_t key)
     atomic_fetch_or(&vb_own_key(key)->state, VB_KEY_REVOKED);
 }
 
+/* Has a revocation also call `recall`, which ends any use of the key that outlasts its guard. */
+void vb_keys_set_recaller(void (*recall)(uint32_t key));
+
 /* For a key that is not held. */
 void vb_key_destroy(uint32_t key);

@@ -50,8 +50,7 @@ static int adopt_offer(struct vb_cm_id *id, const char *call, enum vb_cm_kind ki
     return 0;
 }
 
-static void send_offer(const struct vb_cm_id *id, enum vb_cm_kind kind,
-                       const struct vb_cm_offer *offer)
+static void send_offer(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_offer *offer)
 {
     const struct rdma_conn_param *param = &offer->param;
     struct vb_cm_body body = {
@@ -76,6 +75,7 @@ static void send_offer(const struct vb_cm_id *id, enum vb_cm_kind kind,
         .traffic_class = id->path.traffic_class,
     };
 
+    id->terms.qp_number = body.qp_number;
     if (param->private_data)
         memcpy(body.private_data, param->private_data, param->private_data_len);
     vb_cm_send(id, kind, &body);
@@ -121,7 +121,7 @@ static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
     id->terms.retry_count = VB_MIN(offer->param.retry_count, VB_CM_RETRY_MAX);
     id->terms.send_psn = vb_random() & VB_CM_24_BITS;
 
-    error = vb_cm_port_dial(id->space, id->remote.port, &link, why);
+    error = vb_cm_port_dial(id->space, &id->remote, &link, why);
     if (error)
         return fail_to_dial(id, error, why);
     error = send_request(id, link, offer);

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "device/cm/id.h"
+#include "device/qp.h"
 
 /* The statuses that InfiniBand gives a rejected connection and a failed datagram lookup. */
 enum {
@@ -60,7 +61,8 @@ void vb_cm_learn_terms(struct vb_cm_id *id, enum vb_cm_kind kind, const struct v
 {
     struct vb_cm_terms *terms = &id->terms;
 
-    id->path.remote_gid = body->gid;
+    /* The peer's table of GIDs may lack the address that is known to reach it. */
+    id->path.remote_gid = vb_link_is_distant(id->peer.link) ? id->remote.ip : body->gid;
     id->path.remote_lid = body->lid;
     terms->complete = true;
     terms->serves_reads = body->initiator_depth > 0;
@@ -230,6 +232,34 @@ void vb_cm_lose_peer(struct vb_cm_id *id, const char *why)
             vb_verbose("the connection with %s has ended: %s", vb_cm_address_text(&id->remote),
                        why);
         receive_disconnect(id);
+    }
+}
+
+void vb_cm_find_unreachable(struct vb_cm_id *id, int error, const char *why)
+{
+    vb_explain("rdma_connect to %s failed: %s", vb_cm_address_text(&id->remote), why);
+    vb_cm_close(id, "could not reach its peer");
+    vb_cm_report(id, RDMA_CM_EVENT_UNREACHABLE, -error);
+}
+
+static bool has_failed_qp(const struct vb_cm_id *id)
+{
+    struct vb_qp *qp = vb_qp_find(id->terms.qp_number);
+    struct ibv_qp_attr attr = {0};
+
+    if (qp)
+        vb_qp_attributes(qp, &attr);
+    return attr.qp_state == IBV_QPS_ERR;
+}
+
+/* A connection that is idle outlasts a silence, as on hardware. One that has failed of it ends. */
+void vb_cm_endure_silence(struct vb_cm_id *id)
+{
+    if (id->state == VB_CM_DISCONNECT_SENT) {
+        finish_disconnecting(id, -ETIMEDOUT);
+    } else if (id->state == VB_CM_ESTABLISHED && has_failed_qp(id)) {
+        vb_cm_send(id, VB_CM_DISCONNECT, NULL);
+        finish_disconnecting(id, 0);
     }
 }
 

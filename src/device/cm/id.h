@@ -59,6 +59,7 @@ struct vb_cm_terms {
     uint8_t retry_count;
     uint8_t rnr_retry_count;
     uint8_t ack_timeout;
+    uint32_t qp_number;
     uint32_t remote_qp_number;
     uint32_t send_psn;
     uint32_t receive_psn;
@@ -192,9 +193,9 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
                                           const struct vb_cm_address *address,
                                           const struct vb_cm_id **other);
 
-/* As vb_link_dial(), to the process that has a port. */
-int vb_cm_port_dial(enum rdma_port_space space, uint16_t number, struct vb_link **link,
-                    char why[VB_SENTENCE_MAX]);
+/* As vb_link_dial_at(), to the process that has a port. */
+int vb_cm_port_dial(enum rdma_port_space space, const struct vb_cm_address *address,
+                    struct vb_link **link, char why[VB_SENTENCE_MAX]);
 void vb_cm_ports_forget(void);
 
 /* route.c */
@@ -252,6 +253,10 @@ void vb_cm_receive(struct vb_cm_id *id, const struct vb_cm_header *header,
 /* `why` is a clause such as "process 4211 has exited". */
 void vb_cm_lose_peer(struct vb_cm_id *id, const char *why);
 void vb_cm_time_out(struct vb_cm_id *id);
+
+/* For a peer whose host cannot be dialled, and one whose host has stopped answering. */
+void vb_cm_find_unreachable(struct vb_cm_id *id, int error, const char *why);
+void vb_cm_endure_silence(struct vb_cm_id *id);
 
 /* Tells the peer, as the state requires, that the id is going away. */
 void vb_cm_take_leave(struct vb_cm_id *id);

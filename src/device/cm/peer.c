@@ -134,12 +134,12 @@ static void refuse_frame(struct vb_link *link, const struct vb_cm_header *header
                          struct vb_cm_id *id)
 {
     if (header->version != VB_CM_VERSION)
-        vb_explain("process %d speaks version %u of the connection manager's protocol, and this "
+        vb_explain("%s speaks version %u of the connection manager's protocol, and this "
                    "process version %d",
-                   vb_link_pid(link), header->version, VB_CM_VERSION);
+                   vb_link_peer(link), header->version, VB_CM_VERSION);
     else
-        vb_explain("process %d sent a malformed connection manager message (kind %u, %u bytes)",
-                   vb_link_pid(link), header->kind, length);
+        vb_explain("%s sent a malformed connection manager message (kind %u, %u bytes)",
+                   vb_link_peer(link), header->kind, length);
     if (header->kind != VB_CM_REJECT)
         vb_cm_turn_away(link, header, VB_CM_NOT_UNDERSTOOD, NULL);
     if (id)
@@ -165,12 +165,30 @@ static void receive(struct vb_link *link, const void *raw_header, const void *pa
 
 static void lose(struct vb_link *link)
 {
+    int error = vb_link_dial_error(link);
+
     for (uint32_t index = 0; index < peers.ids.end; index++) {
         struct vb_cm_id *id = vb_table_get(&peers.ids, index);
 
-        if (id && id->peer.link == link)
-            vb_cm_lose_peer(id, vb_link_loss(link));
+        if (!id || id->peer.link != link)
+            continue;
+        if (error == ETIMEDOUT || error == EHOSTUNREACH)
+            vb_cm_find_unreachable(id, error, vb_link_loss(link));
+        else
+            vb_cm_lose_peer(id,
+                            error == ENOENT ? "nobody listens on that port" : vb_link_loss(link));
     }
+}
+
+static enum vb_interest endure(struct vb_link *link, const struct vb_silence *silence)
+{
+    for (uint32_t index = 0; silence->length && index < peers.ids.end; index++) {
+        struct vb_cm_id *id = vb_table_get(&peers.ids, index);
+
+        if (id && id->peer.link == link)
+            vb_cm_endure_silence(id);
+    }
+    return VB_INDIFFERENT;
 }
 
 static void forget_parent(void)
@@ -183,7 +201,7 @@ static void forget_parent(void)
 int vb_cm_start(void)
 {
     static const struct vb_fork_hooks hooks = {.child = forget_parent};
-    static const struct vb_service service = {.receive = receive, .lose = lose};
+    static const struct vb_service service = {.receive = receive, .lose = lose, .endure = endure};
     int error = vb_progress_start();
 
     if (error)

@@ -13,6 +13,7 @@
 
 #include "base/random.h"
 #include "device/cm/id.h"
+#include "device/port.h"
 
 #define FIRST_PICKED 32768
 #define BLOCK_SIZE 64
@@ -311,17 +312,15 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
 }
 
 /* Until a picked port is listened on, only its block leads to its process. */
-int vb_cm_port_dial(enum rdma_port_space space, uint16_t number, struct vb_link **link,
-                    char why[VB_SENTENCE_MAX])
+int vb_cm_port_dial(enum rdma_port_space space, const struct vb_cm_address *address,
+                    struct vb_link **link, char why[VB_SENTENCE_MAX])
 {
-    int error = vb_link_dial(name_of(space, number), link, why);
+    struct vb_host host = vb_port_host_of_gid(&address->ip);
+    struct vb_name block = {VB_SPACE_PORT_BLOCKS,
+                            (uint16_t)((address->port - FIRST_PICKED) / BLOCK_SIZE)};
 
-    if (error != ECONNREFUSED || number < FIRST_PICKED)
-        return error;
-
-    struct vb_name block = {VB_SPACE_PORT_BLOCKS, (number - FIRST_PICKED) / BLOCK_SIZE};
-
-    return vb_link_dial(block, link, why) == 0 ? 0 : ECONNREFUSED;
+    return vb_link_dial_at(&host, name_of(space, address->port),
+                           address->port >= FIRST_PICKED ? &block : NULL, link, why);
 }
 
 /* The link layer closes the sockets. The claims stay listed, so as not to look like leaks. */

@@ -1,6 +1,7 @@
 /* Binding an id, and finding the address and the path of its destination. */
 #include <errno.h>
 
+#include "base/settings.h"
 #include "device/cm/id.h"
 #include "device/port.h"
 
@@ -49,49 +50,71 @@ void vb_cm_path_start(struct vb_cm_id *id)
     id->path.gid_index = vb_cm_gid_index(&id->local);
 }
 
-/* As the kernel's routes would have it. */
-static struct vb_cm_address source_for(const struct vb_cm_address *destination)
+/* What the kernel's routes say of a destination. */
+struct route {
+    int error;
+    bool is_distant;
+    struct vb_cm_address source;
+};
+
+/* It may have to ask the kernel, so it is called without the lock. */
+static struct route route_to(const struct vb_cm_address *destination)
 {
-    if (vb_cm_is_multicast(destination))
-        return vb_cm_default_source(destination->family);
-    if (destination->family == AF_INET && vb_cm_is_loopback(destination))
-        return vb_cm_loopback(AF_INET);
-    return *destination;
+    struct vb_host host = vb_port_host_of_gid(&destination->ip);
+    struct route route = {.source = *destination};
+
+    if (vb_cm_is_multicast(destination)) {
+        route.source = vb_cm_default_source(destination->family);
+    } else if (destination->family == AF_INET && vb_cm_is_loopback(destination)) {
+        route.source = vb_cm_loopback(AF_INET);
+    } else if (!is_ours(destination)) {
+        route.is_distant = true;
+        route.error = vb_settings()->key_file ? vb_host_source_for(&host, &host) : EHOSTUNREACH;
+        memcpy(&route.source.ip, &host, sizeof(host));
+    }
+    return route;
 }
 
-static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination)
+static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination, struct route route)
 {
     const struct vb_port *port = vb_port();
+    struct vb_host host = vb_port_host_of_gid(&destination->ip);
 
     if (vb_cm_is_wildcard(&id->local)) {
-        struct vb_cm_address source = source_for(destination);
-
-        source.port = id->local.port;
-        id->local = source;
+        route.source.port = id->local.port;
+        id->local = route.source;
         vb_cm_path_start(id);
     }
     id->remote = *destination;
-    id->path.remote_gid = port->gids[vb_cm_gid_index(destination)].gid;
-    id->path.remote_lid = port->lid;
+    id->path.remote_gid =
+        route.is_distant ? destination->ip : port->gids[vb_cm_gid_index(destination)].gid;
+    id->path.remote_lid = route.is_distant ? vb_port_lid_of(&host) : port->lid;
 }
 
-static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, bool reachable)
+static int fail_to_resolve(struct vb_cm_id *id, const struct vb_cm_address *destination, int error)
 {
-    if (vb_cm_is_wildcard(&destination))
-        destination.ip = vb_cm_loopback(destination.family).ip;
-    if (!reachable) {
-        id->remote = destination; /* programs print it */
-        vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and the device "
-                   "reaches no other",
-                   vb_cm_address_text(&destination));
-        return vb_cm_report(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
-    }
+    id->remote = *destination; /* programs print it */
+    errno = error;
+    if (vb_settings()->key_file)
+        vb_explain("rdma_resolve_addr failed: there is no route to %s: %m",
+                   vb_cm_address_text(destination));
+    else
+        vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and to reach "
+                   "another, " VB_KEY_ADVICE,
+                   vb_cm_address_text(destination));
+    return vb_cm_report(id, RDMA_CM_EVENT_ADDR_ERROR, -error);
+}
+
+static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, struct route route)
+{
+    if (route.error)
+        return fail_to_resolve(id, &destination, route.error);
 
     int error = vb_cm_report(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
 
     if (error)
         return error;
-    aim_at(id, &destination);
+    aim_at(id, &destination, route);
     vb_cm_turn_away_held(id, VB_CM_NO_LISTENER);
     vb_cm_set_state(id, VB_CM_ADDRESS_RESOLVED);
     return 0;
@@ -99,7 +122,7 @@ static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, 
 
 /* An id that is already bound keeps its address, whatever `source` says. */
 static int resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
-                           const struct vb_cm_address *destination, bool reachable)
+                           const struct vb_cm_address *destination, struct route route)
 {
     struct vb_cm_address wildcard = vb_cm_wildcard(destination->family);
 
@@ -115,19 +138,24 @@ static int resolve_address(struct vb_cm_id *id, const struct vb_cm_address *sour
 
     int error = id->state == VB_CM_IDLE ? bind_id(id, "rdma_resolve_addr", source, false) : 0;
 
-    return error ? error : resolve_bound(id, *destination, reachable);
+    return error ? error : resolve_bound(id, *destination, route);
 }
 
 int vb_cm_resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
                           const struct vb_cm_address *destination)
 {
-    bool reachable = vb_cm_is_multicast(destination) || is_ours(destination);
+    struct vb_cm_address target = *destination;
+
+    if (vb_cm_is_wildcard(&target))
+        target.ip = vb_cm_loopback(target.family).ip;
+
+    struct route route = route_to(&target);
     int error = source ? check_source("rdma_resolve_addr", source) : 0;
 
     if (!error)
         error = vb_cm_enter(id, "rdma_resolve_addr", VB_CM_IN(IDLE) | VB_CM_IN(BOUND),
                             "is new or only bound");
-    return error ? error : vb_cm_leave(resolve_address(id, source, destination, reachable));
+    return error ? error : vb_cm_leave(resolve_address(id, source, &target, route));
 }
 
 int vb_cm_route_finish(struct vb_cm_id *id)

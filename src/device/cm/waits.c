@@ -87,16 +87,16 @@ static void check(struct vb_cm_id *id, uint64_t waited)
         if (waited >= TIMEWAIT)
             vb_cm_time_out(id);
     } else if (waited >= TIMEOUT) {
-        vb_explain("the id at %s has timed out: in %u seconds its peer %s (process %d) did not "
+        vb_explain("the id at %s has timed out: in %u seconds its peer %s (%s) did not "
                    "call %s",
                    vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
-                   vb_cm_address_text(&id->remote), vb_link_pid(id->peer.link), awaited(id));
+                   vb_cm_address_text(&id->remote), vb_link_peer(id->peer.link), awaited(id));
         vb_cm_time_out(id);
     } else if (waited >= PATIENCE && !id->wait.explained) {
         id->wait.explained = true;
-        vb_explain("the id at %s has waited %u seconds for its peer %s (process %d) to call %s",
+        vb_explain("the id at %s has waited %u seconds for its peer %s (%s) to call %s",
                    vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
-                   vb_cm_address_text(&id->remote), vb_link_pid(id->peer.link), awaited(id));
+                   vb_cm_address_text(&id->remote), vb_link_peer(id->peer.link), awaited(id));
     }
 }
 

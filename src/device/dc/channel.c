@@ -77,9 +77,9 @@ static void take_destination(struct vb_qp *qp, const struct vb_request *request)
 {
     qp->attr.ah_attr = request->destination;
     qp->attr.dest_qp_num = request->dc.target;
-    qp->reaches_host = request->reaches_host && !vb_port_is_multicast(&request->destination);
-    if (qp->reaches_host)
-        vb_path_choose(qp, vb_path_find(vb_name_of_qp(request->dc.target)));
+    qp->site = vb_port_is_multicast(&request->destination) ? NULL : request->site;
+    if (qp->site)
+        vb_path_choose(qp, vb_path_find(qp->site, vb_name_of_qp(request->dc.target)));
 }
 
 static void turn_to(struct vb_dc_channel *channel, const struct vb_request *request)

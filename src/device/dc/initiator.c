@@ -90,9 +90,23 @@ void vb_dci_lose(struct vb_qp *qp, const struct vb_link *link)
 
         if (channel->qp.requester.path && channel->qp.requester.path->link == link) {
             channel->is_connected = false;
-            vb_requester_lose(&channel->qp, vb_link_loss(link));
+            vb_requester_lose(&channel->qp, link);
         }
     }
+}
+
+enum vb_interest vb_dci_endure(struct vb_qp *qp, const struct vb_link *link,
+                               const struct vb_silence *silence)
+{
+    enum vb_interest greatest = VB_INDIFFERENT;
+
+    for (uint32_t i = 0; qp->state == IBV_QPS_RTS && i < qp->dc.initiator->channel_count; i++) {
+        enum vb_interest interest =
+            vb_requester_endure(&qp->dc.initiator->channels[i].qp, link, silence);
+
+        greatest = VB_MAX(greatest, interest);
+    }
+    return greatest;
 }
 
 static uint16_t *find_failed(struct vb_dci *dci, uint16_t stream)

@@ -74,7 +74,7 @@ static struct responder *add(struct vb_qp *owner, const struct vb_arrival *conne
     qp->srq = owner->srq;
     qp->attr = owner->attr;
     qp->attr.dest_qp_num = frame->source;
-    qp->reaches_host = true;
+    qp->site = &vb_this_site; /* any will do, since it answers on the link that it was asked on */
     qp->dc = (struct vb_dc_part){.owner = owner, .channel = frame->srq};
     qp->lane.cursor = &made->cursor;
     qp->responder.contacted = true;

@@ -93,7 +93,10 @@ static int enlist(struct vb_qp *handle, char *why)
     vb_paths_serve();
     if (error)
         return error == ECONNREFUSED ? EINVAL : error;
-    error = vb_table_add(&handles, handle, &handle->xrc.index);
+    if (vb_link_is_far(handle->xrc.home))
+        vb_fault(why, "it belongs to another user");
+    error = vb_link_is_far(handle->xrc.home) ? EACCES
+                                             : vb_table_add(&handles, handle, &handle->xrc.index);
     if (error)
         vb_link_put(handle->xrc.home);
     return error;

@@ -107,7 +107,7 @@ static struct proxy *create(uint32_t number, char *why)
     vb_fault(why, "there is no memory to stand in for QP %#x", number);
     if (proxies.count >= proxies.sweep_at)
         sweep(NULL);
-    if (!made || vb_path_dial_qp(number, &home, why) != 0 ||
+    if (!made || vb_path_dial_qp(&vb_this_site, number, &home, why) != 0 ||
         vb_queue_memory_take(sizeof(struct unshared), &made->memory) != 0) {
         free(made);
         return NULL;
@@ -115,7 +115,7 @@ static struct proxy *create(uint32_t number, char *why)
     made->born = vb_now();
     made->qp.transport = VB_XRC_RECV;
     made->qp.number = number;
-    made->qp.reaches_host = true;
+    made->qp.site = &vb_this_site;
     made->qp.lane.cursor = &((struct unshared *)made->memory.address)->cursor;
     made->qp.record = &((struct unshared *)made->memory.address)->record;
     made->qp.xrc = (struct vb_xrc_part){.is_proxy = true, .home = vb_link_get(home->link)};
@@ -187,7 +187,7 @@ struct vb_qp *vb_xrc_proxy(const struct vb_arrival *request, bool *deferred,
                 vb_link_defer(request->link);
     if (!*deferred && follow(proxy))
         return &proxy->qp;
-    vb_fault(why, "process %d has no XRC receive QP %#x that is in RTR and not in ERR",
-             vb_link_pid(proxy->qp.xrc.home), number);
+    vb_fault(why, "%s has no XRC receive QP %#x that is in RTR and not in ERR",
+             vb_link_peer(proxy->qp.xrc.home), number);
     return NULL;
 }

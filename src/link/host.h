@@ -1,0 +1,79 @@
+/* Hosts, which are network namespaces and are known by their IP addresses. */
+#pragma once
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <string.h>
+
+#include "base/report.h"
+
+/* An IPv6 address, or an IPv4 address mapped into one. */
+struct vb_host {
+    uint8_t ip[16];
+};
+
+#define VB_HOST_IPV4_AT 12
+
+static inline bool vb_host_equals(const struct vb_host *one, const struct vb_host *other)
+{
+    return memcmp(one, other, sizeof(*one)) == 0;
+}
+
+bool vb_host_is_ipv4(const struct vb_host *host);
+bool vb_host_is_loopback(const struct vb_host *host);
+bool vb_host_is_wildcard(const struct vb_host *host);
+struct vb_host vb_host_of_ipv4(const void *address);
+
+/* Returns false unless the address is of AF_INET or AF_INET6. */
+bool vb_host_import(const struct sockaddr *address, struct vb_host *host);
+
+/* Gives the length. A link-local address gets the interface of the host's own. */
+socklen_t vb_host_export(const struct vb_host *host, uint16_t port,
+                         struct sockaddr_storage *address);
+
+struct vb_host_text {
+    char text[INET6_ADDRSTRLEN];
+};
+
+/* For messages. The string lasts until the end of the statement. */
+#define vb_host_text(host) (vb_host_format(host).text)
+
+struct vb_host_text vb_host_format(const struct vb_host *host);
+
+/* The address that this host goes by. */
+struct vb_home {
+    struct vb_host address;
+    struct vb_host netmask;
+    uint32_t interface_index;
+    enum {
+        VB_LISTEN_EVERYWHERE,
+        VB_LISTEN_ON_INTERFACE,
+        VB_LISTEN_ON_ADDRESS
+    } listening;
+};
+
+/* Looks for what --listen names, or with NULL for the default. On failure `why` gets a clause. */
+bool vb_home_find(const char *listen, struct vb_home *home, char why[VB_SENTENCE_MAX]);
+
+/* As it was at the first call in this process. If the setting is wrong it is the default. */
+const struct vb_home *vb_home(void);
+
+static inline struct vb_host vb_host_own(void)
+{
+    return vb_home()->address;
+}
+
+/* Whether an address is one of this host's at present. It may have to ask the kernel. */
+bool vb_host_is_local(const struct vb_host *host);
+
+/* Which of this host's addresses the routes pick for another. Returns 0 or an errno value. */
+int vb_host_source_for(const struct vb_host *destination, struct vb_host *source);
+
+/* As getifaddrs(3), but no cancellation point. NULL if there are none. */
+struct ifaddrs *vb_host_list_addresses(void);
+
+/* Returns false unless the entry is an IP address of an interface that is up. */
+bool vb_host_of_entry(const struct ifaddrs *entry, struct vb_host *host);
+
+/* What to tell a user who aims at another host without a key. */
+#define VB_KEY_ADVICE "run both ends with one --key, which verbatim keygen makes"

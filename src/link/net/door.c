@@ -1,0 +1,196 @@
+/*
+ * The host's TCP port. Every process with a key listens on it, and the kernel picks one for each
+ * connection. That one reads the greeting and hands the socket to the holder of the name in it. It
+ * cannot judge the greeting, since the holder may have another key.
+ */
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/settings.h"
+#include "base/system.h"
+#include "link/net/lobby.h"
+
+#define ACCEPTS_PER_TURN 32
+#define ACCEPT_AGAIN (100 * VB_MILLISECOND)
+#define LISTEN_AGAIN VB_SECOND
+/* A connection that says nothing stays in the kernel for this many seconds. */
+#define DEFER_SECONDS 5
+
+static struct door {
+    struct vb_descriptor listener;
+    struct vb_timer timer;
+    struct vb_lobby lobby;
+} door;
+
+void vb_door_forget(void)
+{
+    vb_disown(door);
+}
+
+static void pass_on(const struct vb_call *call)
+{
+    int courier;
+    int error = vb_courier_open(&call->note, &courier);
+
+    if (error) {
+        vb_note_send_bare(call->socket.fd, error == ECONNREFUSED ? VB_NOTE_NOBODY : VB_NOTE_BUSY);
+        return;
+    }
+    vb_note_send_bare(call->socket.fd, VB_NOTE_PASSED_ON);
+    if (!vb_courier_deliver(courier, &call->note, call->socket.fd))
+        vb_note_send_bare(call->socket.fd, VB_NOTE_BUSY);
+}
+
+static void read_greeting(struct vb_descriptor *socket)
+{
+    struct vb_call *call = &vb_guest_of(socket)->call;
+    int error = vb_call_read(call);
+
+    if (error == EAGAIN)
+        return;
+
+    enum vb_note_form form = error ? VB_NOTE_IS_GARBAGE : vb_note_form(&call->note);
+
+    if (form == VB_NOTE_IS_SOUND && call->note.kind == VB_NOTE_GREETING)
+        pass_on(call);
+    else if (form == VB_NOTE_IS_OF_OTHER_VERSION)
+        vb_note_send_bare(socket->fd, VB_NOTE_OTHER_VERSION);
+    else if (!error && vb_call_locate(call))
+        vb_verbose("a connection from %s was closed: it does not speak Verbatim's protocol",
+                   vb_host_text(&call->peer.host));
+    vb_guest_dismiss(vb_guest_of(socket));
+}
+
+static void accept_some(struct vb_descriptor *listener)
+{
+    for (unsigned turn = 0; turn < ACCEPTS_PER_TURN; turn++) {
+        int fd = (int)syscall(SYS_accept4, listener->fd, NULL, NULL, SOCK_CLOEXEC);
+
+        if (fd < 0 && errno == EAGAIN)
+            return;
+        if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
+            vb_explain("a connection from another host has to wait: accept: %m");
+            vb_timer_start(&door.timer, ACCEPT_AGAIN);
+            return;
+        }
+
+        struct vb_guest *guest = fd >= 0 ? vb_lobby_admit(&door.lobby, fd, read_greeting) : NULL;
+
+        /* A rightful greeting has come already, so it never waits among the others. */
+        if (guest)
+            read_greeting(&guest->call.socket);
+    }
+    vb_timer_start(&door.timer, 0);
+}
+
+static bool set_option(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof(value)) == 0;
+}
+
+static int listen_at(const struct vb_host *host)
+{
+    const struct vb_home *home = vb_home();
+    struct sockaddr_storage address;
+    socklen_t length = vb_host_export(host, vb_settings()->port, &address);
+    int fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return errno;
+    door.listener = (struct vb_descriptor){.fd = fd, .ready = accept_some};
+    set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_SECONDS);
+
+    bool listening =
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+        (address.ss_family == AF_INET || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0)) &&
+        (home->listening != VB_LISTEN_ON_INTERFACE ||
+         set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)home->interface_index)) &&
+        bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0;
+    int error = listening ? vb_descriptor_watch(&door.listener, true) : errno;
+
+    if (error)
+        vb_close(fd);
+    return error;
+}
+
+/*
+ * Only one user's processes can share a port. Those of the others are reached through them, and can
+ * tell from this sign that it is not some other program that has the port.
+ */
+static int open_sign(struct sockaddr_un *address, socklen_t *length)
+{
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    *length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
+                          (size_t)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
+                                           "verbatim/door/%u", vb_settings()->port));
+    return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+}
+
+static void put_up_sign(void)
+{
+    struct sockaddr_un address;
+    socklen_t length;
+    int fd = open_sign(&address, &length);
+
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && shutdown(fd, SHUT_RD) == 0)
+        vb_close_in_children(fd, true);
+    else if (fd >= 0)
+        vb_close(fd);
+}
+
+static bool sign_is_up(void)
+{
+    struct sockaddr_un address;
+    socklen_t length;
+    int fd = open_sign(&address, &length);
+    bool found = fd >= 0 && syscall(SYS_connect, fd, &address, length) == 0;
+
+    if (fd >= 0)
+        vb_close(fd);
+    return found;
+}
+
+static int start_listening(void)
+{
+    struct vb_host any_ipv4 = vb_host_of_ipv4(&(struct in_addr){INADDR_ANY});
+    bool on_address = vb_home()->listening == VB_LISTEN_ON_ADDRESS;
+    int error = listen_at(on_address ? &vb_home()->address : &(struct vb_host){0});
+
+    if (error == EAFNOSUPPORT && !on_address)
+        error = listen_at(&any_ipv4);
+    if (!error)
+        put_up_sign();
+    else if (error == EADDRINUSE)
+        vb_timer_start(&door.timer, LISTEN_AGAIN);
+    return error;
+}
+
+static void try_again(struct vb_timer *timer)
+{
+    if (door.listener.watched)
+        accept_some(&door.listener);
+    else
+        start_listening();
+}
+
+int vb_door_open(void)
+{
+    if (door.timer.expire)
+        return 0;
+    door.timer.expire = try_again;
+    errno = start_listening();
+    if (errno && errno != EADDRINUSE) {
+        door.timer.expire = NULL;
+        return vb_refuse(errno, "TCP port %u cannot be listened on: %m", vb_settings()->port);
+    }
+    if (errno && !sign_is_up())
+        vb_explain("TCP port %u seems to be another program's, and then other hosts cannot reach "
+                   "this process: choose another with --port, on every host",
+                   vb_settings()->port);
+    return 0;
+}

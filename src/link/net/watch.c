@@ -1,0 +1,101 @@
+/*
+ * Noticing that a peer's host has gone silent. Its kernel acknowledges TCP segments even while its
+ * process is stopped or starved, so those are what counts, and not frames.
+ */
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include "base/clock.h"
+#include "link/net/stream.h"
+
+#define TICK (40 * VB_MILLISECOND)
+
+void vb_stream_watch(struct vb_stream *stream)
+{
+    if (vb_likely(stream->is_watched) || !stream->peer.is_distant || stream->fd < 0)
+        return;
+    stream->is_watched = true;
+    vb_timer_start(&stream->watch, TICK);
+}
+
+VB_COLD void vb_stream_fail(struct vb_stream *stream, const char *clause)
+{
+    stream->fault = stream->fault ? stream->fault : clause;
+    stream->is_watched = true;
+    vb_timer_start(&stream->watch, 0);
+}
+
+enum vb_interest vb_stream_report(struct vb_stream *stream, const struct vb_silence *silence)
+{
+    enum vb_interest greatest = VB_INDIFFERENT;
+
+    vb_list_each (node, &stream->links) {
+        enum vb_interest interest = vb_link_report(vb_link_in_stream(node), silence);
+
+        greatest = VB_MAX(greatest, interest);
+    }
+    return greatest;
+}
+
+bool vb_stream_is_in_transit(const struct vb_stream *stream)
+{
+    int queued = 0;
+
+    return stream->fd >= 0 && stream->peer.is_distant &&
+           ioctl(stream->fd, SIOCOUTQ, &queued) == 0 && queued > 0;
+}
+
+/* For how long the kernel has been sending in vain, or 0. One look may catch a mere probe. */
+static uint64_t silence_of(struct vb_stream *stream)
+{
+    struct tcp_info info = {0};
+    bool was_troubled = stream->was_troubled;
+
+    getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    stream->was_troubled = info.tcpi_retransmits || info.tcpi_probes;
+
+    uint64_t unheard = info.tcpi_last_ack_recv * VB_MILLISECOND;
+    uint64_t first_timeout = (info.tcpi_rto * VB_MICROSECOND) >> VB_MIN(info.tcpi_backoff, 15);
+
+    if (!was_troubled || !stream->was_troubled ||
+        unheard < TICK + 4 * VB_MICROSECOND * info.tcpi_rtt)
+        return 0;
+    return VB_MIN(unheard, first_timeout + TICK);
+}
+
+void vb_stream_check(struct vb_timer *watch)
+{
+    struct vb_stream *stream = vb_container_of(watch, struct vb_stream, watch);
+
+    vb_lock(&stream->lock);
+
+    const char *fault = stream->fault;
+    uint64_t bytes = stream->out.written + stream->in.received;
+    bool is_busy = bytes != stream->watched_bytes;
+
+    stream->watched_bytes = bytes;
+    stream->is_watched = false;
+    vb_unlock(&stream->lock);
+    if (fault) {
+        vb_explain("a connection was closed: process %u %s", stream->peer.pid, fault);
+        vb_stream_lose(stream, EIO, fault);
+        return;
+    }
+    if (stream->fd < 0)
+        return;
+
+    uint64_t silence = silence_of(stream);
+
+    /* A new connection gets through sooner than this one would, with its ever longer waits. */
+    if (silence) {
+        vb_stream_break(stream, silence);
+    } else if (is_busy || vb_stream_is_in_transit(stream)) {
+        vb_lock(&stream->lock);
+        vb_stream_watch(stream);
+        vb_unlock(&stream->lock);
+    } else if (vb_stream_report(stream, &(struct vb_silence){0}) == VB_WAITING) {
+        vb_stream_tell(stream, (struct vb_prefix){.kind = VB_PREFIX_ALONE});
+    }
+}
