@@ -13,6 +13,7 @@
 #include <cmocka.h>
 
 #include "support/explanation.h"
+#include "support/hosts.h"
 #include "support/process.h"
 
 #define DEADLINE_SECONDS 60
@@ -113,7 +114,7 @@ static void add_runs(const struct test_case *test, const char *pattern)
         const void *row = test->rows ? (const char *)test->rows + i * test->row_size : NULL;
 
         add_run(test, row, false, pattern);
-        if (test->in_both_layouts)
+        if (test->in_both_layouts && !is_between_hosts())
             add_run(test, row, true, pattern);
     }
 }

@@ -8,6 +8,7 @@ support_library = static_library(
     'end.c',
     'explanation.c',
     'holdings.c',
+    'hosts.c',
     'objects.c',
     'pair.c',
     'pattern.c',

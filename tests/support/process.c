@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/hosts.h"
+
 #define MAX_CHILDREN 128
 #define MAX_KEPT 8192
 
@@ -64,7 +66,9 @@ bool fork_peer(struct peer *peer)
 
     close(sockets[!in_child]);
     *peer = (struct peer){in_child ? getppid() : pid, sockets[in_child]};
-    if (!in_child)
+    if (in_child)
+        move_to_other_host();
+    else
         children[child_count++] = *peer;
     return in_child;
 }

@@ -5,6 +5,7 @@
 #include "support/case.h"
 #include "support/explanation.h"
 #include "support/holdings.h"
+#include "support/hosts.h"
 #include "support/pair.h"
 #include "support/pattern.h"
 #include "support/traffic.h"

@@ -4,6 +4,7 @@
 #include "device/counters.h"
 #include "device/dc.h"
 #include "device/responder.h"
+#include "device/site.h"
 
 #define BUCKETS 256
 

@@ -1,0 +1,12 @@
+/* Under tools/on_two_hosts.py, every process that a case starts is on the other host. */
+#pragma once
+
+#include "support/check.h"
+
+bool is_between_hosts(void);
+
+/* Skips the case there. `what` completes "between hosts, ...". */
+void require_one_host(const char *what);
+
+/* Moves the calling thread. It does nothing on one host. */
+void move_to_other_host(void);

@@ -1,0 +1,125 @@
+"""Hosts on a switch, each a network namespace that lasts as long as the process that holds it."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tools.harness.installation import Installation
+from tools.harness.process import Command, Process, ProgramError, clean_environment
+
+# The holders end by themselves after this long, whatever becomes of us.
+LIFETIME = 1800
+INTERFACE = "eth0"
+SUBNET = "10.77.0"
+PREFIX = "fd77::"
+
+
+class NoNamespaces(Exception):
+    """The text says why they cannot be made here."""
+
+
+@dataclass(frozen=True)
+class Namespace:
+    pid: int
+
+    @property
+    def path(self) -> Path:
+        return Path(f"/proc/{self.pid}/ns/net")
+
+    def inside(self, command: Command, user: int | None = None) -> Command:
+        """Without root, the command is root of a user namespace, and `user` must be None."""
+        rights = ["--user", "--preserve-credentials"] if os.geteuid() else []
+        rights += [f"--setuid={user}", f"--setgid={user}"] if user else []
+        return ["nsenter", f"--target={self.pid}", "--net", *rights, "--", *command]
+
+    def ip(self, *lines: str) -> None:
+        command = self.inside([_find("ip"), "-batch", "-"])
+        result = subprocess.run(command, input="\n".join(lines), text=True, capture_output=True)
+        if result.returncode:
+            raise NoNamespaces(f"ip failed: {' '.join(result.stderr.split())}")
+
+
+@dataclass(frozen=True)
+class Host(Namespace):
+    number: int
+
+    @property
+    def ipv4(self) -> str:
+        return f"{SUBNET}.{self.number}"
+
+    @property
+    def ipv6(self) -> str:
+        return f"{PREFIX}{self.number}"
+
+    @property
+    def port(self) -> str:
+        """Its port of the switch."""
+        return f"port{self.number}"
+
+    def start(
+        self,
+        site: Installation,
+        command: Command,
+        seconds: float = 60,
+        variables: Mapping[str, str] | None = None,
+    ) -> Process:
+        return replace(site, user=None).start(self.inside(command, site.user), seconds, variables)
+
+
+@dataclass(frozen=True)
+class Network:
+    switch: Namespace
+    hosts: Sequence[Host]
+
+
+def _find(program: str) -> str:
+    found = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    if not found:
+        raise NoNamespaces(f"there is no {program}")
+    return found
+
+
+def _hold(stack: ExitStack, unshare: Command) -> int:
+    command = [*unshare, "--net", "sh", "-c", f"echo made && exec sleep {LIFETIME}"]
+    holder = stack.enter_context(Process(command, seconds=30, environment=clean_environment()))
+    try:
+        holder.wait_until(lambda: holder.output.startswith("made"), "make a network namespace")
+    except ProgramError:
+        raise NoNamespaces(" ".join(holder.output.split())) from None
+    return holder.pid
+
+
+def _plug_in(switch: Namespace, host: Host, ipv4: bool) -> None:
+    switch.ip(
+        f"link add {host.port} type veth peer name {INTERFACE} netns {host.pid}",
+        f"link set {host.port} master switch up",
+    )
+    host.ip(
+        "link set lo up",
+        *([f"address add {host.ipv4}/24 dev {INTERFACE}"] if ipv4 else []),
+        f"address add {host.ipv6}/64 dev {INTERFACE} nodad",
+        f"link set {INTERFACE} up",
+    )
+
+
+@contextmanager
+def network(count: int, ipv4: bool = True) -> Iterator[Network]:
+    """Raises NoNamespaces if this machine or this user cannot have one."""
+    unshare = _find("unshare")
+    _find("nsenter")
+    with ExitStack() as stack:
+        switch = Namespace(_hold(stack, [unshare, *(["--map-root-user"] if os.geteuid() else [])]))
+        switch.ip("link add switch type bridge mcast_snooping 0", "link set switch up")
+        hosts = [Host(_hold(stack, switch.inside([unshare])), n) for n in range(1, count + 1)]
+        for host in hosts:
+            _plug_in(switch, host, ipv4)
+        yield Network(switch, hosts)
+
+
+def make_key(site: Installation, name: str = "key") -> Path:
+    site.run([site.command, "keygen", site.home / name])
+    return site.home / name
