@@ -167,6 +167,9 @@ struct dma_buf make_mock_dma_buf(size_t size)
 
 struct dma_buf make_udmabuf(size_t size)
 {
+    if (access("/dev/udmabuf", F_OK) != 0)
+        skip_case("this kernel has no udmabuf");
+
     int device = keep_descriptor(open("/dev/udmabuf", O_RDWR | O_CLOEXEC), "/dev/udmabuf");
     int memfd = make_memfd(size);
     struct udmabuf_create create = {(uint32_t)memfd, UDMABUF_FLAGS_CLOEXEC, 0, size};

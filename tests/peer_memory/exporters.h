@@ -13,7 +13,7 @@ struct dma_buf {
     int memfd; /* the same pages by another way, or -1 */
 };
 
-/* One mock at a time. Each is kept, and the last two fail the case where the kernel lacks them. */
+/* Each is kept, and a process has one mock at most. A kernel without udmabuf skips the case. */
 struct dma_buf make_mock_dma_buf(size_t size);
 struct dma_buf make_udmabuf(size_t size);
 struct dma_buf make_vgem_buffer(size_t size);
