@@ -12,7 +12,7 @@ from bench.scale import verdict
 from bench.table import MEMCPY, Unit
 from tools.harness.installation import Installation
 
-PEER_MEMORY_ROW = "peer_memory"
+ROW = "peer_memory"
 AT_LEAST = 0.8
 UDMABUF = "/dev/udmabuf"
 
