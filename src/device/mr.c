@@ -137,7 +137,8 @@ static uint32_t kind_of(const struct vb_mr *mr)
 static void open_key(const struct vb_mr *mr)
 {
     uint32_t key = mr->ibv.lkey;
-    bool shared = mr->backing.share && vb_key_share(key, mr->backing.share);
+    const struct vb_share *share = vb_backing_share(&mr->backing);
+    bool shared = share && vb_key_share(key, share);
     struct vb_key_range range = {
         .start = mr->access & IBV_ACCESS_ZERO_BASED ? 0 : mr->iova,
         .length = mr->ibv.length,

@@ -14,6 +14,21 @@ VB_INLINE bool is_one_plain_buffer(const struct vb_buffers *buffers)
     return buffers->count == 1 && buffers->items[0].iov_base;
 }
 
+bool vb_sges_begin_dma_bufs(struct vb_sges sges, uint32_t domain, uint32_t flags, uint32_t length,
+                            struct vb_buffers *buffers)
+{
+    char why[VB_SENTENCE_MAX];
+
+    for (const struct ibv_sge *sge = sges.items; sge < sges.items + sges.count; sge++) {
+        const struct vb_key_entry *entry = vb_own_key(sge->lkey);
+
+        if (!vb_key_has(entry, sge->lkey, VB_KEY_PLAIN) &&
+            !vb_key_has(entry, sge->lkey, VB_KEY_DMA_BUF))
+            return false;
+    }
+    return vb_sges_resolve(sges, domain, flags, length, buffers, why);
+}
+
 bool vb_sges_store(struct vb_sges sges, uint32_t domain, struct vb_piece piece, const void *from,
                    char why[VB_SENTENCE_MAX])
 {

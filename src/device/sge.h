@@ -71,6 +71,10 @@ VB_INLINE bool vb_sges_resolve(struct vb_sges sges, uint32_t domain, uint32_t fl
     return true;
 }
 
+/* The same for a list of plain regions and kernel dma-bufs, whose accesses it begins. */
+bool vb_sges_begin_dma_bufs(struct vb_sges sges, uint32_t domain, uint32_t flags, uint32_t length,
+                            struct vb_buffers *buffers);
+
 /* Part of a message of `total` bytes. */
 struct vb_piece {
     uint32_t total;

@@ -4,9 +4,15 @@
 #include <linux/dma-buf.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "base/system.h"
 #include "memory/guard.h"
+
+/* Each is a descriptor plus one, or 0. */
+static _Atomic int borrowed[VB_MOST_BORROWED];
 
 /* A section reaches no more buffers than it holds keys. */
 static VB_THREAD_LOCAL struct {
@@ -64,5 +70,59 @@ void vb_dma_bufs_end(void)
         uint32_t last = --begun.count;
 
         synchronise(begun.fds[last], DMA_BUF_SYNC_END | begun.directions[last]);
+    }
+}
+
+static bool swap_borrowed(int from, int to, size_t places)
+{
+    for (size_t i = 0; i < places; i++) {
+        int expected = from + 1;
+
+        if (atomic_compare_exchange_strong(&borrowed[i], &expected, to + 1))
+            return true;
+    }
+    return false;
+}
+
+/* The program needs most of its descriptors for itself. */
+static bool note_borrowed(int fd)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+           swap_borrowed(-1, fd, VB_MIN(limit.rlim_cur / 8, VB_MOST_BORROWED));
+}
+
+int vb_dma_buf_borrow(int pid, const struct vb_run *run)
+{
+    int process = (int)syscall(SYS_pidfd_open, pid, 0);
+    struct stat status;
+
+    if (process < 0)
+        return -1;
+
+    int fd = (int)syscall(SYS_pidfd_getfd, process, run->fd, 0);
+
+    vb_close(process);
+    if (fd >= 0 && (!vb_is_dma_buf(fd) || fstat(fd, &status) != 0 || status.st_dev != run->device ||
+                    status.st_ino != run->inode || run->length > (uint64_t)status.st_size ||
+                    !note_borrowed(fd))) {
+        vb_close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+void vb_dma_buf_return(int fd)
+{
+    swap_borrowed(fd, -1, VB_MOST_BORROWED);
+    vb_close(fd);
+}
+
+void vb_dma_bufs_forget(void)
+{
+    for (size_t i = 0; i < VB_MOST_BORROWED; i++) {
+        if (borrowed[i])
+            vb_dma_buf_return(borrowed[i] - 1);
     }
 }

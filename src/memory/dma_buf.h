@@ -4,7 +4,9 @@
  */
 #pragma once
 
-#include "base/compiler.h"
+#include "memory/pages.h"
+
+#define VB_MOST_BORROWED 256
 
 bool vb_is_dma_buf(int fd);
 
@@ -13,3 +15,13 @@ int vb_dma_buf_begin(int fd, bool writes);
 
 /* Ends every access that this thread has begun. */
 void vb_dma_bufs_end(void);
+
+/*
+ * Copies another process's descriptor of the dma-buf in `run`. /proc cannot open one, so it takes
+ * pidfd_getfd(2), which the kernel allows where it allows the copy route. Gives -1 if it cannot.
+ */
+int vb_dma_buf_borrow(int pid, const struct vb_run *run);
+void vb_dma_buf_return(int fd);
+
+/* In the child of a fork, which must not keep its parent's peers' buffers alive. */
+void vb_dma_bufs_forget(void);

@@ -120,7 +120,7 @@ bool vb_fault_in(uint64_t address, uint64_t length, bool writable)
 static bool ready_memory(const struct vb_access *access, uint64_t address, char *why)
 {
     const struct vb_key_entry *entry = vb_own_key(access->key);
-    bool writes = access->flags & (VB_LOCAL_WRITE | VB_REMOTE_WRITE | VB_REMOTE_ATOMIC);
+    bool writes = access->flags & VB_WRITING_RIGHTS;
     int error = vb_key_has(entry, access->key, VB_KEY_DMA_BUF)
                     ? vb_dma_buf_begin(entry->dma_buf, writes)
                     : 0;

@@ -143,8 +143,9 @@ void vb_keys_set_recaller(void (*recall)(uint32_t key))
 
 void vb_key_revoke(uint32_t key, const char *call)
 {
-    /* A peer may hold the token of another kind of key, but only to find that it is not plain. */
-    if (atomic_fetch_and(&vb_own_key(key)->state, ~(uint64_t)VB_KEY_LIVE) & VB_KEY_PLAIN)
+    /* A peer may hold the token of another kind of key, but only to find that it is no use. */
+    if (atomic_fetch_and(&vb_own_key(key)->state, ~(uint64_t)VB_KEY_LIVE) &
+        (VB_KEY_PLAIN | VB_KEY_SHARED))
         vb_guards_wait(VB_TOKEN_KEY, key, VB_FOR_EVER, call);
     else
         vb_guards_wait_here(VB_TOKEN_KEY, key, call);

@@ -26,7 +26,7 @@ enum vb_key_flag {
     VB_KEY_PLAIN = 1 << 20,  /* neither a window nor one of these: */
     VB_KEY_ON_DEMAND = 1 << 21,
     VB_KEY_NULL = 1 << 22,
-    VB_KEY_DMA_BUF = 1 << 23, /* of the kernel's, so only its owner can bracket an access */
+    VB_KEY_DMA_BUF = 1 << 23, /* of the kernel's, so each access must be bracketed */
 
     VB_KEY_REVOKED = 1 << 24, /* by a peer memory client; it only chooses the explanation */
 };
@@ -34,6 +34,8 @@ enum vb_key_flag {
 #define VB_KEY_RIGHTS                                                                              \
     (VB_LOCAL_WRITE | VB_REMOTE_WRITE | VB_REMOTE_READ | VB_REMOTE_ATOMIC | VB_MW_BIND |           \
      VB_FLUSH_GLOBAL | VB_FLUSH_PERSISTENT)
+
+#define VB_WRITING_RIGHTS (VB_LOCAL_WRITE | VB_REMOTE_WRITE | VB_REMOTE_ATOMIC)
 
 /* No queue pair has it, so the device's own memory is out of programs' reach. */
 #define VB_DEVICE_DOMAIN 0

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "memory/copy.h"
+#include "memory/dma_buf.h"
 #include "memory/guard.h"
 #include "memory/keys.h"
 
@@ -39,6 +40,8 @@ struct vb_remote {
     uint32_t view_count;
     uint32_t makes_until_sweep;
     _Atomic(struct vb_view *) view_groups[VB_KEY_COUNT / VB_VIEWS_PER_GROUP];
+    uint32_t dma_buf_count;
+    uint32_t dma_buf_views[VB_MOST_BORROWED]; /* the indices of those that hold a dma-buf */
 };
 
 /* Names a place in the device's own memory to a peer. */
@@ -81,6 +84,12 @@ VB_INLINE char *vb_view_find(const struct vb_view *view, uint64_t address, uint6
 
     return offset < view->length && length <= view->length - offset ? view->base + offset : NULL;
 }
+
+/*
+ * What vb_key_allows() does for a plain key, for one of a kernel dma-buf: true only if the bytes
+ * are in its view, and the exporter has let the access begin. The caller's section holds the key.
+ */
+bool vb_view_begin_dma_buf(struct vb_remote *remote, struct vb_access access, uint64_t *address);
 
 /* Bytes of the owner's that a key has been seen to allow. */
 struct vb_span {

@@ -23,10 +23,11 @@ static const struct vb_view nothing;
 const struct vb_view vb_same_addresses = {.start = 1, .length = UINT64_MAX - 1, .base = (char *)1};
 static _Atomic uint32_t mappings_in_use;
 
-/* Only this file sees how many mappings each view of a group cost. */
+/* Only this file sees what each view of a group cost. */
 struct group {
     struct vb_view views[VB_VIEWS_PER_GROUP];
     uint16_t mappings[VB_VIEWS_PER_GROUP];
+    int dma_bufs[VB_VIEWS_PER_GROUP]; /* for a view that is not empty: a descriptor, or -1 */
 };
 
 static struct group *group_at(struct vb_remote *remote, uint32_t number)
@@ -115,7 +116,33 @@ static char *map_share(const struct vb_remote *remote, const struct vb_key_share
     return NULL;
 }
 
+/* From its start, as many exporters require. */
+static char *map_dma_buf(const struct vb_remote *remote, const struct vb_key_share *share,
+                         bool writable, int *fd)
+{
+    if (share->run_count != 1 || share->run.length != share->end - share->start ||
+        (*fd = vb_dma_buf_borrow(remote->guards.pid, &share->run)) < 0)
+        return NULL;
+
+    char *base = vb_map_shared(*fd, 0, share->run.length, writable);
+
+    if (!base)
+        vb_dma_buf_return(*fd);
+    return base;
+}
+
 /* This and what follows hold the view mutex. */
+static void return_dma_buf(struct vb_remote *remote, struct group *group, uint32_t slot)
+{
+    uint32_t *index = remote->dma_buf_views;
+
+    while (group_at(remote, *index / VB_VIEWS_PER_GROUP) != group ||
+           *index % VB_VIEWS_PER_GROUP != slot)
+        index++;
+    *index = remote->dma_buf_views[--remote->dma_buf_count];
+    vb_dma_buf_return(group->dma_bufs[slot]);
+}
+
 static void empty_view(struct vb_remote *remote, struct group *group, uint32_t slot)
 {
     struct vb_view *view = &group->views[slot];
@@ -127,24 +154,36 @@ static void empty_view(struct vb_remote *remote, struct group *group, uint32_t s
     view->length = 0;
     mappings_in_use -= group->mappings[slot];
     remote->view_count--;
+    if (group->dma_bufs[slot] >= 0)
+        return_dma_buf(remote, group, slot);
+}
+
+static void empty_if_stale(struct vb_remote *remote, uint32_t index)
+{
+    struct group *group = group_at(remote, index / VB_VIEWS_PER_GROUP);
+    const struct vb_view *view = &group->views[index % VB_VIEWS_PER_GROUP];
+    const struct vb_key_entry *entry = &remote->keys[index];
+
+    if (view->length && (!(vb_load_acquire(&entry->state) & VB_KEY_HELD) ||
+                         vb_load_relaxed(&entry->serial) != vb_load_relaxed(&view->serial)))
+        empty_view(remote, group, index % VB_VIEWS_PER_GROUP);
 }
 
 static void sweep(struct vb_remote *remote)
 {
     for (uint32_t number = 0; number < VB_COUNT(remote->view_groups); number++) {
-        struct group *group = group_at(remote, number);
-
-        for (uint32_t slot = 0; group && slot < VB_VIEWS_PER_GROUP; slot++) {
-            const struct vb_key_entry *entry = &remote->keys[number * VB_VIEWS_PER_GROUP + slot];
-            const struct vb_view *view = &group->views[slot];
-
-            if (view->length && (!(vb_load_acquire(&entry->state) & VB_KEY_HELD) ||
-                                 vb_load_relaxed(&entry->serial) != vb_load_relaxed(&view->serial)))
-                empty_view(remote, group, slot);
-        }
+        for (uint32_t slot = 0; group_at(remote, number) && slot < VB_VIEWS_PER_GROUP; slot++)
+            empty_if_stale(remote, number * VB_VIEWS_PER_GROUP + slot);
     }
     /* Counted in attempts, so that sweeping stays cheap when every view is in use. */
     remote->makes_until_sweep = remote->view_count + FIRST_SWEEP;
+}
+
+/* These hold a device's memory, which is too scarce to wait for the next full sweep. */
+static void sweep_dma_bufs(struct vb_remote *remote)
+{
+    for (uint32_t i = remote->dma_buf_count; i-- > 0;)
+        empty_if_stale(remote, remote->dma_buf_views[i]);
 }
 
 static void fill_view(struct vb_remote *remote, struct group *group, uint32_t key)
@@ -159,9 +198,17 @@ static void fill_view(struct vb_remote *remote, struct group *group, uint32_t ke
         (entry->range.domain != VB_DEVICE_DOMAIN &&
          mappings_in_use + share.run_count > MAPPING_BUDGET))
         return;
-    view->base = map_share(remote, &share, vb_key_has(entry, key, VB_LOCAL_WRITE));
+
+    bool writable = vb_key_has(entry, key, VB_LOCAL_WRITE);
+
+    group->dma_bufs[slot] = -1;
+    view->base = vb_key_has(entry, key, VB_KEY_DMA_BUF)
+                     ? map_dma_buf(remote, &share, writable, &group->dma_bufs[slot])
+                     : map_share(remote, &share, writable);
     if (!view->base)
         return;
+    if (group->dma_bufs[slot] >= 0)
+        remote->dma_buf_views[remote->dma_buf_count++] = vb_key_index(key);
     view->start = share.start;
     view->length = share.end - share.start;
     madvise(view->base, view->length, MADV_DONTFORK);
@@ -186,6 +233,7 @@ static const struct vb_view *renew_view(struct vb_remote *remote, uint32_t key)
     }
     if (vb_load_relaxed(&group->views[slot].serial) != serial) {
         empty_view(remote, group, slot);
+        sweep_dma_bufs(remote);
         if (remote->makes_until_sweep-- == 0)
             sweep(remote);
         fill_view(remote, group, key);
@@ -217,8 +265,32 @@ VB_NOINLINE const struct vb_view *vb_view_make(struct vb_remote *remote, uint32_
     return view;
 }
 
+/* The descriptor here of a key's dma-buf, or -1 if these bytes of it are not mapped. */
+static int find_dma_buf(struct vb_remote *remote, uint32_t key, uint64_t address, uint64_t length)
+{
+    uint32_t index = vb_key_index(key);
+
+    if (remote->identity == vb_identity)
+        return vb_own_key(key)->dma_buf;
+    if (!vb_view_find(vb_view(remote, key), address, length))
+        return -1;
+    return group_at(remote, index / VB_VIEWS_PER_GROUP)->dma_bufs[index % VB_VIEWS_PER_GROUP];
+}
+
+bool vb_view_begin_dma_buf(struct vb_remote *remote, struct vb_access access, uint64_t *address)
+{
+    access.flags = (access.flags & ~(uint32_t)VB_KEY_PLAIN) | VB_KEY_DMA_BUF | VB_KEY_SHARED;
+    if (!vb_key_allows(&remote->keys[vb_key_index(access.key)], access, address))
+        return false;
+
+    int fd = find_dma_buf(remote, access.key, *address, access.length);
+
+    return fd >= 0 && vb_dma_buf_begin(fd, access.flags & VB_WRITING_RIGHTS) == 0;
+}
+
 void vb_views_forget(void)
 {
+    vb_dma_bufs_forget();
     mappings_in_use = 0;
 }
 

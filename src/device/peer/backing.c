@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/settings.h"
 #include "device/peer/adapter_memory.h"
 #include "device/peer/import.h"
 #include "device/peer/pins.h"
@@ -23,7 +24,7 @@ static int share_mapping(const struct vb_registration *wanted, size_t page_size,
 
     if (backing->dma_buf < 0)
         return vb_pages_acquire(start, end - start, writes(wanted), &backing->share, why);
-    vb_fault(why, "it is in a kernel dma-buf, so its owner brackets each access");
+    vb_fault(why, "it is in a kernel dma-buf, so each access lies between two sync calls");
     return 0;
 }
 
@@ -122,6 +123,13 @@ int vb_backing_acquire(const struct vb_registration *wanted, struct vb_backing *
     if (error)
         vb_backing_release(backing);
     return error;
+}
+
+const struct vb_share *vb_backing_share(const struct vb_backing *backing)
+{
+    if (backing->import && backing->dma_buf >= 0 && vb_settings()->route == VB_ROUTE_MAPPED)
+        return &backing->import->share;
+    return backing->share;
 }
 
 void vb_backing_release(const struct vb_backing *backing)

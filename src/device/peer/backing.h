@@ -35,5 +35,8 @@ struct vb_backing {
 int vb_backing_acquire(const struct vb_registration *wanted, struct vb_backing *backing,
                        char why[VB_SENTENCE_MAX]);
 
+/* What peers may map, or NULL. */
+const struct vb_share *vb_backing_share(const struct vb_backing *backing);
+
 /* No key may lead to it any more. */
 void vb_backing_release(const struct vb_backing *backing);

@@ -141,6 +141,7 @@ static int try_access(const struct vb_import *import, char *why)
 static int map_dma_buf(struct vb_import *import, int fd, char *why)
 {
     int error = map_whole(import, fd, in_order(import));
+    uintptr_t start = (uintptr_t)import->aperture.base;
 
     if (error)
         return fail(error == ENOMEM ? ENOMEM : EOPNOTSUPP,
@@ -151,6 +152,9 @@ static int map_dma_buf(struct vb_import *import, int fd, char *why)
     if (import->dma_buf < 0)
         return fail(EMFILE, "each dma-buf takes a descriptor, and there is none left (ulimit -n)");
     vb_private_descriptor_keep(import->dma_buf);
+    import->run =
+        (struct vb_run){0, import->length, import->device, import->inode, import->dma_buf};
+    import->share = (struct vb_share){start, start + import->length, 1, &import->run};
     return try_access(import, why);
 }
 

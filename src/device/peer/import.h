@@ -2,14 +2,17 @@
 #pragma once
 
 #include "base/list.h"
-#include "base/report.h"
 #include "memory/aperture.h"
+#include "memory/pages.h"
 
 struct vb_import {
     struct vb_aperture aperture;
     uint64_t length;
     size_t page_size;
     int dma_buf; /* our own descriptor of a kernel dma-buf, or -1 for a memfd */
+    /* All of a kernel dma-buf, as peers map it. */
+    struct vb_share share;
+    struct vb_run run;
 
     struct vb_node node;
     uint64_t device;
