@@ -1,6 +1,7 @@
 #include "device/direct.h"
 
 #include "base/settings.h"
+#include "memory/dma_buf.h"
 
 /* A receiver that is only a little behind is cheaper to wait for than to send a frame to. */
 #define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
@@ -119,7 +120,12 @@ static bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, ui
 
     span->key = key;
     span->length = length;
-    return vb_key_allows(&job->direct->remote->keys[vb_key_index(key)], access, &span->address);
+    if (vb_likely(
+            vb_key_allows(&job->direct->remote->keys[vb_key_index(key)], access, &span->address)))
+        return true;
+    /* A short SEND may travel in its completion, and whoever polls that makes no sync calls. */
+    return job->direct->uses_views && (job->right || job->length > VB_MAX_INLINE) &&
+           vb_view_begin_dma_buf(job->direct->remote, access, &span->address);
 }
 
 /* Gives how many spans the message goes to or comes from, or -1. */
@@ -149,9 +155,12 @@ static bool resolve_local(const struct job *job, struct vb_buffers *buffers)
         vb_sges_take_as_given(vb_sges_of(job->wr), buffers);
         return true;
     }
-    return vb_sges_resolve(vb_sges_of(job->wr), job->qp->domain,
-                           VB_LKEY | (job->traits & VB_FETCHES ? VB_LOCAL_WRITE : 0), job->length,
-                           buffers, NULL);
+
+    struct vb_sges sges = vb_sges_of(job->wr);
+    uint32_t flags = VB_LKEY | (job->traits & VB_FETCHES ? VB_LOCAL_WRITE : 0);
+
+    return vb_likely(vb_sges_resolve(sges, job->qp->domain, flags, job->length, buffers, NULL)) ||
+           vb_sges_begin_dma_bufs(sges, job->qp->domain, flags, job->length, buffers);
 }
 
 static char *find_mapped(const struct job *job, const struct vb_span *span)
@@ -277,7 +286,7 @@ static void remember(struct vb_memo *memo, uint64_t owner, const struct vb_key_e
         .serial = vb_load_relaxed(&entry->serial),
     };
     /* It may have been revoked since it was checked, and that state must not pass for good. */
-    if (first < last && (memo->state & VB_KEY_LIVE)) {
+    if (first < last && (memo->state & VB_KEY_LIVE) && (memo->state & VB_KEY_PLAIN)) {
         memo->length = last - first;
         memo->base = vb_view_find(view, first, memo->length);
     }
@@ -340,6 +349,9 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
     if (count < 0 || !resolve_local(job, &buffers) ||
         (!in_entry && !move_bytes(job, section, spans, count, &buffers)))
         return false;
+    /* Before the receive completes, which tells the program that its device may read. */
+    if (vb_unlikely(vb_section_debts) && !in_entry)
+        vb_dma_bufs_end();
     if (job->traits & VB_TAKES_RECEIVE)
         *arming = complete_receive(job, in_entry ? &buffers : NULL);
     vb_direct_move_cursor(&job->qp->requester, job->length);

@@ -19,33 +19,50 @@ struct exporter_faults exporter_faults;
 _Atomic unsigned syncs_started;
 _Atomic unsigned syncs_ended;
 
+/* Marks a memfd as a mock, for every process that gets a descriptor of it. */
+#define MOCK_MODE (S_IFREG | S_ISVTX | 0606)
+
 static struct {
     pthread_mutex_t mutex;
-    ino_t inode;
-    unsigned readers;
-    unsigned writers;
+    struct sessions {
+        ino_t inode;
+        unsigned readers;
+        unsigned writers;
+    } buffers[32];
     struct mapping {
         void *base;
         size_t length;
         int protection;
-    } mappings[8];
+        ino_t inode;
+    } mappings[32];
 } mock = {PTHREAD_MUTEX_INITIALIZER};
 
-static bool is_mock(int fd)
+/* Gives 0 for any other file. */
+static ino_t mock_inode(int fd)
 {
     struct stat status;
 
-    return mock.inode && fd >= 0 && fstat(fd, &status) == 0 && status.st_ino == mock.inode;
+    return fd >= 0 && fstat(fd, &status) == 0 && status.st_mode == MOCK_MODE ? status.st_ino : 0;
 }
 
-/* Holds the mutex. */
-static void protect_mappings(void)
+/* This and the next hold the mutex. */
+static struct sessions *sessions_of(ino_t inode)
 {
-    int allowed = (mock.readers ? PROT_READ : 0) | (mock.writers ? PROT_WRITE : 0);
+    struct sessions *found = mock.buffers;
+
+    while (found->inode && found->inode != inode)
+        check(++found < mock.buffers + COUNT_OF(mock.buffers));
+    found->inode = inode;
+    return found;
+}
+
+static void protect_mappings(const struct sessions *sessions)
+{
+    int allowed = (sessions->readers ? PROT_READ : 0) | (sessions->writers ? PROT_WRITE : 0);
 
     for (struct mapping *each = mock.mappings; each < mock.mappings + COUNT_OF(mock.mappings);
          each++) {
-        if (each->base && !exporter_faults.faults_when_touched)
+        if (each->base && each->inode == sessions->inode && !exporter_faults.faults_when_touched)
             check_equal(mprotect(each->base, each->length, each->protection & allowed), 0);
     }
 }
@@ -54,14 +71,14 @@ int fstatfs(int fd, struct statfs *system)
 {
     int result = (int)syscall(SYS_fstatfs, fd, system);
 
-    if (result == 0 && is_mock(fd))
+    if (result == 0 && mock_inode(fd))
         system->f_type = DMA_BUF_MAGIC;
     return result;
 }
 
 void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
-    if (!is_mock(fd))
+    if (!mock_inode(fd))
         return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
     /* Like many drivers, it maps only from the start. */
     if (exporter_faults.mmap_error || offset) {
@@ -76,7 +93,8 @@ void *mmap(void *address, size_t length, int protection, int flags, int fd, off_
     pthread_mutex_lock(&mock.mutex);
     while (vacant->base)
         check(++vacant < mock.mappings + COUNT_OF(mock.mappings));
-    *vacant = (struct mapping){base, length, protection};
+    *vacant = (struct mapping){base, length, protection, mock_inode(fd)};
+    protect_mappings(sessions_of(vacant->inode));
     pthread_mutex_unlock(&mock.mutex);
     return base;
 }
@@ -93,7 +111,7 @@ int munmap(void *address, size_t length)
 }
 
 /* Returns 0 or an errno value. */
-static int synchronise_mock(uint64_t flags)
+static int synchronise_mock(ino_t inode, uint64_t flags)
 {
     unsigned step = flags & DMA_BUF_SYNC_END ? -1U : 1;
 
@@ -105,10 +123,13 @@ static int synchronise_mock(uint64_t flags)
     if (exporter_faults.sync_error)
         return exporter_faults.sync_error;
     pthread_mutex_lock(&mock.mutex);
-    mock.readers += flags & DMA_BUF_SYNC_READ ? step : 0;
-    mock.writers += flags & DMA_BUF_SYNC_WRITE ? step : 0;
-    check((int)mock.readers >= 0 && (int)mock.writers >= 0);
-    protect_mappings();
+
+    struct sessions *sessions = sessions_of(inode);
+
+    sessions->readers += flags & DMA_BUF_SYNC_READ ? step : 0;
+    sessions->writers += flags & DMA_BUF_SYNC_WRITE ? step : 0;
+    check((int)sessions->readers >= 0 && (int)sessions->writers >= 0);
+    protect_mappings(sessions);
     pthread_mutex_unlock(&mock.mutex);
     return 0;
 }
@@ -127,7 +148,8 @@ int ioctl(int fd, unsigned long request, ...)
 
     uint64_t flags = ((const struct dma_buf_sync *)argument)->flags;
 
-    if (is_mock(fd) ? (errno = synchronise_mock(flags)) : syscall(SYS_ioctl, fd, request, argument))
+    if (mock_inode(fd) ? (errno = synchronise_mock(mock_inode(fd), flags))
+                       : syscall(SYS_ioctl, fd, request, argument))
         return -1;
     (*(flags & DMA_BUF_SYNC_END ? &syncs_ended : &syncs_started))++;
     return 0;
@@ -157,12 +179,18 @@ int make_memfd(size_t size)
 struct dma_buf make_mock_dma_buf(size_t size)
 {
     int fd = make_memfd(size);
-    struct stat status;
 
-    check_equal(fstat(fd, &status), 0);
-    check_equal(mock.inode, 0);
-    mock.inode = status.st_ino;
+    check_equal(fchmod(fd, MOCK_MODE & ~S_IFMT), 0);
     return (struct dma_buf){fd, fd};
+}
+
+size_t count_mock_descriptors(void)
+{
+    size_t count = 0;
+
+    for (int fd = 0; fd < 1024; fd++)
+        count += mock_inode(fd) != 0;
+    return count;
 }
 
 struct dma_buf make_udmabuf(size_t size)

@@ -13,10 +13,12 @@ struct dma_buf {
     int memfd; /* the same pages by another way, or -1 */
 };
 
-/* Each is kept, and a process has one mock at most. A kernel without udmabuf skips the case. */
+/* Each is kept. A kernel without udmabuf skips the case. */
 struct dma_buf make_mock_dma_buf(size_t size);
 struct dma_buf make_udmabuf(size_t size);
 struct dma_buf make_vgem_buffer(size_t size);
+
+size_t count_mock_descriptors(void);
 
 /* A kept memfd of zeros that can be sealed. */
 int make_memfd(size_t size);

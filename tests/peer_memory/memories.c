@@ -96,7 +96,7 @@ static struct memory make_memfd_memory(struct ibv_pd *pd)
     return of_dma_buf(pd, (struct dma_buf){fd, fd});
 }
 
-static struct memory make_mock_exported(struct ibv_pd *pd)
+struct memory make_mock_exported(struct ibv_pd *pd)
 {
     return of_dma_buf(pd, make_mock_dma_buf(MEMORY_SIZE));
 }
@@ -134,7 +134,7 @@ const struct memory_kind memory_kinds[] = {
     {"scattered and exported", make_exported},
     {"a client's", make_client_memory},
     {"mapped by its client", make_self_mapped},
-    {"a client's dma-buf", make_clients_dma_buf, true},
+    {"a client's dma-buf", make_clients_dma_buf, true, true},
     {"a memfd", make_memfd_memory},
     {"a mock dma-buf", make_mock_exported, true},
     {"on the adapter", make_adapter_memory},
@@ -147,7 +147,7 @@ const struct memory_kind kernel_memory_kinds[] = {
 
 static void copy(const struct memory *memory, void *bytes, bool writes)
 {
-    size_t length = memory->mr->length;
+    size_t length = memory->dm ? memory->mr->length : REGION_SIZE;
 
     if (memory->device)
         check_equal(writes ? verbatim_accelerator_copy_in(memory->device + SKEW, bytes, length)
@@ -179,6 +179,15 @@ void end_use_memory(struct end *end, const struct memory *memory)
     end->buffer = (uint8_t *)memory->iova;
     end->card.address = memory->iova;
     end->card.rkey = memory->mr->rkey;
+}
+
+bool may_borrow_from(pid_t pid)
+{
+    int process = (int)syscall(SYS_pidfd_open, pid, 0);
+    int fd = (int)syscall(SYS_pidfd_getfd, process, STDERR_FILENO, 0);
+
+    close(process);
+    return fd >= 0 && close(fd) == 0;
 }
 
 /* The kernel's own accesses fail instead of faulting. */

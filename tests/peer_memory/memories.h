@@ -26,6 +26,7 @@ struct memory_kind {
     const char *name;
     struct memory (*make)(struct ibv_pd *pd);
     bool is_bracketed;
+    bool is_never_mapped; /* by peers */
 };
 
 /* Rows for CASE_FOR_EACH, besides the scattered memory below. */
@@ -33,6 +34,7 @@ extern const struct memory_kind memory_kinds[8];
 extern const struct memory_kind kernel_memory_kinds[2];
 
 struct memory make_scattered_memory(struct ibv_pd *pd);
+struct memory make_mock_exported(struct ibv_pd *pd);
 struct memory make_client_memory(struct ibv_pd *pd);
 struct memory make_clients_dma_buf(struct ibv_pd *pd);
 
@@ -46,6 +48,9 @@ void end_use_memory(struct end *end, const struct memory *memory);
 
 /* A kept allocation of the accelerator's. */
 uint8_t *allocate_on_device(size_t size, unsigned flags);
+
+/* Whether the kernel lets this process copy the descriptors of another. */
+bool may_borrow_from(pid_t pid);
 
 /* Without touching it. */
 bool cpu_can_read(const void *address);

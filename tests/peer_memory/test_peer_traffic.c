@@ -175,13 +175,14 @@ static void datagram_crosses_the_end_of_a_run(void)
 }
 
 /* Atomics have no copy route, so one that a stopped target does not hold up was mapped. */
-static void peers_map_all_but_a_dma_buf(void)
+static void mapped_route_needs_no_help_from_the_target(void)
 {
-    bool is_mapped = is_route_auto() && !kind()->is_bracketed;
-
     connect_pair();
     set_up(&far, target);
     on (initiator) {
+        bool is_mapped = is_route_auto() && !kind()->is_never_mapped &&
+                         (!kind()->is_bracketed || may_borrow_from(target_process().pid));
+
         perform(initiator, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
         perform(initiator, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
         stop_child(target_process());
@@ -191,6 +192,8 @@ static void peers_map_all_but_a_dma_buf(void)
             expect_completion(initiator->cq, IBV_WC_SUCCESS);
         else
             expect_no_completion(initiator->cq);
+        /* Whoever maps a dma-buf makes the sync calls. */
+        check_equal(syncs_ended > 0, is_mapped && kind()->is_bracketed);
         resume_child(target_process());
         if (!is_mapped)
             expect_completion(initiator->cq, IBV_WC_SUCCESS);
@@ -203,13 +206,13 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(operations_cross_the_ends_of_runs, memory_kinds),
         PAIR_CASE_FOR_EACH(operations_cross_the_ends_of_runs, scattered),
-        CASE_FOR_EACH(peers_map_all_but_a_dma_buf, memory_kinds),
-        CASE_FOR_EACH(peers_map_all_but_a_dma_buf, scattered),
+        CASE_FOR_EACH(mapped_route_needs_no_help_from_the_target, memory_kinds),
+        CASE_FOR_EACH(mapped_route_needs_no_help_from_the_target, scattered),
         PAIR_CASE_FOR_EACH(datagram_crosses_the_end_of_a_run, scattered),
     };
     static const struct test_case kernel_cases[] = {
         PAIR_CASE_FOR_EACH(operations_cross_the_ends_of_runs, kernel_memory_kinds),
-        CASE_FOR_EACH(peers_map_all_but_a_dma_buf, kernel_memory_kinds),
+        CASE_FOR_EACH(mapped_route_needs_no_help_from_the_target, kernel_memory_kinds),
         CASE_FOR_EACH(datagram_crosses_the_end_of_a_run, kernel_memory_kinds),
     };
 

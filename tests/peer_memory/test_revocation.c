@@ -52,12 +52,12 @@ static void stale_key_gives_a_remote_access_error(void)
     }
 }
 
-static void revocation_waits_for_writes_under_way(void)
+static void interrupt_writes(struct memory (*make)(struct ibv_pd *pd), void (*take_back)(void))
 {
     static uint8_t later[MEMORY_SIZE];
 
     connect_pair();
-    give_memory(target, make_client_memory);
+    give_memory(target, make);
     if (is_here(initiator)) {
         struct ibv_wc wc = {0};
 
@@ -69,15 +69,30 @@ static void revocation_waits_for_writes_under_way(void)
         check_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
     } else {
         wait_until((memory_load(&memory, bytes), bytes[0] > 20));
-        revoke_memory();
+        take_back();
         memory_load(&memory, bytes);
     }
     on (initiator)
         expect_state(initiator->qp, IBV_QPS_ERR);
     on (target) {
         memory_load(&memory, later);
-        check(memcmp(bytes, later, memory.mr->length) == 0);
+        check(memcmp(bytes, later, sizeof(later)) == 0);
     }
+}
+
+static void revocation_waits_for_writes_under_way(void)
+{
+    interrupt_writes(make_client_memory, revoke_memory);
+}
+
+static void deregister_memory(void)
+{
+    dispose(memory.mr);
+}
+
+static void dma_buf_is_left_alone_once_it_is_deregistered(void)
+{
+    interrupt_writes(make_mock_exported, deregister_memory);
 }
 
 static void small_message_is_placed_before_a_revocation_returns(void)
@@ -267,25 +282,68 @@ static void inline_send_from_the_device_faults(void)
     check_equal(count_explanations(""), 1);
 }
 
+static void set_faults(struct exporter_faults faults)
+{
+    /* The sync calls are made by whichever process moves the bytes. */
+    on (initiator)
+        exporter_faults = faults;
+    on (target)
+        exporter_faults = faults;
+}
+
+static void offer_dma_buf(void)
+{
+    int fd = make_mock_dma_buf(MEMORY_SIZE).fd;
+
+    end_offer(target, keep_mr(ibv_reg_dmabuf_mr(target->pd, 0, MEMORY_SIZE, 0, fd, FULL_ACCESS)));
+}
+
 static void exporter_that_denies_access_fails_the_request(void)
 {
     connect_pair();
-    on (target) {
-        int fd = make_mock_dma_buf(MEMORY_SIZE).fd;
-
-        end_offer(target, keep_mr(ibv_reg_dmabuf_mr(target->pd, 0, 100, 0, fd, FULL_ACCESS)));
-        exporter_faults.interruptions = 3;
-    }
+    on (target)
+        offer_dma_buf();
+    set_faults((struct exporter_faults){.interruptions = 3});
     on (initiator)
         perform(initiator, IBV_WR_RDMA_WRITE, 100);
-    on (target) {
-        check_equal(exporter_faults.interruptions, 0);
-        exporter_faults.sync_error = EIO;
-    }
+    set_faults((struct exporter_faults){.sync_error = EIO});
     on (initiator) {
         prepare(initiator, IBV_WR_RDMA_WRITE, 100);
         complete(initiator, IBV_WC_REM_ACCESS_ERR);
         expect_explanation("remote access error", "DMA_BUF_IOCTL_SYNC", strerror(EIO));
+    }
+}
+
+static void peer_lets_go_of_deregistered_dma_bufs(void)
+{
+    size_t descriptors = 0;
+    struct peer child;
+
+    connect_pair();
+    for (int round = 0; round < 10; round++) {
+        size_t mark = kept_so_far();
+
+        on (target)
+            offer_dma_buf();
+        on (initiator) {
+            for (int i = 0; i < 3; i++)
+                perform(initiator, IBV_WR_RDMA_WRITE, 100);
+            descriptors = round ? descriptors : count_descriptors();
+            check_equal(count_descriptors(), descriptors);
+        }
+        on (target)
+            dispose_since(mark);
+    }
+    on (initiator) {
+        prepare(initiator, IBV_WR_RDMA_WRITE, 100);
+        complete(initiator, IBV_WC_REM_ACCESS_ERR);
+        if (fork_peer(&child)) {
+            check_equal(count_mock_descriptors(), 0);
+            finish_process();
+        }
+        join_child(child);
+        check_equal(count_mock_descriptors(),
+                    is_route_auto() && may_borrow_from(target_process().pid));
     }
 }
 
@@ -305,6 +363,8 @@ int main(int argc, char **argv)
         CASE(exported_memory_outlives_a_free),
         CASE_FOR_EACH(inline_send_from_the_device_faults, inline_requests),
         CASE(exporter_that_denies_access_fails_the_request),
+        CASE(peer_lets_go_of_deregistered_dma_bufs),
+        CASE(dma_buf_is_left_alone_once_it_is_deregistered),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
