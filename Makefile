@@ -6,7 +6,7 @@ PYTHON ?= python3
 export PREFIX DESTDIR UCX_PREFIX LIBFABRIC_PREFIX
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-reference soak bench lint format install clean
+.PHONY: all demo test test-reference test-exporters soak bench lint format install clean
 .NOTPARALLEL:
 
 all:
@@ -31,6 +31,12 @@ test-reference:
 	@tools/install-packages build test reference
 	@tools/build "$(BUILD)" test-programs -Dtests=enabled
 	@$(PYTHON) -m tests.upstream.reference --build "$(BUILD)" $(ARGS)
+
+# Traffic through the kernel's own dma-bufs, in QEMU.
+test-exporters:
+	@tools/install-packages build test reference
+	@tools/build "$(BUILD)" test-programs -Dtests=enabled
+	@tools/test-exporters "$(BUILD)"
 
 # The random tests, for far longer and with a new seed. ROUNDS=N changes how long.
 soak:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import fabric, mlx5, report
+from bench import fabric, mlx5, peer_memory, report
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
@@ -20,7 +20,8 @@ from tools.harness.installation import Installation, installed
 from tools.harness.process import ProgramError, exit_on_signals
 
 FABRIC_ROW = "fabric"
-ROW_NAMES = [row.name for row in ROWS] + [MEMORY_ROW, SCALE_ROW, FABRIC_ROW, mlx5.MLX5_ROW]
+OTHER_ROWS = [MEMORY_ROW, SCALE_ROW, FABRIC_ROW, mlx5.MLX5_ROW, peer_memory.ROW]
+ROW_NAMES = [row.name for row in ROWS] + OTHER_ROWS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -98,6 +99,8 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
         report.print_memory(rig.resident_bytes())
     if SCALE_ROW in chosen:
         print_scale(rig.scale)
+    if peer_memory.ROW in chosen:
+        peer_memory.run(site, rig, arguments.build, arguments.cores, arguments.rounds)
     if FABRIC_ROW in chosen:
         fabric.run(
             fabric.FabricRig(site, arguments.build, arguments.cores),
