@@ -2,89 +2,44 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <ifaddrs.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define SCHEME "fi_sockaddr"
-#define IPV4_AT 12
 /* Programs leave anything in the padding of an address that they make, so a nonce has a check. */
 #define NONCE_CHECK UINT32_C(0x7662746d)
 
 union socket_address {
     sa_family_t family;
+    struct sockaddr any;
     struct sockaddr_in four;
     struct sockaddr_in6 six;
 };
 
-static struct in6_addr mapped(struct in_addr four)
+struct vb_fi_address vb_fi_address_at(const struct vb_host *host, uint16_t port)
 {
-    struct in6_addr host = {.s6_addr = {[10] = 0xff, 0xff}};
-
-    memcpy(&host.s6_addr[IPV4_AT], &four, sizeof(four));
-    return host;
-}
-
-static struct in6_addr host_of(const union socket_address *socket)
-{
-    return socket->family == AF_INET ? mapped(socket->four.sin_addr) : socket->six.sin6_addr;
-}
-
-bool vb_fi_address_is_wildcard(const struct vb_fi_address *address)
-{
-    return IN6_IS_ADDR_UNSPECIFIED(&address->host) ||
-           (IN6_IS_ADDR_V4MAPPED(&address->host) && !address->host.s6_addr32[3]);
-}
-
-bool vb_fi_address_is_loopback(const struct vb_fi_address *address)
-{
-    return IN6_IS_ADDR_LOOPBACK(&address->host) ||
-           (IN6_IS_ADDR_V4MAPPED(&address->host) &&
-            address->host.s6_addr[IPV4_AT] == IN_LOOPBACKNET);
-}
-
-static bool is_on_an_interface(const struct in6_addr *host)
-{
-    struct ifaddrs *interfaces;
-    bool found = false;
-
-    if (getifaddrs(&interfaces) != 0)
-        return false;
-    for (const struct ifaddrs *each = interfaces; each && !found; each = each->ifa_next) {
-        if (each->ifa_addr && vb_fi_address_size(each->ifa_addr->sa_family)) {
-            struct in6_addr other = host_of((const union socket_address *)each->ifa_addr);
-
-            found = !memcmp(&other, host, sizeof(other));
-        }
-    }
-    freeifaddrs(interfaces);
-    return found;
-}
-
-struct vb_fi_address vb_fi_address_at(const struct in6_addr *host, uint16_t port)
-{
-    struct vb_fi_address address = {*host, 0, port,
-                                    IN6_IS_ADDR_V4MAPPED(host) ? AF_INET : AF_INET6};
-
-    address.is_here = vb_fi_address_is_wildcard(&address) || vb_fi_address_is_loopback(&address) ||
-                      is_on_an_interface(host);
-    return address;
+    return (struct vb_fi_address){*host, 0, port, vb_host_is_ipv4(host) ? AF_INET : AF_INET6,
+                                  vb_host_is_wildcard(host) || vb_host_is_local(host)};
 }
 
 struct vb_fi_address vb_fi_own_address(int family)
 {
-    struct in6_addr loopback = mapped((struct in_addr){htonl(INADDR_LOOPBACK)});
-    struct vb_fi_address address = vb_fi_address_at(&loopback, 0);
+    struct vb_host host = vb_host_own();
 
-    if (family != AF_UNSPEC && !vb_fi_address_convert(&address, family))
-        return vb_fi_address_at(&loopback, 0);
+    if (family == AF_INET && !vb_host_is_ipv4(&host))
+        host = vb_host_of_ipv4(&(struct in_addr){htonl(INADDR_LOOPBACK)});
+
+    struct vb_fi_address address = vb_fi_address_at(&host, 0);
+
+    if (family != AF_UNSPEC)
+        address.family = (uint8_t)family;
     return address;
 }
 
 bool vb_fi_address_convert(struct vb_fi_address *address, int family)
 {
-    if (family == AF_INET && !IN6_IS_ADDR_V4MAPPED(&address->host))
+    if (family == AF_INET && !vb_host_is_ipv4(&address->host))
         return false;
     address->family = (uint8_t)family;
     return true;
@@ -109,7 +64,8 @@ static uint32_t nonce_of(const union socket_address *socket)
 
 bool vb_fi_address_read(const void *bytes, size_t size, struct vb_fi_address *address)
 {
-    union socket_address socket = {0};
+    union socket_address socket = {.six = {0}};
+    struct vb_host host;
 
     if (bytes && size >= sizeof(socket.family))
         memcpy(&socket.family, bytes, sizeof(socket.family));
@@ -119,9 +75,7 @@ bool vb_fi_address_read(const void *bytes, size_t size, struct vb_fi_address *ad
     if (!needed || size < needed)
         return false;
     memcpy(&socket, bytes, needed);
-
-    struct in6_addr host = host_of(&socket);
-
+    vb_host_import(&socket.any, &host);
     *address = vb_fi_address_at(&host, ntohs(socket.four.sin_port));
     address->nonce = nonce_of(&socket);
     address->family = (uint8_t)socket.family;
@@ -130,15 +84,16 @@ bool vb_fi_address_read(const void *bytes, size_t size, struct vb_fi_address *ad
 
 bool vb_fi_address_write(const struct vb_fi_address *address, void *bytes, size_t *size)
 {
-    union socket_address socket = {
-        .six = {AF_INET6, htons(address->port), address->nonce, address->host}};
+    union socket_address socket = {.six = {address->family, htons(address->port)}};
     uint32_t padding[2] = {address->nonce, address->nonce ? address->nonce ^ NONCE_CHECK : 0};
     size_t room = bytes ? *size : 0;
 
     if (address->family == AF_INET) {
-        socket.four =
-            (struct sockaddr_in){AF_INET, htons(address->port), {address->host.s6_addr32[3]}};
+        memcpy(&socket.four.sin_addr, &address->host.ip[VB_HOST_IPV4_AT], sizeof(struct in_addr));
         memcpy(socket.four.sin_zero, padding, sizeof(padding));
+    } else {
+        memcpy(&socket.six.sin6_addr, &address->host, sizeof(address->host));
+        socket.six.sin6_flowinfo = address->nonce;
     }
     *size = vb_fi_address_size(address->family);
     if (room)
@@ -234,8 +189,7 @@ const char *vb_fi_address_text(const struct vb_fi_address *address,
         snprintf(text, VB_FI_ADDRESS_TEXT_MAX, SCHEME "_in6://[%s]:%u",
                  inet_ntop(AF_INET6, &address->host, host, sizeof(host)), address->port);
     else
-        snprintf(text, VB_FI_ADDRESS_TEXT_MAX, SCHEME "_in://%s:%u",
-                 inet_ntop(AF_INET, &address->host.s6_addr[IPV4_AT], host, sizeof(host)),
+        snprintf(text, VB_FI_ADDRESS_TEXT_MAX, SCHEME "_in://%s:%u", vb_host_text(&address->host),
                  address->port);
     return text;
 }

@@ -5,16 +5,13 @@
  */
 #pragma once
 
-#include <netinet/in.h>
-#include <string.h>
-
-#include "base/compiler.h"
+#include "link/host.h"
 
 #define VB_FI_ADDRESS_TEXT_MAX 80
 
 /* A zeroed one is no address. As a source to match, that is anyone. */
 struct vb_fi_address {
-    struct in6_addr host; /* IPv4-mapped under AF_INET */
+    struct vb_host host;
     uint32_t nonce;
     uint16_t port;
     uint8_t family; /* of the form that the program sees */
@@ -31,20 +28,20 @@ static inline bool vb_fi_addresses_agree(const struct vb_fi_address *one,
         return one->nonce == other->nonce;
     if (one->is_here || other->is_here)
         return one->is_here == other->is_here;
-    return !memcmp(&one->host, &other->host, sizeof(one->host));
+    return vb_host_equals(&one->host, &other->host);
 }
 
 /* With no nonce, and the shorter form if it can have that. */
-struct vb_fi_address vb_fi_address_at(const struct in6_addr *host, uint16_t port);
+struct vb_fi_address vb_fi_address_at(const struct vb_host *host, uint16_t port);
 
-/* This host, as others reach it, with port 0. AF_UNSPEC stands for the family that it has. */
+/*
+ * This host as others reach it, with port 0. AF_UNSPEC stands for the family that it has. Under
+ * AF_INET a host that goes by an IPv6 address has only its loopback.
+ */
 struct vb_fi_address vb_fi_own_address(int family);
 
 /* Returns false, and changes nothing, if the host cannot be written in that family. */
 bool vb_fi_address_convert(struct vb_fi_address *address, int family);
-
-bool vb_fi_address_is_wildcard(const struct vb_fi_address *address);
-bool vb_fi_address_is_loopback(const struct vb_fi_address *address);
 
 /* Of the program's form. 0 for other families. */
 size_t vb_fi_address_size(int family);

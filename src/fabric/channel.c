@@ -2,10 +2,25 @@
 
 #include "fabric/progress.h"
 
+#define EARLY_MAX (256 * VB_KIB)
+
 static void address_frame(const struct vb_fi_channel *channel, struct vb_fi_frame *frame)
 {
     frame->from_initiator = channel->role->initiates;
     frame->channel = channel->number;
+}
+
+/*
+ * A far link has no room until it is connected. If the first frames waited for that, an inject to a
+ * host that cannot be reached would be told to try again for ever, and never fail.
+ */
+void *vb_fi_channel_reserve_on_link(struct vb_fi_channel *channel, uint32_t length)
+{
+    bool is_early = !channel->is_accepted && channel->early < EARLY_MAX;
+
+    if (is_early)
+        channel->early += VB_HEADER_SIZE + length;
+    return channel->fault ? NULL : vb_link_reserve(channel->link, length, is_early);
 }
 
 void vb_fi_channel_commit_to_link(struct vb_fi_channel *channel, struct vb_fi_frame frame)
@@ -37,8 +52,8 @@ void vb_fi_channel_flush(struct vb_fi_channel *channel, bool backlog)
 
 static VB_COLD void give_up(struct vb_fi_channel *channel, enum vb_fi_fault fault)
 {
-    vb_explain("the exchange with %s of process %d was ended: %s", vb_fi_spell(&channel->peer),
-               vb_link_pid(channel->link),
+    vb_explain("the exchange with %s of %s was ended: %s", vb_fi_spell(&channel->peer),
+               vb_link_peer(channel->link),
                fault == VB_FI_BAD_FRAME ? "it sent a malformed frame" : "there is no memory");
     vb_fi_channel_end(channel, fault);
 }

@@ -70,6 +70,7 @@ struct vb_fi_channel {
     struct vb_node in_endpoint;
     struct vb_link *link;
     uint32_t number; /* among the initiator's channels on the link */
+    uint32_t early;  /* bytes that were sent before it was accepted */
     struct vb_queue_memory memory;
     struct vb_fi_pace pace;
     struct vb_producer out;
@@ -82,12 +83,14 @@ VB_INLINE bool vb_fi_peer_has_left(const struct vb_fi_channel *channel)
                               !vb_is_alive(channel->remote->guards.presence));
 }
 
+void *vb_fi_channel_reserve_on_link(struct vb_fi_channel *channel, uint32_t length);
+
 /* Where the next frame's payload goes, or NULL if there is no room. A commit must follow. */
 VB_INLINE void *vb_fi_channel_reserve(struct vb_fi_channel *channel, uint32_t length)
 {
     if (vb_likely(channel->out.ring))
         return vb_ring_reserve(&channel->out, length);
-    return channel->fault ? NULL : vb_link_reserve(channel->link, length, false);
+    return vb_fi_channel_reserve_on_link(channel, length);
 }
 
 void vb_fi_channel_commit_to_link(struct vb_fi_channel *channel, struct vb_fi_frame frame);

@@ -317,7 +317,7 @@ static int read_source(struct vb_fi_endpoint *endpoint, const void *bytes, size_
         return vb_refuse(FI_EINVAL, "%s was refused: %s is not on this host", call,
                          vb_fi_spell(&address));
     /* Peers need an address that they can dial. */
-    if (vb_fi_address_is_wildcard(&address))
+    if (vb_host_is_wildcard(&address.host))
         address.host = vb_fi_own_address(address.family).host;
     endpoint->address = address;
     return 0;

@@ -1,8 +1,6 @@
 /* What two endpoints say to each other. A frame is the same in a ring and on a link. */
 #pragma once
 
-#include <netinet/in.h>
-
 #include "link/link.h"
 
 enum vb_fi_frame_kind {
@@ -62,7 +60,7 @@ struct __attribute__((may_alias)) vb_fi_frame {
 _Static_assert(sizeof(struct vb_fi_frame) == VB_HEADER_SIZE, "wire layout");
 
 struct vb_fi_opening {
-    struct in6_addr initiator_host;
+    struct vb_host initiator_host;
     uint32_t initiator_nonce;
     uint32_t target_nonce;
     uint16_t initiator_port;

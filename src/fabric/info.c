@@ -14,7 +14,7 @@
 
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
 #define MEMORY_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
-/* Programs such as MPI ask for remote communication even when all their ranks are on one host. */
+/* Even without a key: MPI asks for remote communication when all its ranks are on one host. */
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define DATAGRAM_CAPS                                                                              \
     (VB_FI_MESSAGE_CAPS | MESSAGE_MODIFIERS | DOMAIN_CAPS | FI_MULTI_RECV | FI_DIRECTED_RECV |     \
@@ -321,8 +321,9 @@ static bool find_addresses(const char *node, const char *service, uint64_t flags
         return false;
     if (!wishes->source.is_here)
         return vb_fault(why, "%s is not on this host", vb_fi_spell(&wishes->source));
-    if (wishes->destination.family && !wishes->destination.is_here)
-        return vb_fault(why, "%s is not on this host", vb_fi_spell(&wishes->destination));
+    if (wishes->destination.family && !wishes->destination.is_here && !vb_settings()->key_file)
+        return vb_fault(why, "%s is on another host: " VB_KEY_ADVICE,
+                        vb_fi_spell(&wishes->destination));
     return true;
 }
 

@@ -221,11 +221,11 @@ static void end(struct vb_fi_channel *channel, enum vb_fi_fault fault)
 {
     struct vb_fi_requester *requester = requester_of(channel);
     struct vb_fi_endpoint *endpoint = channel->endpoint;
+    const char *loss = vb_link_loss(channel->link);
 
     if (fault && channel->awaited && !endpoint->is_datagram)
-        vb_explain("%u operation%s to %s of process %d failed: %s", channel->awaited,
-                   vb_plural(channel->awaited), vb_fi_spell(&channel->peer),
-                   vb_link_pid(channel->link), vb_fi_fault_text(fault, NULL, 0));
+        vb_explain("%u operation%s to %s failed: %s", channel->awaited, vb_plural(channel->awaited),
+                   vb_fi_spell(&channel->peer), loss ? loss : vb_fi_fault_text(fault, NULL, 0));
     for (uint32_t id = 0; channel->awaited; id++) {
         struct vb_fi_operation *operation = vb_table_get(&requester->operations, id);
 

@@ -201,8 +201,8 @@ static void attach_rings(struct vb_fi_channel *channel, const struct vb_fi_frame
     if (channel->remote)
         channel->rings = vb_remote_place(channel->remote, place, sizeof(struct vb_fi_rings));
     if (!channel->rings) {
-        vb_explain("the rings of %s of process %d could not be mapped", vb_fi_spell(&channel->peer),
-                   vb_link_pid(channel->link));
+        vb_explain("the rings of %s of %s could not be mapped", vb_fi_spell(&channel->peer),
+                   vb_link_peer(channel->link));
         vb_fi_channel_end(channel, VB_FI_NO_MEMORY);
         return;
     }
@@ -279,7 +279,7 @@ static void visit_channels(struct vb_link *link, void (*visit)(struct vb_fi_chan
 
 static void lose_channel(struct vb_fi_channel *channel)
 {
-    finish(channel, VB_FI_PEER_LOST);
+    finish(channel, vb_link_dial_error(channel->link) ? VB_FI_UNREACHABLE : VB_FI_PEER_LOST);
 }
 
 static void lose(struct vb_link *link)
@@ -379,8 +379,8 @@ static void send_opening(const struct vb_fi_channel *channel)
                                     channel->peer.port};
 
     /* Another host would take a loopback address for its own. */
-    if (!channel->peer.is_here && vb_fi_address_is_loopback(own))
-        opening.initiator_host = vb_fi_own_address(AF_UNSPEC).host;
+    if (!channel->peer.is_here && vb_host_is_loopback(&own->host))
+        opening.initiator_host = vb_host_own();
     vb_link_send(channel->link, VB_SERVICE_FABRIC, &frame, &opening, sizeof(opening));
 }
 
@@ -418,14 +418,14 @@ int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct vb_fi_ad
                           struct vb_fi_channel **channel)
 {
     struct vb_name name = {VB_SPACE_FABRIC_PORTS, peer->port};
-    char why[VB_SENTENCE_MAX] = "it is not on this host";
+    char why[VB_SENTENCE_MAX];
     struct vb_link *link;
 
     *channel = channel_to(endpoint, peer);
     if (*channel)
         return 0;
 
-    int error = peer->is_here ? vb_link_dial(name, &link, why) : EHOSTUNREACH;
+    int error = vb_link_dial_at(peer->is_here ? NULL : &peer->host, name, NULL, &link, why);
 
     if (error == EAGAIN)
         return error;

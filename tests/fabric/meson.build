@@ -14,6 +14,12 @@ foreach name : ['messages', 'matching', 'memory', 'objects', 'addresses', 'failu
     )
 endforeach
 
+traits += {
+    'fabric/test_addresses': ['shares', 'no data path'],
+    'fabric/test_matching': ['shares'],
+    'fabric/test_objects': ['no data path'],
+}
+
 fabric_insides = executable(
     'test_insides',
     'test_insides.c',

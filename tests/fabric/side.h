@@ -13,6 +13,7 @@
 
 #include "support/case.h"
 #include "support/explanation.h"
+#include "support/hosts.h"
 #include "support/pattern.h"
 #include "support/process.h"
 

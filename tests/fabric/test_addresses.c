@@ -194,6 +194,20 @@ static void ranges_count_up(void)
     expect_line("4294836225 addresses", "16777216");
 }
 
+static void another_host_needs_a_key(void)
+{
+    struct fi_info *info;
+
+    require_one_host("there is a key");
+    open_side(sender);
+    check_equal(fi_getinfo(FI_VERSION(1, 9), FAR_FOUR, "1", 0, hints_for(sender), &info),
+                -FI_ENODATA);
+    check_equal(fi_av_insertsvc(sender->av, FAR_FOUR, "1", &sender->peer, 0, NULL), 1);
+    POST(fi_send(sender->ep, NULL, 0, NULL, sender->peer, CONTEXT(1)));
+    failure(sender->tx, 1, FI_EHOSTUNREACH);
+    expect_line(FAR_FOUR, "--key");
+}
+
 static void hints_with_impossible_addresses_get_nothing(void)
 {
     struct fi_info *hints = hints_for(sender);
@@ -218,6 +232,7 @@ int main(int argc, char **argv)
         CASE(the_same_port_on_another_host_is_another_source),
         CASE(stray_padding_is_no_nonce),
         CASE(ranges_count_up),
+        CASE(another_host_needs_a_key),
         CASE(hints_with_impossible_addresses_get_nothing),
     };
 

@@ -136,6 +136,26 @@ static void a_dead_peer_fails_only_its_own_operations(void)
     meet(survivor);
 }
 
+static void tell_address(struct peer parent)
+{
+    open_side(receiver);
+    tell(parent, &receiver->address, sizeof(receiver->address));
+}
+
+static void an_inject_to_a_peer_that_has_exited_fails(void)
+{
+    struct peer child = spawn(tell_address);
+
+    hear(child, &receiver->address, sizeof(receiver->address));
+    join_child(child);
+    open_side(sender);
+    sender->peer = insert_address(sender, &receiver->address);
+    POST(fi_inject(sender->ep, bytes, 8, sender->peer));
+    POST(fi_tsend(sender->ep, bytes, 8, NULL, sender->peer, 4, CONTEXT(1)));
+    check_failed_send(CONTEXT(1), FI_EHOSTUNREACH, "no endpoint");
+    wait_until(fi_cntr_readerr(sender->sent) == 2);
+}
+
 static void a_stopped_peer_delays_only_its_own_operations(void)
 {
     struct peer sleeper = spawn(stand_by);
@@ -163,6 +183,9 @@ static void a_stopped_peer_delays_only_its_own_operations(void)
 static void writes_reach_a_stopped_peer(void)
 {
     const char *route = getenv("VERBATIM_ROUTE");
+
+    require_one_host("the target takes part in every write");
+
     struct peer child = spawn(stand_by);
 
     open_side(sender);
@@ -317,6 +340,7 @@ int main(int argc, char **argv)
         PAIR_CASE(a_failed_inject_with_no_counter_gives_an_error_entry),
         PAIR_CASE(a_closing_peer_fails_what_is_outstanding),
         CASE(a_dead_peer_fails_only_its_own_operations),
+        CASE(an_inject_to_a_peer_that_has_exited_fails),
         CASE(a_stopped_peer_delays_only_its_own_operations),
         CASE(writes_reach_a_stopped_peer),
         CASE(a_datagram_does_not_wait_for_its_peer),
