@@ -29,6 +29,17 @@ void vb_fi_channel_commit_to_link(struct vb_fi_channel *channel, struct vb_fi_fr
     vb_link_commit(channel->link, VB_SERVICE_FABRIC, &frame);
 }
 
+bool vb_fi_channel_lend(struct vb_fi_channel *channel, struct vb_fi_frame frame, struct iovec piece)
+{
+    struct vb_loan loan = {piece.iov_base, (uint32_t)piece.iov_len, .lender = channel};
+
+    if (loan.length < VB_LOAN_MIN || !vb_link_begin_loan(channel->link, loan.length, false))
+        return false;
+    address_frame(channel, &frame);
+    vb_link_lend(channel->link, VB_SERVICE_FABRIC, &frame, &loan);
+    return true;
+}
+
 void vb_fi_channel_tell(struct vb_fi_channel *channel, struct vb_fi_frame frame)
 {
     address_frame(channel, &frame);
@@ -50,7 +61,7 @@ void vb_fi_channel_flush(struct vb_fi_channel *channel, bool backlog)
     channel->unflushed = false;
 }
 
-static VB_COLD void give_up(struct vb_fi_channel *channel, enum vb_fi_fault fault)
+void vb_fi_channel_give_up(struct vb_fi_channel *channel, enum vb_fi_fault fault)
 {
     vb_explain("the exchange with %s of %s was ended: %s", vb_fi_spell(&channel->peer),
                vb_link_peer(channel->link),
@@ -64,7 +75,7 @@ void vb_fi_channel_deliver(struct vb_fi_channel *channel, const struct vb_fi_fra
     enum vb_fi_fault fault = channel->role->receive(channel, frame, payload, length);
 
     if (vb_unlikely(fault))
-        give_up(channel, fault);
+        vb_fi_channel_give_up(channel, fault);
 }
 
 void vb_fi_channel_drain(struct vb_fi_channel *channel, unsigned limit)
@@ -76,7 +87,7 @@ void vb_fi_channel_drain(struct vb_fi_channel *channel, unsigned limit)
             vb_fi_channel_deliver(channel, (const struct vb_fi_frame *)frame.header, frame.payload,
                                   frame.length);
         else
-            give_up(channel, VB_FI_BAD_FRAME);
+            vb_fi_channel_give_up(channel, VB_FI_BAD_FRAME);
         if (vb_likely(channel->in.ring))
             vb_ring_pop(&channel->in);
     }

@@ -50,6 +50,7 @@ struct vb_fi_channel {
     bool backlog;
     bool stalled; /* as the ring says */
     bool unflushed;
+    bool is_far;
     bool is_accepted; /* the target's endpoint has been found */
     uint32_t awaited; /* operations that cannot finish unless the other end acts */
     uint32_t sleep_noticed;
@@ -83,6 +84,17 @@ VB_INLINE bool vb_fi_peer_has_left(const struct vb_fi_channel *channel)
                               !vb_is_alive(channel->remote->guards.presence));
 }
 
+/*
+ * How many bytes of a transfer go in one frame. In a ring the receiver copies one piece out while
+ * the sender copies the next in, so a transfer needs several; but each costs a few cache misses.
+ */
+static inline uint64_t vb_fi_piece_size(const struct vb_fi_channel *channel, uint64_t length)
+{
+    if (channel->is_far)
+        return VB_PAYLOAD_MAX;
+    return VB_MIN(VB_MAX(vb_round_up(length / 8, 4 * VB_KIB), 4 * VB_KIB), 32 * VB_KIB);
+}
+
 void *vb_fi_channel_reserve_on_link(struct vb_fi_channel *channel, uint32_t length);
 
 /* Where the next frame's payload goes, or NULL if there is no room. A commit must follow. */
@@ -105,6 +117,13 @@ VB_INLINE void vb_fi_channel_commit(struct vb_fi_channel *channel, const struct 
         vb_fi_channel_commit_to_link(channel, *frame);
     }
 }
+
+/*
+ * Sends a piece from where it lies, if the link will do that now. The bytes must stay until the
+ * peer has answered for them, or the link has been told to recall the channel's loans.
+ */
+bool vb_fi_channel_lend(struct vb_fi_channel *channel, struct vb_fi_frame frame,
+                        struct iovec piece);
 
 /* Sends a frame without a payload on the link, where it may overtake those in the ring. */
 void vb_fi_channel_tell(struct vb_fi_channel *channel, struct vb_fi_frame frame);
@@ -136,6 +155,9 @@ void vb_fi_channel_drain(struct vb_fi_channel *channel, unsigned limit);
 /* Hands a frame to the role, and ends the channel if that finds fault with it. */
 void vb_fi_channel_deliver(struct vb_fi_channel *channel, const struct vb_fi_frame *frame,
                            const void *payload, uint32_t length);
+
+/* Explains a malformed frame or a lack of memory, and ends the channel. */
+VB_COLD void vb_fi_channel_give_up(struct vb_fi_channel *channel, enum vb_fi_fault fault);
 
 /* Stops using the channel, and tells the peer. The fault is as for the role's `end`. */
 void vb_fi_channel_end(struct vb_fi_channel *channel, enum vb_fi_fault fault);

@@ -68,12 +68,3 @@ struct vb_fi_opening {
 };
 
 _Static_assert(sizeof(struct vb_fi_opening) == 28, "wire layout");
-
-/*
- * How many bytes of a transfer go in one frame. The receiver copies one piece out while the sender
- * copies the next in, so a transfer needs several; but each costs a few cache misses.
- */
-static inline uint64_t vb_fi_piece_size(uint64_t length)
-{
-    return VB_MIN(VB_MAX(vb_round_up(length / 8, 4 * VB_KIB), 4 * VB_KIB), 32 * VB_KIB);
-}

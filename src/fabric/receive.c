@@ -278,18 +278,43 @@ static struct vb_fi_message *first_pulled(const struct vb_fi_responder *responde
     return node ? vb_container_of(node, struct vb_fi_message, in_pulls) : NULL;
 }
 
-enum vb_fi_fault vb_fi_message_continue(struct vb_fi_responder *responder,
-                                        const struct vb_fi_frame *frame, const void *payload,
-                                        uint32_t length)
+/* The message that a frame goes on with, or NULL unless that is owed at least `length` more. */
+static struct vb_fi_message *continued(const struct vb_fi_responder *responder,
+                                       const struct vb_fi_frame *frame, uint64_t length)
 {
     bool is_rest = frame->kind == VB_FI_REST;
     struct vb_fi_message *message = is_rest ? first_pulled(responder) : responder->arriving;
 
     if (!message || (is_rest && message == responder->arriving) ||
         length > (is_rest ? message->expected : message->frame.eager) - message->arrived)
+        return NULL;
+    return message;
+}
+
+enum vb_fi_fault vb_fi_message_continue(struct vb_fi_responder *responder,
+                                        const struct vb_fi_frame *frame, const void *payload,
+                                        uint32_t length)
+{
+    struct vb_fi_message *message = continued(responder, frame, length);
+
+    if (!message)
         return VB_FI_BAD_FRAME;
     absorb(responder, message, payload, length);
     return VB_FI_OK;
+}
+
+void vb_fi_message_take(struct vb_fi_responder *responder, const struct vb_fi_frame *frame,
+                        uint32_t length)
+{
+    /* The last bytes are left to absorb(). */
+    struct vb_fi_message *message = continued(responder, frame, (uint64_t)length + 1);
+    struct vb_buffers slice;
+
+    if (!message || message->arrived + length > message->landing.room)
+        return;
+    vb_buffers_slice(&message->landing.receive->buffers, message->landing.offset + message->arrived,
+                     length, &slice);
+    message->arrived += vb_link_take(responder->channel.link, &slice);
 }
 
 void vb_fi_receive_post(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive)

@@ -68,5 +68,9 @@ enum vb_fi_fault vb_fi_message_continue(struct vb_fi_responder *responder,
                                         const struct vb_fi_frame *frame, const void *payload,
                                         uint32_t length);
 
+/* As vb_fi_responder_take(). */
+void vb_fi_message_take(struct vb_fi_responder *responder, const struct vb_fi_frame *frame,
+                        uint32_t length);
+
 /* Messages that came whole stay. The others are dropped, or fail the receive that they had. */
 void vb_fi_messages_orphan(struct vb_fi_responder *responder, enum vb_fi_fault fault);

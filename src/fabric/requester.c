@@ -74,8 +74,9 @@ static bool start(struct vb_fi_requester *requester, struct vb_fi_operation *ope
 {
     const struct vb_fi_frame *frame = &operation->frame;
     uint32_t prefix = frame->targets * (uint32_t)sizeof(struct fi_rma_iov);
-    uint64_t most =
-        frame->kind == VB_FI_ATOMIC ? VB_PAYLOAD_MAX : vb_fi_piece_size(operation->unasked);
+    uint64_t most = frame->kind == VB_FI_ATOMIC
+                        ? VB_PAYLOAD_MAX
+                        : vb_fi_piece_size(&requester->channel, operation->unasked);
     uint32_t piece = (uint32_t)VB_MIN(operation->unasked, VB_MIN(most, VB_PAYLOAD_MAX - prefix));
     char *room = may_start(requester, operation)
                      ? vb_fi_channel_reserve(&requester->channel, prefix + piece)
@@ -92,21 +93,45 @@ static bool start(struct vb_fi_requester *requester, struct vb_fi_operation *ope
     return true;
 }
 
+/* Each gives how much of `length` it sent. */
+static uint32_t lend_piece(struct vb_fi_channel *channel, const struct vb_fi_operation *operation,
+                           const struct vb_fi_frame *frame, uint32_t length)
+{
+    struct vb_buffers slice;
+
+    if (!channel->is_far || !operation->awaits_done)
+        return 0;
+    vb_buffers_slice(&operation->source, operation->sent, length, &slice);
+    return vb_fi_channel_lend(channel, *frame, slice.items[0]) ? (uint32_t)slice.items[0].iov_len
+                                                               : 0;
+}
+
+static uint32_t copy_piece(struct vb_fi_channel *channel, const struct vb_fi_operation *operation,
+                           const struct vb_fi_frame *frame, uint32_t length)
+{
+    void *room = vb_fi_channel_reserve(channel, length);
+
+    if (!room)
+        return 0;
+    vb_fi_gather(&channel->pace, room, &operation->source, operation->sent, length);
+    vb_fi_channel_commit(channel, frame, length);
+    return length;
+}
+
 /* Returns false if there was no room for everything up to `end`. */
 static bool send_pieces(struct vb_fi_requester *requester, struct vb_fi_operation *operation,
                         enum vb_fi_frame_kind kind, uint64_t end)
 {
+    struct vb_fi_channel *channel = &requester->channel;
     const struct vb_fi_frame frame = {(uint8_t)kind};
 
     while (operation->sent < end) {
-        uint32_t piece = (uint32_t)VB_MIN(end - operation->sent, vb_fi_piece_size(end));
-        void *room = vb_fi_channel_reserve(&requester->channel, piece);
+        uint32_t piece = (uint32_t)VB_MIN(end - operation->sent, vb_fi_piece_size(channel, end));
+        uint32_t sent = lend_piece(channel, operation, &frame, piece);
 
-        if (!room)
+        if (!sent && !(sent = copy_piece(channel, operation, &frame, piece)))
             return false;
-        vb_fi_gather(&requester->channel.pace, room, &operation->source, operation->sent, piece);
-        vb_fi_channel_commit(&requester->channel, &frame, piece);
-        operation->sent += piece;
+        operation->sent += sent;
     }
     return true;
 }
@@ -226,6 +251,8 @@ static void end(struct vb_fi_channel *channel, enum vb_fi_fault fault)
     if (fault && channel->awaited && !endpoint->is_datagram)
         vb_explain("%u operation%s to %s failed: %s", channel->awaited, vb_plural(channel->awaited),
                    vb_fi_spell(&channel->peer), loss ? loss : vb_fi_fault_text(fault, NULL, 0));
+    if (channel->awaited)
+        vb_link_recall(channel->link, channel);
     for (uint32_t id = 0; channel->awaited; id++) {
         struct vb_fi_operation *operation = vb_table_get(&requester->operations, id);
 

@@ -262,7 +262,8 @@ static bool send_results(struct vb_fi_responder *responder, struct reply *reply)
     uint64_t total = access->frame.length;
 
     while (access->moved < total) {
-        uint64_t piece = VB_MIN(total - access->moved, vb_fi_piece_size(total));
+        uint64_t piece =
+            VB_MIN(total - access->moved, vb_fi_piece_size(&responder->channel, total));
         const char *bytes = access->frame.kind == VB_FI_ATOMIC
                                 ? reply->fetched + access->moved
                                 : next_bytes(responder, access, &piece);
@@ -397,6 +398,24 @@ static enum vb_fi_fault receive(struct vb_fi_channel *channel, const struct vb_f
     if (frame->kind >= VB_FI_WRITE && frame->kind <= VB_FI_ATOMIC && between_requests)
         return receive_access(responder, frame, payload, length);
     return VB_FI_BAD_FRAME;
+}
+
+void vb_fi_responder_take(struct vb_fi_channel *channel, const struct vb_fi_frame *frame,
+                          uint32_t length)
+{
+    struct vb_fi_responder *responder = responder_of(channel);
+    struct vb_fi_access *access = &responder->access;
+    uint64_t piece = length;
+
+    if (frame->kind != VB_FI_MORE || !responder->writing) {
+        vb_fi_message_take(responder, frame, length);
+    } else if (length < access->frame.length - access->moved) {
+        char *bytes = next_bytes(responder, access, &piece);
+
+        if (bytes && piece == length)
+            access->moved +=
+                vb_link_take(channel->link, &(struct vb_buffers){1, {{bytes, length}}});
+    }
 }
 
 static void end(struct vb_fi_channel *channel, enum vb_fi_fault fault)

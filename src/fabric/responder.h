@@ -39,6 +39,13 @@ struct vb_fi_responder {
 /* NULL without memory. */
 struct vb_fi_channel *vb_fi_responder_new(void);
 
+/*
+ * For a part of a VB_FI_MORE or VB_FI_REST that is still in a far link's socket: reads it straight
+ * into place, if it has one. Otherwise it will come again with its bytes.
+ */
+void vb_fi_responder_take(struct vb_fi_channel *channel, const struct vb_fi_frame *frame,
+                          uint32_t length);
+
 /* For a reply without a payload. */
 void vb_fi_reply(struct vb_fi_responder *responder, struct vb_fi_frame frame);
 

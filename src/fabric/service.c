@@ -54,6 +54,7 @@ static void enlist(struct vb_fi_channel *channel, struct vb_fi_endpoint *endpoin
     channel->endpoint = endpoint;
     channel->domain = endpoint->domain;
     channel->link = vb_link_get(link);
+    channel->is_far = vb_link_is_far(link);
     channel->peer = *peer;
     vb_list_append(&endpoint->channels, &channel->in_endpoint);
 }
@@ -263,6 +264,24 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     }
 }
 
+/* Only the pieces that continue a request are lent, and each part of one is as good as a piece. */
+static void receive_part(struct vb_link *link, const void *header, const struct vb_part *part)
+{
+    const struct vb_fi_frame *frame = header;
+    struct vb_fi_channel *channel = find(link, !frame->from_initiator, frame->channel);
+
+    if (!channel || !channel->endpoint)
+        return;
+    vb_fi_intrude(channel->domain);
+    if (channel->role->initiates || (frame->kind != VB_FI_MORE && frame->kind != VB_FI_REST))
+        vb_fi_channel_give_up(channel, VB_FI_BAD_FRAME);
+    else if (!channel->fault && part->bytes)
+        deliver_from_link(channel, frame, part->bytes, part->length);
+    else if (!channel->fault)
+        vb_fi_responder_take(channel, frame, part->length);
+    vb_fi_leave(channel->domain);
+}
+
 static void visit_channels(struct vb_link *link, void (*visit)(struct vb_fi_channel *channel))
 {
     const struct channels *channels = channels_of(link);
@@ -336,7 +355,8 @@ static int pick_port(struct vb_fi_endpoint *endpoint)
 
 int vb_fi_service_listen(struct vb_fi_endpoint *endpoint)
 {
-    static const struct vb_service service = {.receive = receive, .lose = lose, .room = use_room};
+    static const struct vb_service service = {
+        .receive = receive, .lose = lose, .room = use_room, .receive_part = receive_part};
     uint16_t port = endpoint->address.port;
     int error = port ? claim_port(endpoint, port) : pick_port(endpoint);
 

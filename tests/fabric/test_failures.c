@@ -6,6 +6,7 @@
 #define REGION_SIZE (256 * KIB)
 
 static char bytes[4 * MIB];
+static char *region;
 
 static void greet_parent(struct peer parent)
 {
@@ -13,9 +14,9 @@ static void greet_parent(struct peer parent)
 
     receiver->mr_mode = FI_MR_ALLOCATED;
     open_side(receiver);
-    check_equal(fi_mr_reg(receiver->domain, new_buffer(REGION_SIZE), REGION_SIZE, FI_REMOTE_WRITE,
-                          0, 1, 0, &mr, NULL),
-                0);
+    region = new_buffer(REGION_SIZE);
+    check_equal(
+        fi_mr_reg(receiver->domain, region, REGION_SIZE, FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL), 0);
     keep_fid(&mr->fid);
     tell(parent, &receiver->address, sizeof(receiver->address));
     hear(parent, &sender->address, sizeof(sender->address));
@@ -203,6 +204,32 @@ static void writes_reach_a_stopped_peer(void)
     meet(child);
 }
 
+static void expect_only_zeros(struct peer parent)
+{
+    greet_parent(parent);
+    be_warmed_up(receiver);
+    check_zeros(region, REGION_SIZE);
+    meet(parent);
+}
+
+/* Between hosts the link sends from the program's buffer, and must let go of it. */
+static void a_closed_endpoint_reads_its_buffers_no_more(void)
+{
+    struct peer child = spawn(expect_only_zeros);
+
+    open_side(sender);
+    sender->peer = greet_child(child);
+    stop_child(child);
+    for (int i = 0; i < 32; i++)
+        POST(fi_write(sender->ep, bytes, REGION_SIZE, NULL, sender->peer, 0, 1, NULL));
+    dispose(&sender->ep->fid);
+    memset(bytes, 1, REGION_SIZE);
+    resume_child(child);
+    open_side(sender);
+    warm_up(sender, insert_address(sender, &receiver->address));
+    meet(child);
+}
+
 static void listen_for_a_datagram(struct peer parent)
 {
     receiver->type = FI_EP_DGRAM;
@@ -343,6 +370,7 @@ int main(int argc, char **argv)
         CASE(an_inject_to_a_peer_that_has_exited_fails),
         CASE(a_stopped_peer_delays_only_its_own_operations),
         CASE(writes_reach_a_stopped_peer),
+        CASE(a_closed_endpoint_reads_its_buffers_no_more),
         CASE(a_datagram_does_not_wait_for_its_peer),
         CASE(completed_sends_outlive_their_sender),
         CASE(a_peer_is_killed_in_the_middle_of_transfers),
