@@ -35,19 +35,44 @@ _Static_assert(sizeof(struct vb_counter_row) == 128, "shared layout");
 _Static_assert(VB_GUARD_COUNT * sizeof(struct vb_counter_row) <= VB_AT_KEYS - VB_AT_COUNTERS,
                "the counters fit");
 
-/* The tables are open, and the caller is outside its guard. */
+/* The calling thread's hold on its row. The tables are open, and it is outside its guard. */
+struct vb_counting {
+    struct vb_section section;
+    struct vb_counter_row *row;
+};
+
+VB_INLINE struct vb_counting vb_counting_begin(void)
+{
+    struct vb_section section = vb_section_open();
+    ptrdiff_t index = section.guard - (struct vb_guard *)(vb_tables + VB_AT_GUARDS);
+
+    return (struct vb_counting){section,
+                                (struct vb_counter_row *)(vb_tables + VB_AT_COUNTERS) + index};
+}
+
+VB_INLINE void vb_counting_add(const struct vb_counting *counting, enum vb_counter counter,
+                               uint64_t amount)
+{
+    _Atomic uint64_t *count = &counting->row->counts[counter];
+
+    vb_store_relaxed(count, vb_load_relaxed(count) + amount);
+}
+
+VB_INLINE void vb_counting_end(const struct vb_counting *counting)
+{
+    vb_section_close(&counting->section);
+}
+
+/* All three, for one counter. */
 VB_INLINE void vb_count(enum vb_counter counter, uint64_t amount)
 {
     if (amount == 0)
         return;
 
-    struct vb_section section = vb_section_open();
-    ptrdiff_t row = section.guard - (struct vb_guard *)(vb_tables + VB_AT_GUARDS);
-    _Atomic uint64_t *count =
-        &((struct vb_counter_row *)(vb_tables + VB_AT_COUNTERS))[row].counts[counter];
+    struct vb_counting counting = vb_counting_begin();
 
-    vb_store_relaxed(count, vb_load_relaxed(count) + amount);
-    vb_section_close(&section);
+    vb_counting_add(&counting, counter, amount);
+    vb_counting_end(&counting);
 }
 
 /* That of its file in hw_counters. */

@@ -41,18 +41,27 @@ VB_INLINE bool read_small(struct vb_lane *lane, struct ibv_wc *wc)
     return true;
 }
 
-VB_INLINE void count_entries(uint32_t format, unsigned full, unsigned small)
+static enum vb_counter counter_of_smalls(uint32_t format)
 {
-    vb_count(format & VB_FORMAT_WIDE ? VB_COUNT_WIDE_ENTRIES : VB_COUNT_NARROW_ENTRIES, full);
+    if (format & VB_FORMAT_HASH)
+        return VB_COUNT_SMALL_WITH_HASH;
+    return format & VB_FORMAT_STRIDE ? VB_COUNT_SMALL_WITH_STRIDE : VB_COUNT_SMALL_WITH_CHECKSUM;
+}
+
+VB_INLINE void count_entries(uint32_t format, unsigned full, unsigned small, unsigned scattered)
+{
+    struct vb_counting counting = vb_counting_begin();
+
+    vb_counting_add(
+        &counting, format & VB_FORMAT_WIDE ? VB_COUNT_WIDE_ENTRIES : VB_COUNT_NARROW_ENTRIES, full);
+    vb_counting_add(&counting, VB_COUNT_SCATTERED, scattered);
     if (format & VB_FORMAT_PADDED)
-        vb_count(VB_COUNT_PADDED_ENTRIES, full);
-    if (!(format & VB_FORMAT_COMPRESSED))
-        return;
-    vb_count(VB_COUNT_TITLES, full);
-    vb_count(format & VB_FORMAT_HASH     ? VB_COUNT_SMALL_WITH_HASH
-             : format & VB_FORMAT_STRIDE ? VB_COUNT_SMALL_WITH_STRIDE
-                                         : VB_COUNT_SMALL_WITH_CHECKSUM,
-             small);
+        vb_counting_add(&counting, VB_COUNT_PADDED_ENTRIES, full);
+    if (format & VB_FORMAT_COMPRESSED) {
+        vb_counting_add(&counting, VB_COUNT_TITLES, full);
+        vb_counting_add(&counting, counter_of_smalls(format), small);
+    }
+    vb_counting_end(&counting);
 }
 
 int vb_lane_read_formatted(struct vb_lane *lane, int room, struct ibv_wc *wcs, uint64_t *timestamp)
@@ -68,7 +77,6 @@ int vb_lane_read_formatted(struct vb_lane *lane, int room, struct ibv_wc *wcs, u
             read_full(lane, &wcs[taken], timestamp);
         scattered += !!(lane->last_flags & VB_LANE_PAYLOAD_HERE);
     } while (++taken < (unsigned)room && vb_lane_has_good_entry(lane));
-    count_entries(lane->format, taken - small, small);
-    vb_count(VB_COUNT_SCATTERED, scattered);
+    count_entries(lane->format, taken - small, small, scattered);
     return (int)taken;
 }

@@ -19,6 +19,7 @@ static bool terms_fit(const struct vb_qp *qp, const struct vb_terms *terms)
     return terms->number == qp->attr.dest_qp_num && is_partner(qp, terms) &&
            terms->mtu == qp->attr.path_mtu && terms->max_sge <= VB_MAX_SGE &&
            terms->ring_size <= vb_receives_ring_size(VB_MAX_QP_WR) &&
+           (!(terms->format & VB_FORMAT_PADDED) || (terms->format & VB_FORMAT_WIDE)) &&
            (terms->ring_size == 0 || vb_is_power_of_two(terms->ring_size));
 }
 

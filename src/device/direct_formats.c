@@ -65,6 +65,7 @@ VB_INLINE void write_compressed(struct vb_direct *direct, uint64_t index,
     }
     vb_store_relaxed(&small->data, data);
     vb_store_release(&small->head, vb_small_head(direct->terms.format, index, length, data));
+    vb_prefetch_for_write(&direct->smalls[(index + VB_LOOK_AHEAD) & (direct->terms.ring_size - 1)]);
 }
 
 VB_INLINE uint32_t complete(struct vb_direct *direct, uint64_t index, const struct vb_news *news)
@@ -82,6 +83,16 @@ uint32_t vb_direct_complete_formatted(struct vb_direct *direct, uint64_t index,
     return complete(direct, index, news);
 }
 
+/* The one that the poller is reading, and so the slowest to come by. */
+VB_INLINE const void *watched_line(const struct vb_direct *direct, uint64_t index)
+{
+    uint64_t place = index & (direct->terms.ring_size - 1);
+
+    if (direct->smalls)
+        return &direct->smalls[place];
+    return vb_format_entry(direct->lane, direct->terms.format, place);
+}
+
 bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, const char *from,
                               uint32_t length)
 {
@@ -94,6 +105,9 @@ bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
         return false;
 
     uint64_t index = vb_load_relaxed(&direct->cursor->taken);
+
+    vb_prefetch_for_write(watched_line(direct, index));
+
     char *to = vb_repeat_receive(direct, target, index, length);
     struct vb_section section;
 
