@@ -93,3 +93,18 @@ int mlx5dv_get_clock_info(struct ibv_context *context, struct mlx5dv_clock_info 
     };
     return 0;
 }
+
+/* The other types are the memory of flow steering. */
+struct ibv_dm *mlx5dv_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *dm_attr,
+                               struct mlx5dv_alloc_dm_attr *mlx5_dm_attr)
+{
+    const char *call = "mlx5dv_alloc_dm";
+    int error = check_device(call);
+
+    if (!error && mlx5_dm_attr &&
+        (mlx5_dm_attr->type != MLX5DV_DM_TYPE_MEMIC || mlx5_dm_attr->comp_mask))
+        error = vb_refuse(EOPNOTSUPP,
+                          "%s was refused: type %d with comp_mask %#" PRIx64 " is not supported",
+                          call, mlx5_dm_attr->type, mlx5_dm_attr->comp_mask);
+    return as_status(error) ? NULL : ibv_alloc_dm(context, dm_attr);
+}

@@ -12,7 +12,6 @@ VB_REFUSE_PROBE(_mlx5dv_query_port, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_query_qp_lag_port, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_reg_dmabuf_mr, VB_GIVES_NULL);
 
-VB_REFUSE(mlx5dv_alloc_dm, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_alloc_var, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow, VB_GIVES_NULL);
 VB_REFUSE(__mlx5dv_create_flow, VB_GIVES_NULL);

@@ -101,6 +101,22 @@ static void the_clock_converts_to_the_time_of_day(void)
     check(before <= converted && converted <= wall_ns());
 }
 
+static void device_memory_is_that_of_the_verbs(void)
+{
+    struct ibv_context *context = open_device();
+    struct ibv_alloc_dm_attr attr = {.length = 64};
+    struct mlx5dv_alloc_dm_attr steering = {MLX5DV_DM_TYPE_STEERING_SW_ICM};
+    struct ibv_dm *dm = mlx5dv_alloc_dm(context, &attr, &(struct mlx5dv_alloc_dm_attr){0});
+    char text[8] = "";
+
+    check(dm);
+    check_equal(ibv_memcpy_to_dm(dm, 8, "adapter", sizeof(text)), 0);
+    check_equal(ibv_memcpy_from_dm(text, dm, 8, sizeof(text)), 0);
+    check(!strcmp(text, "adapter"));
+    check_equal(ibv_free_dm(dm), 0);
+    check_refused(mlx5dv_alloc_dm(context, &attr, &steering), EOPNOTSUPP);
+}
+
 #define SIZE MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE
 #define FLAGS MLX5DV_CQ_INIT_ATTR_MASK_FLAGS
 #define COMPRESSED MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE
@@ -221,6 +237,7 @@ int main(int argc, char **argv)
         CASE(only_what_works_is_reported),
         CASE(a_query_writes_no_further_than_it_was_asked),
         CASE(the_clock_converts_to_the_time_of_day),
+        CASE(device_memory_is_that_of_the_verbs),
         CASE_FOR_EACH(a_bad_cq_is_refused, bad_cqs),
         CASE(the_size_variable_is_read_at_each_creation),
         CASE_FOR_EACH(a_bad_qp_is_refused, bad_qps),
