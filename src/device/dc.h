@@ -52,7 +52,8 @@ struct vb_qp *vb_dci_channel(struct vb_qp *qp, uint32_t index); /* NULL if there
 
 /* So do these, which are given a channel. The first returns false if the request has to wait. */
 bool vb_dc_channel_aim(struct vb_qp *qp, const struct vb_request *request);
-void vb_dc_channel_connect(struct vb_qp *qp); /* before a request's frames */
+void vb_dc_channel_connect(struct vb_qp *qp);            /* before a request's frames */
+void vb_dc_channel_note_overlap(const struct vb_qp *qp); /* after the first of them */
 void vb_dc_channel_finish(struct vb_qp *qp, enum ibv_wc_status status); /* its oldest request */
 
 /* These hold the progress lock and the queue pair's. */

@@ -118,14 +118,16 @@ static bool has_requests(const struct vb_qp *qp)
 }
 
 /* The link sends again by itself, so all that is left of retrying is to count the time. */
-enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *link, const struct vb_silence *silence)
+enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *link,
+                                     const struct vb_silence *silence)
 {
     struct vb_requester *requester = &qp->requester;
     uint32_t tries = qp->attr.retry_cnt + 1U - VB_MIN(requester->timeouts, qp->attr.retry_cnt);
     uint64_t budget = qp->attr.timeout ? tries * ack_timeout(qp) : UINT64_MAX;
     uint64_t now = vb_now();
 
-    if (!requester->path || requester->path->link != link || !vb_is_reliable(qp->transport) || (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD))
+    if (!requester->path || requester->path->link != link || !vb_is_reliable(qp->transport) ||
+        (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD))
         return VB_INDIFFERENT;
     if (!has_requests(qp)) {
         requester->idle_until = now;

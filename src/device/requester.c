@@ -237,6 +237,8 @@ static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
         return VB_WAIT;
     if (requester->sent_offset == 0)
         requester->frames_allowed--;
+    if (qp->transport == VB_DCI && requester->sent_offset == 0)
+        vb_dc_channel_note_overlap(qp);
     if (vb_unlikely(vb_is_persistent_flush(request->wr.opcode, operands_of(request))))
         requester->frames_allowed = 0; /* see durability.h */
     if (traits & VB_FETCHES) {
@@ -351,6 +353,8 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
         return execute_locally(qp, request);
     if (vb_unlikely(!length_is_right(request, why)))
         return fail_in_turn(qp, IBV_WC_LOC_LEN_ERR, why);
+    if (qp->transport == VB_DCI && !vb_dc_channel_aim(qp, request))
+        return VB_WAIT;
     if (vb_unlikely(requester->dial_failed))
         return go_nowhere(qp, request);
     if (qp->transport == VB_UD) {
@@ -364,8 +368,6 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
         if (step != VB_GO_ON)
             return step;
     }
-    if (qp->transport == VB_DCI && !vb_dc_channel_aim(qp, request))
-        return VB_WAIT;
     if (vb_unlikely(!requester->path) && !has_progress_lock)
         return VB_NEED_PROGRESS_LOCK;
     if (vb_unlikely(!requester->path) && !vb_requester_find_path(qp))

@@ -81,7 +81,8 @@ void vb_requester_time_out(struct vb_qp *qp);
 bool vb_requester_find_path(struct vb_qp *qp); /* on failure `obstacle` says why */
 void vb_requester_reset(struct vb_qp *qp);
 void vb_requester_lose(struct vb_qp *qp, const struct vb_link *link);
-enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *link, const struct vb_silence *silence);
+enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *link,
+                                     const struct vb_silence *silence);
 void vb_requester_hear(const struct vb_arrival *reply);
 void vb_requester_take_room(struct vb_qp *qp); /* which it waited for in its path's ring */
 void vb_requester_wake(struct vb_timer *timer);

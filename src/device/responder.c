@@ -584,6 +584,8 @@ void vb_responder_conclude(const struct vb_flush *flush, const char *fault)
     struct vb_arrival request = {flush->link, &flush->frame};
     struct job job = {vb_qp_find(flush->frame.target), &request, &flush->frame};
 
+    if (job.qp && job.qp->transport == VB_DCT)
+        job.qp = vb_dct_responder(job.qp, &request, job.why);
     if (job.qp)
         vb_lock(&job.qp->lock);
 

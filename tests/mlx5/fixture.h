@@ -3,6 +3,7 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include "support/hosts.h"
 #include "support/support.h"
 
 #define ACCESS_KEY UINT64_C(0xfeedface12345678)

@@ -9,4 +9,11 @@ foreach topic : ['capabilities', 'dc', 'formats', 'streams']
     )
 endforeach
 
+traits += {
+    'mlx5/test_capabilities': ['shares', 'no data path'],
+    'mlx5/test_dc': ['shares'],
+    'mlx5/test_formats': ['shares'],
+    'mlx5/test_streams': ['shares'],
+}
+
 script_tests += {'module': 'mlx5.test_programs', 'needs': [examples['direct_verbs']]}

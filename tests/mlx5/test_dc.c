@@ -1,7 +1,11 @@
 /* The dynamically connected transport: operations, many to many, failures and states. */
 #include <endian.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "device/abi.h"
 #include "fixture.h"
 
 /* Several frames, and more than a ring holds. */
@@ -105,6 +109,8 @@ static void atomics_work_on_memory_that_is_paged_on_demand_or_not(void)
 
 static void a_write_needs_no_help_from_its_target(void)
 {
+    require_one_host("only the target can touch its memory");
+
     struct dc_address to = open_and_aim();
 
     on (initiator) {
@@ -118,6 +124,43 @@ static void a_write_needs_no_help_from_its_target(void)
     }
     on (target)
         check_pattern(target->buffer, 5000, 1);
+}
+
+#define ACCESS_FLUSH_PERSISTENT (1 << 9)
+
+/* It is answered later, by another thread, which has to find the responder again. */
+static void a_persistent_flush_is_answered(void)
+{
+    initiator->send_ops = VB_QP_EX_WITH_FLUSH;
+    target->access |= ACCESS_FLUSH_PERSISTENT;
+    start_pair();
+    on (target) {
+        FILE *file = tmpfile();
+
+        check(file && ftruncate(fileno(file), (off_t)target->size) == 0);
+        target->buffer =
+            mmap(NULL, target->size, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file), 0);
+        check(target->buffer != MAP_FAILED);
+        fclose(file);
+    }
+
+    struct dc_address to = open_and_aim();
+
+    on (initiator) {
+        struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(initiator->qp);
+
+        for (qp->wr_id = 0; qp->wr_id < 2; qp->wr_id++) {
+            ibv_wr_start(qp);
+            qp->wr_flags = IBV_SEND_SIGNALED;
+            ((struct vb_qp_ex *)qp)
+                ->wr_flush(qp, initiator->remote.rkey, initiator->remote.address, 8,
+                           VB_PLACEMENT_PERSISTENT, VB_FLUSH_RANGE);
+            mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), to.ah, to.number, to.key);
+            check_equal(ibv_wr_complete(qp), 0);
+            expect_id(initiator->cq, IBV_WC_SUCCESS, qp->wr_id);
+        }
+    }
+    expect_silence();
 }
 
 #define PEERS 3
@@ -264,7 +307,8 @@ static void post_mistaken(const struct failure *row, struct dc_address to)
     prepare(initiator, row->opcode, 8);
     to.key ^= row->mistake == WRONG_ACCESS_KEY ? UINT64_C(1) << 63 : 0;
     to.number ^= row->mistake == NO_SUCH_TARGET ? 0x800 : 0;
-    to.number = row->mistake == NOT_A_TARGET ? initiator->qp->qp_num : to.number;
+    if (row->mistake == NOT_A_TARGET)
+        to = aim_at(initiator, &initiator->card);
     to.ah = row->mistake == NO_SUCH_PORT ? aim_at(initiator, &elsewhere).ah : to.ah;
     initiator->wr.wr.rdma.rkey ^= row->mistake == WRONG_RKEY;
     initiator->sges[0].lkey ^= row->mistake == WRONG_LKEY;
@@ -287,7 +331,11 @@ static void a_failure_ends_the_initiator_and_spares_the_target(void)
     on (initiator) {
         perform_at(initiator, to, IBV_WR_RDMA_WRITE, 8, IBV_WC_SUCCESS);
         fill_pattern(initiator->buffer, 8, 1);
+
+        struct card remote = initiator->remote;
+
         post_mistaken(row, to);
+        initiator->remote = remote;
         prepare(initiator, IBV_WR_RDMA_WRITE, 8);
         post_to(initiator, to);
         expect_id(initiator->cq, row->status, initiator->last_id - 1);
@@ -319,7 +367,8 @@ static void a_target_that_has_gone_is_named(void)
         post_to(initiator, to);
         kill_target();
         expect_completion(initiator->cq, IBV_WC_RETRY_EXC_ERR);
-        expect_explanation(hex(to.number), "exited");
+        expect_explanation("retries exceeded",
+                           is_between_hosts() ? "exited|no process" : hex(to.number));
     }
 }
 
@@ -485,6 +534,7 @@ int main(int argc, char **argv)
         PAIR_CASE(sends_writes_and_reads_move_their_bytes),
         PAIR_CASE(atomics_work_on_memory_that_is_paged_on_demand_or_not),
         CASE(a_write_needs_no_help_from_its_target),
+        CASE(a_persistent_flush_is_answered),
         CASE(one_initiator_addresses_a_target_in_each_request),
         CASE(one_target_keeps_its_initiators_apart),
         CASE_FOR_EACH(a_failure_ends_the_initiator_and_spares_the_target, failures),

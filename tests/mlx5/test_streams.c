@@ -1,5 +1,9 @@
 /* A DCI's streams: how they overlap, keep their order, fail and are reset. */
-#include <string.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "fixture.h"
 
@@ -87,6 +91,8 @@ static void overlaps_are_counted(void)
     on (initiator) {
         struct dc_address address = aim_at(initiator, &initiator->remote);
 
+        /* Frames wait for a link to another host to be made. */
+        perform_at(initiator, address, IBV_WR_RDMA_WRITE, 8, IBV_WC_SUCCESS);
         stop_child(target_process());
         for (; address.stream < 4; address.stream++) {
             prepare(initiator, IBV_WR_SEND, 8);
@@ -94,7 +100,7 @@ static void overlaps_are_counted(void)
         }
         check_equal(counter("dci_stream_overlaps"), 3);
         resume_child(target_process());
-        for (uint64_t id = 1; id <= 4; id++)
+        for (uint64_t id = 2; id <= 5; id++)
             expect_id(initiator->cq, IBV_WC_SUCCESS, id);
     }
     on (target)
@@ -202,6 +208,64 @@ static void random_traffic_agrees_with_a_model(void)
     }
 }
 
+static void plug_other_host(bool in)
+{
+    char net[64];
+    char *command[] = {"nsenter",
+                       net,
+                       "ip",
+                       "link",
+                       "set",
+                       "port2",
+                       in ? "master" : "nomaster",
+                       in ? "switch" : NULL,
+                       NULL};
+    pid_t child;
+    int status;
+
+    snprintf(net, sizeof(net), "--net=%s", getenv("TEST_SWITCH"));
+    check_equal(posix_spawnp(&child, command[0], NULL, NULL, command, environ), 0);
+    check(waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* Between hosts the network is cut, and mended. On one host the target is killed. */
+static void a_lost_target_fails_only_its_own_stream(void)
+{
+    initiator->attr.timeout = 14;
+    initiator->attr.retry_cnt = 3;
+    open_dc_pair(dci_attr(1, 1));
+    on (initiator) {
+        struct card far_card = initiator->remote;
+        struct dc_address far = aim_at(initiator, &far_card);
+        struct end beside = default_end();
+
+        perform_at(initiator, far, IBV_WR_RDMA_WRITE, 8, IBV_WC_SUCCESS);
+        if (is_between_hosts())
+            plug_other_host(false);
+        else
+            kill_target();
+        prepare(initiator, IBV_WR_RDMA_WRITE, 8);
+        post_to(initiator, far);
+
+        open_dct(&beside);
+        post_receive(&beside, 0, 8);
+
+        struct dc_address near = aim_at(initiator, &beside.card);
+
+        near.stream = 1;
+        prepare(initiator, IBV_WR_SEND, 8);
+        post_to(initiator, near);
+        expect_completion(beside.cq, IBV_WC_SUCCESS);
+        expect_completion(initiator->cq, IBV_WC_RETRY_EXC_ERR);
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);
+        check_equal(mlx5dv_dci_stream_id_reset(initiator->qp, 0), 0);
+        near.stream = 0;
+        perform_at(initiator, near, IBV_WR_RDMA_WRITE, 8, IBV_WC_SUCCESS);
+        if (is_between_hosts())
+            plug_other_host(true);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -210,6 +274,7 @@ int main(int argc, char **argv)
         CASE(a_failed_stream_is_flushed_until_it_is_reset),
         CASE(the_limit_of_failed_streams_ends_the_initiator),
         CASE(random_traffic_agrees_with_a_model),
+        CASE(a_lost_target_fails_only_its_own_stream),
     };
 
     return run_mlx5_cases(argc, argv, cases, COUNT_OF(cases));

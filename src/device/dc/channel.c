@@ -21,24 +21,22 @@ static struct vb_frame news_for_target(const struct vb_qp *qp, enum vb_frame_kin
     };
 }
 
-static bool overlaps_another(const struct vb_qp *qp)
+void vb_dc_channel_note_overlap(const struct vb_qp *qp)
 {
     const struct vb_dci *dci = qp->dc.owner->dc.initiator;
+    bool overlaps = false;
 
-    for (uint32_t i = 0; i < dci->channel_count; i++) {
-        if (i != qp->dc.channel && has_frames_in_flight(&dci->channels[i].qp))
-            return true;
-    }
-    return false;
+    for (uint32_t i = 0; i < dci->channel_count && !overlaps; i++)
+        overlaps = i != qp->dc.channel && has_frames_in_flight(&dci->channels[i].qp);
+    vb_count(VB_COUNT_STREAM_OVERLAPS, overlaps);
 }
 
 void vb_dc_channel_connect(struct vb_qp *qp)
 {
     struct vb_dc_channel *channel = vb_dc_channel_of(qp);
 
-    vb_count(VB_COUNT_STREAM_OVERLAPS, overlaps_another(qp));
     /* Again after a refusal, since the target may not have been ready for the last one. */
-    if (channel->is_connected && !qp->requester.must_frame)
+    if (channel->is_connected && channel->attempt == qp->requester.attempt)
         return;
 
     struct vb_frame frame = news_for_target(qp, VB_FRAME_DC_CONNECT);
@@ -46,6 +44,7 @@ void vb_dc_channel_connect(struct vb_qp *qp)
     vb_link_send(qp->requester.path->link, VB_SERVICE_TRANSPORT, &frame, &qp->dc.key,
                  sizeof(qp->dc.key));
     channel->is_connected = true;
+    channel->attempt = qp->requester.attempt;
 }
 
 void vb_dc_channel_disconnect(struct vb_dc_channel *channel)
@@ -80,6 +79,9 @@ static void take_destination(struct vb_qp *qp, const struct vb_request *request)
     qp->site = vb_port_is_multicast(&request->destination) ? NULL : request->site;
     if (qp->site)
         vb_path_choose(qp, vb_path_find(qp->site, vb_name_of_qp(request->dc.target)));
+    /* A silence of that host from before now must not count against this request. */
+    if (qp->requester.path && vb_link_is_far(qp->requester.path->link))
+        qp->requester.idle_until = vb_now();
 }
 
 static void turn_to(struct vb_dc_channel *channel, const struct vb_request *request)
@@ -91,6 +93,7 @@ static void turn_to(struct vb_dc_channel *channel, const struct vb_request *requ
     take_destination(qp, request);
     qp->dc.key = request->dc.key;
     qp->requester.loss[0] = '\0';
+    qp->requester.dial_failed = false;
     vb_count(VB_COUNT_DC_TURNS, 1);
 }
 
@@ -134,6 +137,8 @@ void vb_dc_channel_recover(struct vb_dc_channel *channel, uint16_t stream)
     qp->sq.posted = kept;
     qp->state = IBV_QPS_RTS;
     qp->requester.timeouts = 0;
+    qp->requester.idle_until = vb_now();
+    qp->requester.dial_failed = false;
     qp->requester.stuck_since = 0;
     qp->requester.stall_explained = false;
     /* Pieces of the failed request may still lie in the ring. */

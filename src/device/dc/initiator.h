@@ -9,6 +9,7 @@ struct vb_dc_channel {
     struct vb_qp qp;         /* in SQE from a failure until the DCI has completed it */
     uint16_t stream;         /* of the requests in flight */
     bool is_connected;
+    uint8_t attempt; /* in which it last connected */
 };
 
 struct vb_dci {

@@ -156,8 +156,13 @@ static void drop_those_on(struct vb_dct *dct, const struct vb_link *link)
 {
     for (uint32_t i = 0; i < BUCKETS && dct->count; i++) {
         vb_list_each (node, &dct->buckets[i]) {
-            if (!link || responder_at(node)->link == link)
-                drop(dct, responder_at(node));
+            struct responder *responder = responder_at(node);
+
+            if (link && responder->link != link)
+                continue;
+            if (link)
+                vb_responder_lose(&responder->qp, link, false);
+            drop(dct, responder);
         }
     }
 }
