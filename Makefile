@@ -6,6 +6,9 @@ PYTHON ?= python3
 export PREFIX DESTDIR UCX_PREFIX LIBFABRIC_PREFIX
 MAKEFLAGS += --no-print-directory
 
+# These are the quickest to build and run, and a sanitizer's report needs only line numbers.
+SANITIZED = -Dtests=enabled -Doptimization=g -Ddebug=false -Dc_args=-g1
+
 .PHONY: all demo test test-reference test-exporters soak bench lint format install clean
 .NOTPARALLEL:
 
@@ -22,8 +25,8 @@ demo:
 test:
 	@tools/install-packages build programs test middleware
 	@tools/build "$(BUILD)" test-programs -Dtests=enabled
-	@tools/build "$(BUILD)-asan" test-programs -Dtests=enabled -Db_sanitize=address,undefined -Doptimization=1
-	@tools/build "$(BUILD)-tsan" test-programs -Dtests=enabled -Db_sanitize=thread -Doptimization=1
+	@tools/build "$(BUILD)-asan" test-programs $(SANITIZED) -Db_sanitize=address,undefined
+	@tools/build "$(BUILD)-tsan" test-programs $(SANITIZED) -Db_sanitize=thread
 	@$(PYTHON) -m tools.run_tests --build "$(BUILD)" --build "$(BUILD)-asan" --build "$(BUILD)-tsan" $(ARGS)
 
 # The tests of the verbs, on the kernel's Soft-RoCE in QEMU. ARGS picks programs: ARGS='uc ud'
