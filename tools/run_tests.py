@@ -58,6 +58,7 @@ class Result:
     cases: list[Case]
     output: str
     seconds: float
+    cpu_seconds: float
 
 
 def without_randomization() -> list[str]:
@@ -113,6 +114,19 @@ def start(test: Test, patience: float) -> Process:
     )
 
 
+def cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def finish(test: Test, process: Process, started: float) -> Result:
+    in_time, cpu_before = process.has_exited(), cpu_of_children()
+    with process:
+        status, output = process.end(), process.output
+    cases = judge(output, status if in_time else None)
+    return Result(test, cases, output, time.monotonic() - started, cpu_of_children() - cpu_before)
+
+
 def may_start(test: Test, running: list[Test], cores: int) -> bool:
     if not all(each.shares_cores for each in [test, *running]):
         return not running
@@ -142,15 +156,11 @@ def run_all(tests: list[Test], patience: float) -> Iterator[Result]:
                     running[stack.enter_context(start(test, patience))] = test, time.monotonic()
                 except OSError as error:
                     fault = Case("the program", Verdict.FAILED, f"could not be started: {error}")
-                    yield Result(test, [fault], "", 0)
+                    yield Result(test, [fault], "", 0, 0)
             wait_for_any(running)
             for process in [each for each in running if each.has_exited() or each.is_overdue()]:
                 test, started = running.pop(process)
-                in_time = process.has_exited()
-                with process:
-                    status, output = process.end(), process.output
-                cases = judge(output, status if in_time else None)
-                yield Result(test, cases, output, time.monotonic() - started)
+                yield finish(test, process, started)
 
 
 def summary(cases: list[Case]) -> str:
@@ -170,7 +180,8 @@ def show(result: Result) -> None:
     test = result.test
     failed = any(case.verdict is Verdict.FAILED for case in result.cases)
     label = "FAIL" if failed else "ok"
-    print(f"{label:4}  {test.name:52} {len(result.cases):4} cases {result.seconds:6.1f} s")
+    times = f"{result.seconds:6.1f} s {result.cpu_seconds:6.1f} s of CPU"
+    print(f"{label:4}  {test.name:52} {len(result.cases):4} cases {times}")
     if failed:
         settings = [f"{name}={shlex.quote(value)}" for name, value in test.variables.items()]
         print(f"    $ {' '.join([*settings, shlex.join(test.command)])}")
