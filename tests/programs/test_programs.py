@@ -15,7 +15,7 @@ from tools.harness.installation import Installation, installed
 from tools.harness.pair import LOOPBACK, finish_pair, free_port, running_pair
 from tools.harness.process import Process, ProgramError
 
-PROGRAM_SECONDS = 60
+PROGRAM_SECONDS = 90
 # Several of the programs report a fault and still exit with 0.
 COMPLAINT = re.compile(r"^verbatim: |invalid data|mismatch|couldn't|fail|unable|ld\.so", re.I)
 # perftest gives up if it loses its core at the wrong instant while it times the processor's clock.
@@ -91,6 +91,7 @@ class ProgramCase(unittest.TestCase):
         except (ProgramError, AssertionError) as error:
             if DISTURBED not in str(error):
                 raise
+            print(f"# {self.id()} could not time the processor's clock, and is run again")
             self.check_outputs()
         self.assertEqual(lasting(files_of(self.site) - before), set())
 

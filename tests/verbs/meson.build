@@ -49,6 +49,7 @@ traits += {
     'verbs/test_domains': ['no data path'],
     'verbs/test_explanations': ['shares', 'no data path'],
     'verbs/test_lifetimes': ['shares'],
+    'verbs/test_mailboxes': ['alone'], # it changes the host's pool of huge pages
     'verbs/test_model': ['shares'],
     'verbs/test_queries': ['shares', 'no data path'],
     'verbs/test_retries': ['sleeps'],
