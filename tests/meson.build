@@ -93,7 +93,7 @@ foreach kind, programs : {'unit': unit_tests, 'device': device_tests}
             test(
                 '@0@ [@1@]'.format(name, ','.join([route] + variant)),
                 command,
-                args: ['run', '--route', route, '--', program],
+                args: ['run', '--route', route, run_options.get(program.name(), []), '--', program],
                 depends: product,
                 kwargs: options,
             )
