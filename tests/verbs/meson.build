@@ -45,13 +45,20 @@ foreach topic : [
 endforeach
 
 traits += {
+    'verbs/test_builders': ['shares'],
     'verbs/test_crowds': ['shares'],
     'verbs/test_domains': ['no data path'],
+    'verbs/test_errors': ['shares'],
     'verbs/test_explanations': ['shares', 'no data path'],
+    'verbs/test_extended_cqs': ['shares'],
     'verbs/test_lifetimes': ['shares'],
     'verbs/test_mailboxes': ['alone'], # it changes the host's pool of huge pages
     'verbs/test_model': ['shares'],
+    'verbs/test_posting': ['shares'],
     'verbs/test_queries': ['shares', 'no data path'],
+    'verbs/test_regions': ['shares'],
     'verbs/test_retries': ['sleeps'],
-    'verbs/test_states': ['no data path'],
+    'verbs/test_special_regions': ['shares'],
+    'verbs/test_states': ['shares', 'no data path'],
+    'verbs/test_ud': ['shares'],
 }
