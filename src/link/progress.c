@@ -16,6 +16,8 @@
 #include "link/net/network.h"
 
 #define NAP_MILLISECONDS 1
+/* Each waking can cost a poller tens of microseconds, so naps grow while they prove needless. */
+#define LONGEST_NAP_MILLISECONDS 4
 #define SHORTEST_SPIN (3 * VB_MICROSECOND)
 #define LONGEST_SPIN (50 * VB_MICROSECOND)
 /* Sockets and timers wait for no longer than this while frames keep coming. */
@@ -35,11 +37,12 @@ static struct progress {
     atomic_bool napping;
     /* Since the service thread last looked: */
     atomic_bool polled;
+    atomic_bool flowed;
     atomic_bool handed_over;
-    bool flowed;
 
     struct vb_descriptor timers;
     uint32_t sleeps;
+    int nap;
     uint64_t spin;
 } progress;
 
@@ -62,6 +65,15 @@ VB_INLINE bool try_progress_lock(void)
     return vb_likely(!vb_load_relaxed(&progress.waiters)) && vb_trylock(&progress.lock);
 }
 
+/* Holds the lock. Returns whether there were frames. */
+VB_INLINE bool receive(enum vb_reader reader)
+{
+    if (!vb_links_receive(reader))
+        return false;
+    vb_store_relaxed(&progress.flowed, true);
+    return true;
+}
+
 static VB_NOINLINE bool receive_as_poller(void)
 {
     if (!vb_load_relaxed(&progress.polled))
@@ -69,10 +81,8 @@ static VB_NOINLINE bool receive_as_poller(void)
     if (!try_progress_lock())
         return false;
 
-    bool flowed = vb_links_receive(VB_POLLER) > 0;
+    bool flowed = receive(VB_POLLER);
 
-    if (flowed)
-        progress.flowed = true;
     vb_progress_unlock();
     return flowed;
 }
@@ -142,17 +152,16 @@ static bool spin(void)
     uint64_t now = start;
 
     while (now - last_frame < progress.spin) {
-        unsigned frames = 0;
+        bool flowed = false;
 
         if (now - start >= SPIN_TURN || vb_load_relaxed(&progress.polled))
             return true;
         if (try_progress_lock()) {
-            frames = vb_links_receive(VB_HELPER);
-            progress.flowed |= frames > 0;
+            flowed = receive(VB_HELPER);
             vb_progress_unlock();
         }
         now = vb_now();
-        if (frames) {
+        if (flowed) {
             last_frame = now;
             progress.spin = LONGEST_SPIN;
         }
@@ -167,12 +176,11 @@ static int prepare_to_sleep(void)
     vb_progress_lock();
     ask_to_be_rung();
 
-    unsigned frames = vb_links_receive(VB_HELPER);
+    bool flowed = receive(VB_HELPER);
     bool deferred = vb_links_were_deferred();
 
-    progress.flowed |= frames > 0;
     vb_progress_unlock();
-    if (frames)
+    if (flowed)
         return 0;
     return deferred ? NAP_MILLISECONDS : -1;
 }
@@ -186,17 +194,32 @@ static bool try_to_nap(void)
     return false;
 }
 
+/*
+ * Finds out without the lock. A poller holds that most of the time, and to ask for it would stop
+ * both threads until the scheduler has run each of them again.
+ */
+static bool pollers_keep_up(void)
+{
+    return vb_load_relaxed(&progress.napping) && vb_load_relaxed(&progress.flowed) &&
+           atomic_exchange(&progress.polled, false) && atomic_exchange(&progress.flowed, false);
+}
+
 /* Returns how long to wait for descriptors before the next turn. */
 static int take_turn(const struct vb_readiness *readiness)
 {
+    if (readiness->count == 0 && pollers_keep_up()) {
+        progress.nap = VB_MIN(progress.nap + 1, LONGEST_NAP_MILLISECONDS);
+        return progress.nap;
+    }
+    progress.nap = NAP_MILLISECONDS;
     vb_store_relaxed(&progress.napping, false);
     vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, 0);
     vb_progress_lock();
     vb_descriptors_dispatch(readiness);
+    receive(VB_HELPER);
 
-    bool flowed = vb_links_receive(VB_HELPER) > 0 || progress.flowed;
+    bool flowed = atomic_exchange(&progress.flowed, false);
 
-    progress.flowed = false;
     vb_progress_unlock();
     if (atomic_exchange(&progress.polled, false)) {
         if (flowed && try_to_nap())
