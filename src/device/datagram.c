@@ -45,7 +45,7 @@ static uint32_t size_of(const struct vb_frame *frame)
     return (frame->has_grh ? VB_GRH_SIZE : 0) + frame->length;
 }
 
-static bool write_payload(const struct vb_qp *qp, const struct vb_request *request, char *payload,
+static bool write_payload(struct vb_qp *qp, const struct vb_request *request, char *payload,
                           char *why)
 {
     if (request->destination.is_global) {

@@ -32,7 +32,7 @@ VB_INLINE void vb_arrival_place(const struct vb_arrival *arrival, void *memory,
                                 struct vb_piece *piece)
 {
     if (vb_likely(arrival->payload))
-        vb_copy_in_order(memory, arrival->payload, piece->length);
+        vb_relay_out_in_order(memory, arrival->payload, piece->length);
     else
         piece->length =
             vb_link_take(arrival->link, &(struct vb_buffers){1, {{memory, piece->length}}});

@@ -194,6 +194,7 @@ struct vb_qp {
     struct vb_requester requester;
     struct vb_lane lane;
     struct vb_responder responder;
+    struct vb_pace pace;
 
     struct vb_qp_record *record;
     struct vb_site *site; /* that its address vector leads to, or NULL */

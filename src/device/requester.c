@@ -120,14 +120,14 @@ static VB_COLD enum vb_step fail_in_turn(struct vb_qp *qp, enum ibv_wc_status st
     return VB_WAIT;
 }
 
-bool vb_request_load(const struct vb_qp *qp, const struct vb_request *request, uint32_t offset,
-                     void *to, uint32_t length, char why[VB_SENTENCE_MAX])
+bool vb_request_load(struct vb_qp *qp, const struct vb_request *request, uint32_t offset, void *to,
+                     uint32_t length, char why[VB_SENTENCE_MAX])
 {
     struct vb_piece piece = {(uint32_t)request->length, offset, length};
 
     if (!(request->wr.send_flags & IBV_SEND_INLINE))
-        return vb_sges_load(vb_sges_of(&request->wr), qp->domain, piece, to, why);
-    memcpy(to, (const char *)request->wr.sg_list->addr + offset, length);
+        return vb_sges_load(vb_sges_of(&request->wr), qp->domain, piece, &qp->pace, to, why);
+    vb_relay_short(to, (const char *)request->wr.sg_list->addr + offset, length);
     return true;
 }
 

@@ -68,8 +68,8 @@ void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *
 void vb_requester_flush(struct vb_qp *qp);
 
 /* Copies a piece of a request's data. On failure `why` gets a clause. */
-bool vb_request_load(const struct vb_qp *qp, const struct vb_request *request, uint32_t offset,
-                     void *to, uint32_t length, char why[VB_SENTENCE_MAX]);
+bool vb_request_load(struct vb_qp *qp, const struct vb_request *request, uint32_t offset, void *to,
+                     uint32_t length, char why[VB_SENTENCE_MAX]);
 
 /* Forgets the frames in flight, so that their requests are sent again. */
 void vb_requester_rewind(struct vb_qp *qp);

@@ -293,7 +293,7 @@ static enum vb_refusal touch_memory(struct job *job, struct vb_operands operands
 
         memcpy(response, &before, sizeof(before));
     } else if (traits & VB_FETCHES) {
-        memcpy(response, memory, job->piece.length);
+        vb_relay_in(&job->qp->pace, response, memory, job->piece.length);
     } else if (vb_is_persistent_flush(frame->code, operands)) {
         return begin_sync(job, &access, start, whole);
     } else {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "device/abi.h"
-#include "memory/copy.h"
 #include "memory/device_addresses.h"
 #include "memory/guard.h"
 #include "memory/keys.h"
+#include "memory/relay.h"
 
 struct vb_sges {
     const struct ibv_sge *items;
@@ -82,8 +82,11 @@ struct vb_piece {
     uint32_t length;
 };
 
-/* Both check the list for the whole message, and copy a piece of it under a guard of their own. */
+/*
+ * Both check the list for the whole message, and copy a piece of it out of a ring or into one,
+ * under a guard of their own.
+ */
 bool vb_sges_store(struct vb_sges sges, uint32_t domain, struct vb_piece piece, const void *from,
                    char why[VB_SENTENCE_MAX]);
-bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, void *to,
-                  char why[VB_SENTENCE_MAX]);
+bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, struct vb_pace *pace,
+                  void *to, char why[VB_SENTENCE_MAX]);

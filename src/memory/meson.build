@@ -9,6 +9,7 @@ core_sources += files(
     'keys.c',
     'pool.c',
     'queue_memory.c',
+    'relay.c',
     'remote.c',
     'slab.c',
     'tables.c',

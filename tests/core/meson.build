@@ -5,6 +5,7 @@ foreach name, has_threads : {
     'keys': false,
     'lock': true,
     'ready': true,
+    'relay': false,
     'ring': true,
     'settings': false,
     'tally': false,
