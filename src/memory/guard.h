@@ -67,7 +67,9 @@ VB_INLINE struct vb_section vb_section_open(void)
 {
     struct vb_guard *guard = vb_likely(vb_own_guard) ? vb_own_guard : vb_guard_claim();
 
-    return (struct vb_section){guard, vb_load_relaxed(&guard->state)};
+    /* No token is held here. Saying so lets the compiler work out the place of each. */
+    return (struct vb_section){guard,
+                               vb_load_relaxed(&guard->state) & ~(uint64_t)(VB_GUARD_SECTION - 1)};
 }
 
 /* Takes effect at the next vb_section_enter(). */
