@@ -39,4 +39,9 @@ foreach topic, has_threads : {
     thread_tests += has_threads ? [program] : []
 endforeach
 
+# Only test_revocation and test_peer_races hunt races.
+foreach topic : ['accelerator', 'adapter_memory', 'clients', 'dma_buf', 'peer_traffic']
+    traits += {'peer_memory/test_' + topic: ['shares']}
+endforeach
+
 script_tests += {'module': 'peer_memory.test_example', 'needs': [examples['peer_memory']]}

@@ -177,6 +177,7 @@ static void datagram_crosses_the_end_of_a_run(void)
 /* Atomics have no copy route, so one that a stopped target does not hold up was mapped. */
 static void mapped_route_needs_no_help_from_the_target(void)
 {
+    require_one_host("there is no mapped route");
     connect_pair();
     set_up(&far, target);
     on (initiator) {

@@ -319,6 +319,7 @@ static void peer_lets_go_of_deregistered_dma_bufs(void)
     size_t descriptors = 0;
     struct peer child;
 
+    require_one_host("no peer holds a dma-buf");
     connect_pair();
     for (int round = 0; round < 10; round++) {
         size_t mark = kept_so_far();

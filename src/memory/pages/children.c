@@ -136,7 +136,7 @@ static void resume_child(void)
     vb_adoptions_forget();
     vb_files_forget();
     vb_freeze_close_descriptor();
-    pthread_mutex_init(&mutex, NULL);
+    pthread_mutex_unlock(&mutex);
 }
 
 /* Not at the first move, which a fork that was already under way would copy half done. */
