@@ -32,6 +32,13 @@ void vb_progress_catch_up(void);
 /* Says that the caller may stop polling and sleep, so the service thread must not count on it. */
 void vb_progress_hand_over(void);
 
+/*
+ * Between these two, which hold the progress lock, peers do not wake the service thread: the caller
+ * is about to call vb_progress_catch_up() for a moment. After the second they do, whatever it does.
+ */
+void vb_progress_stand_in(void);
+void vb_progress_stand_down(void);
+
 /* Names are unique on a host, which is a network namespace, and vanish with their process. */
 enum vb_space {
     VB_SPACE_QP_BLOCKS,
@@ -81,7 +88,9 @@ int vb_link_dial(struct vb_name name, struct vb_link **link, char why[VB_SENTENC
 int vb_link_dial_at(const struct vb_host *host, struct vb_name name, const struct vb_name *fallback,
                     struct vb_link **link, char why[VB_SENTENCE_MAX]);
 bool vb_link_is_far(const struct vb_link *link);
+bool vb_link_is_connecting(struct vb_link *link);    /* needs no lock */
 bool vb_link_is_distant(const struct vb_link *link); /* it leads to another host */
+bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_host);
 
 /*
  * Why a far link was lost before it connected, or else 0. ENOENT: nobody holds the name. ETIMEDOUT
@@ -96,6 +105,13 @@ int vb_link_dial_error(const struct vb_link *link);
 void vb_name_show(struct vb_name name, bool shown);
 void vb_name_visit(struct vb_name name, void (*visit)(struct vb_link *link, void *context),
                    void *context);
+
+/*
+ * Both hold no lock, and wait a short while: for links to the processes on this network segment
+ * that have made the same call, and for far peers to learn what we show.
+ */
+void vb_links_seek_other_hosts(void);
+void vb_links_spread_names(void);
 
 /* References keep the object, not the connection. Both calls hold the progress lock. */
 struct vb_link *vb_link_get(struct vb_link *link);

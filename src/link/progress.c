@@ -41,6 +41,7 @@ static struct progress {
     atomic_bool handed_over;
 
     struct vb_descriptor timers;
+    struct vb_timer alarm;
     uint32_t sleeps;
     int nap;
     uint64_t spin;
@@ -142,6 +143,25 @@ void vb_progress_hand_over(void)
     ask_to_be_rung();
     vb_links_receive(VB_HELPER);
     vb_progress_unlock();
+}
+
+void vb_progress_stand_in(void)
+{
+    vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, 0);
+}
+
+static void just_wake(struct vb_timer *unused)
+{
+}
+
+void vb_progress_stand_down(void)
+{
+    ask_to_be_rung();
+    /* More may be waiting than one batch takes, and nobody will ring for those. */
+    if (vb_links_receive(VB_HELPER) || vb_links_were_deferred()) {
+        progress.alarm.expire = just_wake;
+        vb_timer_start(&progress.alarm, 0);
+    }
 }
 
 /* Returns whether frames are still coming. */

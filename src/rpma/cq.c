@@ -26,7 +26,8 @@ static int arm(struct ibv_cq *cq)
 int vb_rpma_cq_open(struct rpma_cq *cq, struct ibv_context *context, uint32_t size,
                     struct ibv_comp_channel *shared)
 {
-    *cq = (struct rpma_cq){.channel = shared, .shares_channel = shared != NULL};
+    *cq = (struct rpma_cq){
+        .poll = context->ops.poll_cq, .channel = shared, .shares_channel = shared != NULL};
 
     int result = shared ? 0 : vb_rpma_channel_open(context, &cq->channel);
 
@@ -94,22 +95,44 @@ static void hide_native(struct ibv_wc *wc)
         wc->opcode = IBV_WC_RDMA_WRITE;
 }
 
-int rpma_cq_get_wc(struct rpma_cq *cq, int num_entries, struct ibv_wc *wc, int *num_entries_got)
+/* Gives how many it took, or a code. */
+INLINE int take(struct rpma_cq *cq, int room, struct ibv_wc *wc)
 {
-    if (is_missing(cq) || is_missing(wc) || (num_entries > 1 && is_missing(num_entries_got)))
-        return RPMA_E_INVAL;
-    if (unlikely(num_entries < 1))
-        return refuse("num_entries is %d", num_entries);
-
-    int count = attempt(ibv_poll_cq(cq->cq, num_entries, wc));
+    int count = attempt(cq->poll(cq->cq, room, wc));
 
     if (count == 0)
         return RPMA_E_NO_COMPLETION;
     if (unlikely(count < 0))
         return fail(RPMA_E_PROVIDER, "ibv_poll_cq failed with %d", count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count && i < room; i++)
         hide_native(&wc[i]);
-    if (num_entries_got)
-        *num_entries_got = count;
+    return count;
+}
+
+static NOINLINE int take_and_count(struct rpma_cq *cq, int num_entries, struct ibv_wc *wc,
+                                   int *num_entries_got)
+{
+    if (is_missing(cq) || is_missing(wc))
+        return RPMA_E_INVAL;
+    if (unlikely(num_entries < 1))
+        return refuse("num_entries is %d", num_entries);
+    if (is_missing(num_entries_got))
+        return RPMA_E_INVAL;
+
+    int count = take(cq, num_entries, wc);
+
+    if (count < 0)
+        return count;
+    *num_entries_got = count;
     return 0;
+}
+
+int rpma_cq_get_wc(struct rpma_cq *cq, int num_entries, struct ibv_wc *wc, int *num_entries_got)
+{
+    if (unlikely(!cq || !wc || num_entries != 1 || num_entries_got))
+        return take_and_count(cq, num_entries, wc, num_entries_got);
+
+    int count = take(cq, 1, wc);
+
+    return count < 0 ? count : 0;
 }

@@ -28,6 +28,8 @@ rpma_library = shared_library(
     rpma_sources,
     include_directories: [includes, rpma_includes],
     dependencies: rpma_needs,
+    # Packing a request's fields into vectors only delays the device's reading of them.
+    c_args: cc.get_supported_arguments('-fno-tree-slp-vectorize'),
     link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'rpma.map',
     link_depends: files('rpma.map'),
     soversion: 0,

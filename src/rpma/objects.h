@@ -8,6 +8,9 @@
 #include "rpma/fault.h"
 #include "rpma/log.h"
 
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+
 #define FLUSH_USAGES (RPMA_MR_USAGE_FLUSH_TYPE_VISIBILITY | RPMA_MR_USAGE_FLUSH_TYPE_PERSISTENT)
 
 /* Operations that only some devices have. Each is used only if both ends have it. */
@@ -55,6 +58,7 @@ struct rpma_mr_remote {
 /* One that does not exist has no `cq`. */
 struct rpma_cq {
     struct ibv_cq *cq;
+    int (*poll)(struct ibv_cq *cq, int room, struct ibv_wc *wc); /* ibv_poll_cq, two loads nearer */
     struct ibv_comp_channel *channel;
     bool shares_channel;
 };
@@ -82,6 +86,7 @@ struct rpma_conn_cfg {
 /* Whatever has not been made yet is NULL, so one function undoes any part of the making. */
 struct rpma_conn {
     struct ibv_qp *qp;
+    int (*post)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad); /* likewise */
     struct ibv_qp_ex *builder; /* if it has any natives */
     unsigned natives;
     atomic_bool peer_is_durable;

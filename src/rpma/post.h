@@ -3,8 +3,6 @@
 
 #include "rpma/objects.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
 INLINE bool are_flags(int flags)
 {
     return flags > 0 && flags <= RPMA_F_COMPLETION_ALWAYS;
@@ -52,7 +50,7 @@ INLINE int post(struct rpma_conn *conn, struct request request)
     wr.wr.rdma.remote_addr = request.remote_address;
     wr.wr.rdma.rkey = request.remote_key;
 
-    int status = attempt(ibv_post_send(conn->qp, &wr, &bad));
+    int status = attempt(conn->post(conn->qp, &wr, &bad));
 
     return unlikely(status) ? provider_failed("ibv_post_send", status) : 0;
 }

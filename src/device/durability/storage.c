@@ -11,8 +11,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "memory/pages/maps.h"
-
 static const char *const types_in_memory[] = {"tmpfs", "ramfs", "hugetlbfs", "devtmpfs", "rootfs"};
 
 static const char in_memory[] = "has no file behind it, or one that is kept only in memory";
@@ -131,14 +129,28 @@ static bool survey(struct vb_maps *maps, uintptr_t start, uintptr_t end,
     return true;
 }
 
-bool vb_storage_find(uintptr_t address, uint64_t length, const struct vb_stored_file *trusted,
-                     struct vb_stored_file *file, char why[VB_SENTENCE_MAX])
+bool vb_storage_find(struct vb_surveyor *surveyor, uint64_t key_serial, uintptr_t address,
+                     uint64_t length, struct vb_stored_file *file, char why[VB_SENTENCE_MAX])
 {
-    struct vb_maps maps;
-    bool found = vb_maps_open(&maps) == 0
-                     ? survey(&maps, address, address + length, trusted, file, why)
-                     : vb_fault(why, "/proc does not say what is at %#" PRIxPTR ": %m", address);
+    const struct vb_stored_file *trusted =
+        surveyor->key_serial == key_serial ? &surveyor->file : NULL;
+    int error = surveyor->is_open ? 0 : vb_maps_open(&surveyor->maps);
 
-    vb_maps_close(&maps);
-    return found;
+    if (error)
+        return vb_fault(why, "/proc does not say what is at %#" PRIxPTR " (%s)", address,
+                        strerrorname_np(error));
+    surveyor->is_open = true;
+    vb_maps_refresh(&surveyor->maps);
+    if (!survey(&surveyor->maps, address, address + length, trusted, file, why))
+        return false;
+    surveyor->file = *file;
+    surveyor->key_serial = key_serial;
+    return true;
+}
+
+void vb_surveyor_close(struct vb_surveyor *surveyor)
+{
+    if (surveyor->is_open)
+        vb_maps_close(&surveyor->maps);
+    surveyor->is_open = false;
 }

@@ -5,11 +5,13 @@
  */
 #include <errno.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/system.h"
 #include "device/durability/failures.h"
@@ -17,6 +19,7 @@
 #include "memory/guard.h"
 
 #define MOST_WORKERS VB_MOST_HELPER_THREADS
+#define LINGER (100 * VB_MICROSECOND)
 
 struct outcome {
     struct vb_stored_file file;
@@ -36,10 +39,9 @@ struct worker {
     sem_t has_work;
     struct sync *sync;
     struct vb_flush flush; /* a copy, away from the heap */
-    /* When its msync began, or 0 outside one. The file is constant meanwhile. */
+    /* When its msync began, or 0 outside one. The surveyor's file is constant meanwhile. */
     _Atomic uint64_t began;
-    struct vb_stored_file file;
-    uint64_t surveyed_serial; /* of the key that `file` was found through */
+    struct vb_surveyor surveyor;
 };
 
 /* Under the progress lock, but for what is atomic. */
@@ -54,6 +56,8 @@ static struct syncs {
 
 static void forget_syncs(void)
 {
+    for (uint32_t i = 0; i < syncs.worker_count; i++)
+        vb_surveyor_close(&syncs.workers[i].surveyor);
     vb_disown(syncs);
     vb_sync_failures_forget();
     vb_pages_forget_helpers();
@@ -93,15 +97,12 @@ static void sync_range(const struct vb_flush *flush, struct outcome *outcome)
 static void perform(struct worker *worker, struct outcome *outcome)
 {
     const struct vb_flush *flush = &worker->flush;
-    const struct vb_stored_file *trusted =
-        worker->surveyed_serial == flush->key_serial ? &worker->file : NULL;
 
     outcome->error = 0;
     outcome->why[0] = '\0';
-    if (!vb_storage_find(flush->address, flush->length, trusted, &outcome->file, outcome->why))
+    if (!vb_storage_find(&worker->surveyor, flush->key_serial, flush->address, flush->length,
+                         &outcome->file, outcome->why))
         return;
-    worker->file = outcome->file;
-    worker->surveyed_serial = flush->key_serial;
     atomic_store(&worker->began, tick());
     sync_range(flush, outcome);
 }
@@ -113,7 +114,8 @@ static bool is_in_doubt(const struct sync *sync)
         const struct worker *worker = &syncs.workers[i];
         uint64_t began = atomic_load(&worker->began);
 
-        if (began && began < sync->ended && vb_may_be_same_file(worker->file, sync->outcome.file))
+        if (began && began < sync->ended &&
+            vb_may_be_same_file(worker->surveyor.file, sync->outcome.file))
             return true;
     }
     return false;
@@ -167,11 +169,29 @@ static void look_for_work(struct worker *worker)
         vb_list_insert_after(&syncs.idle, NULL, &worker->node);
 }
 
+/*
+ * A client that commits one thing after another sends its next flush at once. To wake the service
+ * thread for that, and then this one, would cost half as much again as a quick disk's sync.
+ */
+static void linger(struct worker *worker, uint64_t since)
+{
+    for (int posted = 0; !posted && vb_now() - since < LINGER;) {
+        vb_progress_catch_up();
+        sem_getvalue(&worker->has_work, &posted);
+        if (!posted)
+            sched_yield();
+    }
+    vb_progress_lock();
+    vb_progress_stand_down();
+    vb_progress_unlock();
+}
+
 static void *work(void *argument)
 {
     struct worker *worker = argument;
     struct vb_section first = vb_section_open(); /* which may allocate */
     struct outcome outcome = {0};
+    uint64_t idle_since = 0;
 
     vb_section_close(&first);
     pthread_setname_np(pthread_self(), "verbatim-sync");
@@ -180,11 +200,20 @@ static void *work(void *argument)
     for (;;) {
         if (sem_wait(&worker->has_work) != 0)
             continue;
+
+        /* Twice, since this wait may have included the waking of two threads. */
+        bool is_in_demand = vb_now() - idle_since < 2 * LINGER;
+
         perform(worker, &outcome);
         vb_progress_lock();
+        if (is_in_demand)
+            vb_progress_stand_in();
         finish(worker, &outcome);
         look_for_work(worker);
         vb_progress_unlock();
+        idle_since = vb_now();
+        if (is_in_demand)
+            linger(worker, idle_since);
     }
     return NULL;
 }
