@@ -1,13 +1,7 @@
-rpma_example_common = files('common.c')
-rpma_example_includes = include_directories('.')
-rpma_log_source = files('log.c')
+rpma_example_sources = {}
 
 foreach name : ['read', 'write', 'log']
-    examples += {
-        'rpma-' + name: executable(
-            'rpma-' + name,
-            [name + '.c', rpma_example_common],
-            dependencies: our_librpma,
-        ),
-    }
+    sources = files(name + '.c', 'common.c')
+    rpma_example_sources += {name: sources}
+    examples += {'rpma-' + name: executable('rpma-' + name, sources, dependencies: our_librpma)}
 endforeach

@@ -35,7 +35,7 @@ def on_mlx5(reason: str, files: Sequence[str], says: str) -> Skip:
 
 
 EXPECTED_SKIPS = [
-    Skip("needs an Ethernet link layer", ["*.test_create_ah_roce"], "is InfiniBand", ["ib", "mlx5"]),
+    Skip("needs an Ethernet link layer", ["*_create_ah_roce"], "is InfiniBand", ["ib", "mlx5"]),
     Skip(
         "needs raw Ethernet",
         ["test_flow.*", "test_rss_traffic.*", "*_raw_qp", "*_raw_qp*_attr"],

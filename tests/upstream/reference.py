@@ -1,4 +1,4 @@
-"""Runs the tests of the verbs on the kernel's Soft-RoCE, and holds each failure against a list."""
+"""Runs the tests of the verbs and librpma on the kernel's Soft-RoCE, and holds each failure against a list."""
 
 import argparse
 import shutil
@@ -14,7 +14,7 @@ from tools.run_tests import judge, load
 
 ON_SOFT_ROCE = Path(__file__).resolve().parents[2] / "tools/on-soft-roce"
 # The connection manager's tests meet on 127.0.0.1, which no kernel device has for an address.
-FOLDERS = ("verbs/",)
+FOLDERS = ("verbs/", "rpma/test_rpma_calls", "rpma/test_rpma_refusals")
 # A test of scale, which misses its deadlines under emulation, and one of Verbatim's own interface.
 LEFT_OUT = ("test_crowds", "test_mailboxes")
 GUEST_SECONDS = 3600

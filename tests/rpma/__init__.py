@@ -1,0 +1,1 @@
+"""Tests of librpma and of durable flushes."""
