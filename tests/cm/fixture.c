@@ -1,5 +1,7 @@
 #include "cm/fixture.h"
 
+#include <stdlib.h>
+
 #define RESOLVE_MS 2000
 #define MESSAGE_SIZE 1000
 
@@ -191,10 +193,26 @@ struct ibv_qp_attr query_qp(struct ibv_qp *qp)
     return attr;
 }
 
+const char *server_ip(const char *ip)
+{
+    if (is_between_hosts() && !strcmp(ip, LOOPBACK))
+        return getenv("TEST_OTHER_ADDRESS");
+    if (is_between_hosts() && !strcmp(ip, "::1"))
+        return getenv("TEST_OTHER_ADDRESS6");
+    require_one_host("no process can be reached at a loopback address");
+    return ip;
+}
+
+const char *parent_ip(void)
+{
+    return is_between_hosts() ? getenv("RDMA_ADDR") : LOOPBACK;
+}
+
 struct side start_sides(enum rdma_port_space space, const char *ip)
 {
     struct side side = {.end = default_end()};
 
+    ip = server_ip(ip);
     side.is_server = fork_peer(&side.peer);
     side.channel = create_event_channel();
     if (side.is_server) {

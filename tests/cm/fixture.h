@@ -74,6 +74,10 @@ struct side {
     struct end end;
 };
 
+/* What stands for a loopback address when the child is on another host. */
+const char *server_ip(const char *ip);
+const char *parent_ip(void);
+
 struct side start_sides(enum rdma_port_space space, const char *ip);
 
 /* Takes the server's next request, and gives its id a queue pair. */

@@ -37,10 +37,11 @@ unit_tests += executable(
 )
 
 traits += {
-    'cm/test_addresses': ['shares', 'no data path'],
+    'cm/test_addresses': ['shares', 'no data path', 'one host'],
     'cm/test_connections': ['sleeps'],
-    'cm/test_events': ['sleeps', 'no data path'],
+    'cm/test_events': ['sleeps', 'no data path', 'one host'],
     'cm/test_failures': ['sleeps'],
+    'cm/test_librpma': ['one host'],
     'cm/test_protocol': ['sleeps'],
     'cm/test_scale': ['shares'],
 }

@@ -203,7 +203,7 @@ static void private_data_arrives_padded_with_zeros(void)
         check_ok(rdma_connect(side.id, &terms));
         event = expect_event(side.channel, CONNECT_RESPONSE);
         check_data(&event, row->reply, REPLY_DATA);
-        request_from(side.channel, LOOPBACK, ntohs(rdma_get_dst_port(side.id)));
+        request_from(side.channel, server_ip(LOOPBACK), ntohs(rdma_get_dst_port(side.id)));
         event = expect_failure(side.channel, REJECTED, REJECT_BY_CONSUMER);
         check_data(&event, row->reject, REJECT_DATA);
     }

@@ -121,7 +121,7 @@ static void synchronous_lookups_wait_on_the_active_side_only(void)
     struct peer peer;
 
     if (fork_peer(&peer)) {
-        struct rdma_cm_id *listener = listen_on(NULL, RDMA_PS_UDP, LOOPBACK);
+        struct rdma_cm_id *listener = listen_on(NULL, RDMA_PS_UDP, server_ip(LOOPBACK));
         struct rdma_cm_id *id;
 
         tell_number(peer, port_of(listener));
@@ -131,7 +131,7 @@ static void synchronous_lookups_wait_on_the_active_side_only(void)
         return;
     }
 
-    struct rdma_cm_id *id = route_to(NULL, RDMA_PS_UDP, LOOPBACK, hear_number(peer));
+    struct rdma_cm_id *id = route_to(NULL, RDMA_PS_UDP, server_ip(LOOPBACK), hear_number(peer));
 
     check_ok(rdma_connect(id, NULL));
     check_equal(id->event->param.ud.qp_num, 0x1234);

@@ -31,7 +31,7 @@ static struct rdma_cm_id *create_endpoint(enum ibv_qp_type type, unsigned port,
     char service[16];
 
     snprintf(service, sizeof(service), "%u", port);
-    check_ok(rdma_getaddrinfo(LOOPBACK, service, &hints, &info));
+    check_ok(rdma_getaddrinfo(server_ip(LOOPBACK), service, &hints, &info));
     check_ok(rdma_create_ep(&id, info, NULL, attr ? &copy : NULL));
     rdma_freeaddrinfo(info);
     if (!port)
@@ -143,11 +143,17 @@ static void a_synchronous_rejection_is_an_errno_and_an_event(void)
 
 static void a_listener_of_another_type_rejects(void)
 {
-    struct rdma_cm_id *listener = create_endpoint(IBV_QPT_UC, 0, NULL);
-    struct rdma_cm_id *id = route_to(NULL, RDMA_PS_IB, LOOPBACK, port_of(listener));
+    struct peer peer;
 
-    check_fails(rdma_connect(id, bare_terms()), ECONNREFUSED);
-    expect_explanation("rdma_connect", "is UC", "is RC");
+    if (fork_peer(&peer)) {
+        tell_number(peer, port_of(create_endpoint(IBV_QPT_UC, 0, NULL)));
+    } else {
+        struct rdma_cm_id *id = route_to(NULL, RDMA_PS_IB, server_ip(LOOPBACK), hear_number(peer));
+
+        check_fails(rdma_connect(id, bare_terms()), ECONNREFUSED);
+        expect_explanation("rdma_connect", "is UC", "is RC");
+    }
+    meet(peer);
 }
 
 static void an_id_can_receive_through_a_shared_queue(void)
@@ -262,7 +268,8 @@ static void a_failed_endpoint_leaves_nothing(void)
 
     size_t descriptors = count_descriptors();
 
-    check_fails(rdma_create_ep(&id, &info, NULL, NULL), EHOSTUNREACH);
+    check_fails(rdma_create_ep(&id, &info, NULL, NULL),
+                is_between_hosts() ? ENETUNREACH : EHOSTUNREACH);
     check(!id);
     check_equal(count_descriptors(), descriptors);
 }

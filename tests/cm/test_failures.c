@@ -17,7 +17,7 @@ static unsigned deaf_port(void)
 /* Returns once the process with that port has dealt with all that this one sent it. */
 static void flush_requests(struct rdma_event_channel *channel, unsigned deaf)
 {
-    struct rdma_cm_id *id = request_from(channel, LOOPBACK, deaf);
+    struct rdma_cm_id *id = request_from(channel, server_ip(LOOPBACK), deaf);
 
     check(expect_failure(channel, REJECTED, REJECT_NO_SERVICE).id == id);
     dispose(id);
@@ -89,7 +89,7 @@ static void a_request_waits_a_moment_for_an_id_that_is_only_bound(void)
         unsigned port = hear_number(peer);
         unsigned deaf = hear_number(peer);
 
-        request_from(channel, LOOPBACK, port);
+        request_from(channel, server_ip(LOOPBACK), port);
         flush_requests(create_event_channel(), deaf);
         meet(peer);
         expect_failure(channel, REJECTED, row->status);
@@ -97,6 +97,41 @@ static void a_request_waits_a_moment_for_an_id_that_is_only_bound(void)
             expect_explanation(decimal(port), row->explanation);
     }
     meet(peer);
+}
+
+static const struct reopening {
+    const char *name;
+    bool happens;
+} reopenings[] = {{"it comes", true}, {"it never does", false}};
+
+/* perftest's server does that. */
+static void a_request_waits_a_moment_for_a_known_listener_to_come_back(void)
+{
+    bool reopens = ((const struct reopening *)case_row())->happens;
+    struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
+
+    connect_sides(&side);
+    if (side.is_server) {
+        unsigned port = port_of(side.listener);
+        struct rdma_cm_id *listener = create_id(side.channel, RDMA_PS_TCP);
+
+        dispose(side.listener);
+        tell_number(side.peer, deaf_port());
+        meet(side.peer);
+        if (reopens) {
+            check_ok(rdma_bind_addr(listener, at("0.0.0.0", port)));
+            listen_late(listener);
+        }
+    } else {
+        unsigned deaf = hear_number(side.peer);
+
+        dispose(request_from(side.channel, server_ip(LOOPBACK), listener_port(&side)));
+        request_from(side.channel, server_ip(LOOPBACK), listener_port(&side));
+        flush_requests(create_event_channel(), deaf);
+        meet(side.peer);
+        expect_failure(side.channel, REJECTED, reopens ? REJECT_BY_CONSUMER : REJECT_NO_SERVICE);
+    }
+    meet(side.peer);
 }
 
 static const struct mismatch {
@@ -125,6 +160,8 @@ static void the_listener_has_another_address(void)
 
 static void another_user_cannot_connect(void)
 {
+    require_one_host("the key decides, and not the user");
+
     struct peer peer;
 
     if (fork_peer(&peer)) {
@@ -244,7 +281,8 @@ static void a_peer_killed_before_it_answers_a_disconnect(void)
     check_ok(rdma_disconnect(side.id));
     expect_no_event(side.channel);
     kill_child(side.peer);
-    expect_event(side.channel, DISCONNECTED);
+    /* No kernel on the other host answers for it. */
+    expect_failure(side.channel, DISCONNECTED, is_between_hosts() ? -ETIMEDOUT : 0);
 }
 
 static void a_listener_killed_before_it_answers(void)
@@ -258,7 +296,10 @@ static void a_listener_killed_before_it_answers(void)
     expect_no_event(side.channel);
     kill_child(side.peer);
     expect_failure(side.channel, REJECTED, REJECT_NO_SERVICE);
-    expect_explanation("rdma_connect", decimal(side.peer.pid), "exited");
+    if (is_between_hosts())
+        expect_explanation("rdma_connect", server_ip(LOOPBACK), "no process runs there");
+    else
+        expect_explanation("rdma_connect", decimal(side.peer.pid), "exited");
 }
 
 static void send_two_requests(struct peer parent)
@@ -266,8 +307,8 @@ static void send_two_requests(struct peer parent)
     struct rdma_event_channel *channel = create_event_channel();
     unsigned port = hear_number(parent);
 
-    request_from(channel, LOOPBACK, port);
-    request_from(channel, LOOPBACK, port);
+    request_from(channel, parent_ip(), port);
+    request_from(channel, parent_ip(), port);
     meet(parent);
 }
 
@@ -276,7 +317,7 @@ static void a_client_killed_in_the_handshake(void)
     struct peer client = spawn(send_two_requests);
     struct rdma_event_channel *channel = create_event_channel();
 
-    tell_number(client, port_of(listen_on(channel, RDMA_PS_TCP, LOOPBACK)));
+    tell_number(client, port_of(listen_on(channel, RDMA_PS_TCP, parent_ip())));
 
     struct rdma_cm_id *accepted = expect_request(channel).id;
     struct rdma_cm_id *unanswered = expect_request(channel).id;
@@ -308,7 +349,7 @@ static void a_stopped_listener_answers_when_it_resumes(void)
 static void send_numbered_requests(struct side *client, struct rdma_cm_id **ids, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        ids[i] = route_to(client->channel, RDMA_PS_TCP, LOOPBACK, listener_port(client));
+        ids[i] = route_to(client->channel, RDMA_PS_TCP, server_ip(LOOPBACK), listener_port(client));
         check_ok(rdma_connect(ids[i], &(struct rdma_conn_param){.qp_num = 100 + i}));
     }
 }
@@ -323,7 +364,7 @@ static void requests_beyond_the_backlog_wait_their_turn(void)
         unsigned port = port_of(side.listener);
 
         dispose(side.listener);
-        check_ok(rdma_bind_addr(listener, at(LOOPBACK, port)));
+        check_ok(rdma_bind_addr(listener, at(server_ip(LOOPBACK), port)));
         check_ok(rdma_listen(listener, 2));
         tell_number(side.peer, deaf_port());
         meet(side.peer);
@@ -353,6 +394,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(nobody_listens),
         CASE_FOR_EACH(a_request_waits_a_moment_for_an_id_that_is_only_bound, sequels),
+        CASE_FOR_EACH(a_request_waits_a_moment_for_a_known_listener_to_come_back, reopenings),
         CASE_FOR_EACH(the_listener_has_another_address, mismatches),
         CASE(another_user_cannot_connect),
         CASE(destroying_a_request_rejects_it),

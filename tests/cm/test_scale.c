@@ -45,8 +45,8 @@ static void serve_cycle(struct side *server, uint64_t cycle)
 
 static void run_cycle(struct side *client, uint64_t cycle)
 {
-    struct rdma_cm_id *id =
-        route_to(client->channel, RDMA_PS_TCP, LOOPBACK, ntohs(rdma_get_dst_port(client->id)));
+    struct rdma_cm_id *id = route_to(client->channel, RDMA_PS_TCP, server_ip(LOOPBACK),
+                                     ntohs(rdma_get_dst_port(client->id)));
 
     forget(id);
     add_qp(id, &client->end);
@@ -121,8 +121,8 @@ static void connect_all(struct side *client, struct rdma_cm_id **ids, size_t cou
     static bool port_is_taken[UINT16_MAX + 1];
 
     for (size_t i = 0; i < count; i++) {
-        ids[i] =
-            route_to(client->channel, RDMA_PS_TCP, LOOPBACK, ntohs(rdma_get_dst_port(client->id)));
+        ids[i] = route_to(client->channel, RDMA_PS_TCP, server_ip(LOOPBACK),
+                          ntohs(rdma_get_dst_port(client->id)));
         forget(ids[i]);
         check(!port_is_taken[port_of(ids[i])]);
         port_is_taken[port_of(ids[i])] = true;
@@ -171,7 +171,7 @@ static void *connect_and_give_up(void *unused)
 
         check(channel);
         check_ok(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
-        check_ok(rdma_resolve_addr(id, NULL, at(LOOPBACK, server_port), 1000));
+        check_ok(rdma_resolve_addr(id, NULL, at(server_ip(LOOPBACK), server_port), 1000));
         expect_event(channel, ADDR_RESOLVED);
         check_ok(rdma_resolve_route(id, 1000));
         expect_event(channel, ROUTE_RESOLVED);

@@ -50,7 +50,7 @@ static int adopt_offer(struct vb_cm_id *id, const char *call, enum vb_cm_kind ki
     return 0;
 }
 
-static void send_offer(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_offer *offer)
+static void compose(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_offer *offer)
 {
     const struct rdma_conn_param *param = &offer->param;
     struct vb_cm_body body = {
@@ -78,17 +78,23 @@ static void send_offer(struct vb_cm_id *id, enum vb_cm_kind kind, const struct v
     id->terms.qp_number = body.qp_number;
     if (param->private_data)
         memcpy(body.private_data, param->private_data, param->private_data_len);
-    vb_cm_send(id, kind, &body);
+    id->peer.offer = body;
 }
 
-static int send_request(struct vb_cm_id *id, struct vb_link *link, const struct vb_cm_offer *offer)
+static void await_answer(struct vb_cm_id *id)
+{
+    if (id->state != VB_CM_REQUEST_SENT)
+        vb_cm_set_state(id, VB_CM_REQUEST_SENT);
+}
+
+static int send_over(struct vb_cm_id *id, struct vb_link *link)
 {
     int error = vb_cm_peer_attach(id, link, 0);
 
     if (error)
         return error;
-    send_offer(id, VB_CM_REQUEST, offer);
-    vb_cm_set_state(id, VB_CM_REQUEST_SENT);
+    vb_cm_send(id, VB_CM_REQUEST, &id->peer.offer);
+    await_answer(id);
     if (vb_link_loss(link))
         vb_cm_lose_peer(id, vb_link_loss(link));
     return 0;
@@ -100,16 +106,29 @@ static int fail_to_dial(struct vb_cm_id *id, int error, const char *why)
     if (error != ECONNREFUSED && error != EACCES)
         return vb_refuse(error, "rdma_connect to %s was refused: %s",
                          vb_cm_address_text(&id->remote), why);
-    vb_cm_set_state(id, VB_CM_REQUEST_SENT);
-    vb_cm_lose_peer(id, error == EACCES ? why : "nobody listens on that port");
+    await_answer(id);
+    if (error == EACCES)
+        vb_cm_lose_peer(id, why);
+    else
+        vb_cm_find_no_listener(id);
     return 0;
+}
+
+int vb_cm_send_request(struct vb_cm_id *id)
+{
+    char why[VB_SENTENCE_MAX];
+    struct vb_link *link;
+    int error = vb_cm_port_dial(id->space, &id->remote, &link, why);
+
+    if (error)
+        return fail_to_dial(id, error, why);
+    error = send_over(id, link);
+    vb_link_put(link);
+    return error;
 }
 
 static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
 {
-    char why[VB_SENTENCE_MAX];
-    struct vb_link *link;
-
     id->terms.responder_resources = VB_MAX_RD_ATOMIC;
     id->terms.initiator_depth = VB_MAX_RD_ATOMIC;
 
@@ -120,13 +139,8 @@ static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
     id->terms.serves_reads = id->terms.responder_resources > 0;
     id->terms.retry_count = VB_MIN(offer->param.retry_count, VB_CM_RETRY_MAX);
     id->terms.send_psn = vb_random() & VB_CM_24_BITS;
-
-    error = vb_cm_port_dial(id->space, &id->remote, &link, why);
-    if (error)
-        return fail_to_dial(id, error, why);
-    error = send_request(id, link, offer);
-    vb_link_put(link);
-    return error;
+    compose(id, VB_CM_REQUEST, offer);
+    return vb_cm_send_request(id);
 }
 
 int vb_cm_connect(struct vb_cm_id *id, const struct vb_cm_offer *offer)
@@ -155,7 +169,8 @@ int vb_cm_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer)
 
     if (error)
         return error;
-    send_offer(id, VB_CM_REPLY, offer);
+    compose(id, VB_CM_REPLY, offer);
+    vb_cm_send(id, VB_CM_REPLY, &id->peer.offer);
     if (vb_cm_is_datagram(id))
         vb_cm_close(id, "has answered a datagram lookup");
     else

@@ -120,6 +120,12 @@ static void report_rejection(struct vb_cm_id *id, enum vb_cm_cause cause,
     }
 }
 
+void vb_cm_find_no_listener(struct vb_cm_id *id)
+{
+    if (!vb_cm_expects_listener(id))
+        report_rejection(id, VB_CM_NO_LISTENER, &no_body, rejections[VB_CM_NO_LISTENER].clause);
+}
+
 /* As on hardware, an id has no events until it is accepted: rdma_accept fails instead. */
 static void withdraw_request(struct vb_cm_id *id)
 {
@@ -165,6 +171,8 @@ static void receive_reject(struct vb_cm_id *id, enum vb_cm_cause cause,
 
     if (id->state == VB_CM_REQUEST_RECEIVED)
         withdraw_request(id);
+    else if (id->state == VB_CM_REQUEST_SENT && cause == VB_CM_NO_LISTENER)
+        vb_cm_find_no_listener(id);
     else if (id->state < VB_CM_ESTABLISHED)
         report_rejection(id, cause, body, why);
     else /* the peer left before our READY reached it, but perhaps after our data did */
@@ -281,7 +289,8 @@ void vb_cm_take_leave(struct vb_cm_id *id)
 {
     switch (id->state) {
     case VB_CM_REQUEST_SENT:
-        vb_cm_send_reject(id, VB_CM_WITHDRAWN, NULL);
+        if (id->peer.link)
+            vb_cm_send_reject(id, VB_CM_WITHDRAWN, NULL);
         break;
     case VB_CM_REQUEST_RECEIVED:
     case VB_CM_REPLY_SENT:

@@ -100,6 +100,7 @@ struct vb_cm_id {
         uint64_t local_handle;
         uint64_t remote_handle;
         bool disconnect_is_due; /* as soon as the connection is established */
+        struct vb_cm_body offer;
     } peer;
 
     struct {
@@ -214,6 +215,9 @@ int vb_cm_start(void);
 int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_link *link, uint64_t remote_handle);
 void vb_cm_peer_detach(struct vb_cm_id *id);
 
+/* Whether some id has a connection with the one at that address and port. */
+bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_address *remote);
+
 /* `body` is NULL for the kinds that have none. */
 void vb_cm_send(const struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body);
 
@@ -230,6 +234,9 @@ void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state);
 
 /* Gives a bound id a moment to start listening, before the requests that it holds are rejected. */
 void vb_cm_await_listening(struct vb_cm_id *id);
+
+/* Whether a request that has found no listener should be sent again. If so, it will be. */
+bool vb_cm_expects_listener(struct vb_cm_id *id);
 struct vb_cm_id *vb_cm_find_unanswered(const struct vb_link *link, uint64_t remote_handle);
 void vb_cm_waits_forget(void);
 
@@ -242,6 +249,11 @@ void vb_cm_receive_request(struct vb_link *link, const struct vb_cm_header *head
 void vb_cm_request_unlist(struct vb_cm_id *id);
 void vb_cm_turn_away_held(struct vb_cm_id *listener, enum vb_cm_cause cause);
 
+/* calls.c */
+
+/* Dials, and sends the id's offer. Returns 0 if the outcome is an event, or an explained error. */
+int vb_cm_send_request(struct vb_cm_id *id);
+
 /* connection.c */
 
 /* Takes the peer's terms from a request or a reply, and shows them in the event. */
@@ -252,6 +264,7 @@ void vb_cm_receive(struct vb_cm_id *id, const struct vb_cm_header *header,
 
 /* `why` is a clause such as "process 4211 has exited". */
 void vb_cm_lose_peer(struct vb_cm_id *id, const char *why);
+void vb_cm_find_no_listener(struct vb_cm_id *id);
 void vb_cm_time_out(struct vb_cm_id *id);
 
 /* For a peer whose host cannot be dialled, and one whose host has stopped answering. */

@@ -37,6 +37,18 @@ void vb_cm_peer_detach(struct vb_cm_id *id)
     id->peer.link = NULL;
 }
 
+bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_address *remote)
+{
+    for (uint32_t index = 0; index < peers.ids.end; index++) {
+        const struct vb_cm_id *id = vb_table_get(&peers.ids, index);
+
+        if (id && id->state == VB_CM_ESTABLISHED && id->space == space &&
+            id->remote.port == remote->port && vb_cm_same_ip(&id->remote, remote))
+            return true;
+    }
+    return false;
+}
+
 static void send_frame(struct vb_link *link, struct vb_cm_header header,
                        const struct vb_cm_body *body)
 {
@@ -174,9 +186,10 @@ static void lose(struct vb_link *link)
             continue;
         if (error == ETIMEDOUT || error == EHOSTUNREACH)
             vb_cm_find_unreachable(id, error, vb_link_loss(link));
+        else if (error == ENOENT)
+            vb_cm_find_no_listener(id);
         else
-            vb_cm_lose_peer(id,
-                            error == ENOENT ? "nobody listens on that port" : vb_link_loss(link));
+            vb_cm_lose_peer(id, vb_link_loss(link));
     }
 }
 

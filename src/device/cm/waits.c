@@ -66,6 +66,19 @@ void vb_cm_await_listening(struct vb_cm_id *id)
         start_waiting(id);
 }
 
+/*
+ * perftest's server closes its listener after one connection, and opens it again just as its client
+ * connects. It counts on the time that resolving a route takes on hardware.
+ */
+bool vb_cm_expects_listener(struct vb_cm_id *id)
+{
+    if (vb_now() - id->wait.since >= TIME_TO_LISTEN ||
+        !vb_cm_is_connected_with(id->space, &id->remote))
+        return false;
+    vb_cm_peer_detach(id);
+    return true;
+}
+
 /* The calls of the peer that would end the wait. */
 static const char *awaited(const struct vb_cm_id *id)
 {
@@ -86,6 +99,9 @@ static void check(struct vb_cm_id *id, uint64_t waited)
     } else if (id->state == VB_CM_TIMEWAIT) {
         if (waited >= TIMEWAIT)
             vb_cm_time_out(id);
+    } else if (!id->peer.link) {
+        if (vb_cm_send_request(id) != 0)
+            vb_cm_find_no_listener(id);
     } else if (waited >= TIMEOUT) {
         vb_explain("the id at %s has timed out: in %u seconds its peer %s (%s) did not "
                    "call %s",
