@@ -33,7 +33,7 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
     [VB_SETTING_KEY] = {"key", "VERBATIM_KEY", NULL,
                         "reach the other hosts and users that have this key", "FILE"},
     [VB_SETTING_LISTEN] = {"listen", "VERBATIM_LISTEN", NULL,
-                           "go by this address, and be reached there alone", "ADDRESS|INTERFACE"},
+                           "go by this address, and listen there", "ADDRESS|INTERFACE"},
     [VB_SETTING_PORT] = {"port", "VERBATIM_PORT", NULL, "the TCP port, the same on every host", "N",
                          UINT16_MAX, 4791},
     [VB_SETTING_ENCRYPT] = {"encrypt", "VERBATIM_ENCRYPT", NULL,

@@ -48,9 +48,9 @@ VB_INLINE int read_entries(struct vb_lane *lane, int room, struct ibv_wc *wcs, u
         uint64_t index = vb_load_relaxed(&lane->receives.taken);
         struct vb_lane_entry *entry = &lane->entries[index & (lane->receives.ring_size - 1)];
 
+        vb_lane_deliver(lane, vb_news_in(entry), VB_LANE_PAYLOAD, &wcs[taken]);
         if (timestamp)
             *timestamp = entry->timestamp;
-        vb_lane_deliver(lane, vb_news_in(entry), VB_LANE_PAYLOAD, &wcs[taken]);
     } while (++taken < room && vb_lane_has_good_entry(lane));
     return taken;
 }

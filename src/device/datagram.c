@@ -12,6 +12,7 @@
 /* In a request's qkey, it stands for the queue pair's own. */
 #define OWN_QKEY (UINT32_C(1) << 31)
 #define CONGESTION_PATIENCE (500 * VB_MILLISECOND)
+#define DIAL_PATIENCE (5 * VB_SECOND)
 
 static _Atomic uint32_t qkey_violations;
 
@@ -83,8 +84,10 @@ static VB_COLD enum vb_step fail(struct vb_qp *qp, const char *why)
 static enum vb_step wait_for_room(struct vb_qp *qp)
 {
     if (!qp->requester.stuck_since) {
+        bool is_connecting = vb_link_is_connecting(qp->requester.path->link);
+
         qp->requester.stuck_since = vb_now();
-        vb_timer_start(&qp->requester.timer, CONGESTION_PATIENCE);
+        vb_timer_start(&qp->requester.timer, is_connecting ? DIAL_PATIENCE : CONGESTION_PATIENCE);
     }
     return VB_WAIT;
 }
@@ -161,7 +164,9 @@ static enum vb_step send_over(struct vb_qp *qp, const struct vb_request *request
     char *payload = vb_path_reserve(qp, size_of(&frame));
 
     if (!payload && vb_load_relaxed(&path->congested))
-        return drop(qp, request, "its process has stopped taking them");
+        return drop(qp, request,
+                    vb_link_is_connecting(path->link) ? "its process has not answered"
+                                                      : "its process has stopped taking them");
     if (!payload)
         return wait_for_room(qp);
     if (!write_payload(qp, request, payload, why)) {

@@ -75,6 +75,7 @@ static void meet_the_others(void)
 {
     for (uint16_t seat = 0; seat < PROCESSES_MAX; seat++)
         vb_link_meet((struct vb_name){VB_SPACE_MULTICASTERS, seat});
+    vb_links_seek_other_hosts();
 }
 
 int vb_multicast_start(void)
@@ -187,6 +188,7 @@ int vb_multicast_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid
     vb_progress_lock();
     error = join(qp, gid);
     vb_progress_unlock();
+    vb_links_spread_names();
     return error;
 }
 

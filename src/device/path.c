@@ -61,8 +61,11 @@ int vb_path_dial(struct vb_site *site, struct vb_name name, const struct vb_name
         vb_fault(why, "there is no memory for a path");
         return ENOMEM;
     }
-    found->site = site;
-    vb_store_release(entry_for(site, name), found);
+    /* An address that has moved to this host gives a path that another site has listed. */
+    if (!found->site || found->site == site) {
+        found->site = site;
+        vb_store_release(entry_for(site, name), found);
+    }
     *path = found;
     return 0;
 }
@@ -204,8 +207,9 @@ static enum vb_interest endure(struct vb_link *link, const struct vb_silence *si
 
         vb_lock(&qp->lock);
 
-        enum vb_interest interest =
-            qp->transport == VB_DCI ? vb_dci_endure(qp, link, silence) : vb_requester_endure(qp, link, silence);
+        enum vb_interest interest = qp->transport == VB_DCI
+                                        ? vb_dci_endure(qp, link, silence)
+                                        : vb_requester_endure(qp, link, silence);
 
         vb_unlock(&qp->lock);
         greatest = VB_MAX(greatest, interest);

@@ -116,7 +116,9 @@ struct vb_requester {
     uint32_t timeouts;
     uint64_t stuck_since;
     uint64_t idle_until; /* a silence of the peer's host counts against it from here on */
+    uint64_t idle_in;    /* when the silence began in which it was last seen with nothing to send */
     bool dial_failed;    /* and the next request is to bear that */
+    bool is_in_doubt;    /* the oldest request may have been executed, and must not be again */
     bool stall_explained;
     bool draining;
     char obstacle[VB_SENTENCE_MAX]; /* what the last try ran into */

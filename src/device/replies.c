@@ -1,4 +1,5 @@
 /* What a requester does with replies, and without them: completions, retries and their limits. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -117,6 +118,14 @@ static bool has_requests(const struct vb_qp *qp)
     return qp->sq.completed != (qp->state == IBV_QPS_SQD ? qp->sq.sent : qp->sq.posted);
 }
 
+/* One that has only ever responded has no path, and its peer's budget is likely its own. */
+static bool may_use(const struct vb_qp *qp, const struct vb_link *link)
+{
+    if (qp->requester.path)
+        return qp->requester.path->link == link;
+    return qp->site && vb_link_leads_to(link, &qp->site->host);
+}
+
 /* The link sends again by itself, so all that is left of retrying is to count the time. */
 enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *link,
                                      const struct vb_silence *silence)
@@ -126,15 +135,18 @@ enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *lin
     uint64_t budget = qp->attr.timeout ? tries * ack_timeout(qp) : UINT64_MAX;
     uint64_t now = vb_now();
 
-    if (!requester->path || requester->path->link != link || !vb_is_reliable(qp->transport) ||
-        (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD))
+    if (!vb_is_reliable(qp->transport) || (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD) ||
+        !may_use(qp, link))
         return VB_INDIFFERENT;
-    if (!has_requests(qp)) {
-        requester->idle_until = now;
+    if (!requester->path || !has_requests(qp)) {
+        requester->idle_in = silence->since;
         return silence->length < budget ? VB_PATIENT : VB_INDIFFERENT;
     }
     if (!silence->length)
         return VB_WAITING;
+    if (requester->idle_in == silence->since)
+        requester->idle_until = now;
+    requester->idle_in = 0;
     vb_fault(requester->obstacle, "%s %s", vb_link_peer(link), silence->clause);
     if (now - VB_MAX(silence->since, requester->idle_until) >= budget) {
         vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
@@ -151,15 +163,28 @@ enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *lin
 static void note_failed_dial(struct vb_qp *qp, const struct vb_link *link)
 {
     struct vb_requester *requester = &qp->requester;
+    uint32_t target = qp->attr.dest_qp_num;
 
     requester->dial_failed = has_requests(qp) && requester->pause != VB_PAUSED_FOR_RETRY;
-    vb_fault(requester->obstacle, "its QP cannot be reached: %s", vb_link_loss(link));
+    if (requester->dial_failed && qp->transport == VB_UD)
+        target = oldest(qp)->wr.wr.ud.remote_qpn;
+    if (vb_link_dial_error(link) == ENOENT && vb_link_is_distant(link))
+        vb_fault(requester->obstacle, "there is no QP %#x on %s", target, vb_link_peer(link));
+    else
+        vb_fault(requester->obstacle, "QP %#x cannot be reached: %s", target, vb_link_loss(link));
 }
 
 void vb_requester_lose(struct vb_qp *qp, const struct vb_link *link)
 {
     struct vb_requester *requester = &qp->requester;
 
+    /* A far peer may outlive its link, and only an RC responder can tell what it has seen. */
+    if (vb_link_is_far(link) && (qp->transport == VB_XRC_SEND || qp->transport == VB_DCI))
+        requester->is_in_doubt |= qp->sq.completed != qp->sq.sent;
+    if (qp->transport == VB_UD) {
+        vb_timer_cancel(&requester->timer);
+        requester->stuck_since = 0;
+    }
     vb_requester_rewind(qp);
     vb_path_choose(qp, NULL);
     requester->must_frame &= vb_is_reliable(qp->transport);
@@ -171,6 +196,9 @@ void vb_requester_lose(struct vb_qp *qp, const struct vb_link *link)
         note_failed_dial(qp, link);
     else
         snprintf(requester->loss, sizeof(requester->loss), "%s", vb_link_loss(link));
+    /* A far peer can be there to dial again, and lose each link in the same way. */
+    if (vb_link_is_far(link) && vb_is_reliable(qp->transport))
+        requester->dial_failed = has_requests(qp) && requester->pause != VB_PAUSED_FOR_RETRY;
     if (requester->loss[0] && qp->transport != VB_UD &&
         (requester->pause == VB_PAUSED_FOR_RETRY || requester->dial_failed))
         vb_fault(requester->obstacle, "QP %#x is gone: %s", qp->attr.dest_qp_num, requester->loss);

@@ -51,6 +51,7 @@ void vb_requester_stop(struct vb_qp *qp)
     qp->requester.must_frame = false;
     qp->requester.draining = false;
     qp->requester.dial_failed = false;
+    qp->requester.is_in_doubt = false;
 }
 
 void vb_requester_reset(struct vb_qp *qp)
@@ -355,7 +356,7 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
         return fail_in_turn(qp, IBV_WC_LOC_LEN_ERR, why);
     if (qp->transport == VB_DCI && !vb_dc_channel_aim(qp, request))
         return VB_WAIT;
-    if (vb_unlikely(requester->dial_failed))
+    if (vb_unlikely(requester->dial_failed || requester->is_in_doubt))
         return go_nowhere(qp, request);
     if (qp->transport == VB_UD) {
         enum vb_step step = vb_datagram_send(qp, request, has_progress_lock);

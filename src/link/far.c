@@ -33,9 +33,24 @@ bool vb_link_is_far(const struct vb_link *link)
     return link->is_far;
 }
 
+bool vb_link_is_connecting(struct vb_link *link)
+{
+    vb_lock(&link->lock);
+
+    bool is_connecting = link->is_far && !link->far.was_connected;
+
+    vb_unlock(&link->lock);
+    return is_connecting;
+}
+
 bool vb_link_is_distant(const struct vb_link *link)
 {
     return link->far.is_distant;
+}
+
+bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_host)
+{
+    return link->far.is_distant && vb_host_equals(&link->far.host, other_host);
 }
 
 int vb_link_dial_error(const struct vb_link *link)

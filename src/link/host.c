@@ -69,7 +69,8 @@ socklen_t vb_host_export(const struct vb_host *host, uint16_t port,
         return sizeof(ipv4);
     }
     memcpy(&ipv6.sin6_addr, host, sizeof(*host));
-    ipv6.sin6_scope_id = is_link_local(host) ? vb_home()->interface_index : 0;
+    ipv6.sin6_scope_id =
+        is_link_local(host) || host->ip[0] == 0xff ? vb_home()->interface_index : 0;
     memcpy(address, &ipv6, sizeof(ipv6));
     return sizeof(ipv6);
 }

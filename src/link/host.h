@@ -27,7 +27,7 @@ struct vb_host vb_host_of_ipv4(const void *address);
 /* Returns false unless the address is of AF_INET or AF_INET6. */
 bool vb_host_import(const struct sockaddr *address, struct vb_host *host);
 
-/* Gives the length. A link-local address gets the interface of the host's own. */
+/* Gives the length. A link-local address or a group gets the interface of the host's own. */
 socklen_t vb_host_export(const struct vb_host *host, uint16_t port,
                          struct sockaddr_storage *address);
 

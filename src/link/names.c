@@ -34,7 +34,7 @@ static const char *const space_names[VB_SPACE_COUNT] = {
     [VB_SPACE_UDP_PORTS] = "udp",     [VB_SPACE_IB_PORTS] = "ib",
     [VB_SPACE_PORT_BLOCKS] = "ports", [VB_SPACE_MULTICASTERS] = "multicast",
     [VB_SPACE_SRQ_BLOCKS] = "srqs",   [VB_SPACE_FABRIC_PORTS] = "fabric",
-    [VB_SPACE_PROCESSES] = "process",
+    [VB_SPACE_PROCESSES] = "process", [VB_SPACE_GROUPS] = "groups",
 };
 
 static _Atomic uint64_t *word_of(char *tables, struct vb_name name)
@@ -251,8 +251,7 @@ void vb_name_release(struct vb_claim *claim)
 
 static bool is_at(const struct vb_link *link, const struct vb_host *host)
 {
-    return host ? link->far.is_distant && vb_host_equals(&link->far.host, host)
-                : !link->far.is_distant;
+    return host ? vb_link_leads_to(link, host) : !link->far.is_distant;
 }
 
 static bool shows(const struct vb_link *link, struct vb_name name)

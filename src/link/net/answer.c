@@ -144,7 +144,8 @@ static void read_courier(struct vb_descriptor *socket)
     long length =
         vb_receive_with_descriptor(socket->fd, &call.note, sizeof(call.note), &call.socket.fd);
 
-    if (length < 0 && errno == EAGAIN)
+    /* A reset says only that our byte was not read, and comes ahead of what was sent. */
+    if (length < 0 && (errno == EAGAIN || errno == ECONNRESET))
         return;
     vb_guest_dismiss(vb_guest_of(socket));
     if (call.socket.fd < 0)
@@ -178,5 +179,6 @@ void vb_answer_courier(int fd, bool is_other_user)
     if (!guest)
         return;
     guest->came_by_other_user = is_other_user;
+    syscall(SYS_sendto, fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
     read_courier(&guest->call.socket);
 }

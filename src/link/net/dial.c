@@ -15,6 +15,8 @@
 #include "link/net/notes.h"
 
 #define SHORTEST_PATIENCE (20 * VB_MILLISECOND)
+/* For the first answer of a host at any distance, and the most while a request waits. */
+#define FAIR_PATIENCE (200 * VB_MILLISECOND)
 #define LONGEST_PATIENCE (2 * VB_SECOND)
 #define SHORTEST_REST VB_MILLISECOND
 #define TICK (25 * VB_MILLISECOND)
@@ -48,7 +50,10 @@ struct vb_dial {
 
     struct vb_timer tick;
     uint64_t began;
-    uint64_t silent_since; /* 0 while the host takes connections */
+    uint64_t hurried; /* when it began, or something new came to wait for it */
+    bool is_awaited;
+    uint64_t silent_since;  /* 0 while the host takes connections */
+    uint64_t hung_up_since; /* 0 unless each is closed before the greeting is answered */
     uint64_t last_passed_on;
     int error; /* of the last attempt to connect */
     unsigned hang_ups;
@@ -128,19 +133,37 @@ static void find_nobody(struct vb_dial *dial)
 }
 
 /* Patience grows with the time spent, so a slow network or a busy host gets its chance. */
+static uint64_t earned(const struct vb_dial *dial)
+{
+    bool must_keep_trying = dial->is_awaited && dial->silent_since && dial->round_trip;
+
+    return VB_MIN((vb_now() - dial->hurried) / 4,
+                  must_keep_trying ? FAIR_PATIENCE : LONGEST_PATIENCE);
+}
+
 static uint64_t patience(const struct vb_dial *dial)
 {
-    uint64_t earned = VB_MAX((vb_now() - dial->began) / 4, 4 * dial->round_trip);
+    uint64_t least =
+        dial->round_trip ? VB_MAX(4 * dial->round_trip, SHORTEST_PATIENCE) : FAIR_PATIENCE;
 
-    return VB_MIN(VB_MAX(earned, SHORTEST_PATIENCE), LONGEST_PATIENCE);
+    return VB_MAX(earned(dial), VB_MIN(least, LONGEST_PATIENCE));
 }
 
 void vb_dial_again(struct vb_dial *dial)
 {
-    uint64_t rest = VB_MAX((vb_now() - dial->began) / 8, SHORTEST_REST);
-
     hang_up(dial);
-    vb_timer_start(&dial->step, VB_MIN(rest, LONGEST_PATIENCE));
+    vb_timer_start(&dial->step, VB_MAX(earned(dial) / 2, SHORTEST_REST));
+}
+
+void vb_dial_hurry(struct vb_dial *dial)
+{
+    if (vb_now() - dial->hurried < FAIR_PATIENCE)
+        return;
+    dial->hurried = vb_now();
+    vb_timer_start(&dial->tick, 0);
+    if (dial->call.peer.port && dial->stage <= CONNECTING &&
+        vb_now() - dial->attempt_began >= patience(dial))
+        vb_dial_again(dial);
 }
 
 static void enter(struct vb_dial *dial, enum stage stage)
@@ -193,7 +216,7 @@ static void finish_connecting(struct vb_dial *dial)
         struct vb_note greeting = greeting_of(dial);
 
         dial->round_trip = vb_now() - dial->attempt_began;
-        dial->silent_since = 0;
+        dial->silent_since = dial->hung_up_since;
         vb_note_send(fd, &greeting);
         enter(dial, GREETED);
     }
@@ -225,10 +248,11 @@ static bool take_challenge(struct vb_dial *dial)
         find_nobody(dial);
     } else if (peer->identity == vb_identity) {
         give_up(dial, ELOOP, "leads back to this very process");
-    } else if (link && known) {
+    } else if (link && known && known->in.received) {
         vb_dial_cancel(dial);
         vb_stream_adopt(known, link);
-    } else if (vb_dial_claiming(peer->identity)) {
+    } else if ((link && known) || vb_dial_claiming(peer->identity)) {
+        /* The peer may never have had the welcome to a stream on which it has said nothing. */
         vb_dial_again(dial);
     } else {
         send_claim(dial);
@@ -316,6 +340,7 @@ static bool take_note(struct vb_dial *dial)
     const struct vb_note *note = &dial->call.note;
     enum vb_note_form form = vb_note_form(note);
 
+    dial->silent_since = dial->hung_up_since = 0;
     if (form == VB_NOTE_IS_OF_OTHER_VERSION)
         give_up(dial, EPROTO,
                 "speaks version %u of Verbatim's protocol, and this process version %u",
@@ -330,8 +355,19 @@ static bool take_note(struct vb_dial *dial)
     return false;
 }
 
+/* That is how a proxy refuses, such as Docker's for a container that has gone. */
+static void take_for_refusal(struct vb_dial *dial)
+{
+    if (!dial->hung_up_since)
+        dial->hung_up_since = dial->attempt_began;
+    dial->silent_since = dial->hung_up_since;
+    dial->error = ECONNREFUSED;
+}
+
 static void suffer_hang_up(struct vb_dial *dial, int error)
 {
+    if (dial->stream && dial->stage == GREETED)
+        take_for_refusal(dial);
     if (!dial->link || error != EPIPE || dial->stage == CLAIMED || ++dial->hang_ups < HANG_UPS_MAX)
         vb_dial_again(dial);
     else if (dial->stage == GREETED)
@@ -424,6 +460,7 @@ static void call_other_user(struct vb_dial *dial)
     }
     if (!error) {
         vb_courier_deliver(courier, &greeting, ends[1]);
+        vb_close(courier);
         vb_close(ends[1]);
         error = await(dial, ends[0], PASSED_ON);
     }
@@ -461,6 +498,8 @@ static void take_step(struct vb_timer *step)
     if (dial->stage == CONNECTING) {
         dial->error = ETIMEDOUT;
         dial->silent_since = dial->silent_since ? dial->silent_since : dial->attempt_began;
+    } else if (dial->stage == GREETED) {
+        dial->silent_since = dial->hung_up_since = 0;
     }
     /* A process that is stopped takes its share of connections, and another may get the next. */
     hang_up(dial);
@@ -484,6 +523,7 @@ static void endure_silence(struct vb_dial *dial, uint64_t length)
     enum vb_interest interest =
         link ? vb_link_report(link, &silence) : vb_stream_report(dial->stream, &silence);
 
+    dial->is_awaited = interest == VB_WAITING;
     if (silence.is_refusal ? length >= REFUSAL_PATIENCE && interest != VB_WAITING
                            : length >= GIVE_UP && interest == VB_INDIFFERENT)
         give_up(dial, silence.is_refusal ? ECONNRESET : ETIMEDOUT, "%s", clause);
@@ -509,7 +549,7 @@ static void take_stock(struct vb_timer *tick)
     struct vb_dial *dial = vb_container_of(tick, struct vb_dial, tick);
     uint64_t now = vb_now();
 
-    vb_timer_start(tick, VB_MIN(VB_MAX((now - dial->began) / 16, TICK), VB_SECOND));
+    vb_timer_start(tick, VB_MIN(VB_MAX((now - dial->hurried) / 16, TICK), VB_SECOND));
     if (dial->silent_since && dial->error && now - dial->silent_since >= SHORTEST_SILENCE)
         endure_silence(dial, now - dial->silent_since);
     else if (!dial->silent_since && dial->stage == GREETED)
@@ -526,6 +566,7 @@ static struct vb_dial *create(const struct vb_peer *peer, uint64_t silence)
                              .step.expire = take_step,
                              .tick.expire = take_stock,
                              .began = vb_now(),
+                             .hurried = vb_now(),
                              .silent_since = vb_now() - silence};
     vb_list_append(&dials, &dial->node);
     vb_timer_start(&dial->tick, TICK);
@@ -562,6 +603,7 @@ int vb_dial_for_stream(struct vb_stream *stream, uint64_t silence)
     if (!stream->dial)
         return ENOMEM;
     stream->dial->stream = stream;
+    stream->dial->round_trip = stream->round_trip;
     stream->dial->names[0] = stream->dial->names[1] =
         (struct vb_wire_name){VB_SPACE_PROCESSES, stream->peer.seat};
     return 0;

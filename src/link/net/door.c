@@ -24,6 +24,7 @@ static struct door {
     struct vb_descriptor listener;
     struct vb_timer timer;
     struct vb_lobby lobby;
+    struct vb_lobby announced;
 } door;
 
 void vb_door_forget(void)
@@ -31,18 +32,57 @@ void vb_door_forget(void)
     vb_disown(door);
 }
 
-static void pass_on(const struct vb_call *call)
+static long read_byte(int fd)
+{
+    char byte;
+    long length = syscall(SYS_recvfrom, fd, &byte, 1, MSG_DONTWAIT, NULL, NULL);
+
+    return length < 0 ? -errno : length;
+}
+
+static void hand_over(struct vb_descriptor *courier)
+{
+    struct vb_guest *guest = vb_container_of(courier, struct vb_guest, courier);
+    long length = read_byte(courier->fd);
+
+    if (length == -EAGAIN)
+        return;
+    if (length > 0 && !vb_courier_deliver(courier->fd, &guest->call.note, guest->call.socket.fd))
+        vb_note_send_bare(guest->call.socket.fd, VB_NOTE_BUSY);
+    vb_guest_dismiss(guest);
+}
+
+/* A dialler has nothing to say before it is challenged. */
+static void see_off(struct vb_descriptor *socket)
+{
+    if (read_byte(socket->fd) != -EAGAIN)
+        vb_guest_dismiss(vb_guest_of(socket));
+}
+
+/*
+ * The socket stays here until the holder asks for it. Those on their way to a stopped process would
+ * count against its user's open files, and past that limit no process of the user can make a link.
+ */
+static void announce(struct vb_note greeting, int fd)
 {
     int courier;
-    int error = vb_courier_open(&call->note, &courier);
+    int error = vb_courier_open(&greeting, &courier);
 
     if (error) {
-        vb_note_send_bare(call->socket.fd, error == ECONNREFUSED ? VB_NOTE_NOBODY : VB_NOTE_BUSY);
+        vb_note_send_bare(fd, error == ECONNREFUSED ? VB_NOTE_NOBODY : VB_NOTE_BUSY);
+        vb_close(fd);
         return;
     }
-    vb_note_send_bare(call->socket.fd, VB_NOTE_PASSED_ON);
-    if (!vb_courier_deliver(courier, &call->note, call->socket.fd))
-        vb_note_send_bare(call->socket.fd, VB_NOTE_BUSY);
+    vb_note_send_bare(fd, VB_NOTE_PASSED_ON);
+
+    struct vb_guest *guest = vb_lobby_admit(&door.announced, fd, see_off);
+
+    if (guest) {
+        guest->call.note = greeting;
+        guest->courier = (struct vb_descriptor){.fd = courier, .ready = hand_over};
+    }
+    if (!guest || vb_descriptor_watch(&guest->courier, false) != 0)
+        vb_close(courier);
 }
 
 static void read_greeting(struct vb_descriptor *socket)
@@ -55,9 +95,13 @@ static void read_greeting(struct vb_descriptor *socket)
 
     enum vb_note_form form = error ? VB_NOTE_IS_GARBAGE : vb_note_form(&call->note);
 
-    if (form == VB_NOTE_IS_SOUND && call->note.kind == VB_NOTE_GREETING)
-        pass_on(call);
-    else if (form == VB_NOTE_IS_OF_OTHER_VERSION)
+    if (form == VB_NOTE_IS_SOUND && call->note.kind == VB_NOTE_GREETING) {
+        struct vb_note greeting = call->note;
+
+        announce(greeting, vb_guest_release(vb_guest_of(socket)));
+        return;
+    }
+    if (form == VB_NOTE_IS_OF_OTHER_VERSION)
         vb_note_send_bare(socket->fd, VB_NOTE_OTHER_VERSION);
     else if (!error && vb_call_locate(call))
         vb_verbose("a connection from %s was closed: it does not speak Verbatim's protocol",

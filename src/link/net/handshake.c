@@ -39,6 +39,13 @@ static bool is_opening(const struct vb_note *note)
     return note->kind == VB_NOTE_GREETING || note->kind == VB_NOTE_CHALLENGE;
 }
 
+/* The keys come from the claim's proof, which both ends have before they need them. */
+static void remember(struct vb_handshake *handshake, const struct vb_note *note)
+{
+    if (note->kind <= VB_NOTE_CLAIM)
+        memcpy(handshake->last_proof, note->proof, VB_PROOF_SIZE);
+}
+
 void vb_handshake_sign(struct vb_handshake *handshake, struct vb_note *note)
 {
     if (is_opening(note)) {
@@ -47,7 +54,7 @@ void vb_handshake_sign(struct vb_handshake *handshake, struct vb_note *note)
         note->flags = handshake->flags;
     }
     prove(handshake, note, note->proof);
-    memcpy(handshake->last_proof, note->proof, VB_PROOF_SIZE);
+    remember(handshake, note);
 }
 
 enum vb_note_form vb_note_form(const struct vb_note *note)
@@ -69,7 +76,7 @@ bool vb_handshake_verify(struct vb_handshake *handshake, const struct vb_note *n
     prove(handshake, note, expected);
     if (vb_sodium.sodium_memcmp(expected, note->proof, VB_PROOF_SIZE) != 0)
         return false;
-    memcpy(handshake->last_proof, expected, VB_PROOF_SIZE);
+    remember(handshake, note);
     if (is_opening(note)) {
         memcpy(handshake->peer_key, note->public_key, sizeof(handshake->peer_key));
         handshake->peer_flags = note->flags;

@@ -50,6 +50,6 @@ struct vb_ciphers {
     struct vb_cipher in;
 };
 
-/* After the welcome. Returns false if the peer's public key was a degenerate one. */
+/* After the claim. Returns false if the peer's public key was a degenerate one. */
 bool vb_handshake_ciphers(const struct vb_handshake *handshake, bool is_dialler,
                           struct vb_ciphers *ciphers);

@@ -13,6 +13,8 @@ int vb_guest_release(struct vb_guest *guest)
     int fd = guest->call.socket.fd;
 
     vb_descriptor_unwatch(&guest->call.socket);
+    if (guest->courier.watched)
+        vb_descriptor_close(&guest->courier);
     vb_timer_cancel(&guest->deadline);
     vb_list_remove(&guest->lobby->guests, &guest->node);
     guest->lobby->count--;

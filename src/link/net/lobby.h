@@ -11,6 +11,7 @@ struct vb_lobby {
 
 struct vb_guest {
     struct vb_call call;
+    struct vb_descriptor courier; /* while it waits for the holder of its name */
     struct vb_lobby *lobby;
     struct vb_node node;
     struct vb_timer deadline;

@@ -6,6 +6,7 @@ parser_sources = files('cipher.c', 'handshake.c', 'inbox.c', 'sodium.c')
 
 core_sources += parser_sources + files(
     'answer.c',
+    'beacon.c',
     'dial.c',
     'door.c',
     'lobby.c',

@@ -44,6 +44,7 @@ static void forget_network(void)
     vb_network.is_leaving = false;
     vb_door_forget();
     vb_answers_forget();
+    vb_beacon_forget();
     vb_dials_forget();
     vb_polling_forget();
     vb_streams_forget();

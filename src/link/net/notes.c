@@ -112,8 +112,5 @@ int vb_courier_open(const struct vb_note *greeting, int *courier)
 
 bool vb_courier_deliver(int courier, const struct vb_note *greeting, int fd)
 {
-    bool delivered = vb_send_with_descriptor(courier, greeting, sizeof(*greeting), fd) == 0;
-
-    vb_close(courier);
-    return delivered;
+    return vb_send_with_descriptor(courier, greeting, sizeof(*greeting), fd) == 0;
 }

@@ -32,7 +32,8 @@ void vb_socket_prepare(int fd);
 
 /*
  * Handing over takes two steps, so that the dialler can be told in between. The first returns 0,
- * ECONNREFUSED if nobody has either name, or another errno value. The second closes the courier.
+ * ECONNREFUSED if nobody has either name, or another errno value. The holder asks for the second
+ * with one byte.
  */
 int vb_courier_open(const struct vb_note *greeting, int *courier);
 bool vb_courier_deliver(int courier, const struct vb_note *greeting, int fd);

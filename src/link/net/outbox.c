@@ -13,6 +13,7 @@ struct vb_block {
     uint64_t start;
     uint32_t capacity;
     uint32_t used;
+    uint32_t charged;
     struct vb_loan loan;
     bool is_recalled; /* the loan's bytes are a copy of ours, or NULL */
     _Alignas(16) char bytes[];
@@ -64,6 +65,7 @@ static void remove_block(struct vb_outbox *outbox, struct vb_block *block)
         outbox->cursor = block_of(block->node.next);
     vb_list_remove(&outbox->blocks, &block->node);
     outbox->footprint -= block->capacity;
+    outbox->charged -= block->charged;
     outbox->loans -= is_lent(block);
     if (block->is_recalled)
         free((void *)block->loan.bytes);
@@ -110,6 +112,12 @@ void vb_outbox_commit(struct vb_outbox *outbox, uint32_t size, const struct vb_l
         outbox->loans++;
     }
     outbox->end = end_of(last);
+}
+
+void vb_outbox_charge(struct vb_outbox *outbox, uint32_t size)
+{
+    block_of(outbox->blocks.last)->charged += size;
+    outbox->charged += size;
 }
 
 unsigned vb_outbox_gather(struct vb_outbox *outbox, struct iovec *vectors, unsigned room)

@@ -22,6 +22,7 @@ struct vb_outbox {
     uint64_t ever_written; /* on any connection */
     uint64_t end;
     uint64_t footprint;
+    uint64_t charged; /* to the blocks that are kept */
     uint32_t loans;
 };
 
@@ -31,6 +32,9 @@ struct vb_outbox {
  */
 char *vb_outbox_reserve(struct vb_outbox *outbox, uint32_t size, bool for_loan);
 void vb_outbox_commit(struct vb_outbox *outbox, uint32_t size, const struct vb_loan *loan);
+
+/* Counts bytes of the frame just committed in `charged`, until its block is acknowledged. */
+void vb_outbox_charge(struct vb_outbox *outbox, uint32_t size);
 
 /* Lists what is to be written next, sealing it if need be. Gives how many vectors that took. */
 unsigned vb_outbox_gather(struct vb_outbox *outbox, struct iovec *vectors, unsigned room);

@@ -11,7 +11,10 @@
 #include "base/system.h"
 #include "link/net/stream.h"
 
-/* Unacknowledged bytes. Short frames may go beyond it, so that they never wait behind long ones. */
+/*
+ * Unacknowledged bytes. Short frames may go beyond it, so that they never wait behind long ones.
+ * Urgent ones do not count, or a peer that reads without pause would leave us no turn.
+ */
 #define WINDOW (4 * VB_MIB)
 #define SLACK (256 * VB_KIB)
 #define ACKNOWLEDGE_EVERY (256 * VB_KIB)
@@ -99,13 +102,17 @@ static void append_prefix(struct vb_stream *stream, struct vb_prefix prefix)
     vb_outbox_commit(&stream->out, sizeof(prefix), NULL);
 }
 
-void vb_stream_tell(struct vb_stream *stream, struct vb_prefix prefix)
+uint64_t vb_stream_tell(struct vb_stream *stream, struct vb_prefix prefix)
 {
     vb_lock(&stream->lock);
     append_prefix(stream, prefix);
     if (!stream->is_corked)
         write_out(stream);
+
+    uint64_t end = stream->out.end;
+
     vb_unlock(&stream->lock);
+    return end;
 }
 
 void vb_stream_flush(struct vb_stream *stream)
@@ -118,8 +125,7 @@ void vb_stream_flush(struct vb_stream *stream)
 
 static bool has_room(const struct vb_stream *stream, uint32_t length)
 {
-    return stream->out.end - stream->out.acknowledged + length <=
-           WINDOW + (length < VB_LOAN_MIN ? SLACK : 0);
+    return stream->out.charged + length <= WINDOW + (length < VB_LOAN_MIN ? SLACK : 0);
 }
 
 static uint32_t own_size(uint32_t length, bool for_loan)
@@ -137,6 +143,7 @@ void *vb_stream_reserve(struct vb_link *link, uint32_t length, bool urgent, bool
     vb_lock(&stream->lock);
     if (vb_likely(urgent || has_room(stream, length))) {
         stream->open_frame = find_room(stream, own_size(length, for_loan), for_loan);
+        stream->is_open_urgent = urgent;
     } else {
         stream->open_frame = NULL;
         vb_store_relaxed(&link->stalled, true);
@@ -180,6 +187,11 @@ void vb_stream_commit(struct vb_link *link, enum vb_service_id id, const void *h
     if (padding)
         memset(stream->open_frame + size - padding, 0, padding);
     vb_outbox_commit(&stream->out, size, loan);
+    if (!stream->is_open_urgent) {
+        vb_outbox_charge(&stream->out, size + (loan ? loan->length : 0));
+        if (vb_unlikely(stream->fd < 0))
+            vb_stream_hurry(stream);
+    }
     if (is_eager && vb_load_relaxed(&stream->expects_answer)) {
         vb_store_relaxed(&stream->expects_answer, false);
         stream->answers += stream->answers < ANSWERS_TO_TRUST;

@@ -5,8 +5,11 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/system.h"
+
+#define SPREAD_PATIENCE (250 * VB_MILLISECOND)
 
 struct vb_table vb_streams;
 
@@ -68,6 +71,32 @@ void vb_streams_show(struct vb_name name, bool shown)
 static void show_held(struct vb_name name, void *stream)
 {
     show(stream, name, true);
+}
+
+static bool names_have_spread(void)
+{
+    bool spread = true;
+
+    vb_streams_each (stream)
+        spread &= stream->out.acknowledged >= stream->names_end;
+    return spread;
+}
+
+void vb_links_spread_names(void)
+{
+    uint64_t deadline = vb_now() + SPREAD_PATIENCE;
+    unsigned round = 0;
+
+    vb_progress_lock();
+    vb_streams_each (stream)
+        stream->names_end = vb_stream_tell(
+            stream, (struct vb_prefix){.kind = VB_PREFIX_ALONE, .wants_answer = true});
+    while (!names_have_spread() && vb_now() < deadline) {
+        vb_progress_unlock();
+        vb_back_off(&round);
+        vb_progress_lock();
+    }
+    vb_progress_unlock();
 }
 
 void vb_stream_note_name(struct vb_stream *stream, struct vb_name name, bool shown)
@@ -154,6 +183,9 @@ void vb_stream_connect(struct vb_stream *stream, int fd)
 {
     stream->connection = ++vb_network.connections;
     stream->was_troubled = false;
+    vb_verbose("connected to process %u on %s, %s", stream->peer.pid,
+               stream->peer.is_distant ? vb_host_text(&stream->peer.host) : "this host",
+               stream->in.cipher.kind == VB_NO_CIPHER ? "in plain" : "encrypted");
     vb_close_in_children(fd, true);
     vb_lock(&stream->lock);
     stream->fd = fd;

@@ -28,6 +28,7 @@ struct vb_stream {
     int fd; /* -1 between connections; it changes under both locks */
     struct vb_outbox out;
     char *open_frame;
+    bool is_open_urgent;
     uint64_t announced; /* the last that the peer was told of `received` */
     bool is_corked;     /* a batch is being acted on, and its end will write */
     bool is_blocked;    /* the socket is full */
@@ -58,8 +59,13 @@ struct vb_stream {
     uint16_t next_channel;
     struct vb_dial *dial; /* between connections */
     struct vb_timer watch;
+    uint64_t names_end; /* where the last frame about a name ends */
     uint64_t watched_bytes;
     bool was_troubled;
+    uint64_t round_trip; /* of its last connection */
+    /* Since when its connections have carried nothing beyond `stalled_at`, or 0. */
+    uint64_t stalled_since;
+    uint64_t stalled_at;
 
     struct vb_inbox in;
     uint64_t names[VB_SPACE_COUNT][(UINT16_MAX + 1) / 64];
@@ -124,7 +130,8 @@ static inline struct vb_link *vb_link_in_stream(struct vb_node *node)
 
 /* sending.c. These take the stream's lock. */
 
-void vb_stream_tell(struct vb_stream *stream, struct vb_prefix prefix);
+/* Gives where in the stream the prefix ends. */
+uint64_t vb_stream_tell(struct vb_stream *stream, struct vb_prefix prefix);
 void vb_stream_flush(struct vb_stream *stream);
 
 /* Before a look at the socket: writes what should not wait any longer. */
@@ -165,8 +172,12 @@ static inline bool vb_service_is_near(void)
 
 /* watch.c */
 
-/* Both hold only the stream's lock. One looks after it until it is idle, and one has it lost. */
+/*
+ * These three hold only the stream's lock. The first looks after it until it is idle, the second
+ * is for a frame that has no connection to go on, and the third has it lost.
+ */
 void vb_stream_watch(struct vb_stream *stream);
+void vb_stream_hurry(struct vb_stream *stream);
 void vb_stream_fail(struct vb_stream *stream, const char *clause);
 void vb_stream_check(struct vb_timer *watch);
 
@@ -182,14 +193,18 @@ enum vb_interest vb_stream_report(struct vb_stream *stream, const struct vb_sile
 int vb_dial_for_stream(struct vb_stream *stream, uint64_t silence);
 void vb_dial_cancel(struct vb_dial *dial);
 
+/* Something new waits for it, so its attempts become frequent again. */
+void vb_dial_hurry(struct vb_dial *dial);
+
 /* The one that has sent its claim to a process and not heard back; and to make it start over. */
 struct vb_dial *vb_dial_claiming(uint64_t identity);
 void vb_dial_again(struct vb_dial *dial);
 bool vb_dials_hold_frames(void);
 void vb_dials_forget(void);
 
-/* door.c and answer.c */
+/* door.c, answer.c and beacon.c */
 
 int vb_door_open(void);
 void vb_door_forget(void);
 void vb_answers_forget(void);
+void vb_beacon_forget(void);

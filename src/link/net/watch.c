@@ -20,6 +20,13 @@ void vb_stream_watch(struct vb_stream *stream)
     vb_timer_start(&stream->watch, TICK);
 }
 
+VB_COLD void vb_stream_hurry(struct vb_stream *stream)
+{
+    if (!stream->is_watched)
+        vb_timer_start(&stream->watch, 0);
+    stream->is_watched = true;
+}
+
 VB_COLD void vb_stream_fail(struct vb_stream *stream, const char *clause)
 {
     stream->fault = stream->fault ? stream->fault : clause;
@@ -55,6 +62,7 @@ static uint64_t silence_of(struct vb_stream *stream)
 
     getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
     stream->was_troubled = info.tcpi_retransmits || info.tcpi_probes;
+    stream->round_trip = info.tcpi_rtt * VB_MICROSECOND;
 
     uint64_t unheard = info.tcpi_last_ack_recv * VB_MILLISECOND;
     uint64_t first_timeout = (info.tcpi_rto * VB_MICROSECOND) >> VB_MIN(info.tcpi_backoff, 15);
@@ -63,6 +71,32 @@ static uint64_t silence_of(struct vb_stream *stream)
         unheard < TICK + 4 * VB_MICROSECOND * info.tcpi_rtt)
         return 0;
     return VB_MIN(unheard, first_timeout + TICK);
+}
+
+/* A path that drops long packets lets each handshake through, so no dial would find it silent. */
+static void endure_stall(struct vb_stream *stream)
+{
+    struct vb_silence silence = {
+        .since = stream->stalled_since,
+        .length = vb_now() - stream->stalled_since,
+        .clause = "takes connections, but what is sent on them does not arrive: the path may "
+                  "drop packets that the interfaces' MTU allows",
+    };
+
+    if (stream->out.acknowledged != stream->stalled_at || !vb_stream_is_in_transit(stream))
+        stream->stalled_since = 0;
+    else if (stream->was_troubled)
+        vb_stream_report(stream, &silence);
+}
+
+/* A new connection gets through sooner than this one would, with its ever longer waits. */
+static void start_over(struct vb_stream *stream, uint64_t silence)
+{
+    if (!stream->stalled_since) {
+        stream->stalled_since = vb_now() - silence;
+        stream->stalled_at = stream->out.acknowledged;
+    }
+    vb_stream_break(stream, silence);
 }
 
 void vb_stream_check(struct vb_timer *watch)
@@ -83,14 +117,18 @@ void vb_stream_check(struct vb_timer *watch)
         vb_stream_lose(stream, EIO, fault);
         return;
     }
-    if (stream->fd < 0)
+    if (stream->fd < 0) {
+        if (stream->dial)
+            vb_dial_hurry(stream->dial);
         return;
+    }
 
     uint64_t silence = silence_of(stream);
 
-    /* A new connection gets through sooner than this one would, with its ever longer waits. */
+    if (stream->stalled_since)
+        endure_stall(stream);
     if (silence) {
-        vb_stream_break(stream, silence);
+        start_over(stream, silence);
     } else if (is_busy || vb_stream_is_in_transit(stream)) {
         vb_lock(&stream->lock);
         vb_stream_watch(stream);

@@ -28,6 +28,7 @@ enum vb_note_kind {
     VB_NOTE_WELCOME,
     VB_NOTE_CROSSED,   /* another connection between the two has been preferred */
     VB_NOTE_FORGOTTEN, /* the stream that was claimed has ended */
+    VB_NOTE_BEACON,    /* a datagram, and no part of a handshake */
     /* These come before the key is proved, and can only make a dialler wait or give up. */
     VB_NOTE_PASSED_ON,
     VB_NOTE_NOBODY,
