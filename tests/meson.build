@@ -6,8 +6,11 @@ test_includes = [includes, include_directories('.')]
 unit_tests = []
 # Those of them that are also run under ThreadSanitizer.
 thread_tests = []
-# Programs that use public interfaces only, and are run under `verbatim run` on each route.
+# Programs that use public interfaces only, and are run under `verbatim run` on each route, and in
+# the plain build also between two hosts.
 device_tests = []
+# Those that are run between two hosts alone.
+network_tests = []
 # More options of `verbatim run` for some of those, by name.
 run_options = {}
 # Python modules, run in the plain build only. Each has 'module', and may have 'arguments', 'needs'
@@ -22,6 +25,7 @@ known_traits = [
     'sleeps', # the same, and it mostly waits, so it is given no core of its own
     'alone', # it needs the machine to itself, under a sanitizer too
     'no data path', # the route makes little difference, so the sanitizers see only the first
+    'one host', # its subject is not found between hosts
 ]
 
 routes = ['auto', 'copy', 'message']
@@ -33,7 +37,6 @@ foreach folder : [
     'verbs',
     'cm',
     'fabric',
-    'network',
     'mlx5',
     'peer_memory',
     'rpma',
@@ -41,6 +44,7 @@ foreach folder : [
     'cli',
     'programs',
     'middleware',
+    'network',
     'upstream',
     'tools',
 ]
@@ -54,6 +58,7 @@ if sanitizer == 'thread'
     variant = ['tsan']
     unit_tests = thread_tests
     device_tests = []
+    network_tests = []
     script_tests = []
 elif sanitizer != 'none'
     test_variables += {
@@ -71,9 +76,10 @@ foreach name, its_traits : traits
 endforeach
 
 fs = import('fs')
-test_programs = unit_tests + device_tests + (sanitizer == 'thread' ? [] : product)
+python = find_program('python3')
+test_programs = unit_tests + device_tests + network_tests + (sanitizer == 'thread' ? [] : product)
 
-foreach kind, programs : {'unit': unit_tests, 'device': device_tests}
+foreach kind, programs : {'unit': unit_tests, 'device': device_tests, 'network': network_tests}
     foreach program : programs
         name = fs.name(fs.parent(program.full_path())) / program.name()
         its_traits = traits.get(name, [])
@@ -89,11 +95,25 @@ foreach kind, programs : {'unit': unit_tests, 'device': device_tests}
             test('@0@ [@1@]'.format(name, variant.get(0, 'plain')), program, kwargs: options)
             continue
         endif
+        run = run_options.get(program.name(), []) + ['--', program]
+        if kind == 'network' or (sanitizer == 'none' and 'one host' not in its_traits)
+            test(
+                '@0@ [@1@]'.format(name, ','.join(['tcp'] + variant)),
+                python,
+                args: ['-m', 'tools.on_two_hosts', command] + run,
+                workdir: meson.project_source_root(),
+                depends: product,
+                kwargs: options + (kind == 'network' ? {} : {'is_parallel': 'alone' not in its_traits}),
+            )
+        endif
+        if kind == 'network'
+            continue
+        endif
         foreach route : sanitizer != 'none' and 'no data path' in its_traits ? [routes[0]] : routes
             test(
                 '@0@ [@1@]'.format(name, ','.join([route] + variant)),
                 command,
-                args: ['run', '--route', route, run_options.get(program.name(), []), '--', program],
+                args: ['run', '--route', route] + run,
                 depends: product,
                 kwargs: options,
             )
@@ -101,7 +121,6 @@ foreach kind, programs : {'unit': unit_tests, 'device': device_tests}
     endforeach
 endforeach
 
-python = find_program('python3')
 foreach script : script_tests
     arguments = script.get('arguments', [])
     test_programs += script.get('needs', [])

@@ -21,6 +21,8 @@ def main() -> int:
             variables = {
                 "TEST_OTHER_HOST": str(there.path),
                 "TEST_OTHER_ADDRESS": there.ipv4,
+                "TEST_OTHER_ADDRESS6": there.ipv6,
+                "RDMA_ADDR": here.ipv4,
                 "TEST_SWITCH": str(made.switch.path),
                 "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
             }

@@ -12,7 +12,7 @@ endforeach
 traits += {
     'mlx5/test_capabilities': ['shares', 'no data path'],
     'mlx5/test_dc': ['shares'],
-    'mlx5/test_formats': ['shares'],
+    'mlx5/test_formats': ['shares', 'one host'],
     'mlx5/test_streams': ['shares'],
 }
 

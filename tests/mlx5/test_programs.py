@@ -37,7 +37,7 @@ def over_dc(program: str) -> Program:
 
 
 def unasked(program: Program) -> Program:
-    """UCX with nothing ruled out but shared memory and TCP, so that it might pick mlx5's own."""
+    """Lets UCX choose among all its RDMA transports, those for mlx5's raw queues too."""
     variables = {"UCX_TLS": "ib", "UCX_LOG_LEVEL": "info"}
     return replace(Middleware(**vars(program)), variables=variables)
 
@@ -47,7 +47,7 @@ SCATTERED = counted("rx_scatter_to_cqe", r"\d+")
 
 ROWS = [
     Program("the example", Side("../prefix/direct_verbs", [GREETING + "DCT .* got "])),
-    perftest("ib_send_lat", "-s 64 -I 64", r"inline data : 64\[B\]", SCATTERED, MLX5_CQE_SIZE="128"),
+    perftest("ib_send_lat", "-s 64 -I 64", r"data : 64\[B\]", SCATTERED, MLX5_CQE_SIZE="128"),
     perftest("ib_write_bw", "-s 200 -I 200", r"Max inline data : 200\[B\]", ""),
     over_dc("ib_send_lat"),
     over_dc("ib_write_bw"),

@@ -30,4 +30,4 @@ device_tests += executable(
     dependencies: [test_support, system_rdma],
 )
 
-traits += {'pages/test_limits': ['shares'], 'pages/test_regions': ['shares']}
+traits += {'pages/test_limits': ['shares'], 'pages/test_regions': ['shares', 'one host']}

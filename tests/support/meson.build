@@ -16,6 +16,7 @@ support_library = static_library(
     'traffic.c',
     'transfer.c',
     'work.c',
+    'xrc.c',
     c_args: '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1),
     include_directories: test_includes,
     dependencies: [cmocka, system_rdma],

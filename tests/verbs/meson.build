@@ -51,6 +51,7 @@ traits += {
     'verbs/test_errors': ['shares'],
     'verbs/test_explanations': ['shares', 'no data path'],
     'verbs/test_extended_cqs': ['shares'],
+    'verbs/test_isolation': ['one host'],
     'verbs/test_lifetimes': ['shares'],
     'verbs/test_mailboxes': ['alone'], # it changes the host's pool of huge pages
     'verbs/test_model': ['shares'],

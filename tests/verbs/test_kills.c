@@ -142,7 +142,10 @@ static uint64_t outlive_victim(struct rdma_event_channel *channel, struct traffi
 
 static void random_kills_never_harm_the_survivor(void)
 {
-    rounds = number_from_environment("TEST_ROUNDS", is_sanitized() ? 100 : 1000);
+    /* Between hosts it takes half a second to tell a death from a reset. */
+    rounds = number_from_environment("TEST_ROUNDS", is_between_hosts() ? 8
+                                                    : is_sanitized()   ? 100
+                                                                       : 1000);
 
     struct peer executioner = spawn(be_executioner);
     struct peer feeder = spawn(traffic_partner);

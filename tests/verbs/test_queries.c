@@ -50,6 +50,7 @@ static void port_is_active(void)
 
 static void processes_see_the_same_port(void)
 {
+    require_one_host("each has a port of its own");
     open_pair();
     check_equal(initiator->card.lid, target->card.lid);
     check_equal(memcmp(&initiator->card.gid, &target->card.gid, sizeof(union ibv_gid)), 0);

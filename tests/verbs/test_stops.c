@@ -12,7 +12,7 @@ static void one_sided_operations_need_no_running_target(void)
 {
     const size_t size = target->size;
 
-    if (is_verbatim() && !is_route_auto())
+    if (is_verbatim() && (!is_route_auto() || is_between_hosts()))
         skip_case("only the mapped route carries all three without the target");
     connect_pair();
     if (((const struct history *)case_row())->used_before)

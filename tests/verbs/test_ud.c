@@ -169,10 +169,11 @@ static void echo_once(struct peer parent)
 
     end.init.qp_type = IBV_QPT_UD;
     end_open(&end);
-    end_aim(&end, &end.card);
+    hear(parent, &end.remote, sizeof(end.remote));
+    end_aim(&end, &end.remote);
     end_raise(&end, IBV_QPS_RTS);
     post_receive(&end, 0, KIB);
-    tell_number(parent, end.qp->qp_num);
+    tell(parent, &end.card, sizeof(end.card));
     end.remote.qp_num = expect_datagram(&end, 50).src_qp;
     prepare_datagram(&end, IBV_WR_SEND, 60);
     complete(&end, IBV_WC_SUCCESS);
@@ -193,7 +194,9 @@ static void one_qp_talks_to_many_processes(void)
     end_aim(&end, &end.card);
     end_raise(&end, IBV_QPS_RTS);
     for (size_t i = 0; i < COUNT_OF(peers); i++) {
-        end.remote.qp_num = (uint32_t)hear_number(peers[i]);
+        tell(peers[i], &end.card, sizeof(end.card));
+        hear(peers[i], &end.remote, sizeof(end.remote));
+        end_aim(&end, &end.remote);
         post_receive(&end, 0, KIB);
         fill_pattern(end.buffer + KIB, 50, 50);
         prepare(&end, IBV_WR_SEND, 50)->sg_list[0].addr += KIB;

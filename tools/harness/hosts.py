@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ class NoNamespaces(Exception):
 @dataclass(frozen=True)
 class Namespace:
     pid: int
+    has_own_sysfs: bool
 
     @property
     def path(self) -> Path:
@@ -34,7 +36,8 @@ class Namespace:
         """Without root, the command is root of a user namespace, and `user` must be None."""
         rights = ["--user", "--preserve-credentials"] if os.geteuid() else []
         rights += [f"--setuid={user}", f"--setgid={user}"] if user else []
-        return ["nsenter", f"--target={self.pid}", "--net", *rights, "--", *command]
+        mounts = ["--mount", "--wd=."] if self.has_own_sysfs else []
+        return ["nsenter", f"--target={self.pid}", "--net", *mounts, *rights, "--", *command]
 
     def ip(self, *lines: str) -> None:
         command = self.inside([_find("ip"), "-batch", "-"])
@@ -83,8 +86,9 @@ def _find(program: str) -> str:
     return found
 
 
-def _hold(stack: ExitStack, unshare: Command) -> int:
-    command = [*unshare, "--net", "sh", "-c", f"echo made && exec sleep {LIFETIME}"]
+def _hold(stack: ExitStack, unshare: Command, sysfs: bool = False) -> int:
+    script = "mount -t sysfs sysfs /sys && " * sysfs + f"echo made && exec sleep {LIFETIME}"
+    command = [*unshare, "--net", *["--mount"] * sysfs, "sh", "-c", script]
     holder = stack.enter_context(Process(command, seconds=30, environment=clean_environment()))
     try:
         holder.wait_until(lambda: holder.output.startswith("made"), "make a network namespace")
@@ -93,11 +97,18 @@ def _hold(stack: ExitStack, unshare: Command) -> int:
     return holder.pid
 
 
-def _plug_in(switch: Namespace, host: Host, ipv4: bool) -> None:
-    switch.ip(
-        f"link add {host.port} type veth peer name {INTERFACE} netns {host.pid}",
-        f"link set {host.port} master switch up",
-    )
+def _make_first(stack: ExitStack) -> Namespace:
+    _find("nsenter")
+    rights = ["--map-root-user"] if os.geteuid() else []
+    return Namespace(_hold(stack, [_find("unshare"), *rights]), has_own_sysfs=False)
+
+
+def _make_hosts(stack: ExitStack, first: Namespace, count: int, sysfs: bool) -> list[Host]:
+    unshare = first.inside([_find("unshare")])
+    return [Host(_hold(stack, unshare, sysfs), sysfs, n) for n in range(1, count + 1)]
+
+
+def _bring_up(host: Host, ipv4: bool) -> None:
     host.ip(
         "link set lo up",
         *([f"address add {host.ipv4}/24 dev {INTERFACE}"] if ipv4 else []),
@@ -106,18 +117,43 @@ def _plug_in(switch: Namespace, host: Host, ipv4: bool) -> None:
     )
 
 
+def _await_carrier(host: Host) -> None:
+    """The kernel takes up to a second to say that an interface runs, and UCX asks."""
+    state = Path(f"/proc/{host.pid}/root/sys/class/net/{INTERFACE}/operstate")
+    deadline = time.monotonic() + 10
+    while state.read_text() != "up\n":
+        if time.monotonic() > deadline:
+            raise NoNamespaces(f"{INTERFACE} did not come up")
+        time.sleep(0.02)
+
+
 @contextmanager
 def network(count: int, ipv4: bool = True) -> Iterator[Network]:
     """Raises NoNamespaces if this machine or this user cannot have one."""
-    unshare = _find("unshare")
-    _find("nsenter")
     with ExitStack() as stack:
-        switch = Namespace(_hold(stack, [unshare, *(["--map-root-user"] if os.geteuid() else [])]))
+        switch = _make_first(stack)
         switch.ip("link add switch type bridge mcast_snooping 0", "link set switch up")
-        hosts = [Host(_hold(stack, switch.inside([unshare])), n) for n in range(1, count + 1)]
+        hosts = _make_hosts(stack, switch, count, sysfs=False)
         for host in hosts:
-            _plug_in(switch, host, ipv4)
+            switch.ip(
+                f"link add {host.port} type veth peer name {INTERFACE} netns {host.pid}",
+                f"link set {host.port} master switch up",
+            )
+            _bring_up(host, ipv4)
         yield Network(switch, hosts)
+
+
+@contextmanager
+def cabled_pair() -> Iterator[Sequence[Host]]:
+    """The two ends of one veth pair, each with a /sys in which UCX can find its interface."""
+    with ExitStack() as stack:
+        one, other = hosts = _make_hosts(stack, _make_first(stack), 2, sysfs=True)
+        one.ip(f"link add {INTERFACE} type veth peer name {INTERFACE} netns {other.pid}")
+        for host in hosts:
+            _bring_up(host, ipv4=True)
+        for host in hosts:
+            _await_carrier(host)
+        yield hosts
 
 
 def make_key(site: Installation, name: str = "key") -> Path:

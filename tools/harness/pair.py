@@ -1,4 +1,4 @@
-"""A server and its client on loopback, the client starting once the server listens."""
+"""A server and its client, the client starting once the server listens."""
 
 import enum
 import errno
@@ -8,7 +8,7 @@ import re
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 
 from tools.harness import procfs
 from tools.harness.process import Process, ProgramError
@@ -28,9 +28,10 @@ class Meeting(enum.Enum):
     CM = enum.auto()
 
 
-def _cm_port_is_taken(port: int) -> bool:
+def _cm_port_is_taken(port: int, host: int | None = None) -> bool:
     name = rf"@verbatim/(tcp|udp|ib)/{port}$"
-    return bool(re.search(name, Path("/proc/net/unix").read_text(errors="replace"), re.MULTILINE))
+    sockets = procfs.network_table("unix", host).read_text(errors="replace")
+    return bool(re.search(name, sockets, re.MULTILINE))
 
 
 def _tcp_port_is_taken(port: int) -> bool:
@@ -52,11 +53,11 @@ def free_port() -> int:
             return port
 
 
-def _is_listening(server: Process, meeting: Meeting, port: int) -> bool:
+def _is_listening(server: Process, meeting: Meeting, port: int, host: int | None) -> bool:
     if meeting is Meeting.TCP:
-        return port in procfs.listening_tcp_ports()
+        return port in procfs.listening_tcp_ports(host)
     # The name appears when the port is bound, and the server falls asleep once it also listens.
-    return _cm_port_is_taken(port) and procfs.is_asleep(server.pid)
+    return _cm_port_is_taken(port, host) and procfs.is_asleep(server.pid)
 
 
 @contextmanager
@@ -65,9 +66,12 @@ def running_pair(
     start_client: Callable[[], Process],
     meeting: Meeting,
     port: int,
+    host: int | None = None,
 ) -> Iterator[tuple[Process, Process]]:
+    """`host` is a process in the server's network namespace, if that is not ours."""
     with start_server() as server:
-        server.wait_until(lambda: _is_listening(server, meeting, port), f"listen on port {port}")
+        is_ready = partial(_is_listening, server, meeting, port, host)
+        server.wait_until(is_ready, f"listen on port {port}")
         with start_client() as client:
             yield server, client
 

@@ -31,7 +31,12 @@ def descriptors(pid: int) -> list[str]:
     return [os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()]
 
 
-def listening_tcp_ports() -> set[int]:
-    tables = [table for table in map(Path, ["/proc/net/tcp", "/proc/net/tcp6"]) if table.exists()]
+def network_table(name: str, pid: int | None = None) -> Path:
+    """That of a process's network namespace, or of ours."""
+    return Path(f"/proc/{pid or 'self'}/net/{name}")
+
+
+def listening_tcp_ports(pid: int | None = None) -> set[int]:
+    tables = filter(Path.exists, [network_table("tcp", pid), network_table("tcp6", pid)])
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _TCP_LISTEN}
