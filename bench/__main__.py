@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import fabric, mlx5, peer_memory, report
+from bench import fabric, mlx5, network, peer_memory, report, rpma
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
@@ -20,7 +20,15 @@ from tools.harness.installation import Installation, installed
 from tools.harness.process import ProgramError, exit_on_signals
 
 FABRIC_ROW = "fabric"
-OTHER_ROWS = [MEMORY_ROW, SCALE_ROW, FABRIC_ROW, mlx5.MLX5_ROW, peer_memory.ROW]
+OTHER_ROWS = [
+    MEMORY_ROW,
+    SCALE_ROW,
+    FABRIC_ROW,
+    network.NETWORK_ROW,
+    mlx5.MLX5_ROW,
+    peer_memory.ROW,
+    rpma.RPMA_ROW,
+]
 ROW_NAMES = [row.name for row in ROWS] + OTHER_ROWS
 
 
@@ -88,6 +96,10 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
     rig = Rig(site, arguments.build, arguments.cores)
     patterns = arguments.rows or ["*"]
     chosen = {name for pattern in patterns for name in fnmatch.filter(ROW_NAMES, pattern)}
+
+    def is_near() -> bool:
+        return bool(rig.measure(LINE) < arguments.near_ns)
+
     if rows := [row for row in ROWS if row.name in chosen]:
         folders = ucx_folders(arguments.ucx_prefix)[: 1 if arguments.one_ucx else None]
         wanted = list(report.comparisons(rows, [rig.add_ucx(folder) for folder in folders]))
@@ -104,18 +116,17 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
     if FABRIC_ROW in chosen:
         fabric.run(
             fabric.FabricRig(site, arguments.build, arguments.cores),
-            lambda: bool(rig.measure(LINE) < arguments.near_ns),
+            is_near,
             arguments.rounds,
             arguments.build / "libfabric.svg",
         )
+    if network.NETWORK_ROW in chosen:
+        ucx = ucx_folders(arguments.ucx_prefix)[0]
+        network.run(site, arguments.build, ucx, arguments.cores, is_near, arguments.rounds)
+    if rpma.RPMA_ROW in chosen:
+        rpma.run(site, arguments.build, arguments.cores, arguments.rounds)
     if mlx5.MLX5_ROW in chosen:
-        mlx5.run(
-            site,
-            arguments.build,
-            arguments.cores,
-            lambda: bool(rig.measure(LINE) < arguments.near_ns),
-            arguments.rounds,
-        )
+        mlx5.run(site, arguments.build, arguments.cores, is_near, arguments.rounds)
 
 
 def main() -> int:

@@ -1,5 +1,6 @@
 bench_programs = [
     executable('floors', 'floors.c', include_directories: includes, dependencies: threads),
+    executable('tcp_floor', 'tcp_floor.c', include_directories: includes),
     shared_module('sleepers', 'sleepers.c', dependencies: threads),
 ]
 
@@ -26,6 +27,17 @@ if libfabric.found()
         'fabric_routes.c',
         include_directories: includes,
         dependencies: libfabric,
+    )
+endif
+
+# Linked with the system's, so that one binary runs on both.
+system_librpma = dependency('librpma', required: false)
+if system_librpma.found()
+    bench_programs += executable(
+        'rpma',
+        ['rpma.c', 'side.c'],
+        include_directories: includes,
+        dependencies: [system_librpma, threads],
     )
 endif
 

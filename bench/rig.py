@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from bench.table import LINE, Floor, Perftest, Subject, Ucx, Unit
+from bench.table import LINE, Floor, Perftest, Subject, Ucx, Unit, Work
 from tools.harness.installation import Installation
 from tools.harness.pair import LOOPBACK, Meeting, finish_pair, free_port, running_pair
 from tools.harness.process import Command, Process, ProgramError
@@ -21,6 +21,18 @@ def last_numbers(output: str, count: int) -> list[float]:
             if any(numbers := [float(word) for word in words]):
                 return numbers
     raise ProgramError(f"no line of {count} figures was printed:\n{output}")
+
+
+def ucx_options(test: str, work: Work) -> list[str]:
+    counts = ["-n", str(work.count), "-w", str(work.count // 20)]
+    return ["-t", test, "-s", str(work.size), *counts, "-f", "-v"]
+
+
+def perftest_command(test: str, work: Work, port: int) -> list[str]:
+    # The usual table rounds latency to 10 ns. The peak rate takes quadratic time to find.
+    latency = work.unit is Unit.NANOSECONDS
+    report = ["--output=latency"] if latency else ["--output=message_rate", "--noPeak"]
+    return [test, "-p", str(port), "-s", str(work.size), "-n", str(work.count), "-F", *report]
 
 
 def read_ucx(output: str, unit: Unit) -> float:
@@ -77,18 +89,13 @@ class Rig:
     def _measure_ucx(self, ucx: Ucx) -> float:
         port = free_port()
         server: Command = [self._ucx_folders[ucx.version] / "ucx_perftest", "-p", str(port)]
-        size, count = str(ucx.work.size), ucx.work.count
-        test = ["-t", ucx.test, "-s", size, "-n", str(count), "-w", str(count // 20), "-f", "-v"]
+        test = ucx_options(ucx.test, ucx.work)
         output = self._run_pair(server, [*server, LOOPBACK, *test], port, {"UCX_TLS": "sm,self"})
         return read_ucx(output, ucx.work.unit)
 
     def _measure_perftest(self, perftest: Perftest) -> float:
         port, work = free_port(), perftest.work
-        # The usual table rounds latency to 10 ns. The peak rate takes quadratic time to find.
-        latency = work.unit is Unit.NANOSECONDS
-        report = ["--output=latency"] if latency else ["--output=message_rate", "--noPeak"]
-        command = [perftest.test, "-p", str(port), "-s", str(work.size), "-n", str(work.count)]
-        server = self._site.on_device([*command, "-F", *report], perftest.route)
+        server = self._site.on_device(perftest_command(perftest.test, work, port), perftest.route)
         variables = {"LD_PRELOAD": str(self._sleepers)} if perftest.sleeping_threads else {}
         output = self._run_pair(server, [*server, LOOPBACK], port, variables)
         return read_perftest(output, work.unit)
