@@ -22,6 +22,7 @@
 #define FOOTPRINT_MAX VB_GIB
 
 #define EAGER_WRITES 3
+#define FRAMES_OF_A_STREAMER 8
 #define SHORT_FRAMES_TO_WRITE (32 * VB_KIB)
 #define LOANS_TO_WRITE (256 * VB_KIB)
 #define ANSWERS_TO_TRUST 8
@@ -173,6 +174,12 @@ void vb_stream_commit(struct vb_link *link, enum vb_service_id id, const void *h
     uint32_t size = own_size(link->open_length, loan);
     uint32_t padding = vb_wire_padding(link->open_length);
     bool is_eager = !stream->is_corked && stream->burst < EAGER_WRITES;
+
+    /* A program that is streaming would only pay for the first few. */
+    if (is_eager && stream->collected >= FRAMES_OF_A_STREAMER)
+        stream->burst = EAGER_WRITES - 1;
+    stream->collected = is_eager ? 0 : stream->collected + !stream->is_corked;
+
     struct vb_prefix prefix = {
         .length = link->open_length,
         .channel = link->far.channel,

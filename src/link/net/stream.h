@@ -35,6 +35,7 @@ struct vb_stream {
     bool is_heeded;     /* a thread is sure to read it soon, so epoll need not */
     uint32_t events;    /* that epoll has been asked for */
     unsigned burst;     /* writes since the peer was last heard */
+    unsigned collected; /* frames that were held back since the last that was not */
     unsigned answers;   /* batches in a row that the program answered at once */
     bool is_watched;
     const char *fault; /* that ends the stream at the next look */
