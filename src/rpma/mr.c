@@ -28,18 +28,24 @@ static unsigned access_for(const struct rpma_peer *peer, int usage)
 }
 
 int vb_rpma_register(const struct rpma_peer *peer, void *address, size_t size, int usage,
-                     struct ibv_mr **mr)
+                     struct rpma_mr_local *local)
 {
     unsigned access = access_for(peer, usage);
+    struct ibv_mr *mr = attempt_new(ibv_reg_mr(peer->pd, address, size, access));
+    bool is_pinned = mr;
 
-    *mr = attempt_new(ibv_reg_mr(peer->pd, address, size, access));
     /* The kernel will not pin the pages of a file in persistent memory. */
-    if (!*mr && errno == EOPNOTSUPP && peer->pages_on_demand)
-        *mr = attempt_new(ibv_reg_mr(peer->pd, address, size, access | IBV_ACCESS_ON_DEMAND));
-    if (*mr)
-        return 0;
-    return fail(RPMA_E_PROVIDER, "ibv_reg_mr of %zu bytes at %p, with access %#x, failed: %m", size,
-                address, access);
+    if (!mr && errno == EOPNOTSUPP && peer->pages_on_demand)
+        mr = attempt_new(ibv_reg_mr(peer->pd, address, size, access | IBV_ACCESS_ON_DEMAND));
+    if (!mr)
+        return fail(RPMA_E_PROVIDER, "ibv_reg_mr of %zu bytes at %p, with access %#x, failed: %m",
+                    size, address, access);
+    *local = (struct rpma_mr_local){{(uintptr_t)address, size, mr->lkey},
+                                    mr,
+                                    (uint8_t)usage,
+                                    (uint8_t)peer->natives,
+                                    is_pinned};
+    return 0;
 }
 
 int rpma_mr_reg(struct rpma_peer *peer, void *ptr, size_t size, int usage,
@@ -53,15 +59,12 @@ int rpma_mr_reg(struct rpma_peer *peer, void *ptr, size_t size, int usage,
         return refuse("usage %#x is not a set of RPMA_MR_USAGE_* bits", usage);
 
     struct rpma_mr_local *local = attempt_new(malloc(sizeof(*local)));
-    int result = local ? vb_rpma_register(peer, ptr, size, usage, &local->mr) : out_of_memory();
+    int result = local ? vb_rpma_register(peer, ptr, size, usage, local) : out_of_memory();
 
     if (result) {
         free(local);
         return result;
     }
-    local->extent = (struct extent){(uintptr_t)ptr, size, local->mr->lkey};
-    local->usage = (uint8_t)usage;
-    local->natives = (uint8_t)peer->natives;
     *mr_ptr = local;
     return 0;
 }
@@ -122,6 +125,11 @@ int rpma_mr_advise(struct rpma_mr_local *mr, size_t offset, size_t len, int advi
     if (!covers(&mr->extent, offset, len))
         return refuse("%zu bytes at offset %zu are outside a region of %zu", len, offset,
                       (size_t)mr->extent.size);
+    /* Programs prefetch whatever they take for persistent memory, and devices refuse if it is
+     * pinned. */
+    if (mr->is_pinned && (unsigned)advice <= IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
+        !(flags & ~IBV_ADVISE_MR_FLAG_FLUSH))
+        return 0;
     do {
         struct ibv_sge range = {mr->extent.address + offset, len < longest ? len : longest,
                                 mr->extent.key};

@@ -47,6 +47,7 @@ struct rpma_mr_local {
     struct ibv_mr *mr;
     uint8_t usage;
     uint8_t natives;
+    bool is_pinned;
 };
 
 struct rpma_mr_remote {
@@ -126,7 +127,7 @@ int vb_rpma_id_destroy(struct rdma_cm_id *id);
 int vb_rpma_event_take(struct rdma_event_channel *events, struct rdma_cm_event **event);
 
 int vb_rpma_register(const struct rpma_peer *peer, void *address, size_t size, int usage,
-                     struct ibv_mr **mr);
+                     struct rpma_mr_local *local);
 
 /* It gets a channel of its own if `shared` is NULL. Closing is allowed either way. */
 int vb_rpma_cq_open(struct rpma_cq *cq, struct ibv_context *context, uint32_t size,

@@ -13,11 +13,13 @@ static int open_sink(struct rpma_conn *conn, const struct rpma_peer *peer)
     if (!memory)
         return out_of_memory();
 
-    int result =
-        vb_rpma_register(peer, memory, sizeof(uint64_t), RPMA_MR_USAGE_READ_DST, &conn->sink);
+    struct rpma_mr_local sink;
+    int result = vb_rpma_register(peer, memory, sizeof(uint64_t), RPMA_MR_USAGE_READ_DST, &sink);
 
     if (result)
         free(memory);
+    else
+        conn->sink = sink.mr;
     return result;
 }
 

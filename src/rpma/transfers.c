@@ -84,9 +84,10 @@ int rpma_send_with_imm(struct rpma_conn *conn, const struct rpma_mr_local *src, 
     return send_message(conn, IBV_WR_SEND_WITH_IMM, src, offset, len, flags, imm, op_context);
 }
 
-/* To whichever of `qp` and `srq` is not NULL. */
-INLINE int receive_message(struct ibv_qp *qp, struct ibv_srq *srq, const struct rpma_mr_local *dst,
-                           size_t offset, size_t length, const void *context)
+/* To whichever of `conn` and `srq` is not NULL. */
+INLINE int receive_message(struct rpma_conn *conn, struct rpma_srq *srq,
+                           const struct rpma_mr_local *dst, size_t offset, size_t length,
+                           const void *context)
 {
     dst = dst ? dst : &no_local;
     if (is_too_long(length) || is_outside(dst, offset, length))
@@ -95,8 +96,8 @@ INLINE int receive_message(struct ibv_qp *qp, struct ibv_srq *srq, const struct 
     struct ibv_sge buffer = part_of(dst, offset, length);
     struct ibv_recv_wr wr = {(uintptr_t)context, NULL, &buffer, length != 0};
     struct ibv_recv_wr *bad;
-    int status =
-        srq ? attempt(ibv_post_srq_recv(srq, &wr, &bad)) : attempt(ibv_post_recv(qp, &wr, &bad));
+    int status = srq ? attempt(ibv_post_srq_recv(srq->srq, &wr, &bad))
+                     : attempt(ibv_post_recv(conn->qp, &wr, &bad));
 
     return unlikely(status) ? provider_failed(srq ? "ibv_post_srq_recv" : "ibv_post_recv", status)
                             : 0;
@@ -107,7 +108,7 @@ int rpma_recv(struct rpma_conn *conn, struct rpma_mr_local *dst, size_t offset, 
 {
     if (is_missing(conn))
         return RPMA_E_INVAL;
-    return receive_message(conn->qp, NULL, dst, offset, len, op_context);
+    return receive_message(conn, NULL, dst, offset, len, op_context);
 }
 
 int rpma_srq_recv(struct rpma_srq *srq, struct rpma_mr_local *dst, size_t offset, size_t len,
@@ -115,5 +116,5 @@ int rpma_srq_recv(struct rpma_srq *srq, struct rpma_mr_local *dst, size_t offset
 {
     if (is_missing(srq))
         return RPMA_E_INVAL;
-    return receive_message(NULL, srq->srq, dst, offset, len, op_context);
+    return receive_message(NULL, srq, dst, offset, len, op_context);
 }

@@ -29,7 +29,8 @@ static _Atomic size_t last_length;
 int msync(void *start, size_t length, int flags)
 {
     bool is_fated = fate.start && (size_t)((uint8_t *)start - fate.start) < fate.length;
-    struct fate own = is_fated ? fate : (struct fate){0};
+    static const struct fate no_fate;
+    struct fate own = is_fated ? fate : no_fate;
 
     check_equal(flags, MS_SYNC);
     last_start = (uintptr_t)start;

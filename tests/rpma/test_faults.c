@@ -96,10 +96,10 @@ static void connect_and_reject(void)
     step(rpma_conn_req_delete(&world.request));
 }
 
-/* A region that is not paged on demand takes no advice, so only a fault changes the answer. */
+/* For a pinned region only bad flags reach the device, and only a fault changes its answer. */
 static int advise(void)
 {
-    int result = rpma_mr_advise(world.local, 0, 8, IBV_ADVISE_MR_ADVICE_PREFETCH, 0);
+    int result = rpma_mr_advise(world.local, 0, 8, IBV_ADVISE_MR_ADVICE_PREFETCH, 0x80);
 
     return result == RPMA_E_INVAL ? 0 : result;
 }

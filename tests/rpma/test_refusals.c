@@ -145,6 +145,7 @@ static void regions(void)
     missing(rpma_mr_advise(NULL, 0, 8, prefetch, 0));
     invalid(rpma_mr_advise(region.local, REGION_SIZE, 1, prefetch, 0), "outside");
     invalid(rpma_mr_advise(region.local, 1, SIZE_MAX, prefetch, 0), "outside");
+    ok(rpma_mr_advise(region.local, 0, REGION_SIZE, prefetch, IBV_ADVISE_MR_FLAG_FLUSH));
     refused(rpma_mr_advise(region.local, 0, 8, 99, 0), RPMA_E_NOSUPP, "ibv_advise_mr");
     if (is_verbatim())
         invalid(rpma_mr_advise(region.local, 0, 8, prefetch, 0x80), "ibv_advise_mr");

@@ -122,7 +122,10 @@ int rpma_mr_dereg(struct rpma_mr_local **mr_ptr);
 int rpma_mr_get_ptr(const struct rpma_mr_local *mr, void **ptr);
 int rpma_mr_get_size(const struct rpma_mr_local *mr, size_t *size);
 
-/* `advice` and `flags` are those of ibv_advise_mr(3). RPMA_E_NOSUPP: the device takes none. */
+/*
+ * `advice` and `flags` are those of ibv_advise_mr(3). A region that could be pinned has nothing to
+ * prefetch, and the call succeeds. RPMA_E_NOSUPP: the device does not take that advice.
+ */
 int rpma_mr_advise(struct rpma_mr_local *mr, size_t offset, size_t len, int advice, uint32_t flags);
 
 /*
