@@ -67,8 +67,9 @@ bool vb_fi_address_read(const void *bytes, size_t size, struct vb_fi_address *ad
     union socket_address socket = {.six = {0}};
     struct vb_host host;
 
-    if (bytes && size >= sizeof(socket.family))
-        memcpy(&socket.family, bytes, sizeof(socket.family));
+    if (!bytes || size < sizeof(socket.family))
+        return false;
+    memcpy(&socket.family, bytes, sizeof(socket.family));
 
     size_t needed = vb_fi_address_size(socket.family);
 
@@ -114,9 +115,9 @@ static bool look_up(const char *node, const char *service, bool numeric, int pre
 
     const struct addrinfo *best = found;
 
-    while (best && best->ai_family != preferred)
+    while (best->ai_family != preferred && best->ai_next)
         best = best->ai_next;
-    best = best ? best : found;
+    best = best->ai_family == preferred ? best : found;
 
     bool valid = vb_fi_address_read(best->ai_addr, best->ai_addrlen, address);
 

@@ -354,7 +354,7 @@ static int dial_far(const struct vb_host *host, struct vb_name name, const struc
 static int dial_here(struct vb_name name, struct vb_link **link, char *why)
 {
     pid_t pid;
-    int fd;
+    int fd = -1;
     int error = errno = vb_name_connect(name, false, &fd);
 
     if (error == ECONNREFUSED)

@@ -22,15 +22,16 @@ SEED = int(os.environ.get("TEST_SEED", 1))
 
 
 def frame(kind: int, length: int) -> bytes:
-    return struct.pack("<IIHHBBBB", length, 0, 0, 0, kind, 0, 0, 0) + bytes(40 + length + -length % 8)
+    prefix = struct.pack("<IIHHBBBB", length, 0, 0, 0, kind, 0, 0, 0)
+    return prefix + bytes(40 + length + -length % 8)
 
 
 def seeds() -> list[bytes]:
     frames = frame(0, 5) + frame(1, 300) + frame(0, 0) + frame(3, 0)[:16] + frame(1, 9)
     note = struct.pack("<III", 0x746E6276, 1, 0).ljust(136, b"\0")
-    longest = [frame(kind, 65536) for kind in (0, 1)]
+    longest = frame(0, 65536) + frame(1, 65536)
     inputs = [(subject, frames) for subject in range(3)] + [(1, frame(0, 5)), (3, note)]
-    return [bytes([subject, 6]) + data for subject, data in inputs] + [b"\0\xfe" + b"".join(longest)]
+    return [bytes([subject, 6]) + data for subject, data in inputs] + [b"\0\xfe" + longest]
 
 
 class Fuzzing(unittest.TestCase):

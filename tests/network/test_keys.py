@@ -81,8 +81,8 @@ class Keys(unittest.TestCase):
         self.assertFalse((self.folder / "elsewhere").exists())
 
     def test_keygen_wants_one_file(self) -> None:
-        for words in ([], ["a", "b"], ["--quiet", "a"]):
-            self.refused(self.verbatim("keygen", *words), 2, "keygen FILE")
+        for words in ("", "a b", "--quiet a"):
+            self.refused(self.verbatim("keygen", *words.split()), 2, "keygen FILE")
         self.refused(self.verbatim("keygen", "no/folder"), 125, "No such file")
         self.assertEqual(list(self.folder.iterdir()), [])
 
@@ -113,13 +113,14 @@ class Keys(unittest.TestCase):
         key = write_key(self.folder / "it's a key", DIGITS)
         exports = self.verbatim("env", "--key", key.name, "--port=5000", "--encrypt").stdout
         script = exports + 'echo "$VERBATIM_KEY,$VERBATIM_PORT,$VERBATIM_ENCRYPT"'
-        self.assertEqual(subprocess.check_output(["sh", "-c", script], text=True), f"{key},5000,1\n")
+        output = subprocess.check_output(["sh", "-c", script], text=True)
+        self.assertEqual(output, f"{key},5000,1\n")
         self.assertNotIn(DIGITS, exports)
 
     def test_bad_options_are_refused(self) -> None:
         write_key(self.key, DIGITS)
         for option, value, complaint in [
-            *(("--port", port, "from 1 to 65535") for port in ("0", "65536", "-1", "80x", "9" * 30)),
+            *(("--port", bad, "from 1 to 65535") for bad in ("0", "65536", "-1", "80x", "9" * 30)),
             ("--listen", "192.0.2.99", "not an address of this host"),
             ("--listen", "no-such0", "neither an IP address nor an interface"),
             ("--listen", "", "ADDRESS|INTERFACE"),

@@ -98,7 +98,8 @@ class RowCase(ProgramCase):
         assert server
         with hosts(2, self.row.has_ipv4) as made:
             here, there = made.hosts
-            starts = [partial(self.start_at, *at, there) for at in ((there, server), (here, client))]
+            places = (there, server), (here, client)
+            starts = [partial(self.start_at, *place, there) for place in places]
             with running_pair(starts[0], starts[1], self.program.meeting, PORT, there.pid) as pair:
                 return list(zip((server, client), finish_pair(*pair)))
 
@@ -136,7 +137,8 @@ class Scenes(unittest.TestCase):
             here, there = made.hosts
             for key in keys[1:]:
                 server = partial(self.rping, self.site, there, keys[0], "-s", there)
-                self.check_pings(server, partial(self.rping, self.site, here, key, "-c", there), there)
+                client = partial(self.rping, self.site, here, key, "-c", there)
+                self.check_pings(server, client, there)
 
     def test_ordinary_client_of_a_server_run_as_root(self) -> None:
         root = self.root()
@@ -144,7 +146,8 @@ class Scenes(unittest.TestCase):
         with hosts(1) as made:
             host = made.hosts[0]
             server = partial(self.rping, root, host, keys[0], "-s", host)
-            self.check_pings(server, partial(self.rping, self.site, host, keys[1], "-c", host), host)
+            client = partial(self.rping, self.site, host, keys[1], "-c", host)
+            self.check_pings(server, client, host)
 
     def test_users_with_different_keys_share_the_port(self) -> None:
         root = self.root()
@@ -155,7 +158,8 @@ class Scenes(unittest.TestCase):
             with there.start(root, [root.command, "run", *options, "rping", "-s"]) as first:
                 first.wait_until(lambda: 4791 in procfs.listening_tcp_ports(there.pid), "listen")
                 server = partial(self.rping, self.site, there, key, "-s", there)
-                self.check_pings(server, partial(self.rping, self.site, here, key, "-c", there), there)
+                client = partial(self.rping, self.site, here, key, "-c", there)
+                self.check_pings(server, client, there)
 
     def write_launcher(self, all_hosts: Sequence[Host]) -> Path:
         """Takes the place of ssh."""

@@ -1,4 +1,4 @@
-"""Runs the tests of the verbs and librpma on the kernel's Soft-RoCE, and holds each failure against a list."""
+"""Runs tests of the verbs and librpma on Soft-RoCE, and holds each failure against a list."""
 
 import argparse
 import shutil

@@ -176,11 +176,18 @@ static void park_events(struct vb_cm_id *id)
     vb_event_queue_withdraw(&id->events.channel->queue, &id->events.source, &id->events.parked);
 }
 
-static void repost_events(struct vb_cm_id *id)
+static struct vb_list take_parked(struct vb_cm_id *id)
 {
     struct vb_list parked = id->events.parked;
 
     id->events.parked = (struct vb_list){0};
+    return parked;
+}
+
+static void repost_events(struct vb_cm_id *id)
+{
+    struct vb_list parked = take_parked(id);
+
     for (struct vb_node *node; (node = vb_list_take_first(&parked));)
         vb_cm_event_post(id, event_of(node));
 }
@@ -188,13 +195,15 @@ static void repost_events(struct vb_cm_id *id)
 void vb_cm_events_drop(struct vb_cm_id *id, const void *membership)
 {
     park_events(id);
-    vb_list_each (node, &id->events.parked) {
-        if (!membership || event_of(node)->membership == membership) {
-            vb_list_remove(&id->events.parked, node);
+
+    struct vb_list parked = take_parked(id);
+
+    for (struct vb_node *node; (node = vb_list_take_first(&parked));) {
+        if (!membership || event_of(node)->membership == membership)
             drop(event_of(node));
-        }
+        else
+            vb_cm_event_post(id, event_of(node));
     }
-    repost_events(id);
 }
 
 int vb_cm_id_leave_channel(struct vb_cm_id *id, struct rdma_event_channel *next)

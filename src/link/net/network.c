@@ -40,7 +40,7 @@ int vb_network_prepare(void)
 
 static void forget_network(void)
 {
-    vb_disown(vb_network.claim);
+    vb_disown(vb_network.claim); /* NOLINT(bugprone-sizeof-expression) */
     vb_network.is_leaving = false;
     vb_door_forget();
     vb_answers_forget();
