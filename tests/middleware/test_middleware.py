@@ -4,7 +4,7 @@ import sys
 import threading
 import unittest
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -59,9 +59,7 @@ class MiddlewareCase(ProgramCase):
     def outputs(self) -> list[tuple[Side, str]]:
         if not self.row.server:
             return super().outputs()
-        with ExitStack() as stack:
-            if self.row.leaves:
-                stack.enter_context(FIXED_NAMES)
+        with FIXED_NAMES if self.row.leaves else threading.Lock():
             new_files = [path for path in map(Path, self.row.leaves) if not path.exists()]
             try:
                 with self.running(self.row.server) as pair:

@@ -135,7 +135,7 @@ static void request_after_a_long_partition_has_its_whole_budget(void)
         partition();
         post_send(&first, IBV_WR_RDMA_WRITE, 8);
         expect_completion(first.cq, IBV_WC_RETRY_EXC_ERR);
-        sleep_ms(4000);
+        sleep_ms(4600);
         heal();
         perform(&later, IBV_WR_RDMA_WRITE, 8);
     }
