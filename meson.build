@@ -37,6 +37,11 @@ if sanitizer != 'none'
     )
 endif
 
+# At -Og gcc cannot follow an output through an inline function. The lint's build at -O2 can.
+if get_option('optimization') == 'g'
+    add_project_arguments(cc.get_supported_arguments('-Wno-maybe-uninitialized'), language: 'c')
+endif
+
 # Upstream's headers give the layouts. Its libraries are never linked.
 foreach header : ['infiniband/verbs.h', 'rdma/rdma_cma.h']
     cc.has_header(header, required: true)

@@ -23,7 +23,7 @@ struct vb_inbox {
     bool is_in_parts;  /* `item` is a divisible frame, and `item.part.offset` of it is behind us */
     bool expects_bulk; /* the last frame was divisible */
     struct vb_item item;
-    _Alignas(VB_CACHE_LINE) char buffer[VB_RECORD_MAX + VB_WIRE_ALIGNMENT];
+    _Alignas(16) char buffer[VB_RECORD_MAX + VB_WIRE_ALIGNMENT];
 };
 
 /* Where the next bytes go, once vb_inbox_peek() has asked for more; and how many went there. */

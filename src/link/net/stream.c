@@ -3,13 +3,15 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <sys/mman.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/system.h"
 
 #define SPREAD_PATIENCE (250 * VB_MILLISECOND)
+
+_Static_assert(_Alignof(struct vb_stream) <= _Alignof(max_align_t), "it comes from calloc");
 
 struct vb_table vb_streams;
 
@@ -117,14 +119,20 @@ bool vb_stream_is_connected(const struct vb_stream *stream)
     return stream->fd >= 0;
 }
 
+static void discard(struct vb_stream *stream)
+{
+    vb_outbox_free(&stream->out);
+    explicit_bzero(&stream->in.cipher, sizeof(stream->in.cipher));
+    free(stream);
+}
+
 struct vb_stream *vb_stream_new(uint64_t id, const struct vb_peer *peer,
                                 const struct vb_ciphers *ciphers)
 {
-    /* Most of it is never touched. */
-    struct vb_stream *stream =
-        mmap(NULL, sizeof(*stream), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    /* On the heap, where a program's leak checker can follow its pointers. */
+    struct vb_stream *stream = calloc(1, sizeof(*stream));
 
-    if (stream == MAP_FAILED)
+    if (!stream)
         return NULL;
     stream->fd = -1;
     stream->id = id;
@@ -140,7 +148,7 @@ struct vb_stream *vb_stream_new(uint64_t id, const struct vb_peer *peer,
 
     pthread_mutex_unlock(&table_mutex);
     if (error) {
-        munmap(stream, sizeof(*stream));
+        discard(stream);
         return NULL;
     }
     stream_count++;
@@ -228,8 +236,7 @@ void vb_stream_lose(struct vb_stream *stream, int error, const char *clause)
     stream_count--;
     for (struct vb_node *node; (node = vb_list_take_first(&stream->links));)
         vb_link_end_far(vb_link_in_stream(node), error, clause);
-    vb_outbox_free(&stream->out);
-    munmap(stream, sizeof(*stream));
+    discard(stream);
 }
 
 static void attach(struct vb_stream *stream, struct vb_link *link, uint16_t channel)
