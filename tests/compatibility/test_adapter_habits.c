@@ -28,8 +28,8 @@ static void keep_only_loopback(void)
     struct ifreq interface = {.ifr_name = "lo", .ifr_flags = IFF_UP};
 
     require_one_host("there is more than loopback");
-    if (unshare(CLONE_NEWNET) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0)
-        skip_case("no network namespace can be made");
+    if (unshare(CLONE_NEWNET) != 0)
+        enter_namespaces(CLONE_NEWNET);
 
     int control = socket(AF_INET, SOCK_DGRAM, 0);
 

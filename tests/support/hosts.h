@@ -10,3 +10,6 @@ void require_one_host(const char *what);
 
 /* Moves the calling thread. It does nothing on one host. */
 void move_to_other_host(void);
+
+/* Becomes root of a new user namespace, with new ones of these kinds, or skips the case. */
+void enter_namespaces(int kinds);

@@ -11,27 +11,10 @@
 
 #define NOBODY 65534
 
-static void write_setting(const char *path, const char *text)
-{
-    FILE *file = fopen(path, "we");
-
-    if (!file || fputs(text, file) < 0 || fclose(file) != 0)
-        skip_case("cannot write %s", path);
-}
-
 /* Namespaces of the case's own, so that whatever appears in them is the device's doing. */
 static void enter_empty_host(const char *const *folders, size_t count)
 {
-    char users[32];
-    char groups[32];
-
-    snprintf(users, sizeof(users), "0 %u 1", geteuid());
-    snprintf(groups, sizeof(groups), "0 %u 1", getegid());
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) != 0)
-        skip_case("cannot make namespaces: %s", strerror(errno));
-    write_setting("/proc/self/setgroups", "deny");
-    write_setting("/proc/self/uid_map", users);
-    write_setting("/proc/self/gid_map", groups);
+    enter_namespaces(CLONE_NEWNS | CLONE_NEWNET);
     for (size_t i = 0; i < count; i++) {
         if (mount("none", folders[i], "tmpfs", 0, NULL) != 0)
             skip_case("cannot mount on %s: %s", folders[i], strerror(errno));
