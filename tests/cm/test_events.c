@@ -173,7 +173,7 @@ static void *wait_to_be_interrupted(void *channel)
     return NULL;
 }
 
-static bool sleeper_is_reading(void)
+static bool sleeper_is_in(int system_call)
 {
     char path[64];
     char call[32] = "";
@@ -182,7 +182,7 @@ static bool sleeper_is_reading(void)
     if (!sleeper)
         return false;
     snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", sleeper);
-    snprintf(expected, sizeof(expected), "%d ", SYS_read);
+    snprintf(expected, sizeof(expected), "%d ", system_call);
 
     FILE *file = fopen(path, "re");
 
@@ -214,11 +214,50 @@ static void a_channel_can_be_destroyed_under_a_waiting_thread(void)
     pthread_t thread = start_thread(wait_to_be_interrupted, channel);
 
     check_ok(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore_signal}, NULL));
-    wait_until(sleeper_is_reading());
+    wait_until(sleeper_is_in(SYS_read));
     dispose(channel);
     check_equal(row->cancels ? pthread_cancel(thread) : pthread_kill(thread, SIGUSR1), 0);
     join_thread(thread);
     check_equal(count_descriptors(), descriptors);
+}
+
+/* As rping does when its event thread loses the core after the last acknowledgement. */
+static void a_thread_that_comes_after_the_destruction_waits_too(void)
+{
+    const struct wakening *row = case_row();
+    struct rdma_event_channel *channel = create_event_channel();
+
+    require_verbatim("elsewhere the channel's memory is gone");
+    dispose(channel);
+    check_ok(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore_signal}, NULL));
+
+    pthread_t thread = start_thread(wait_to_be_interrupted, channel);
+
+    wait_until(sleeper_is_in(SYS_futex));
+    check_equal(row->cancels ? pthread_cancel(thread) : pthread_kill(thread, SIGUSR1), 0);
+    join_thread(thread);
+}
+
+static void *find_it_destroyed(void *channel)
+{
+    struct rdma_cm_event *event;
+
+    check_fails(rdma_get_cm_event(channel, &event), EBADF);
+    return NULL;
+}
+
+static void a_call_that_could_not_have_been_waiting_is_refused(void)
+{
+    struct rdma_event_channel *blocking = create_event_channel();
+    struct rdma_event_channel *polled = create_event_channel();
+
+    require_verbatim("elsewhere the channel's memory is gone");
+    set_nonblocking(polled->fd);
+    dispose(polled);
+    dispose(blocking);
+    join_thread(start_thread(find_it_destroyed, polled));
+    find_it_destroyed(blocking);
+    expect_explanation("rdma_get_cm_event", "has been destroyed");
 }
 
 static void a_child_of_fork_starts_afresh_and_leaves_the_parent_s_ids_alone(void)
@@ -319,6 +358,8 @@ int main(int argc, char **argv)
         CASE(waiting_requests_move_with_their_listener),
         CASE(destroying_a_channel_closes_its_ids),
         CASE_FOR_EACH(a_channel_can_be_destroyed_under_a_waiting_thread, wakenings),
+        CASE_FOR_EACH(a_thread_that_comes_after_the_destruction_waits_too, wakenings),
+        CASE(a_call_that_could_not_have_been_waiting_is_refused),
         CASE(a_child_of_fork_starts_afresh_and_leaves_the_parent_s_ids_alone),
         CASE(a_program_can_write_events_of_its_own),
         CASE(names_can_be_resolved_with_an_event),

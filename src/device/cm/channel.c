@@ -1,5 +1,7 @@
 /* Event channels, and the events on them. */
 #include <errno.h>
+#include <fcntl.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,6 +10,12 @@
 #include "device/cm/id.h"
 
 #define ORPHANED "was closed along with its event channel"
+
+/* The channels that were closed last, which are kept for threads that come too late. */
+static struct {
+    struct vb_cm_channel *channels[64];
+    unsigned next;
+} retired;
 
 static struct vb_cm_channel *channel_of(struct rdma_event_channel *visible)
 {
@@ -42,10 +50,29 @@ int vb_cm_channel_open(struct rdma_event_channel **result)
     return 0;
 }
 
-static void free_if_unused(struct vb_cm_channel *channel)
+static void retire_if_unused(struct vb_cm_channel *channel)
 {
-    if (channel->closed && vb_list_is_empty(&channel->ids))
-        free(channel);
+    if (!channel->closed || !vb_list_is_empty(&channel->ids))
+        return;
+
+    struct vb_cm_channel **place = &retired.channels[retired.next++ % VB_COUNT(retired.channels)];
+
+    free(*place);
+    *place = channel;
+}
+
+void vb_cm_channels_forget(void)
+{
+    vb_disown(retired);
+}
+
+static bool start_using(struct vb_cm_channel *channel)
+{
+    unsigned users = channel->users;
+
+    while (users && !atomic_compare_exchange_weak(&channel->users, &users, users + 1))
+        ;
+    return users;
 }
 
 /* Programs close a channel under a thread that waits on it, which the kernel allows. */
@@ -59,7 +86,7 @@ static void stop_using(void *argument)
     vb_event_queue_close(&channel->queue, &none);
     vb_progress_lock();
     channel->closed = true;
-    free_if_unused(channel);
+    retire_if_unused(channel);
     vb_progress_unlock();
 }
 
@@ -74,6 +101,8 @@ void vb_cm_channel_close(struct rdma_event_channel *visible)
     }
     vb_progress_lock();
     channel->closing = true;
+    channel->closer = pthread_self();
+    channel->was_blocking = !(fcntl(channel->queue.fd, F_GETFL) & O_NONBLOCK);
     vb_list_each (node, &channel->ids)
         vb_cm_abandon(vb_container_of(node, struct vb_cm_id, events.node), ORPHANED);
     vb_progress_unlock();
@@ -92,7 +121,7 @@ void vb_cm_channel_add(struct rdma_event_channel *visible, struct vb_cm_id *id)
 void vb_cm_channel_remove(struct vb_cm_id *id)
 {
     vb_list_remove(&id->events.channel->ids, &id->events.node);
-    free_if_unused(id->events.channel);
+    retire_if_unused(id->events.channel);
     id->events.channel = NULL;
 }
 
@@ -232,6 +261,22 @@ void vb_cm_id_enter_channel(struct vb_cm_id *id, struct rdma_event_channel *next
     vb_progress_unlock();
 }
 
+/*
+ * A program such as rping destroys the channel while its event thread is on the way back to it. An
+ * adapter takes so long to destroy things that the thread is waiting by then, so it waits here too.
+ */
+static VB_COLD int come_too_late(const struct vb_cm_channel *channel)
+{
+    sem_t never;
+
+    if (!channel->was_blocking || pthread_equal(channel->closer, pthread_self()))
+        return vb_refuse(EBADF, "rdma_get_cm_event was refused: the channel has been destroyed");
+    vb_verbose("rdma_get_cm_event waits for ever, since another thread has destroyed the channel");
+    sem_init(&never, false, 0);
+    sem_wait(&never);
+    return errno;
+}
+
 int vb_cm_event_take(struct rdma_event_channel *visible, struct vb_cm_event **event)
 {
     struct vb_cm_channel *channel = channel_of(visible);
@@ -240,7 +285,8 @@ int vb_cm_event_take(struct rdma_event_channel *visible, struct vb_cm_event **ev
 
     if (channel->epoch != vb_epoch)
         return vb_refuse_inherited("rdma_get_cm_event");
-    atomic_fetch_add(&channel->users, 1);
+    if (!start_using(channel))
+        return come_too_late(channel);
     pthread_cleanup_push(stop_using, channel);
     error = vb_event_queue_take(&channel->queue, &queued);
     pthread_cleanup_pop(true);

@@ -38,6 +38,8 @@ struct vb_cm_channel {
     atomic_uint users;
     bool closing; /* the program is done with it */
     bool closed;
+    bool was_blocking;
+    pthread_t closer;
     struct vb_list ids; /* they keep the memory */
 };
 
@@ -161,6 +163,7 @@ const char *vb_cm_type_name(enum ibv_qp_type type);
 
 void vb_cm_channel_add(struct rdma_event_channel *channel, struct vb_cm_id *id);
 void vb_cm_channel_remove(struct vb_cm_id *id);
+void vb_cm_channels_forget(void);
 
 /* Returns NULL, having explained, when memory is short. */
 struct vb_cm_event *vb_cm_event_new(int type, int status);

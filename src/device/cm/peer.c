@@ -207,6 +207,7 @@ static enum vb_interest endure(struct vb_link *link, const struct vb_silence *si
 static void forget_parent(void)
 {
     vb_table_free(&peers.ids);
+    vb_cm_channels_forget();
     vb_cm_ports_forget();
     vb_cm_waits_forget();
 }
