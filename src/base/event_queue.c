@@ -9,13 +9,14 @@
 
 #include "base/clock.h"
 #include "base/report.h"
+#include "base/run/holdings.h"
 
 /* The descriptor counts the waiting events. */
 #define COUNTER_FLAGS (EFD_CLOEXEC | EFD_SEMAPHORE)
 
-int vb_event_queue_open(struct vb_event_queue *queue)
+int vb_event_queue_open(struct vb_event_queue *queue, const struct vb_event_kind *kind)
 {
-    *queue = (struct vb_event_queue){.fd = eventfd(0, COUNTER_FLAGS)};
+    *queue = (struct vb_event_queue){.fd = eventfd(0, COUNTER_FLAGS), .kind = kind};
     if (queue->fd < 0)
         return vb_refuse(errno, "no descriptor could be made for events: %m");
     return 0;
@@ -32,7 +33,7 @@ void vb_event_queue_renew(struct vb_event_queue *queue)
     int blocking = fcntl(queue->fd, F_GETFL) & O_NONBLOCK ? EFD_NONBLOCK : 0;
     int fresh = eventfd(0, COUNTER_FLAGS | blocking);
 
-    *queue = (struct vb_event_queue){.fd = queue->fd};
+    *queue = (struct vb_event_queue){.fd = queue->fd, .kind = queue->kind};
     if (fresh >= 0) {
         dup3(fresh, queue->fd, O_CLOEXEC);
         close(fresh);
@@ -50,6 +51,12 @@ void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event)
     pthread_mutex_unlock(&queue->mutex);
 }
 
+static void hand_out(const struct vb_event_queue *queue, struct vb_event_source *source)
+{
+    if (source->taken++ == source->acknowledged)
+        vb_hold(source, queue->kind->noun, queue->kind->remedy);
+}
+
 int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event)
 {
     struct vb_node *node = NULL;
@@ -65,7 +72,7 @@ int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event)
         if (node) {
             *event = vb_container_of(node, struct vb_event, node);
             if ((*event)->source)
-                (*event)->source->taken++;
+                hand_out(queue, (*event)->source);
         }
         pthread_mutex_unlock(&queue->mutex);
     }
@@ -105,12 +112,14 @@ void vb_event_queue_acknowledge(struct vb_event_queue *queue, struct vb_event_so
 {
     pthread_mutex_lock(&queue->mutex);
     source->acknowledged += VB_MIN(count, outstanding(source));
+    if (!outstanding(source))
+        vb_let_go(source);
     pthread_cond_broadcast(&queue->acknowledgement);
     pthread_mutex_unlock(&queue->mutex);
 }
 
 void vb_event_queue_settle(struct vb_event_queue *queue, const struct vb_event_source *source,
-                           const char *call, const char *kind, const char *remedy)
+                           const char *call)
 {
     struct timespec patience = vb_timespec(vb_now() + VB_SECOND);
     int waited = 0;
@@ -122,9 +131,10 @@ void vb_event_queue_settle(struct vb_event_queue *queue, const struct vb_event_s
         waited = pthread_cond_clockwait(&queue->acknowledgement, &queue->mutex, CLOCK_MONOTONIC,
                                         &patience);
     if (outstanding(source))
-        vb_explain("%s is waiting for %u %s event%s that the program took and has not acknowledged "
+        vb_explain("%s is waiting for %u %s%s that the program took and has not acknowledged "
                    "with %s",
-                   call, outstanding(source), kind, vb_plural(outstanding(source)), remedy);
+                   call, outstanding(source), queue->kind->noun, vb_plural(outstanding(source)),
+                   queue->kind->remedy);
     while (outstanding(source))
         pthread_cond_wait(&queue->acknowledgement, &queue->mutex);
     pthread_mutex_unlock(&queue->mutex);

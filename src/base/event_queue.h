@@ -21,14 +21,20 @@ struct vb_event {
     struct vb_event_source *source; /* may be NULL */
 };
 
+struct vb_event_kind {
+    const char *noun;   /* such as "completion event" */
+    const char *remedy; /* the call that acknowledges one */
+};
+
 struct vb_event_queue {
     int fd;
     pthread_mutex_t mutex;
     pthread_cond_t acknowledgement;
     struct vb_list events;
+    const struct vb_event_kind *kind;
 };
 
-int vb_event_queue_open(struct vb_event_queue *queue);
+int vb_event_queue_open(struct vb_event_queue *queue, const struct vb_event_kind *kind);
 
 /* Moves the events that are left to `leftovers`. */
 void vb_event_queue_close(struct vb_event_queue *queue, struct vb_list *leftovers);
@@ -51,7 +57,7 @@ void vb_event_queue_acknowledge(struct vb_event_queue *queue, struct vb_event_so
 
 /*
  * Waits until every event taken from `source` is acknowledged. After a second it explains that
- * `call` waits for that many events of `kind`, which `remedy` acknowledges.
+ * `call` waits for that many.
  */
 void vb_event_queue_settle(struct vb_event_queue *queue, const struct vb_event_source *source,
-                           const char *call, const char *kind, const char *remedy);
+                           const char *call);

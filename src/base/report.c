@@ -16,7 +16,7 @@
 __attribute__((format(printf, 2, 0))) static void print_line(const char *ending, const char *format,
                                                              va_list values)
 {
-    char line[2 * VB_SENTENCE_MAX] = "verbatim: ";
+    char line[4 * VB_SENTENCE_MAX] = "verbatim: ";
     size_t used = strlen(line);
     int saved_errno = errno;
 
@@ -76,6 +76,23 @@ void vb_print(const char *format, ...)
     va_start(values, format);
     print_line(".\n", format, values);
     va_end(values);
+}
+
+void vb_print_as_it_is(const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    print_line("", format, values);
+    va_end(values);
+}
+
+void vb_make_printable(char *text)
+{
+    for (; *text; text++) {
+        if (*text < ' ' || *text > '~')
+            *text = '?';
+    }
 }
 
 bool vb_fault(char why[VB_SENTENCE_MAX], const char *format, ...)

@@ -38,6 +38,12 @@ VB_COLD VB_PRINTF(1) void vb_verbose(const char *format, ...);
 /* Prints whatever the settings are. */
 VB_COLD VB_PRINTF(1) void vb_print(const char *format, ...);
 
+/* The same for a text of several lines, which has its own ending. */
+VB_COLD VB_PRINTF(1) void vb_print_as_it_is(const char *format, ...);
+
+/* For a stranger's text that is going to a terminal. */
+void vb_make_printable(char *text);
+
 /* Writes a clause, for a caller to put in its own sentence. Returns false. */
 VB_COLD VB_PRINTF(2) bool vb_fault(char why[VB_SENTENCE_MAX], const char *format, ...);
 

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -35,23 +36,44 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
     [VB_SETTING_LISTEN] = {"listen", "VERBATIM_LISTEN", NULL,
                            "go by this address, and listen there", "ADDRESS|INTERFACE"},
     [VB_SETTING_PORT] = {"port", "VERBATIM_PORT", NULL, "the TCP port, the same on every host", "N",
-                         UINT16_MAX, 4791},
+                         UINT16_MAX, 4791, 1},
     [VB_SETTING_ENCRYPT] = {"encrypt", "VERBATIM_ENCRYPT", NULL,
                             "encrypt and authenticate all that goes to other hosts"},
+    [VB_SETTING_FAULT] = {"fault", "VERBATIM_FAULT", NULL,
+                          "make something fail, as in ibv_reg_mr:nth=2:ENOMEM; may be repeated",
+                          "WHAT:WHEN:RESULT"},
+    [VB_SETTING_FAULT_FILE] = {"fault-file", "VERBATIM_FAULT_FILE", NULL,
+                               "read more faults from a file, one to a line", "FILE"},
+    [VB_SETTING_SEED] = {"seed", "VERBATIM_SEED", NULL,
+                         "repeat the random choices of faults and of the checker", "N", UINT64_MAX},
+    [VB_SETTING_CHECK] = {"check", "VERBATIM_CHECK", NULL,
+                          "complete work late, and report the bugs that a fast device hides"},
+    [VB_SETTING_ERROR_EXITCODE] = {"error-exitcode", "VERBATIM_ERROR_EXITCODE", NULL,
+                                   "exit with N after a report, or a fault that never fired", "N",
+                                   UINT8_MAX},
+    [VB_SETTING_REQUIRE_TRAFFIC] = {"require-traffic", "VERBATIM_REQUIRE_TRAFFIC", NULL,
+                                    "fail a run in which no work request completed"},
+    [VB_SETTING_TRACE] = {"trace", "VERBATIM_TRACE", NULL,
+                          "record the traffic as RoCE v2 packets, for Wireshark", "FILE.pcap"},
 };
 
 static int parse_number(const struct vb_setting *setting, const char *text, size_t length,
-                        unsigned *value)
+                        uint64_t *value)
 {
-    unsigned long number = length ? strtoul(text, NULL, 10) : setting->usual;
+    uint64_t number = length ? 0 : setting->usual;
 
-    if (strspn(text, "0123456789") != length || number == 0 || number > setting->maximum)
+    for (size_t i = 0; i < length; i++) {
+        if (!isdigit((unsigned char)text[i]) || __builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, (uint64_t)(text[i] - '0'), &number))
+            return EINVAL;
+    }
+    if (number < setting->minimum || number > setting->maximum)
         return EINVAL;
-    *value = (unsigned)number;
+    *value = number;
     return 0;
 }
 
-int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value)
+int vb_setting_parse(const struct vb_setting *setting, const char *text, uint64_t *value)
 {
     const char *const *words = setting->choices ? setting->choices : switch_words;
 
@@ -85,7 +107,7 @@ void vb_setting_complaint(const struct vb_setting *setting, const char *name, co
 
     snprintf(line, size, "%s cannot be %s: use ", name, vb_quote(text, quoted, sizeof(quoted)));
     if (setting->maximum)
-        vb_append(line, size, "a number from 1 to %u", setting->maximum);
+        vb_append(line, size, "a number from %u to %" PRIu64, setting->minimum, setting->maximum);
     else if (setting->operand)
         vb_append(line, size, "--%s %s", setting->option, setting->operand);
     else
@@ -96,11 +118,11 @@ void vb_setting_complaint(const struct vb_setting *setting, const char *name, co
 
 static struct vb_settings settings;
 
-static unsigned read_variable(enum vb_setting_id id)
+static uint64_t read_variable(enum vb_setting_id id)
 {
     const struct vb_setting *setting = &vb_setting_table[id];
     const char *text = secure_getenv(setting->variable);
-    unsigned value = setting->usual;
+    uint64_t value = setting->usual;
 
     if (text && vb_setting_parse(setting, text, &value) != 0) {
         char line[VB_SENTENCE_MAX];
@@ -125,7 +147,9 @@ static void read_environment(void)
 {
     /* What is cut short at these lengths was too long to name anything. */
     static char key_file[PATH_MAX + 1];
+    static char trace_file[PATH_MAX + 1];
     static char listen[64];
+    char seed[2];
 
     settings.device = (enum vb_personality)read_variable(VB_SETTING_DEVICE);
     settings.route = (enum vb_route)read_variable(VB_SETTING_ROUTE);
@@ -136,6 +160,12 @@ static void read_environment(void)
     settings.listen = read_text(VB_SETTING_LISTEN, listen, sizeof(listen));
     settings.port = (uint16_t)read_variable(VB_SETTING_PORT);
     settings.encrypt = read_variable(VB_SETTING_ENCRYPT);
+    settings.has_seed = read_text(VB_SETTING_SEED, seed, sizeof(seed));
+    settings.seed = read_variable(VB_SETTING_SEED);
+    settings.checks = read_variable(VB_SETTING_CHECK);
+    settings.error_status = (uint8_t)read_variable(VB_SETTING_ERROR_EXITCODE);
+    settings.requires_traffic = read_variable(VB_SETTING_REQUIRE_TRAFFIC);
+    settings.trace_file = read_text(VB_SETTING_TRACE, trace_file, sizeof(trace_file));
 }
 
 const struct vb_settings *vb_settings(void)

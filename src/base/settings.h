@@ -26,7 +26,13 @@ struct vb_settings {
     const char *listen;   /* NULL: everywhere */
     uint16_t port;
     bool encrypt;
-    int error; /* EINVAL if a variable has a bad value; the others still hold */
+    bool has_seed;
+    uint64_t seed;
+    bool checks;
+    uint8_t error_status;
+    bool requires_traffic;
+    const char *trace_file; /* NULL: none */
+    int error;              /* EINVAL if a variable has a bad value; the others still hold */
 };
 
 enum vb_setting_id {
@@ -41,6 +47,13 @@ enum vb_setting_id {
     VB_SETTING_LISTEN,
     VB_SETTING_PORT,
     VB_SETTING_ENCRYPT,
+    VB_SETTING_FAULT,
+    VB_SETTING_FAULT_FILE,
+    VB_SETTING_SEED,
+    VB_SETTING_CHECK,
+    VB_SETTING_ERROR_EXITCODE,
+    VB_SETTING_REQUIRE_TRAFFIC,
+    VB_SETTING_TRACE,
     VB_SETTING_COUNT,
 };
 
@@ -50,8 +63,9 @@ struct vb_setting {
     const char *const *choices; /* ends with NULL, and the first is the default */
     const char *help;
     const char *operand; /* what it takes instead, such as "FILE"; with neither it is a switch */
-    unsigned maximum;    /* of an operand that is a number, from 1 up */
+    uint64_t maximum;    /* of an operand that is a number */
     unsigned usual;      /* that number's default */
+    unsigned minimum;
 };
 
 extern const struct vb_setting vb_setting_table[VB_SETTING_COUNT];
@@ -60,7 +74,7 @@ extern const struct vb_setting vb_setting_table[VB_SETTING_COUNT];
  * Gives the index of the choice, the number, 0 or 1 for a switch, or 0 for free text. Case and
  * surrounding blanks do not matter, and empty text means the default. Returns 0 or EINVAL.
  */
-int vb_setting_parse(const struct vb_setting *setting, const char *text, unsigned *value);
+int vb_setting_parse(const struct vb_setting *setting, const char *text, uint64_t *value);
 
 /* Writes one line, without a newline, saying that `name` cannot be `text` and what it can be. */
 void vb_setting_complaint(const struct vb_setting *setting, const char *name, const char *text,

@@ -66,12 +66,12 @@ static unsigned lift_route_setting(void)
 {
     const struct vb_setting *setting = &vb_setting_table[VB_SETTING_ROUTE];
     const char *text = getenv(setting->variable);
-    unsigned route = VB_ROUTE_MAPPED;
+    uint64_t route = VB_ROUTE_MAPPED;
 
     if (text)
         vb_setting_parse(setting, text, &route);
     unsetenv(setting->variable);
-    return route;
+    return (unsigned)route;
 }
 
 bool vb_doctor(const char *folder)

@@ -15,7 +15,7 @@ static bool is_default(enum vb_setting_id id)
 {
     const struct vb_setting *setting = &vb_setting_table[id];
     const char *text = getenv(setting->variable);
-    unsigned value = 0;
+    uint64_t value = 0;
 
     return !text || vb_setting_parse(setting, text, &value) != 0 || value == 0;
 }

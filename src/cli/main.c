@@ -1,65 +1,77 @@
 /* The verbatim command. */
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/report.h"
 #include "cli/doctor.h"
 #include "cli/environment.h"
 #include "cli/libraries.h"
 #include "cli/options.h"
+#include "cli/ps.h"
 #include "cli/status.h"
+#include "cli/supervisor.h"
+#include "cli/sweep.h"
+#include "cli/vocabulary.h"
 #include "link/net/secret.h"
+
+#define COMMAND_NAMES "run, env, sweep, ps, top, faults, doctor or keygen"
+#define PROGRAM "-- PROGRAM [ARGUMENT...]"
+#define JSON (1U << VB_OPTION_JSON)
 
 struct command {
     const char *name;
+    unsigned options;     /* with VB_TAKES_SETTINGS, it sets up the environment first */
     const char *operands; /* NULL if it takes none */
     const char *help;
-    enum vb_status (*perform)(const char *folder, const struct vb_options *options);
+    int (*perform)(const struct vb_options *options);
 };
 
-static enum vb_status run_program(const char *folder, const struct vb_options *options)
-{
-    char quoted[VB_SENTENCE_MAX];
+static char library_folder[PATH_MAX];
 
-    execvp(options->operands[0], options->operands);
-
-    bool missing = errno == ENOENT;
-
-    vb_print("%s cannot be run: %m", vb_quote(options->operands[0], quoted, sizeof(quoted)));
-    return missing ? VB_STATUS_NOT_FOUND : VB_STATUS_CANNOT_RUN;
-}
-
-static enum vb_status print_environment(const char *folder, const struct vb_options *options)
+static int print_environment(const struct vb_options *options)
 {
     vb_environment_print(options);
     return VB_STATUS_OK;
 }
 
-static enum vb_status examine(const char *folder, const struct vb_options *options)
+static int print_vocabulary(const struct vb_options *options)
 {
-    return vb_doctor(folder) ? VB_STATUS_OK : VB_STATUS_UNHEALTHY;
+    vb_vocabulary_print();
+    return VB_STATUS_OK;
+}
+
+static int examine(const struct vb_options *options)
+{
+    return vb_doctor(library_folder) ? VB_STATUS_OK : VB_STATUS_UNHEALTHY;
 }
 
 static const struct command commands[] = {
-    {"run", "-- PROGRAM [ARGUMENT...]", "become PROGRAM, with the device in it and its children",
-     run_program},
-    {"env", NULL, "print the same environment, for eval \"$(verbatim env)\"", print_environment},
-    {"doctor", NULL, "try each route, and say which are open here and why not", examine},
+    {"run", VB_TAKES_SETTINGS, PROGRAM, "run PROGRAM, with the device in it and its children",
+     vb_run},
+    {"env", VB_TAKES_SETTINGS, NULL, "print the same environment, for eval \"$(verbatim env)\"",
+     print_environment},
+    {"sweep", JSON | 1U << VB_OPTION_TIMEOUT | VB_TAKES_SETTINGS, PROGRAM,
+     "fail each control call in turn, and say which made PROGRAM crash, hang or leak", vb_sweep},
+    {"ps", JSON, NULL, "list your processes with their queue pairs, peers and last errors", vb_ps},
+    {"top", JSON | 1U << VB_OPTION_INTERVAL | 1U << VB_OPTION_COUNT, NULL, "show their rates",
+     vb_top},
+    {"faults", 0, NULL, "list what --fault can make fail, and how", print_vocabulary},
+    {"doctor", VB_TAKES_SETTINGS, NULL, "try each route, and say which are open here and why not",
+     examine},
 };
 
 static enum vb_status print_help(void)
 {
     puts("Verbatim is an RDMA adapter made of software.\n\nUsage:");
-    for (size_t i = 0; i < VB_COUNT(commands); i++) {
-        const char *operands = commands[i].operands;
-
-        printf("  verbatim %s [OPTION...]%s%s\n      %s\n", commands[i].name, operands ? " " : "",
-               operands ? operands : "", commands[i].help);
+    for (const struct command *command = commands; command < commands + VB_COUNT(commands);
+         command++) {
+        printf("  verbatim %s", command->name);
+        vb_options_print_usage(command->options);
+        printf("%s%s\n      %s\n", command->operands ? " " : "",
+               command->operands ? command->operands : "", command->help);
     }
     puts("  verbatim keygen FILE\n      write a new key, which admits those who have it");
-    puts("  verbatim --help | --version\n\nOptions, and the variables that they set:");
+    puts("  verbatim --help | --version");
     vb_options_print_help();
     return VB_STATUS_OK;
 }
@@ -78,21 +90,23 @@ static enum vb_status check_operands(const struct command *command, const char *
     return VB_STATUS_USAGE;
 }
 
-static enum vb_status perform(const struct command *command, char **arguments)
+static int perform(const struct command *command, char **arguments)
 {
+    bool takes_settings = command->options & VB_TAKES_SETTINGS;
     struct vb_options options;
-    char folder[PATH_MAX];
 
-    if (vb_options_parse(arguments, &options) != 0)
+    if (vb_options_parse(arguments, command->name, command->options, &options) != 0)
         return VB_STATUS_USAGE;
     if (options.help)
         return print_help();
-    if (vb_options_check(&options) != 0 ||
+    if ((takes_settings && vb_options_check(&options) != 0) ||
         check_operands(command, options.operands[0]) != VB_STATUS_OK)
         return VB_STATUS_USAGE;
-    if (vb_libraries_find(folder) != 0 || vb_environment_apply(folder, &options) != 0)
+    if (takes_settings &&
+        (vb_libraries_find(library_folder) != 0 || vb_options_begin_trace(&options) != 0 ||
+         vb_environment_apply(library_folder, &options) != 0))
         return VB_STATUS_FAILED;
-    return command->perform(folder, &options);
+    return command->perform(&options);
 }
 
 /* It takes no notice of the variables: VERBATIM_KEY may name the very file that is to be made. */
@@ -101,7 +115,7 @@ static enum vb_status make_key(char **arguments)
     struct vb_options options;
     char why[VB_SENTENCE_MAX];
 
-    if (vb_options_parse(arguments, &options) != 0)
+    if (vb_options_parse(arguments, "keygen", VB_TAKES_SETTINGS, &options) != 0)
         return VB_STATUS_USAGE;
     if (options.help)
         return print_help();
@@ -116,7 +130,7 @@ static enum vb_status make_key(char **arguments)
     return VB_STATUS_FAILED;
 }
 
-static enum vb_status dispatch(char **arguments)
+static int dispatch(char **arguments)
 {
     const char *word = arguments[0];
     char quoted[80];
@@ -133,7 +147,7 @@ static enum vb_status dispatch(char **arguments)
         if (!strcmp(word, commands[i].name))
             return perform(&commands[i], arguments + 1);
     }
-    vb_print("%s is not a command: start with run, env, doctor or keygen",
+    vb_print("%s is not a command: start with " COMMAND_NAMES,
              vb_quote(word, quoted, sizeof(quoted)));
     return VB_STATUS_USAGE;
 }
@@ -141,15 +155,15 @@ static enum vb_status dispatch(char **arguments)
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        vb_print("a command is needed: run, env, doctor or keygen (see verbatim --help)");
+        vb_print("a command is needed: " COMMAND_NAMES " (see verbatim --help)");
         return VB_STATUS_USAGE;
     }
 
-    enum vb_status status = dispatch(argv + 1);
+    int status = dispatch(argv + 1);
 
     if (fflush(stdout) != 0 || ferror(stdout)) {
         vb_print("the output could not be written: %m");
         return VB_STATUS_FAILED;
     }
-    return (int)status;
+    return status;
 }

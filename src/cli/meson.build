@@ -1,12 +1,21 @@
 cli_sources += files(
+    'attempt.c',
     'device_trials.c',
     'doctor.c',
     'environment.c',
     'facilities.c',
+    'json.c',
     'libraries.c',
     'main.c',
     'options.c',
+    'program.c',
+    'ps.c',
+    'supervisor.c',
+    'survey.c',
+    'sweep.c',
+    'top.c',
     'trial.c',
+    'vocabulary.c',
 )
 
 # Each drop-in also gets a second name that no other library has: libraries.c says why.

@@ -6,8 +6,22 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "device/trace/trace.h"
 #include "link/host.h"
 #include "link/net/secret.h"
+
+#define LONGEST_TIME 86400
+
+/* They have no variables. */
+static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
+    [VB_OPTION_JSON] = {"json", .help = "print JSON"},
+    [VB_OPTION_TIMEOUT] = {"timeout", .help = "how long a run may take before it counts as hung",
+                           "SECONDS"},
+    [VB_OPTION_INTERVAL] = {"interval", .help = "the time between readings (default: 1)",
+                            "SECONDS"},
+    [VB_OPTION_COUNT] = {"count", .help = "stop after N readings", "N", UINT32_MAX, 1, 1},
+};
 
 static int refuse_value(const struct vb_setting *setting, const char *name, const char *text)
 {
@@ -27,26 +41,51 @@ static void list_choices(const struct vb_setting *setting, char *text, size_t si
 }
 
 /* `argument` is "--name" or "--name=value". */
-static const struct vb_setting *find_setting(const char *argument)
+static const struct vb_setting *find_in(const struct vb_setting *table, size_t count,
+                                        const char *argument)
 {
     size_t length = strcspn(argument, "=");
 
     if (strncmp(argument, "--", 2) != 0)
         return NULL;
-    for (unsigned id = 0; id < VB_SETTING_COUNT; id++) {
-        const char *option = vb_setting_table[id].option;
-
-        if (strlen(option) == length - 2 && !strncmp(option, argument + 2, length - 2))
-            return &vb_setting_table[id];
+    for (const struct vb_setting *setting = table; setting < table + count; setting++) {
+        if (strlen(setting->option) == length - 2 &&
+            !strncmp(setting->option, argument + 2, length - 2))
+            return setting;
     }
     return NULL;
+}
+
+static int take_seconds(const char *name, const char *text, uint64_t *nanoseconds)
+{
+    char quoted[80];
+    char *end;
+    double seconds = strtod(text, &end);
+
+    if (seconds >= 0.001 && seconds <= LONGEST_TIME && (!*end || strcmp(end, "s") == 0)) {
+        *nanoseconds = (uint64_t)(seconds * VB_SECOND);
+        return 0;
+    }
+    vb_print("%s cannot be %s: use a number of seconds from 0.001 to %d", name,
+             vb_quote(text, quoted, sizeof(quoted)), LONGEST_TIME);
+    return EINVAL;
+}
+
+/* These add up, where another option's last value wins. */
+static int take_faults(enum vb_setting_id id, const char *text, const char *origin,
+                       struct vb_options *options)
+{
+    bool is_good = id == VB_SETTING_FAULT ? vb_specs_read(&options->faults, text, origin)
+                                          : vb_specs_read_file(&options->faults, text);
+
+    return is_good ? 0 : EINVAL;
 }
 
 static int take_value(const struct vb_setting *setting, const char *text,
                       struct vb_options *options)
 {
     char name[VB_SENTENCE_MAX];
-    unsigned value;
+    uint64_t value;
 
     snprintf(name, sizeof(name), "--%s", setting->option);
     if (!text) {
@@ -58,20 +97,33 @@ static int take_value(const struct vb_setting *setting, const char *text,
     /* Empty means the default in a variable, but here it is most likely an unset shell variable. */
     if (text[strspn(text, " \t\n\v\f\r")] == '\0' || vb_setting_parse(setting, text, &value) != 0)
         return refuse_value(setting, name, text);
+    if (!setting->variable) {
+        uint64_t *own = &options->own[setting - own_options];
+
+        *own = value;
+        return setting->operand && !setting->maximum ? take_seconds(name, text, own) : 0;
+    }
+
+    enum vb_setting_id id = (enum vb_setting_id)(setting - vb_setting_table);
 
     if (setting->choices)
         text = setting->choices[value];
     else if (!setting->operand)
         text = value ? "1" : "0";
-    options->values[setting - vb_setting_table] = text;
-    return 0;
+    options->values[id] = text;
+    if (id != VB_SETTING_FAULT && id != VB_SETTING_FAULT_FILE)
+        return 0;
+    options->has_own_faults = true;
+    return take_faults(id, text, name, options);
 }
 
 /* Consumes one option, and its value, from the front of the operands. */
-static int take_option(struct vb_options *options)
+static int take_option(const char *command, unsigned taken, struct vb_options *options)
 {
     const char *argument = *options->operands++;
-    const struct vb_setting *setting = find_setting(argument);
+    const struct vb_setting *own = find_in(own_options, VB_OWN_OPTION_COUNT, argument);
+    const struct vb_setting *setting =
+        own ? own : find_in(vb_setting_table, VB_SETTING_COUNT, argument);
     const char *equals = strchr(argument, '=');
     char quoted[80];
 
@@ -82,6 +134,10 @@ static int take_option(struct vb_options *options)
     if (!setting) {
         vb_print("there is no option %s: see verbatim --help",
                  vb_quote(argument, quoted, sizeof(quoted)));
+        return EINVAL;
+    }
+    if (!(taken & (own ? 1U << (own - own_options) : VB_TAKES_SETTINGS))) {
+        vb_print("%s does not take --%s: see verbatim --help", command, setting->option);
         return EINVAL;
     }
     if (equals)
@@ -98,7 +154,7 @@ static int check_variables(const struct vb_options *options)
     for (unsigned id = 0; id < VB_SETTING_COUNT; id++) {
         const struct vb_setting *setting = &vb_setting_table[id];
         const char *text = getenv(setting->variable);
-        unsigned value;
+        uint64_t value;
 
         if (!options->values[id] && text && vb_setting_parse(setting, text, &value) != 0)
             return refuse_value(setting, setting->variable, text);
@@ -113,6 +169,61 @@ static const char *text_in_force(const struct vb_options *options, enum vb_setti
         options->values[id] ? options->values[id] : getenv(vb_setting_table[id].variable);
 
     return text && *text ? text : NULL;
+}
+
+uint64_t vb_options_value(const struct vb_options *options, enum vb_setting_id id)
+{
+    uint64_t value = 0;
+
+    vb_setting_parse(&vb_setting_table[id], text_in_force(options, id) ?: "", &value);
+    return value;
+}
+
+/* Programs get one list, since a file such as a pipe can be read only once. */
+static int gather_faults(struct vb_options *options)
+{
+    static const enum vb_setting_id sources[] = {VB_SETTING_FAULT, VB_SETTING_FAULT_FILE};
+    const char *file_variable = getenv(vb_setting_table[VB_SETTING_FAULT_FILE].variable);
+    bool has_file_variable = file_variable && *file_variable;
+
+    for (size_t i = 0; i < VB_COUNT(sources); i++) {
+        const char *text = options->values[sources[i]] ? NULL : text_in_force(options, sources[i]);
+
+        if (text && take_faults(sources[i], text, vb_setting_table[sources[i]].variable, options))
+            return EINVAL;
+    }
+    if (!options->has_own_faults && !has_file_variable)
+        return 0;
+    for (unsigned i = 0; i < options->faults.count; i++)
+        vb_append(options->fault_list, sizeof(options->fault_list), "%s%s", i ? ";" : "",
+                  options->faults.items[i].text);
+    options->values[VB_SETTING_FAULT] = options->fault_list;
+    options->values[VB_SETTING_FAULT_FILE] = has_file_variable ? "" : NULL;
+    return 0;
+}
+
+/* Links stay as they are: a secret that a container mounts is replaced through one. */
+static const char *make_absolute(const char *path, char absolute[PATH_MAX])
+{
+    if (*path == '/' || !getcwd(absolute, PATH_MAX))
+        return path;
+    vb_append(absolute, PATH_MAX, "/%s", path);
+    return absolute;
+}
+
+int vb_options_begin_trace(struct vb_options *options)
+{
+    const char **path = &options->values[VB_SETTING_TRACE];
+    char why[VB_SENTENCE_MAX];
+
+    if (!*path)
+        return 0;
+    if (!vb_trace_begin(*path, why)) {
+        vb_print("%s", why);
+        return EIO;
+    }
+    *path = make_absolute(*path, options->trace_file);
+    return 0;
 }
 
 static int check_keyless(const struct vb_options *options)
@@ -145,16 +256,12 @@ static int check_network(struct vb_options *options)
         vb_print("%s", why);
         return EINVAL;
     }
-    /* Links stay as they are: a secret that a container mounts is replaced through one. */
-    if (*key_file != '/' && getcwd(options->key_file, sizeof(options->key_file))) {
-        vb_append(options->key_file, sizeof(options->key_file), "/%s", key_file);
-        key_file = options->key_file;
-    }
-    options->values[VB_SETTING_KEY] = key_file;
+    options->values[VB_SETTING_KEY] = make_absolute(key_file, options->key_file);
     return 0;
 }
 
-int vb_options_parse(char **arguments, struct vb_options *options)
+int vb_options_parse(char **arguments, const char *command, unsigned taken,
+                     struct vb_options *options)
 {
     *options = (struct vb_options){.operands = arguments};
     while (*options->operands && **options->operands == '-') {
@@ -163,7 +270,7 @@ int vb_options_parse(char **arguments, struct vb_options *options)
             break;
         }
 
-        int error = take_option(options);
+        int error = take_option(command, taken, options);
 
         if (error || options->help)
             return error;
@@ -175,22 +282,46 @@ int vb_options_check(struct vb_options *options)
 {
     int error = check_variables(options);
 
+    if (!error)
+        error = gather_faults(options);
     return error ? error : check_network(options);
+}
+
+static const char *usage_of(const struct vb_setting *setting, char usage[VB_SENTENCE_MAX])
+{
+    snprintf(usage, VB_SENTENCE_MAX, "--%s", setting->option);
+    list_choices(setting, usage, VB_SENTENCE_MAX);
+    return usage;
+}
+
+void vb_options_print_usage(unsigned taken)
+{
+    char usage[VB_SENTENCE_MAX];
+
+    for (unsigned id = 0; id < VB_OWN_OPTION_COUNT; id++) {
+        if (taken & 1U << id)
+            printf(" [%s]", usage_of(&own_options[id], usage));
+    }
+    if (taken & VB_TAKES_SETTINGS)
+        printf(" [OPTION...]");
 }
 
 void vb_options_print_help(void)
 {
+    char usage[VB_SENTENCE_MAX];
+
+    puts("\nOptions, and the variables that they set:");
     for (unsigned id = 0; id < VB_SETTING_COUNT; id++) {
         const struct vb_setting *setting = &vb_setting_table[id];
-        char usage[VB_SENTENCE_MAX];
 
-        snprintf(usage, sizeof(usage), "--%s", setting->option);
-        list_choices(setting, usage, sizeof(usage));
-        printf("  %-28s %s\n      %s", usage, setting->variable, setting->help);
+        printf("  %-28s %s\n      %s", usage_of(setting, usage), setting->variable, setting->help);
         if (setting->choices)
             printf(" (default: %s)", setting->choices[0]);
-        if (setting->maximum)
+        if (setting->usual)
             printf(" (default: %u)", setting->usual);
         printf("\n");
     }
+    puts("\nOptions of sweep, ps and top:");
+    for (unsigned id = 0; id < VB_OWN_OPTION_COUNT; id++)
+        printf("  %s\n      %s\n", usage_of(&own_options[id], usage), own_options[id].help);
 }

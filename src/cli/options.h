@@ -1,22 +1,49 @@
-/* The command's options: one for each row of the settings table. */
+/* The command's options: one for each row of the settings table, and a few that set no variable. */
 #pragma once
 
 #include <limits.h>
 
+#include "base/faults/spec.h"
 #include "base/settings.h"
+
+enum vb_own_option {
+    VB_OPTION_JSON,
+    VB_OPTION_TIMEOUT,
+    VB_OPTION_INTERVAL,
+    VB_OPTION_COUNT,
+    VB_OWN_OPTION_COUNT,
+};
+
+/* What a command takes is a set of bits: those of its own options, and this. */
+#define VB_TAKES_SETTINGS (1U << VB_OWN_OPTION_COUNT)
 
 struct vb_options {
     const char *values[VB_SETTING_COUNT]; /* spelt as in the table; NULL if not given */
-    char key_file[PATH_MAX];              /* absolute, since programs change directory */
+    uint64_t own[VB_OWN_OPTION_COUNT];    /* 0 if not given; times are in nanoseconds */
+    struct vb_specs faults;
+    bool has_own_faults; /* some came from options, and not only from variables */
+    char fault_list[VB_FAULTS_MAX * VB_SPEC_MAX];
+    /* Absolute, since programs change directory. */
+    char key_file[PATH_MAX];
+    char trace_file[PATH_MAX];
     bool help;
     char **operands; /* ends with NULL */
 };
 
 /*
  * The first reads options up to "--" or the first operand. The second checks the variables that
- * they leave in force, and the key. Both return 0, or EINVAL after printing one line.
+ * they leave in force, and the key. Both return 0, or EINVAL having said what is wrong.
  */
-int vb_options_parse(char **arguments, struct vb_options *options);
+int vb_options_parse(char **arguments, const char *command, unsigned taken,
+                     struct vb_options *options);
 int vb_options_check(struct vb_options *options);
 
+/* Starts the trace anew, if the option names one. Returns 0, or EIO having said why not. */
+int vb_options_begin_trace(struct vb_options *options);
+
+/* The number or choice that the option, or else its variable, gives. They have been checked. */
+uint64_t vb_options_value(const struct vb_options *options, enum vb_setting_id id);
+
+/* Such as " [--json] [--count N]". */
+void vb_options_print_usage(unsigned taken);
 void vb_options_print_help(void);

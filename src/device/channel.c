@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/run/holdings.h"
 #include "device/cq.h"
 #include "link/link.h"
 
@@ -23,9 +24,10 @@ static void free_events(struct vb_list *events)
 
 int vb_channel_create(struct ibv_context *context, struct ibv_comp_channel **channel)
 {
+    static const struct vb_event_kind kind = {"completion event", "ibv_ack_cq_events"};
     struct vb_channel *made = calloc(1, sizeof(*made));
-    int error =
-        made ? vb_event_queue_open(&made->events) : vb_refuse_memory("ibv_create_comp_channel");
+    int error = made ? vb_event_queue_open(&made->events, &kind)
+                     : vb_refuse_memory("ibv_create_comp_channel");
 
     if (error) {
         free(made);
@@ -33,6 +35,7 @@ int vb_channel_create(struct ibv_context *context, struct ibv_comp_channel **cha
     }
     made->ibv = (struct ibv_comp_channel){context, made->events.fd};
     made->epoch = vb_epoch;
+    vb_hold(made, "completion channel", "ibv_destroy_comp_channel");
     *channel = &made->ibv;
     return 0;
 }
@@ -53,6 +56,7 @@ int vb_channel_destroy(struct ibv_comp_channel *channel)
         return error;
     vb_event_queue_close(&own->events, &leftovers);
     free_events(&leftovers);
+    vb_let_go(own);
     free(own);
     return 0;
 }
@@ -95,8 +99,8 @@ void vb_cq_leave_channel(struct vb_cq *cq)
     vb_event_queue_withdraw(&channel->events, &cq->channel_events, &withdrawn);
     free_events(&withdrawn);
     if (!cq->object.context->closing)
-        vb_event_queue_settle(&channel->events, &cq->channel_events, "ibv_destroy_cq", "completion",
-                              "ibv_ack_cq_events");
+        vb_event_queue_settle(&channel->events, &cq->channel_events, "ibv_destroy_cq");
+    vb_let_leak(&cq->channel_events);
     free(cq->next_event);
     __atomic_fetch_sub(&channel->ibv.refcnt, 1, __ATOMIC_RELAXED);
 }

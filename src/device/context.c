@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/lock.h"
+#include "base/run/holdings.h"
 #include "base/settings.h"
 #include "base/system.h"
 
@@ -13,19 +14,21 @@ static const struct {
     const char *name;
     const char *limit_name;
     uint32_t limit;
+    const char *releasing_call;
 } kinds[VB_KIND_COUNT] = {
-    [VB_KIND_QP] = {"QP", "max_qp", VB_MAX_QP},
-    [VB_KIND_SRQ] = {"SRQ", "max_srq", VB_MAX_SRQ},
-    [VB_KIND_MW] = {"memory window", "max_mw", VB_MAX_MW},
-    [VB_KIND_MR] = {"memory region", "max_mr", VB_MAX_MR},
-    [VB_KIND_DM] = {"block of device memory", "max_dm_size", VB_MAX_DM_SIZE},
-    [VB_KIND_ALLOCATOR] = {"mailbox allocator", "max_mr", VB_MAX_MR},
-    [VB_KIND_AH] = {"address handle", "max_ah", VB_MAX_AH},
-    [VB_KIND_CQ] = {"CQ", "max_cq", VB_MAX_CQ},
-    [VB_KIND_XRCD] = {"XRC domain", "max_pd", VB_MAX_PD},
-    [VB_KIND_PARENT_DOMAIN] = {"parent domain", "max_pd", VB_MAX_PD},
-    [VB_KIND_PD] = {"PD", "max_pd", VB_MAX_PD},
-    [VB_KIND_TD] = {"thread domain", "max_pd", VB_MAX_PD},
+    [VB_KIND_QP] = {"QP", "max_qp", VB_MAX_QP, "ibv_destroy_qp"},
+    [VB_KIND_SRQ] = {"SRQ", "max_srq", VB_MAX_SRQ, "ibv_destroy_srq"},
+    [VB_KIND_MW] = {"memory window", "max_mw", VB_MAX_MW, "ibv_dealloc_mw"},
+    [VB_KIND_MR] = {"memory region", "max_mr", VB_MAX_MR, "ibv_dereg_mr"},
+    [VB_KIND_DM] = {"block of device memory", "max_dm_size", VB_MAX_DM_SIZE, "ibv_free_dm"},
+    [VB_KIND_ALLOCATOR] = {"mailbox allocator", "max_mr", VB_MAX_MR,
+                           "verbatim_mailbox_allocator_destroy"},
+    [VB_KIND_AH] = {"address handle", "max_ah", VB_MAX_AH, "ibv_destroy_ah"},
+    [VB_KIND_CQ] = {"CQ", "max_cq", VB_MAX_CQ, "ibv_destroy_cq"},
+    [VB_KIND_XRCD] = {"XRC domain", "max_pd", VB_MAX_PD, "ibv_close_xrcd"},
+    [VB_KIND_PARENT_DOMAIN] = {"parent domain", "max_pd", VB_MAX_PD, "ibv_dealloc_pd"},
+    [VB_KIND_PD] = {"PD", "max_pd", VB_MAX_PD, "ibv_dealloc_pd"},
+    [VB_KIND_TD] = {"thread domain", "max_pd", VB_MAX_PD, "ibv_dealloc_td"},
 };
 
 struct async_event {
@@ -73,12 +76,14 @@ static void renew_contexts(void)
 int vb_context_open(struct vb_context **context)
 {
     static const struct vb_fork_hooks hooks = {lock_contexts, unlock_contexts, renew_contexts};
+    static const struct vb_event_kind kind = {"asynchronous event", "ibv_ack_async_event"};
 
     if (vb_settings()->error)
         return vb_settings()->error;
 
     struct vb_context *made = calloc(1, sizeof(*made));
-    int error = made ? vb_event_queue_open(&made->events) : vb_refuse_memory("ibv_open_device");
+    int error =
+        made ? vb_event_queue_open(&made->events, &kind) : vb_refuse_memory("ibv_open_device");
 
     if (error) {
         free(made);
@@ -101,6 +106,7 @@ int vb_context_open(struct vb_context **context)
     lock_contexts();
     vb_list_append(&contexts, &made->node);
     unlock_contexts();
+    vb_hold(made, "device context", "ibv_close_device");
     *context = made;
     return 0;
 }
@@ -129,6 +135,7 @@ void vb_context_close(struct vb_context *context)
     context->closing = true;
     for (unsigned kind = 0; kind < VB_KIND_COUNT; kind++) {
         for (struct vb_object *object; (object = take_object(&context->objects[kind]));) {
+            vb_let_leak(object);
             if (object->epoch == vb_epoch)
                 object->destroy(object);
         }
@@ -140,6 +147,7 @@ void vb_context_close(struct vb_context *context)
     free_events(&leftovers);
     if (context->verbs.context.cmd_fd >= 0)
         vb_close(context->verbs.context.cmd_fd);
+    vb_let_go(context);
     free(context);
 }
 
@@ -174,8 +182,10 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
         vb_list_append(&object->context->objects[kind], &object->node);
     }
     unlock_contexts();
-    if (allowed)
+    if (allowed) {
+        vb_hold(object, kinds[kind].name, kinds[kind].releasing_call);
         return whole;
+    }
     free(whole);
     vb_explain("another %s was refused: this process has %u, which is the limit (%s)",
                kinds[kind].name, kinds[kind].limit, kinds[kind].limit_name);
@@ -193,8 +203,8 @@ void vb_object_settle(struct vb_object *object, const char *call)
     vb_event_queue_withdraw(&object->context->events, &object->events, &withdrawn);
     free_events(&withdrawn);
     if (!object->context->closing)
-        vb_event_queue_settle(&object->context->events, &object->events, caller, "asynchronous",
-                              "ibv_ack_async_event");
+        vb_event_queue_settle(&object->context->events, &object->events, caller);
+    vb_let_leak(&object->events);
 }
 
 static bool uses(const struct vb_object *object, const struct vb_users *users)
@@ -233,6 +243,7 @@ void vb_object_use_nothing(struct vb_object *object)
 void vb_object_free(struct vb_object *object, void *whole)
 {
     vb_object_use_nothing(object);
+    vb_let_go(object);
     lock_contexts();
     counts[object->kind]--;
     vb_list_remove(&object->context->objects[object->kind], &object->node);
@@ -280,7 +291,8 @@ int vb_users_check(const struct vb_users *users, const char *call, const char *w
                : 0;
 }
 
-void vb_raise(struct vb_object *object, struct ibv_async_event event)
+static void raise_in(struct vb_context *context, struct vb_event_source *source,
+                     struct ibv_async_event event)
 {
     struct async_event *raised = malloc(sizeof(*raised));
 
@@ -288,8 +300,47 @@ void vb_raise(struct vb_object *object, struct ibv_async_event event)
         vb_explain("there is no memory for asynchronous event %d, so it is lost", event.event_type);
         return;
     }
-    *raised = (struct async_event){.event.source = &object->events, .public = event};
-    vb_event_queue_push(&object->context->events, &raised->event);
+    *raised = (struct async_event){.event.source = source, .public = event};
+    vb_event_queue_push(&context->events, &raised->event);
+}
+
+void vb_raise(struct vb_object *object, struct ibv_async_event event)
+{
+    raise_in(object->context, &object->events, event);
+}
+
+void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument), void *argument)
+{
+    lock_contexts();
+    vb_list_each (node, &contexts)
+        visit(vb_container_of(node, struct vb_context, node), argument);
+    unlock_contexts();
+}
+
+static void raise_copy(struct vb_context *context, void *event)
+{
+    raise_in(context, NULL, *(const struct ibv_async_event *)event);
+}
+
+void vb_raise_everywhere(struct ibv_async_event event)
+{
+    vb_contexts_each(raise_copy, &event);
+}
+
+struct vb_caller *vb_maker_of(enum vb_kind kind, uint32_t number)
+{
+    struct vb_caller *maker = NULL;
+
+    lock_contexts();
+    vb_list_each (context, &contexts) {
+        vb_list_each (node, &vb_container_of(context, struct vb_context, node)->objects[kind]) {
+            const struct vb_object *object = vb_container_of(node, struct vb_object, node);
+
+            maker = object->number == number ? vb_holder_of(object) : maker;
+        }
+    }
+    unlock_contexts();
+    return maker;
 }
 
 int vb_context_take_event(struct vb_context *context, struct ibv_async_event *event)

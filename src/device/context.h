@@ -109,6 +109,15 @@ int vb_users_check(const struct vb_users *users, const char *call, const char *w
 /* Queues an asynchronous event about an object, under any lock. */
 void vb_raise(struct vb_object *object, struct ibv_async_event event);
 
+/* The same for an event of the port or the device, in every context. */
+void vb_raise_everywhere(struct ibv_async_event event);
+
+/* `visit` may make no object, nor any context. */
+void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument), void *argument);
+
+/* Under --check, where the program made the object with a number. NULL if there is none. */
+struct vb_caller *vb_maker_of(enum vb_kind kind, uint32_t number);
+
 /* Returns 0 or the errno value of a read. */
 int vb_context_take_event(struct vb_context *context, struct ibv_async_event *event);
 void vb_object_acknowledge(struct vb_object *object);

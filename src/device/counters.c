@@ -23,18 +23,37 @@ static const char *const names[VB_COUNTER_COUNT] = {
     [VB_COUNT_STREAM_ERRORS] = "dci_stream_errors",
     [VB_COUNT_STREAM_RESETS] = "dci_stream_resets",
     [VB_COUNT_AH_MAPPINGS] = "ah_mappings",
+    [VB_COUNT_REQUEST_ERRORS] = "req_cqe_error",
+    [VB_COUNT_REQUEST_FLUSHES] = "req_cqe_flush_error",
+    [VB_COUNT_REQUEST_ACCESS_ERRORS] = "req_remote_access_errors",
+    [VB_COUNT_INVALID_REQUESTS] = "req_remote_invalid_request",
+    [VB_COUNT_RECEIVE_ERRORS] = "resp_cqe_error",
+    [VB_COUNT_RECEIVE_FLUSHES] = "resp_cqe_flush_error",
+    [VB_COUNT_REFUSED_ACCESSES] = "resp_remote_access_errors",
+    [VB_COUNT_TIMEOUTS] = "local_ack_timeout_err",
+    [VB_COUNT_RNR_FAILURES] = "rnr_nak_retry_err",
 };
+
+/* In the tables, so that a child starts from nothing. */
+static _Atomic uint64_t *error_count(enum vb_counter counter)
+{
+    return (_Atomic uint64_t *)(vb_tables + VB_AT_ERROR_COUNTERS) + (counter - VB_COUNTERS_IN_ROW);
+}
+
+void vb_count_error(enum vb_counter counter)
+{
+    ++*error_count(counter);
+}
 
 const char *vb_counter_name(enum vb_counter counter)
 {
     return names[counter];
 }
 
-uint64_t vb_counter_sum(const char *tables, enum vb_counter counter)
+static uint64_t sum_of_rows(enum vb_counter counter)
 {
-    const struct vb_presence *presence = (const struct vb_presence *)(tables + VB_AT_PRESENCE);
-    const struct vb_counter_row *rows = (const struct vb_counter_row *)(tables + VB_AT_COUNTERS);
-    uint32_t used = vb_load_relaxed(&presence->guard_count);
+    const struct vb_counter_row *rows = (const struct vb_counter_row *)(vb_tables + VB_AT_COUNTERS);
+    uint32_t used = vb_load_relaxed(&vb_presence()->guard_count);
     uint64_t sum = 0;
 
     for (uint32_t row = 0; row < used && row < VB_GUARD_COUNT; row++)
@@ -44,7 +63,9 @@ uint64_t vb_counter_sum(const char *tables, enum vb_counter counter)
 
 uint64_t vb_counter_read(enum vb_counter counter)
 {
-    return vb_tables ? vb_counter_sum(vb_tables, counter) : 0;
+    if (!vb_tables)
+        return 0;
+    return counter < VB_COUNTERS_IN_ROW ? sum_of_rows(counter) : *error_count(counter);
 }
 
 /* At exit, since many programs never close the device. */

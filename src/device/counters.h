@@ -1,7 +1,7 @@
 /*
- * Counters of what the direct verbs options make the device do. They lie in the process's tables,
- * where peers can read them too. Each thread adds to the row that goes with its guard, so counting
- * takes no atomic instruction and shares no cache line.
+ * Counters of what the direct verbs options make the device do, and of errors. The first lie in the
+ * process's tables. Each thread adds to the row that goes with its guard, so counting takes no
+ * atomic instruction and shares no cache line.
  */
 #pragma once
 
@@ -24,11 +24,22 @@ enum vb_counter {
     VB_COUNT_STREAM_ERRORS,
     VB_COUNT_STREAM_RESETS,
     VB_COUNT_AH_MAPPINGS,
+    VB_COUNTERS_IN_ROW,
+
+    VB_COUNT_REQUEST_ERRORS = VB_COUNTERS_IN_ROW,
+    VB_COUNT_REQUEST_FLUSHES,
+    VB_COUNT_REQUEST_ACCESS_ERRORS,
+    VB_COUNT_INVALID_REQUESTS,
+    VB_COUNT_RECEIVE_ERRORS,
+    VB_COUNT_RECEIVE_FLUSHES,
+    VB_COUNT_REFUSED_ACCESSES,
+    VB_COUNT_TIMEOUTS,
+    VB_COUNT_RNR_FAILURES,
     VB_COUNTER_COUNT,
 };
 
 struct vb_counter_row {
-    VB_OWN_LINE _Atomic uint64_t counts[VB_COUNTER_COUNT];
+    VB_OWN_LINE _Atomic uint64_t counts[VB_COUNTERS_IN_ROW];
 };
 
 _Static_assert(sizeof(struct vb_counter_row) == 128, "shared layout");
@@ -75,11 +86,11 @@ VB_INLINE void vb_count(enum vb_counter counter, uint64_t amount)
     vb_counting_end(&counting);
 }
 
+/* For the counters of errors, under any lock. */
+void vb_count_error(enum vb_counter counter);
+
 /* That of its file in hw_counters. */
 const char *vb_counter_name(enum vb_counter counter);
-
-/* The total in the tables of any process. */
-uint64_t vb_counter_sum(const char *tables, enum vb_counter counter);
 
 /* The total of this process. */
 uint64_t vb_counter_read(enum vb_counter counter);

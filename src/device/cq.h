@@ -14,6 +14,7 @@
 #include "device/options.h"
 #include "device/pd.h"
 #include "device/receives.h"
+#include "memory/gauges.h"
 #include "memory/pool.h"
 
 #define VB_HOT_LANES 4
@@ -30,6 +31,7 @@ struct vb_completion {
 struct vb_lane {
     struct vb_receives receives;
     _Atomic uint32_t polled;
+    struct vb_gauge *gauge;
     struct vb_cursor *cursor;
     struct vb_lane_entry *entries; /* NULL if peers never fill its receives themselves */
     /* The words that say which entries have come: where, how far apart, and which bits count. */
@@ -91,6 +93,11 @@ struct vb_cq {
     struct vb_cq_event *next_event; /* made when it is armed, since firing cannot fail */
     struct vb_event_source channel_events;
     struct vb_timer aftermath; /* of an overrun */
+    struct {
+        int64_t own_queues;
+        uint32_t deepest_srq;
+        bool is_reported;
+    } demand; /* for the checker: see check/capacity.c */
     struct vb_users users;
     struct ibv_pd *parent_domain;
     struct vb_private_memory ring_memory;

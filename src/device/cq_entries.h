@@ -62,6 +62,8 @@ VB_INLINE void vb_lane_deliver(struct vb_lane *lane, struct vb_news news, uint32
     if ((news.flags & VB_LANE_PAYLOAD_HERE) &&
         vb_unlikely(!vb_lane_place(lane, index, news.payload, news.length, room)))
         vb_lane_reject(wc);
+    vb_gauge_add(&lane->gauge->receives, 1);
+    vb_gauge_add(&lane->gauge->receive_bytes, news.length);
     vb_store_release(&lane->receives.taken, index + 1);
 }
 

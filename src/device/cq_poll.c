@@ -1,6 +1,7 @@
 /* Polling a completion queue, and the lanes that feed it. */
 #include <errno.h>
 
+#include "base/run/run.h"
 #include "device/cq_entries.h"
 #include "link/link.h"
 
@@ -81,6 +82,8 @@ static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
         completion->frees = &lane->polled;
         completion->polled = (uint32_t)vb_load_relaxed(&lane->receives.taken);
     }
+    if (moved)
+        vb_note_traffic();
     if (moved && lane->hot)
         note_use(cq, lane, moved);
     return moved > 0;

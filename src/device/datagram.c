@@ -3,10 +3,14 @@
 #include <inttypes.h>
 
 #include "device/ah.h"
+#include "device/check/check.h"
+#include "device/faults/faults.h"
 #include "device/multicast.h"
 #include "device/path.h"
 #include "device/port.h"
 #include "device/responder.h"
+#include "device/trace/trace.h"
+#include "device/watch.h"
 
 #define MULTICAST_QP 0xffffff
 /* In a request's qkey, it stands for the queue pair's own. */
@@ -27,6 +31,7 @@ static struct vb_frame frame_for(struct vb_qp *qp, const struct vb_request *requ
 
     return (struct vb_frame){
         .kind = VB_FRAME_DATAGRAM,
+        .doom = request->verdict.effect == VB_REORDER,
         .target = wr->wr.ud.remote_qpn,
         .code = wr->opcode,
         .source = qp->number,
@@ -70,8 +75,8 @@ static enum vb_step sent(struct vb_qp *qp)
 static VB_COLD enum vb_step drop(struct vb_qp *qp, const struct vb_request *request,
                                  const char *why)
 {
-    vb_explain("QP %#x: a datagram (wr_id %" PRIu64 ") to QP %#x was dropped: %s", qp->number,
-               request->wr.wr_id, request->wr.wr.ud.remote_qpn, why);
+    vb_qp_explain(qp, "a datagram (wr_id %" PRIu64 ") to QP %#x was dropped: %s", request->wr.wr_id,
+                  request->wr.wr.ud.remote_qpn, why);
     return sent(qp);
 }
 
@@ -149,6 +154,8 @@ static enum vb_step send_to_group(struct vb_qp *qp, const struct vb_request *req
     vb_name_visit(members, look_for_room, &fan);
     if (fan.is_blocked)
         return wait_for_room(qp);
+    if (vb_unlikely(vb_is_traced))
+        vb_trace_sent(&request->destination, &fan.frame, &fan.payload, fan.size);
     vb_name_visit(members, send_copy, &fan);
     return sent(qp);
 }
@@ -173,7 +180,10 @@ static enum vb_step send_over(struct vb_qp *qp, const struct vb_request *request
         vb_link_abandon(path->link);
         return fail(qp, why);
     }
+    if (vb_unlikely(vb_is_traced))
+        vb_trace_sent(&request->destination, &frame, payload, size_of(&frame));
     vb_link_commit(path->link, VB_SERVICE_TRANSPORT, &frame);
+    vb_gauge_note_route(qp->gauge, path->route);
     return sent(qp);
 }
 
@@ -209,6 +219,8 @@ static bool is_welcome(const struct vb_qp *qp, const struct vb_frame *frame, cha
         return vb_fault(why, "the QP is of type %s", vb_transport_name(qp->transport));
     if (!vb_responds(qp))
         return vb_fault(why, "the QP is in %s", vb_state_name(qp->state));
+    if (vb_unlikely(vb_is_watched) && vb_port_is_down())
+        return vb_fault(why, "the port is down");
     if (frame->key == qp->attr.qkey)
         return true;
     qkey_violations++;
@@ -230,8 +242,15 @@ static void land(struct vb_qp *qp, const struct vb_frame *frame, const char *pay
         .sl = vb_port_is_roce() && frame->has_grh ? vb_roce_packet_type(payload) : frame->sl,
     };
     char why[VB_SENTENCE_MAX];
+    enum ibv_wc_status injected =
+        vb_unlikely(vb_faults_on_verbs) ? vb_faults_judge_receive(qp) : IBV_WC_SUCCESS;
 
-    if (!vb_sges_store(vb_receive_sges(&landing->receive), landing->domain, piece, payload, why)) {
+    if (vb_unlikely(injected)) {
+        vb_landing_fail(qp, injected, VB_INJECTED);
+        return;
+    }
+    if ((vb_unlikely(vb_is_checked) && !vb_check_landing(qp, piece, why)) ||
+        !vb_sges_store(vb_receive_sges(&landing->receive), landing->domain, piece, payload, why)) {
         vb_landing_fail(qp, IBV_WC_LOC_PROT_ERR, why);
         return;
     }
@@ -268,17 +287,25 @@ static bool must_wait(struct vb_qp *qp, const struct vb_arrival *datagram)
     return waits;
 }
 
-static void deliver(struct vb_qp *qp, const struct vb_frame *frame, const char *payload)
+void vb_datagram_deliver(struct vb_qp *qp, const struct vb_frame *frame, const char *payload)
 {
     char why[VB_SENTENCE_MAX];
 
-    vb_lock(&qp->lock);
     if (is_welcome(qp, frame, why) &&
         (vb_landing_find(qp, qp->srq) || vb_fault(why, "no receive is posted")) &&
         has_room(qp, frame, why))
         land(qp, frame, payload);
     else
-        explain_loss(qp->number, frame, why);
+        vb_qp_explain(qp, "a datagram from QP %#x was dropped: %s", frame->source, why);
+}
+
+static void deliver(struct vb_qp *qp, const struct vb_frame *frame, const char *payload)
+{
+    vb_lock(&qp->lock);
+    if (vb_unlikely(frame->doom || qp->responder.straggler))
+        vb_straggler_pass(qp, frame, payload, size_of(frame));
+    else
+        vb_datagram_deliver(qp, frame, payload);
     vb_unlock(&qp->lock);
 }
 

@@ -13,5 +13,8 @@ void vb_datagram_give_up(struct vb_qp *qp);
 /* Holds the progress lock. */
 void vb_datagram_receive(const struct vb_arrival *datagram);
 
+/* The last step of that, which holds the queue pair's lock too. */
+void vb_datagram_deliver(struct vb_qp *qp, const struct vb_frame *frame, const char *payload);
+
 /* For ibv_query_port. */
 uint32_t vb_qkey_violations(void);

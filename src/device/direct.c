@@ -1,5 +1,6 @@
 #include "device/direct.h"
 
+#include "base/run/run.h"
 #include "base/settings.h"
 #include "memory/dma_buf.h"
 
@@ -192,6 +193,24 @@ static bool move_word(const struct job *job, const struct vb_span *span,
     return true;
 }
 
+static bool transfer(const struct job *job, struct vb_section *section, const struct vb_span *spans,
+                     int count, const struct vb_buffers *buffers)
+{
+    if (!vb_remote_transfer(job->direct->remote, section,
+                            job->traits & VB_FETCHES ? VB_FROM_REMOTE : VB_TO_REMOTE, spans,
+                            (uint32_t)count, buffers))
+        return false;
+    /* It goes by the middle of the first buffer, since a region's edges are seldom mapped. */
+    vb_gauge_note_route(
+        job->qp->gauge,
+        find_mapped(job, &(struct vb_span){.key = spans->key,
+                                           .address = spans->address + spans->length / 2,
+                                           .length = 1})
+            ? VB_USED_MAPPED
+            : VB_USED_COPY);
+    return true;
+}
+
 static bool move_bytes(const struct job *job, struct vb_section *section,
                        const struct vb_span *spans, int count, const struct vb_buffers *buffers)
 {
@@ -208,9 +227,8 @@ static bool move_bytes(const struct job *job, struct vb_section *section,
     char *mapped = vb_likely(count == 1 && buffers->count == 1) ? find_mapped(job, spans) : NULL;
 
     if (vb_unlikely(!mapped))
-        return vb_remote_transfer(job->direct->remote, section,
-                                  fetches ? VB_FROM_REMOTE : VB_TO_REMOTE, spans, (uint32_t)count,
-                                  buffers);
+        return transfer(job, section, spans, count, buffers);
+    vb_gauge_note_route(job->qp->gauge, VB_USED_MAPPED);
     if (fetches)
         vb_copy_in_order(buffers->items[0].iov_base, mapped, job->length);
     else
@@ -353,6 +371,9 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
     /* Before the receive completes, which tells the program that its device may read. */
     if (vb_unlikely(vb_section_debts) && !in_entry)
         vb_dma_bufs_end();
+    if (in_entry || (job->traits & VB_ONE_WORD))
+        vb_gauge_note_route(job->qp->gauge, VB_USED_MAPPED);
+    vb_note_traffic();
     if (job->traits & VB_TAKES_RECEIVE)
         *arming = complete_receive(job, in_entry ? &buffers : NULL);
     vb_direct_move_cursor(&job->qp->requester, job->length);

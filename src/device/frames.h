@@ -37,8 +37,13 @@ enum vb_refusal {
     VB_REFUSAL_COUNT,
 };
 
+_Static_assert(VB_REFUSAL_COUNT <= 8, "it fits in `doom`");
+
+/* A reply repeats the transport, MTU and length of its request, and a response its opcode. */
 struct vb_frame {
-    uint32_t kind : 8;
+    uint32_t kind : 5;
+    /* From an injected fault: the refusal that a request is to get, or 1 to reorder a datagram. */
+    uint32_t doom : 3;
     uint32_t target : 24;
     uint32_t code : 8; /* an opcode, or a refusal */
     uint32_t source : 24;

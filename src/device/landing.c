@@ -1,6 +1,9 @@
 /* Finding, taking and completing the receives that messages land in. */
 #include <inttypes.h>
 
+#include "base/run/run.h"
+#include "device/counters.h"
+#include "device/faults/faults.h"
 #include "device/port.h"
 #include "device/responder.h"
 #include "device/site.h"
@@ -69,6 +72,12 @@ void vb_landing_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicit
     completion->frees = landing->srq ? NULL : &qp->lane.polled;
     completion->polled = landing->polled;
     qp->responder.holds_receive = false;
+    vb_gauge_add(&qp->gauge->receives, 1);
+    vb_gauge_add(&qp->gauge->receive_bytes, wc->byte_len);
+    if (vb_likely(wc->status == IBV_WC_SUCCESS))
+        vb_note_traffic();
+    else
+        vb_count_error(VB_COUNT_RECEIVE_ERRORS);
     vb_cq_end(landing->cq, solicited);
 }
 
@@ -78,7 +87,7 @@ VB_COLD void vb_landing_fail(struct vb_qp *qp, enum ibv_wc_status status, const 
 
     vb_fault(cause, "a receive (wr_id %" PRIu64 ") failed with %s",
              qp->responder.landing.receive.wr_id, vb_status_phrase(status));
-    vb_explain("QP %#x: %s: %s", qp->number, cause, why);
+    vb_qp_explain(qp, "%s: %s", cause, why);
     vb_landing_take(qp);
     vb_landing_complete(qp, &(struct ibv_wc){.status = status}, true);
     if (qp->transport != VB_DCT)
@@ -88,6 +97,7 @@ VB_COLD void vb_landing_fail(struct vb_qp *qp, enum ibv_wc_status status, const 
 static void flush_landing(struct vb_qp *qp)
 {
     vb_qp_explain_flush(qp, qp->responder.landing.receive.wr_id);
+    vb_count_error(VB_COUNT_RECEIVE_FLUSHES);
     vb_landing_take(qp);
     vb_landing_complete(qp, &(struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR}, true);
 }
@@ -205,5 +215,6 @@ void vb_responder_reset(struct vb_qp *qp)
     vb_store_relaxed(&qp->lane.cursor->psn, 0);
     resume(qp);
     vb_responder_recall(qp);
+    vb_straggler_drop(qp);
     qp->responder = (struct vb_responder){0};
 }

@@ -31,10 +31,14 @@ core_sources += files(
     'site.c',
     'srq.c',
     'transitions.c',
+    'watch.c',
 )
 
+subdir('check')
 subdir('cm')
 subdir('peer')
 subdir('dc')
 subdir('durability')
+subdir('faults')
+subdir('trace')
 subdir('xrc')

@@ -4,10 +4,11 @@
 #include <inttypes.h>
 
 #include "base/settings.h"
+#include "device/check/check.h"
 #include "device/mw.h"
 #include "device/peer/adapter_memory.h"
 #include "device/peer/clients.h"
-#include "device/qp.h"
+#include "device/watch.h"
 #include "memory/guard.h"
 
 #define KNOWN_ACCESS                                                                               \
@@ -35,6 +36,11 @@ _Static_assert(+VB_LOCAL_WRITE == +IBV_ACCESS_LOCAL_WRITE &&
                    +VB_REMOTE_ATOMIC == +IBV_ACCESS_REMOTE_ATOMIC &&
                    +VB_MW_BIND == +IBV_ACCESS_MW_BIND,
                "rights pass through unchanged");
+
+const char *vb_mr_call(enum vb_source source)
+{
+    return sources[source].call;
+}
 
 static int check_access(unsigned access, const char *call)
 {
@@ -245,6 +251,8 @@ static void withdraw(struct vb_mr *mr, const char *call)
 {
     struct vb_pin *pin = mr->backing.pin;
 
+    if (vb_is_checked && !mr->object.context->closing)
+        vb_check_revocation(mr->ibv.lkey, call);
     /* Under the mutex, so that a revocation neither returns too soon nor finds the key reused. */
     if (pin)
         pthread_mutex_lock(&pin->mutex);

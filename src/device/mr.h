@@ -19,6 +19,9 @@ static inline struct vb_mr *vb_mr_of(struct ibv_mr *mr)
     return vb_container_of(mr, struct vb_mr, ibv);
 }
 
+/* The call that registers such memory. */
+const char *vb_mr_call(enum vb_source source);
+
 int vb_mr_create(const struct vb_registration *wanted, struct ibv_mr **mr);
 
 /* Keeps the key. On failure the region is as it was. */

@@ -60,6 +60,11 @@ const char *vb_status_phrase(enum ibv_wc_status status)
         [IBV_WC_REM_OP_ERR] = "a remote operation error",
         [IBV_WC_RETRY_EXC_ERR] = "transport retries exceeded",
         [IBV_WC_RNR_RETRY_EXC_ERR] = "RNR retries exceeded",
+        [IBV_WC_WR_FLUSH_ERR] = "a flush error",
+        [IBV_WC_LOC_ACCESS_ERR] = "a local access error",
+        [IBV_WC_REM_ABORT_ERR] = "a remote abort",
+        [IBV_WC_FATAL_ERR] = "a fatal error",
+        [IBV_WC_RESP_TIMEOUT_ERR] = "a response time-out",
     };
 
     return status < VB_COUNT(phrases) && phrases[status] ? phrases[status] : "an error";

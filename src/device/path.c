@@ -8,6 +8,7 @@
 #include "device/numbers.h"
 #include "device/requester.h"
 #include "device/responder.h"
+#include "device/watch.h"
 #include "device/xrc.h"
 
 /* What a ring holds, and what keeps a network busy. */
@@ -34,6 +35,7 @@ struct vb_path *vb_path_of(struct vb_link *link)
 
         if (path) {
             path->link = link;
+            path->route = vb_link_is_far(link) ? VB_USED_TCP : VB_USED_MESSAGE;
             path->fetch_window = vb_link_is_far(link) ? FAR_FETCH_WINDOW : NEAR_FETCH_WINDOW;
         }
         *state = path;
@@ -99,6 +101,8 @@ void vb_path_choose(struct vb_qp *qp, struct vb_path *path)
     requester->path = path;
     requester->direct.session = 0;
     requester->direct.refused_session = 0;
+    if (path && qp->transport != VB_UD && qp->transport != VB_DCI)
+        vb_gauge_say(qp->gauge->peer, "%s", vb_link_peer(path->link));
 }
 
 void *vb_path_reserve(struct vb_qp *qp, uint32_t length)
@@ -139,48 +143,62 @@ static void share_room(struct vb_link *link)
         vb_requester_take_room(qp);
 }
 
-static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
+static void dispatch(const struct vb_arrival *arrival)
 {
-    struct vb_frame frame;
-    struct vb_arrival arrival = {link, &frame, payload, length};
+    uint32_t kind = arrival->frame->kind;
 
-    memcpy(&frame, header, sizeof(frame));
     /* XRC domains are a matter among one user's processes on one host. */
-    if (vb_unlikely(frame.kind >= VB_FRAME_XRC_CALL && frame.kind <= VB_FRAME_XRC_EVENT) &&
-        vb_link_is_far(link))
+    if (vb_unlikely(kind >= VB_FRAME_XRC_CALL && kind <= VB_FRAME_XRC_EVENT) &&
+        vb_link_is_far(arrival->link))
         return;
-    switch (frame.kind) {
+    switch (kind) {
     case VB_FRAME_REQUEST:
-        vb_responder_execute(&arrival);
+        vb_responder_execute(arrival);
         break;
     case VB_FRAME_DATAGRAM:
     case VB_FRAME_MULTICAST:
-        vb_datagram_receive(&arrival);
+        vb_datagram_receive(arrival);
         break;
     case VB_FRAME_ACK:
     case VB_FRAME_RESPONSE:
     case VB_FRAME_REFUSAL:
     case VB_FRAME_RESUME:
-        vb_requester_hear(&arrival);
+        vb_requester_hear(arrival);
         break;
     case VB_FRAME_CONTACT:
     case VB_FRAME_NOTICE:
-        vb_responder_hear(&arrival);
+        vb_responder_hear(arrival);
         break;
     case VB_FRAME_XRC_CALL:
-        vb_xrc_serve(&arrival);
+        vb_xrc_serve(arrival);
         break;
     case VB_FRAME_XRC_ANSWER:
     case VB_FRAME_XRC_EVENT:
-        vb_xrc_hear(&arrival);
+        vb_xrc_hear(arrival);
         break;
     case VB_FRAME_DC_CONNECT:
     case VB_FRAME_DC_DISCONNECT:
-        vb_dct_hear(&arrival);
+        vb_dct_hear(arrival);
         break;
     default:
         break;
     }
+}
+
+VB_INLINE void act_on(const struct vb_arrival *arrival)
+{
+    if (vb_unlikely(vb_is_watched))
+        vb_watch_arrival(arrival, dispatch);
+    else
+        dispatch(arrival);
+}
+
+static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
+{
+    struct vb_frame frame;
+
+    memcpy(&frame, header, sizeof(frame));
+    act_on(&(struct vb_arrival){link, &frame, payload, length});
 }
 
 /* A part is a shorter piece of its message. */
@@ -191,10 +209,8 @@ static void receive_part(struct vb_link *link, const void *header, const struct 
 
     memcpy(&frame, header, sizeof(frame));
     frame.offset += part->offset;
-    if (frame.kind == VB_FRAME_REQUEST)
-        vb_responder_execute(&arrival);
-    else if (frame.kind == VB_FRAME_RESPONSE)
-        vb_requester_hear(&arrival);
+    if (frame.kind == VB_FRAME_REQUEST || frame.kind == VB_FRAME_RESPONSE)
+        act_on(&arrival);
 }
 
 static enum vb_interest endure(struct vb_link *link, const struct vb_silence *silence)
@@ -240,6 +256,8 @@ static void lose(struct vb_link *link)
         vb_unlock(&qp->lock);
     }
     vb_xrc_lose(link);
+    if (path)
+        free(path->gathered);
     free(path);
 }
 

@@ -15,6 +15,8 @@ struct vb_path {
     uint32_t fetch_window;     /* for `fetching`, beyond one response for each queue pair */
     _Atomic uint32_t fetching; /* bytes that its queue pairs have asked for */
     atomic_bool congested;     /* its ring has been full for so long that datagrams are dropped */
+    enum vb_gauge_route route;
+    char *gathered; /* for a trace: the parts of a payload so far */
     pthread_mutex_t mutex;
     struct vb_list waiting; /* queue pairs that wait for room in its ring */
 };

@@ -3,9 +3,12 @@
 #include <inttypes.h>
 
 #include "device/ah.h"
+#include "device/check/check.h"
 #include "device/dc.h"
+#include "device/faults/faults.h"
 #include "device/repeat.h"
 #include "device/responder.h"
+#include "device/watch.h"
 
 #define refuse_request(error, format, ...)                                                         \
     vb_refuse(error, "QP %#x: %s of wr_id %" PRIu64 " was refused: " format, qp->public.qp.qp_num, \
@@ -143,11 +146,15 @@ static void keep_dc_address(struct vb_request *request, const struct vb_dc_wr *g
 
 static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr, uint64_t length)
 {
+    if (vb_unlikely(qp->audit))
+        vb_check_retire(qp);
+
     struct vb_request *request = vb_request_at(&qp->sq, qp->sq.posted++);
 
     /* Old programs' requests end before the fields for windows. */
     memcpy(&request->wr, wr, offsetof(struct ibv_send_wr, bind_mw));
     request->length = length;
+    request->verdict = (struct vb_verdict){0};
     keep_list(request, wr);
     if (qp->transport == VB_UD)
         keep_destination(request, wr->wr.ud.ah);
@@ -155,6 +162,12 @@ static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr, 
         keep_dc_address(request, vb_dc_wr_of(wr));
     if (wr->opcode == IBV_WR_BIND_MW)
         request->bind = vb_bind_of(wr);
+    vb_store_relaxed(&qp->gauge->requests_due,
+                     vb_load_relaxed(&qp->gauge->requests) + (qp->sq.posted - qp->sq.completed));
+    if (vb_unlikely(vb_faults_on_verbs))
+        vb_faults_judge_request(qp, request);
+    if (vb_unlikely(qp->audit))
+        vb_check_posted(qp, request);
 }
 
 /* The usual request is finished here, straight from the caller's own structure. */
@@ -249,8 +262,10 @@ void vb_qp_begin_batch(struct vb_qp *qp)
 
 int vb_qp_end_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
 {
-    int error = list ? vb_post_batch(qp, list, "ibv_wr_complete") : 0;
+    int error = list && vb_unlikely(vb_is_watched) ? vb_watch_batch(&qp->public.qp, list) : 0;
 
+    if (list && vb_likely(!error))
+        error = vb_post_batch(qp, list, "ibv_wr_complete");
     vb_unlock(&qp->batch_lock);
     return error;
 }
@@ -315,6 +330,7 @@ VB_INLINE int post_receive(struct vb_qp *qp, const struct ibv_recv_wr *wr, const
     bool may_overrun =
         held >= (uint32_t)__atomic_load_n(&qp->receive_cq->ibv.cqe, __ATOMIC_RELAXED);
 
+    vb_gauge_add(&qp->gauge->receives_posted, 1);
     vb_receives_post(&qp->lane.receives, wr, !note_keys(qp, wr) || may_overrun);
     return 0;
 }

@@ -5,11 +5,13 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
+#include "device/check/check.h"
 #include "device/dc.h"
 #include "device/multicast.h"
 #include "device/numbers.h"
 #include "device/path.h"
 #include "device/requester.h"
+#include "device/watch.h"
 #include "device/xrc.h"
 
 #define KNOWN_MASKS                                                                                \
@@ -213,6 +215,17 @@ static int make_receive_queue(struct vb_qp *qp)
     return vb_lane_add(qp->receive_cq, lane);
 }
 
+static void take_gauge(struct vb_qp *qp)
+{
+    struct vb_gauge *gauge = qp->gauge = qp->lane.gauge = vb_gauge_take();
+
+    gauge->number = qp->number;
+    gauge->send_depth = qp->sq.depth;
+    gauge->receive_depth = qp->lane.receives.depth;
+    vb_gauge_say(gauge->type, "%s", vb_transport_name(qp->transport));
+    vb_qp_show(qp);
+}
+
 /* Holds the progress lock. */
 static int enlist(struct vb_qp *qp)
 {
@@ -233,6 +246,7 @@ static int enlist(struct vb_qp *qp)
     qp->public.qp.qp_num = qp->transport == VB_DCT ? 0 : qp->number;
     qp->public.qp.handle = qp->number;
     qp->flush_timer.expire = vb_qp_flush_later;
+    take_gauge(qp);
     vb_requester_init(qp);
     vb_qps_add(qp);
     return 0;
@@ -280,6 +294,7 @@ void vb_qp_take_down(struct vb_qp *qp)
     vb_qps_remove(qp);
     vb_numbers_give(&numbers, qp->number);
     free_shared_queues(qp);
+    vb_gauge_give(qp->gauge);
 }
 
 /* `sign` is 1 for a queue pair that comes, and -1 for one that goes. */
@@ -363,11 +378,13 @@ int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
         return ENOMEM;
     made->transport = transport;
     fill_in(made, attr, options);
-    if (vb_is_dc(transport))
+    error = vb_is_checked ? vb_check_create(made, &attr->cap) : 0;
+    if (!error && vb_is_dc(transport))
         error = transport == VB_DCI ? vb_dci_create(made, options) : vb_dct_create(made, options);
     if (!error)
         error = vb_qp_bring_up(made);
     if (error) {
+        free(made->audit);
         vb_object_free(&made->object, made);
         return error;
     }
@@ -390,9 +407,11 @@ int vb_qp_destroy(struct vb_qp *qp)
         vb_xrc_qp_close(qp);
     } else {
         vb_qp_shut_out_peers(qp, VB_FOR_EVER, call);
+        vb_check_forget_receives(&qp->lane.receives);
         vb_progress_lock();
         vb_qp_take_down(qp);
         vb_progress_unlock();
+        vb_check_destroy(qp);
         free_private_queues(qp);
         promise_completions(qp, -1);
     }

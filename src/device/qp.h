@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/faults/plan.h"
 #include "device/cq.h"
 #include "device/frames.h"
 #include "device/mw.h"
@@ -25,6 +26,7 @@ struct vb_request {
     struct ibv_send_wr wr;
     uint64_t length;
     uint32_t psn;
+    struct vb_verdict verdict; /* zeroed unless the traffic is watched */
     union {
         struct ibv_ah_attr destination; /* of a datagram, or for DC */
         struct vb_bind bind;
@@ -89,6 +91,7 @@ enum vb_pause {
     VB_NOT_PAUSED,
     VB_PAUSED_FOR_RECEIVE,
     VB_PAUSED_FOR_RETRY,
+    VB_PAUSED_ON_PURPOSE, /* by a fault or the checker */
 };
 
 struct vb_requester {
@@ -121,6 +124,11 @@ struct vb_requester {
     bool is_in_doubt;    /* the oldest request may have been executed, and must not be again */
     bool stall_explained;
     bool draining;
+    uint64_t held_until; /* on purpose, or 0 */
+    /* An acknowledgement that the checker keeps back. */
+    bool has_late_ack;
+    uint32_t late_psn;
+    struct vb_timer late_timer;
     char obstacle[VB_SENTENCE_MAX]; /* what the last try ran into */
     char loss[240];                 /* what became of the peer */
 };
@@ -152,6 +160,7 @@ struct vb_responder {
     uint64_t flush_ticket; /* of the persistent flush that is being synced, or 0 */
 
     /* Under the progress lock. */
+    struct vb_straggler *straggler;
     struct vb_node starved;
     struct vb_list *starved_list;
     struct vb_link *starved_link;
@@ -191,7 +200,9 @@ struct vb_qp {
     struct vb_cq *send_cq;
     struct vb_cq *receive_cq;
     struct vb_srq *srq;
+    struct vb_gauge *gauge; /* a hidden queue pair has its owner's, or the spare one */
     struct vb_send_queue sq;
+    struct vb_audit *audit; /* the checker's, or NULL */
     struct ibv_qp_attr attr;
     struct vb_requester requester;
     struct vb_lane lane;
@@ -265,6 +276,7 @@ const struct vb_list *vb_qps(void);
 void vb_qps_add(struct vb_qp *qp);
 void vb_qps_remove(struct vb_qp *qp);
 void vb_qps_fail_for_overrun(struct vb_cq *cq);
+void vb_qps_fail_with_cq(struct vb_cq *cq, const char *cause);
 
 /* The heart of vb_qp_modify() and of vb_qp_query(). For RESET, peers have been shut out. */
 int vb_qp_change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
@@ -283,6 +295,14 @@ static inline struct vb_qp *vb_qp_in_list(struct vb_node *node)
 
 /* Opens a new session to peers if the state allows one, and otherwise withdraws the record. */
 void vb_qp_publish(struct vb_qp *qp);
+
+/* Explains a failure of the queue pair's, and keeps that as its last error. */
+#define vb_qp_explain(qp, format, ...)                                                             \
+    (vb_gauge_say((qp)->gauge->error, format, __VA_ARGS__),                                        \
+     vb_explain("QP %#x: " format, (qp)->number, __VA_ARGS__))
+
+/* Brings the state and the peer in its gauge up to date. */
+void vb_qp_show(const struct vb_qp *qp);
 
 /* Moves to ERR, and flushes. `cause` completes "flushed, since"; NULL keeps the one given. */
 void vb_qp_fail(struct vb_qp *qp, const char *cause);

@@ -3,12 +3,15 @@
 #include <stdio.h>
 
 #include "base/settings.h"
+#include "device/check/check.h"
 #include "device/dc.h"
+#include "device/faults/faults.h"
 #include "device/path.h"
 #include "device/port.h"
 #include "device/requester.h"
 #include "device/responder.h"
 #include "device/transitions.h"
+#include "device/watch.h"
 #include "device/xrc.h"
 
 /* For a peer in the middle of a request: while locks are held, between looks, and in the program.
@@ -73,7 +76,7 @@ static struct vb_terms terms_of(const struct vb_qp *qp)
 static bool has_terms(const struct vb_qp *qp)
 {
     if (qp->transport == VB_DCT)
-        return vb_settings()->route != VB_ROUTE_MESSAGE;
+        return vb_settings()->route != VB_ROUTE_MESSAGE && !vb_is_watched;
     return qp->site && (qp->requester.may_go_direct || qp->transport == VB_XRC_RECV);
 }
 
@@ -93,6 +96,12 @@ void vb_qp_publish(struct vb_qp *qp)
     atomic_thread_fence(memory_order_release);
     qp->record->terms = terms_of(qp);
     vb_store_release(&qp->record->session, session);
+}
+
+void vb_qp_show(const struct vb_qp *qp)
+{
+    vb_gauge_say(qp->gauge->state, "%s", vb_state_name(qp->state));
+    qp->gauge->peer_number = qp->attr.dest_qp_num;
 }
 
 void vb_qp_explain_flush(struct vb_qp *qp, uint64_t wr_id)
@@ -149,6 +158,10 @@ void vb_qp_fail(struct vb_qp *qp, const char *cause)
     if (cause)
         vb_qp_note_cause(qp, cause);
     qp->state = IBV_QPS_ERR;
+    vb_qp_show(qp);
+    /* What failed has given its own reason, which says more. */
+    if (!strstr(qp->gauge->error, qp->flush_cause))
+        vb_gauge_say(qp->gauge->error, "%s", qp->flush_cause);
     withdraw(qp);
     vb_xrc_report_failure(qp);
     if (qp->transport == VB_DCI)
@@ -175,6 +188,11 @@ void vb_qps_fail_for_overrun(struct vb_cq *cq)
     vb_explain("a CQ was overrun: it holds %d completions, and is fed by %u QP%s%s%s",
                __atomic_load_n(&cq->ibv.cqe, __ATOMIC_RELAXED), count, vb_plural(count), feeders,
                count > 4 ? " and others" : "");
+    vb_qps_fail_with_cq(cq, "its CQ was overrun");
+}
+
+void vb_qps_fail_with_cq(struct vb_cq *cq, const char *cause)
+{
     vb_raise(&cq->object,
              (struct ibv_async_event){.element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR});
     vb_list_each (node, vb_qps()) {
@@ -185,7 +203,7 @@ void vb_qps_fail_for_overrun(struct vb_cq *cq)
         vb_lock(&qp->lock);
         if (qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR) {
             vb_qp_raise(qp, IBV_EVENT_QP_FATAL);
-            vb_qp_fail(qp, "its CQ was overrun");
+            vb_qp_fail(qp, cause);
         }
         vb_unlock(&qp->lock);
     }
@@ -224,8 +242,14 @@ static void reset(struct vb_qp *qp)
     if (qp->send_cq && qp->send_cq != qp->receive_cq)
         vb_cq_purge(qp->send_cq, qp->number);
     vb_store_relaxed(&qp->lane.polled, (uint32_t)qp->lane.receives.posted);
+    if (qp->audit)
+        vb_check_reset(qp);
     vb_requester_reset(qp);
     qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
+    qp->gauge->requests_due = qp->gauge->requests;
+    qp->gauge->receives_posted = qp->gauge->receives;
+    qp->gauge->peer[0] = '\0';
+    vb_qp_show(qp);
 }
 
 /* A DC target has no attribute for how many reads it serves, and no peer of its own. */
@@ -277,6 +301,7 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state to, const struct ibv_qp_at
         qp->flush_explained = false;
         qp->flush_cause[0] = '\0';
     }
+    vb_qp_show(qp);
     vb_qp_publish(qp);
     vb_requester_advance(qp, true);
 }
@@ -313,6 +338,11 @@ static int prepare(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
     vb_unlock(&qp->lock);
     if (error)
         return error;
+    if (vb_device_is_lost() && to != IBV_QPS_ERR && to != IBV_QPS_RESET)
+        return vb_refuse(EIO, "QP %#x: ibv_modify_qp was refused: the device has had a fatal error",
+                         qp->number);
+    if (to == IBV_QPS_INIT && qp->audit)
+        vb_check_leave_reset(qp);
     if (to == IBV_QPS_ERR || to == IBV_QPS_RESET)
         vb_qp_shut_out_peers(qp, to == IBV_QPS_ERR ? LONG_PATIENCE : VB_FOR_EVER, "ibv_modify_qp");
     /* So that the first request finds the peer's memory, even if the peer has stopped by then. */

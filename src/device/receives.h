@@ -14,6 +14,7 @@ struct vb_receives {
     uint32_t max_sge;
     _Atomic uint64_t posted;
     _Atomic uint64_t taken;
+    _Atomic(struct vb_receive_audit *) audit; /* the checker's */
 };
 
 /* A private copy of one. */

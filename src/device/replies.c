@@ -3,11 +3,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "device/check/check.h"
+#include "device/counters.h"
 #include "device/datagram.h"
 #include "device/dc.h"
 #include "device/lending.h"
 #include "device/path.h"
 #include "device/requester.h"
+#include "device/watch.h"
 
 #define RETRY_FOR_EVER 7
 /* Adapters have a shortest time-out too, and programs that ask for less lean on it. */
@@ -46,10 +49,11 @@ static void explain_stall(struct vb_qp *qp, const char *setting)
     if (now - requester->stuck_since < VB_SECOND || requester->stall_explained)
         return;
     requester->stall_explained = true;
-    vb_explain("QP %#x: %s (wr_id %" PRIu64 ") has waited for a second, and with %s it waits for "
-               "ever: %s",
-               qp->number, vb_operations[oldest(qp)->wr.opcode].name, oldest(qp)->wr.wr_id, setting,
-               requester->obstacle);
+    vb_qp_explain(qp,
+                  "%s (wr_id %" PRIu64 ") has waited for a second, and with %s it waits for "
+                  "ever: %s",
+                  vb_operations[oldest(qp)->wr.opcode].name, oldest(qp)->wr.wr_id, setting,
+                  requester->obstacle);
 }
 
 static uint64_t ack_timeout(const struct vb_qp *qp)
@@ -63,6 +67,7 @@ void vb_requester_time_out(struct vb_qp *qp)
 
     if (qp->attr.timeout) {
         requester->timeouts++;
+        vb_count_error(VB_COUNT_TIMEOUTS);
         pause_for(qp, VB_PAUSED_FOR_RETRY, ack_timeout(qp));
     } else if (requester->loss[0]) {
         vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
@@ -135,6 +140,8 @@ enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *lin
     uint64_t budget = qp->attr.timeout ? tries * ack_timeout(qp) : UINT64_MAX;
     uint64_t now = vb_now();
 
+    if (requester->has_late_ack)
+        return VB_PATIENT;
     if (!vb_is_reliable(qp->transport) || (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD) ||
         !may_use(qp, link))
         return VB_INDIFFERENT;
@@ -178,6 +185,7 @@ void vb_requester_lose(struct vb_qp *qp, const struct vb_link *link)
 {
     struct vb_requester *requester = &qp->requester;
 
+    vb_requester_catch_up(qp);
     /* A far peer may outlive its link, and only an RC responder can tell what it has seen. */
     if (vb_link_is_far(link) && (qp->transport == VB_XRC_SEND || qp->transport == VB_DCI))
         requester->is_in_doubt |= qp->sq.completed != qp->sq.sent;
@@ -188,7 +196,7 @@ void vb_requester_lose(struct vb_qp *qp, const struct vb_link *link)
     vb_requester_rewind(qp);
     vb_path_choose(qp, NULL);
     requester->must_frame &= vb_is_reliable(qp->transport);
-    if (requester->pause == VB_PAUSED_FOR_RECEIVE) {
+    if (requester->pause == VB_PAUSED_FOR_RECEIVE || requester->pause == VB_PAUSED_ON_PURPOSE) {
         vb_timer_cancel(&requester->timer);
         requester->pause = VB_NOT_PAUSED;
     }
@@ -226,6 +234,42 @@ static void complete_before(struct vb_qp *qp, uint32_t psn)
         complete_oldest(qp);
 }
 
+void vb_requester_catch_up(struct vb_qp *qp)
+{
+    if (vb_likely(!qp->requester.has_late_ack))
+        return;
+    qp->requester.has_late_ack = false;
+    vb_timer_cancel(&qp->requester.late_timer);
+    complete_before(qp, qp->requester.late_psn);
+}
+
+void vb_requester_hear_late(struct vb_timer *timer)
+{
+    struct vb_qp *qp = vb_container_of(timer, struct vb_qp, requester.late_timer);
+
+    vb_lock(&vb_owner_of(qp)->lock);
+    vb_requester_catch_up(qp);
+    vb_requester_advance(qp, true);
+    vb_unlock(&vb_owner_of(qp)->lock);
+}
+
+/* Returns whether the checker has kept the reply back. Any other shows what the last one did. */
+static VB_NOINLINE bool keep_back(struct vb_qp *qp, const struct vb_frame *reply)
+{
+    struct vb_requester *requester = &qp->requester;
+    uint32_t lag = reply->kind == VB_FRAME_ACK ? vb_check_lag() : 0;
+
+    if (!lag) {
+        vb_requester_catch_up(qp);
+        return false;
+    }
+    if (!requester->has_late_ack)
+        vb_timer_start(&requester->late_timer, lag * VB_MICROSECOND);
+    requester->has_late_ack = true;
+    requester->late_psn = reply->psn;
+    return true;
+}
+
 static bool awaits_reply(const struct vb_qp *qp, uint32_t psn)
 {
     return (qp->sq.completed != qp->sq.sent || qp->requester.sent_offset) && oldest(qp)->psn == psn;
@@ -245,7 +289,8 @@ static void take_response(struct vb_qp *qp, const struct vb_arrival *response)
         vb_requester_fail(qp, IBV_WC_BAD_RESP_ERR, "the peer sent bytes that were not asked for");
         return;
     }
-    if (!vb_arrival_store(response, vb_sges_of(&request->wr), qp->domain, &piece, why)) {
+    if ((vb_unlikely(vb_is_checked) && !vb_check_response(qp, piece, why)) ||
+        !vb_arrival_store(response, vb_sges_of(&request->wr), qp->domain, &piece, why)) {
         vb_requester_fail(qp, IBV_WC_LOC_PROT_ERR, why);
         return;
     }
@@ -258,17 +303,13 @@ static void take_response(struct vb_qp *qp, const struct vb_arrival *response)
     }
 }
 
-/* It is going to a terminal. */
 static void copy_clause(char *to, const struct vb_arrival *refusal)
 {
     uint32_t length = VB_MIN(refusal->length, VB_SENTENCE_MAX - 1);
 
     memcpy(to, refusal->payload, length);
     to[length] = '\0';
-    for (; *to; to++) {
-        if (*to < ' ' || *to > '~')
-            *to = '?';
-    }
+    vb_make_printable(to);
 }
 
 static void take_refusal(struct vb_qp *qp, const struct vb_arrival *refusal)
@@ -305,6 +346,8 @@ static void hear(struct vb_qp *qp, const struct vb_arrival *reply)
         vb_timer_cancel(&requester->timer);
         requester->pause = VB_NOT_PAUSED;
     } else if (frame->kind != VB_FRAME_RESUME && frame->attempt == requester->attempt) {
+        if (vb_unlikely(vb_is_checked) && keep_back(qp, frame))
+            return;
         complete_before(qp, frame->psn);
         if (frame->kind == VB_FRAME_RESPONSE && awaits_reply(qp, frame->psn))
             take_response(qp, reply);

@@ -4,10 +4,15 @@
 #include <inttypes.h>
 
 #include "base/settings.h"
+#include "device/check/check.h"
+#include "device/counters.h"
 #include "device/datagram.h"
 #include "device/dc.h"
 #include "device/direct.h"
+#include "device/faults/faults.h"
 #include "device/lending.h"
+#include "device/trace/trace.h"
+#include "device/watch.h"
 
 #define LONGEST_RUN_OF_FRAMES 1024
 
@@ -15,9 +20,10 @@ void vb_requester_init(struct vb_qp *qp)
 {
     qp->requester = (struct vb_requester){
         .may_go_direct = (qp->transport == VB_RC || qp->transport == VB_UC || qp->dc.owner) &&
-                         vb_settings()->route != VB_ROUTE_MESSAGE,
+                         vb_settings()->route != VB_ROUTE_MESSAGE && !vb_is_watched,
         .attempt = qp->requester.attempt,
         .timer.expire = vb_requester_wake,
+        .late_timer.expire = vb_requester_hear_late,
     };
 }
 
@@ -36,6 +42,9 @@ void vb_requester_rewind(struct vb_qp *qp)
     }
     if (requester->path)
         requester->path->fetching -= requester->fetching;
+    if (requester->has_late_ack)
+        vb_timer_cancel(&requester->late_timer);
+    requester->has_late_ack = false;
     qp->sq.sent = qp->sq.completed;
     requester->attempt++;
     requester->sent_offset = 0;
@@ -48,6 +57,7 @@ void vb_requester_stop(struct vb_qp *qp)
     vb_requester_rewind(qp);
     vb_timer_cancel(&qp->requester.timer);
     qp->requester.pause = VB_NOT_PAUSED;
+    qp->requester.held_until = 0;
     qp->requester.must_frame = false;
     qp->requester.draining = false;
     qp->requester.dial_failed = false;
@@ -67,11 +77,14 @@ void vb_requester_reset(struct vb_qp *qp)
 
 void vb_requester_flush(struct vb_qp *qp)
 {
+    vb_requester_catch_up(qp);
     vb_requester_stop(qp);
     while (qp->sq.completed != qp->sq.posted) {
         const struct ibv_send_wr *wr = &vb_request_at(&qp->sq, qp->sq.completed)->wr;
 
         vb_qp_explain_flush(qp, wr->wr_id);
+        vb_count_error(VB_COUNT_REQUEST_ERRORS);
+        vb_count_error(VB_COUNT_REQUEST_FLUSHES);
         vb_request_complete(qp, wr, 0, IBV_WC_WR_FLUSH_ERR);
     }
     qp->sq.sent = qp->sq.posted;
@@ -81,22 +94,37 @@ void vb_request_finish(struct vb_qp *qp, enum ibv_wc_status status)
 {
     const struct vb_request *request = vb_request_at(&qp->sq, qp->sq.completed);
 
+    if (vb_likely(status == IBV_WC_SUCCESS))
+        vb_note_traffic();
     if (vb_unlikely(qp->transport == VB_DCI))
         vb_dc_channel_finish(qp, status);
     else
         vb_request_complete(qp, &request->wr, status ? 0 : (uint32_t)request->length, status);
 }
 
+static void count_failure(enum ibv_wc_status status)
+{
+    vb_count_error(VB_COUNT_REQUEST_ERRORS);
+    if (status == IBV_WC_REM_ACCESS_ERR)
+        vb_count_error(VB_COUNT_REQUEST_ACCESS_ERRORS);
+    else if (status == IBV_WC_REM_INV_REQ_ERR)
+        vb_count_error(VB_COUNT_INVALID_REQUESTS);
+    else if (status == IBV_WC_RNR_RETRY_EXC_ERR)
+        vb_count_error(VB_COUNT_RNR_FAILURES);
+}
+
 VB_COLD void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why)
 {
     /* One allowance each, so that a flood of one failure does not hide another. */
-    static struct vb_allowance allowances[IBV_WC_GENERAL_ERR];
+    static struct vb_allowance allowances[IBV_WC_GENERAL_ERR + 1];
     const struct ibv_send_wr *wr = &vb_request_at(&qp->sq, qp->sq.completed)->wr;
     char cause[VB_SENTENCE_MAX];
 
     vb_fault(cause, "%s (wr_id %" PRIu64 ") failed with %s", vb_operations[wr->opcode].name,
              wr->wr_id, vb_status_phrase(status));
     vb_explain_within(&allowances[status], "QP %#x: %s: %s", qp->number, cause, why);
+    vb_gauge_say(qp->gauge->error, "%s: %s", cause, why);
+    count_failure(status);
     vb_requester_stop(qp);
     vb_request_finish(qp, status);
     qp->sq.sent = qp->sq.completed;
@@ -108,6 +136,7 @@ VB_COLD void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, cons
         return;
     }
     qp->state = IBV_QPS_SQE;
+    vb_qp_show(qp);
     vb_qp_note_cause(qp, cause);
     vb_requester_flush(qp);
 }
@@ -127,7 +156,8 @@ bool vb_request_load(struct vb_qp *qp, const struct vb_request *request, uint32_
     struct vb_piece piece = {(uint32_t)request->length, offset, length};
 
     if (!(request->wr.send_flags & IBV_SEND_INLINE))
-        return vb_sges_load(vb_sges_of(&request->wr), qp->domain, piece, &qp->pace, to, why);
+        return (vb_likely(!vb_is_checked) || vb_check_load(qp, request, piece, why)) &&
+               vb_sges_load(vb_sges_of(&request->wr), qp->domain, piece, &qp->pace, to, why);
     vb_relay_short(to, (const char *)request->wr.sg_list->addr + offset, length);
     return true;
 }
@@ -156,6 +186,7 @@ static struct vb_frame frame_for(const struct vb_qp *qp, const struct vb_request
 
     return (struct vb_frame){
         .kind = VB_FRAME_REQUEST,
+        .doom = vb_unlikely(request->verdict.effect) ? vb_faults_doom(request) : 0,
         .target = qp->attr.dest_qp_num,
         .code = wr->opcode,
         .source = qp->number,
@@ -194,7 +225,7 @@ static VB_NOINLINE bool lend_piece(struct vb_qp *qp, const struct vb_request *re
     struct vb_piece piece = {(uint32_t)request->length, requester->sent_offset, length};
     struct vb_frame frame = frame_for(qp, request);
 
-    return vb_is_reliable(qp->transport) &&
+    return vb_is_reliable(qp->transport) && !vb_is_watched &&
            vb_lend_from_sges(requester->path->link, &frame, vb_sges_of(&request->wr), qp->domain,
                              piece, requester);
 }
@@ -218,6 +249,8 @@ static enum vb_step copy_piece(struct vb_qp *qp, const struct vb_request *reques
 
     struct vb_frame frame = frame_for(qp, request);
 
+    if (vb_unlikely(vb_is_traced))
+        vb_trace_sent(&qp->attr.ah_attr, &frame, payload, carried);
     vb_link_commit(requester->path->link, VB_SERVICE_TRANSPORT, &frame);
     return VB_GO_ON;
 }
@@ -236,6 +269,7 @@ static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
     if (!(carried >= VB_LOAN_MIN && lend_piece(qp, request, length)) &&
         copy_piece(qp, request, carried) != VB_GO_ON)
         return VB_WAIT;
+    vb_gauge_note_route(qp->gauge, requester->path->route);
     if (requester->sent_offset == 0)
         requester->frames_allowed--;
     if (qp->transport == VB_DCI && requester->sent_offset == 0)
@@ -284,8 +318,9 @@ static VB_COLD enum vb_step go_nowhere(struct vb_qp *qp, const struct vb_request
         vb_requester_time_out(qp);
         return VB_WAIT;
     }
-    vb_explain("QP %#x: %s (wr_id %" PRIu64 ") was dropped: %s", qp->number,
-               vb_operations[request->wr.opcode].name, request->wr.wr_id, qp->requester.obstacle);
+    vb_qp_explain(qp, "%s (wr_id %" PRIu64 ") was dropped: %s",
+                  vb_operations[request->wr.opcode].name, request->wr.wr_id,
+                  qp->requester.obstacle);
     return succeed(qp);
 }
 
@@ -350,6 +385,11 @@ static enum vb_step start(struct vb_qp *qp, struct vb_request *request, bool has
     if (in_flight && (requester->frames_allowed == 0 || (traits & VB_LOCAL) ||
                       ((request->wr.send_flags & IBV_SEND_FENCE) && requester->fetching)))
         return VB_WAIT;
+
+    enum vb_fate fate = vb_unlikely(vb_is_watched) ? vb_faults_interfere(qp, request) : VB_PROCEEDS;
+
+    if (vb_unlikely(fate != VB_PROCEEDS))
+        return fate == VB_IS_LOST ? go_nowhere(qp, request) : VB_WAIT;
     if (vb_unlikely(traits & VB_LOCAL))
         return execute_locally(qp, request);
     if (vb_unlikely(!length_is_right(request, why)))

@@ -23,6 +23,8 @@ VB_INLINE void vb_request_complete(struct vb_qp *qp, const struct ibv_send_wr *w
                                    enum ibv_wc_status status)
 {
     qp->sq.completed++;
+    vb_gauge_add(&qp->gauge->requests, 1);
+    vb_gauge_add(&qp->gauge->request_bytes, length);
     if (status == IBV_WC_SUCCESS && !(wr->send_flags & IBV_SEND_SIGNALED) && !qp->signals_all)
         return;
 
@@ -74,6 +76,9 @@ bool vb_request_load(struct vb_qp *qp, const struct vb_request *request, uint32_
 /* Forgets the frames in flight, so that their requests are sent again. */
 void vb_requester_rewind(struct vb_qp *qp);
 
+/* Acts on the acknowledgement that the checker has kept back, if there is one. */
+void vb_requester_catch_up(struct vb_qp *qp);
+
 /* Retries after a time-out, or fails once there have been too many. `obstacle` says why. */
 void vb_requester_time_out(struct vb_qp *qp);
 
@@ -86,3 +91,4 @@ enum vb_interest vb_requester_endure(struct vb_qp *qp, const struct vb_link *lin
 void vb_requester_hear(const struct vb_arrival *reply);
 void vb_requester_take_room(struct vb_qp *qp); /* which it waited for in its path's ring */
 void vb_requester_wake(struct vb_timer *timer);
+void vb_requester_hear_late(struct vb_timer *timer);

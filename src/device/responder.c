@@ -4,10 +4,14 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "device/check/check.h"
 #include "device/counters.h"
 #include "device/dc.h"
+#include "device/faults/faults.h"
 #include "device/lending.h"
 #include "device/path.h"
+#include "device/trace/trace.h"
+#include "device/watch.h"
 #include "device/xrc.h"
 
 /* A piece of a request on its way through the steps below. */
@@ -21,6 +25,7 @@ struct job {
     struct vb_piece piece;
     bool is_last;
     bool is_deferred;
+    enum ibv_wc_status injected; /* into its receive */
     char why[VB_SENTENCE_MAX];
 };
 
@@ -31,8 +36,11 @@ static struct vb_frame owed;
 
 void vb_responder_acknowledge(struct vb_link *link)
 {
-    if (owed.kind == VB_FRAME_ACK)
-        vb_frame_send(link, &owed);
+    if (owed.kind != VB_FRAME_ACK)
+        return;
+    if (vb_unlikely(vb_is_traced))
+        vb_trace_reply(&owed, NULL, 0);
+    vb_frame_send(link, &owed);
     owed.kind = VB_FRAME_REQUEST;
 }
 
@@ -41,10 +49,14 @@ static struct vb_frame reply_to(const struct vb_frame *request, enum vb_frame_ki
     return (struct vb_frame){
         .kind = kind,
         .target = request->source,
+        .code = kind == VB_FRAME_RESPONSE ? request->code : 0,
         .source = request->target,
         .attempt = request->attempt,
         .psn = request->psn,
+        .transport = request->transport,
+        .mtu = request->mtu,
         .srq = request->transport == VB_DCI ? request->srq : 0,
+        .length = request->length,
         .offset = request->offset,
     };
 }
@@ -100,6 +112,8 @@ static enum vb_refusal check_connection(struct job *job)
     const struct vb_frame *frame = job->frame;
     enum vb_transport partner = partner_of(qp->transport);
 
+    if (vb_unlikely(vb_is_watched) && vb_port_is_down())
+        return refuse(job, VB_NOT_READY, "the port of QP %#x is down", qp->number);
     if (qp->state == IBV_QPS_ERR)
         return refuse(job, VB_NOT_READY, "QP %#x is in the error state (ERR), since %s", qp->number,
                       qp->flush_cause);
@@ -149,6 +163,12 @@ static enum vb_refusal check_form(struct job *job)
         (vb_operations[frame->code].traits & VB_LOCAL) || frame->length > VB_MAX_MESSAGE ||
         frame->offset > frame->length)
         return refuse(job, VB_INVALID_REQUEST, "the request was malformed");
+    if (vb_unlikely(frame->doom))
+        return refuse(job,
+                      frame->doom == VB_ACCESS_VIOLATION || frame->doom == VB_NOT_DURABLE
+                          ? frame->doom
+                          : VB_INVALID_REQUEST,
+                      VB_INJECTED " at QP %#x", frame->source);
     job->operation = &vb_operations[frame->code];
 
     uint32_t traits = job->operation->traits;
@@ -220,7 +240,12 @@ static enum vb_refusal find_receive(struct job *job)
         return refuse(job, VB_NO_RECEIVE, "QP %#x has no receive posted%s", qp->number,
                       job->srq ? " on its SRQ" : "");
     }
-    return VB_ACCEPTED;
+    if (vb_likely(!vb_faults_on_verbs) || job->piece.offset ||
+        !(job->injected = vb_faults_judge_receive(qp)))
+        return VB_ACCEPTED;
+    return refuse(job,
+                  job->injected == IBV_WC_LOC_LEN_ERR ? VB_RECEIVE_TOO_SMALL : VB_RECEIVE_UNUSABLE,
+                  VB_INJECTED " at QP %#x", qp->number);
 }
 
 static enum vb_refusal fill_receive(struct job *job)
@@ -234,6 +259,8 @@ static enum vb_refusal fill_receive(struct job *job)
                       "(wr_id %" PRIu64 ") of QP %#x has room for %" PRIu64,
                       job->piece.total, landing->receive.wr_id, job->qp->number,
                       vb_sges_length(sges));
+    if (vb_unlikely(vb_is_checked) && !vb_check_landing(job->qp, job->piece, job->why))
+        return VB_RECEIVE_UNUSABLE;
     return vb_arrival_store(job->arrival, sges, landing->domain, &job->piece, job->why)
                ? VB_ACCEPTED
                : VB_RECEIVE_UNUSABLE;
@@ -286,6 +313,8 @@ static enum vb_refusal touch_memory(struct job *job, struct vb_operands operands
 
     char *memory = (char *)start + job->piece.offset;
 
+    if (vb_unlikely(vb_is_checked) && !vb_check_target(frame, memory, job->piece.length, job->why))
+        return VB_ACCESS_VIOLATION;
     if (traits & VB_CARRIES_DATA) {
         vb_arrival_place(job->arrival, memory, &job->piece);
     } else if (traits & VB_ONE_WORD) {
@@ -364,7 +393,7 @@ static enum vb_refusal respond(struct job *job)
 
     vb_responder_acknowledge(link);
     vb_fence(); /* a read must not pass the writes before it */
-    if (job->piece.length >= VB_LOAN_MIN && lend_response(job, &reply))
+    if (job->piece.length >= VB_LOAN_MIN && !vb_is_watched && lend_response(job, &reply))
         return VB_ACCEPTED;
 
     void *response = vb_link_reserve(link, job->piece.length, true);
@@ -380,6 +409,8 @@ static enum vb_refusal respond(struct job *job)
     }
     if (job->is_last)
         move_cursor(job);
+    if (vb_unlikely(vb_is_traced))
+        vb_trace_reply(&reply, response, job->piece.length);
     vb_link_commit(link, VB_SERVICE_TRANSPORT, &reply);
     return VB_ACCEPTED;
 }
@@ -478,7 +509,11 @@ static void suffer(const struct job *job, enum vb_refusal refusal)
     bool is_fatal = refusal < VB_COUNT(events) && events[refusal];
     char cause[VB_SENTENCE_MAX];
 
-    if (refusal == VB_RECEIVE_TOO_SMALL || refusal == VB_RECEIVE_UNUSABLE) {
+    if (refusal == VB_ACCESS_VIOLATION)
+        vb_count_error(VB_COUNT_REFUSED_ACCESSES);
+    if (job->injected) {
+        vb_landing_fail(qp, job->injected, job->why);
+    } else if (refusal == VB_RECEIVE_TOO_SMALL || refusal == VB_RECEIVE_UNUSABLE) {
         vb_landing_fail(qp,
                         refusal == VB_RECEIVE_TOO_SMALL ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR,
                         job->why);
@@ -486,11 +521,11 @@ static void suffer(const struct job *job, enum vb_refusal refusal)
         vb_explain("QP %#x: %s from QP %#x was dropped: %s", job->frame->target,
                    name_of(job->frame), job->frame->source, job->why);
     } else if (is_fatal && qp->transport == VB_DCT) {
-        vb_explain("QP %#x: %s from QP %#x was refused, and the DCT goes on: %s", qp->number,
-                   name_of(job->frame), job->frame->source, job->why);
+        vb_qp_explain(qp, "%s from QP %#x was refused, and the DCT goes on: %s",
+                      name_of(job->frame), job->frame->source, job->why);
     } else if (is_fatal) {
         vb_fault(cause, "%s from QP %#x was refused", name_of(job->frame), job->frame->source);
-        vb_explain("QP %#x: %s, which moves the QP to ERR: %s", qp->number, cause, job->why);
+        vb_qp_explain(qp, "%s, which moves the QP to ERR: %s", cause, job->why);
         vb_qp_raise(qp, events[refusal]);
         vb_qp_fail(qp, cause);
     }
@@ -508,6 +543,8 @@ static VB_COLD void turn_down(const struct job *job, enum vb_refusal refusal)
     reply.code = refusal;
     reply.immediate = job->qp ? job->qp->attr.min_rnr_timer : 0;
     vb_responder_acknowledge(job->arrival->link);
+    if (vb_is_traced)
+        vb_trace_reply(&reply, NULL, 0);
     vb_link_send(job->arrival->link, VB_SERVICE_TRANSPORT, &reply, job->why,
                  (uint32_t)strlen(job->why));
 }
@@ -545,6 +582,7 @@ void vb_responder_execute(const struct vb_arrival *request)
     job.arrival = request;
     job.frame = request->frame;
     job.is_deferred = false;
+    job.injected = IBV_WC_SUCCESS;
     job.qp = find_qp(&job);
     if (job.qp)
         vb_lock(&job.qp->lock);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "device/check/check.h"
 #include "device/path.h"
 #include "device/responder.h"
 #include "device/xrc.h"
@@ -49,6 +50,7 @@ static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
 
     receives->depth = UINT32_C(1) << vb_log2_ceil(wanted->max_wr);
     receives->ring_size = receives->depth;
+    srq->asked_depth = wanted->max_wr;
     receives->max_sge = VB_MAX(wanted->max_sge, 1);
     receives->stride = vb_receive_stride(receives->max_sge);
 
@@ -155,6 +157,7 @@ int vb_srq_destroy(struct vb_srq *srq)
         return error;
     if (srq->xrcd)
         leave_xrc_domain(srq);
+    vb_check_forget_receives(&srq->receives);
     vb_object_settle(&srq->object, call);
     release(srq);
     return 0;

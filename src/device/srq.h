@@ -16,6 +16,8 @@ struct vb_srq {
     struct vb_receives receives;
     bool is_awaited;
     _Atomic uint32_t limit;
+    uint32_t asked_depth;
+    bool is_broken; /* by an injected fault; under the progress lock */
 
     struct vb_list starved; /* queue pairs; under the progress lock */
     struct vb_queue_memory memory;

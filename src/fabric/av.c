@@ -77,7 +77,8 @@ static int check_insertion(const struct vb_fi_av *av, const void *source, size_t
 static int begin_insertion(const struct vb_fi_av *av, const void *source, size_t count,
                            uint64_t flags, const void *context, struct vb_fi_address **addresses)
 {
-    int error = check_insertion(av, source, count, flags, context);
+    int error =
+        vb_unless_injected("fi_av_insert", check_insertion(av, source, count, flags, context));
 
     if (error)
         return error;
@@ -247,7 +248,7 @@ static int close_av(struct fid *fid)
 {
     struct vb_fi_av *av = vb_container_of(fid, struct vb_fi_av, fid.fid);
     uint32_t users = 0;
-    int error = vb_fi_enter(av->domain, "fi_close");
+    int error = vb_unless_injected("fi_close", vb_fi_enter(av->domain, "fi_close"));
 
     if (error)
         return -error;
@@ -259,7 +260,7 @@ static int close_av(struct fid *fid)
     vb_fi_eq_release(av->eq);
     av->domain->users--;
     free(av->addresses);
-    free(av);
+    vb_fi_object_free(av);
     return 0;
 }
 
@@ -297,10 +298,11 @@ int vb_fi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
     if (vb_fi_check_flags(attr->flags, FI_EVENT | FI_SYMMETRIC, "fi_av_open"))
         return -FI_EBADFLAGS;
 
-    struct vb_fi_av *made = vb_fi_allocate(sizeof(*made), "fi_av_open");
+    struct vb_fi_av *made =
+        vb_fi_object_new(sizeof(*made), "fi_av_open", "libfabric address vector");
 
     if (!made)
-        return -FI_ENOMEM;
+        return -errno;
     if (attr->type == FI_AV_UNSPEC)
         attr->type = FI_AV_TABLE;
     made->fid = (struct fid_av){{FI_CLASS_AV, context, &base_ops}, &av_ops};

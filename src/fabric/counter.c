@@ -127,7 +127,7 @@ static bool has_news(struct vb_fi_wait *wait)
 static int close_counter(struct fid *fid)
 {
     struct vb_fi_counter *counter = vb_container_of(fid, struct vb_fi_counter, fid.fid);
-    int error = vb_fi_check_unused(counter->users, "counter");
+    int error = vb_unless_injected("fi_close", vb_fi_check_unused(counter->users, "counter"));
 
     if (!error)
         error = vb_fi_enter(counter->domain, "fi_close");
@@ -136,7 +136,7 @@ static int close_counter(struct fid *fid)
     vb_fi_wait_close(&counter->wait);
     vb_fi_leave(counter->domain);
     counter->domain->users--;
-    free(counter);
+    vb_fi_object_free(counter);
     return 0;
 }
 
@@ -177,10 +177,11 @@ int vb_fi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
     if (vb_fi_check_flags(attr->flags, 0, "fi_cntr_open"))
         return -FI_EBADFLAGS;
 
-    struct vb_fi_counter *made = vb_fi_allocate(sizeof(*made), "fi_cntr_open");
+    struct vb_fi_counter *made =
+        vb_fi_object_new(sizeof(*made), "fi_cntr_open", "libfabric counter");
 
     if (!made)
-        return -FI_ENOMEM;
+        return -errno;
     made->domain = vb_fi_domain_of(domain);
     made->wait = (struct vb_fi_wait){.outlasts_signals = true,
                                      .gate = &made->domain->gate,
@@ -190,7 +191,7 @@ int vb_fi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
     int error = vb_fi_wait_open(&made->wait, attr->wait_obj, "fi_cntr_open");
 
     if (error) {
-        free(made);
+        vb_fi_object_free(made);
         return -error;
     }
     made->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &base_ops}, &counter_ops};

@@ -242,7 +242,7 @@ static bool has_news(struct vb_fi_wait *wait)
 static int close_cq(struct fid *fid)
 {
     struct vb_fi_cq *cq = vb_container_of(fid, struct vb_fi_cq, fid.fid);
-    int error = vb_fi_check_unused(cq->users, "completion queue");
+    int error = vb_unless_injected("fi_close", vb_fi_check_unused(cq->users, "completion queue"));
 
     if (!error)
         error = vb_fi_enter(cq->domain, "fi_close");
@@ -252,7 +252,7 @@ static int close_cq(struct fid *fid)
     vb_fi_leave(cq->domain);
     cq->domain->users--;
     free(cq->completions);
-    free(cq);
+    vb_fi_object_free(cq);
     return 0;
 }
 
@@ -292,10 +292,11 @@ int vb_fi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
     if (vb_fi_check_flags(attr->flags, FI_AFFINITY, "fi_cq_open"))
         return -FI_EBADFLAGS;
 
-    struct vb_fi_cq *made = vb_fi_allocate(sizeof(*made), "fi_cq_open");
+    struct vb_fi_cq *made =
+        vb_fi_object_new(sizeof(*made), "fi_cq_open", "libfabric completion queue");
 
     if (!made)
-        return -FI_ENOMEM;
+        return -errno;
     made->domain = vb_fi_domain_of(domain);
     made->wait = (struct vb_fi_wait){
         .gate = &made->domain->gate, .domain = made->domain, .has_news = has_news};
@@ -303,7 +304,7 @@ int vb_fi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
     int error = vb_fi_wait_open(&made->wait, attr->wait_obj, "fi_cq_open");
 
     if (error) {
-        free(made);
+        vb_fi_object_free(made);
         return -error;
     }
     made->fid = (struct fid_cq){{FI_CLASS_CQ, context, &base_ops}, &cq_ops};

@@ -21,6 +21,24 @@ void *vb_fi_allocate(size_t size, const char *call)
     return memory;
 }
 
+void *vb_fi_object_new(size_t size, const char *call, const char *noun)
+{
+    int error = vb_inject(call);
+    void *object = error ? NULL : vb_fi_allocate(size, call);
+
+    if (object)
+        vb_hold(object, noun, "fi_close");
+    else
+        errno = error ? error : FI_ENOMEM;
+    return object;
+}
+
+void vb_fi_object_free(void *object)
+{
+    vb_let_go(object);
+    free(object);
+}
+
 int vb_fi_check_unused(uint32_t users, const char *noun)
 {
     return users ? vb_refuse(FI_EBUSY, "fi_close was refused: the %s is still used by %u object%s",
@@ -56,7 +74,7 @@ void vb_fi_leave_with_progress(struct vb_fi_domain *domain)
 static int close_domain(struct fid *fid)
 {
     struct vb_fi_domain *domain = vb_container_of(fid, struct vb_fi_domain, fid.fid);
-    int error = vb_fi_check_unused(domain->users, "domain");
+    int error = vb_unless_injected("fi_close", vb_fi_check_unused(domain->users, "domain"));
 
     if (!error)
         error = vb_fi_enter_with_progress(domain, "fi_close");
@@ -67,7 +85,7 @@ static int close_domain(struct fid *fid)
     vb_fi_eq_release(domain->eq);
     vb_fi_index_free(&domain->regions);
     domain->fabric->users--;
-    free(domain);
+    vb_fi_object_free(domain);
     return 0;
 }
 
@@ -110,11 +128,11 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
     if (error)
         return -error;
 
-    struct vb_fi_domain *made = vb_fi_allocate(sizeof(*made), "fi_domain");
+    struct vb_fi_domain *made = vb_fi_object_new(sizeof(*made), "fi_domain", "libfabric domain");
     int mr_mode = info->domain_attr->mr_mode;
 
     if (!made)
-        return -FI_ENOMEM;
+        return -errno;
     made->fid =
         (struct fid_domain){{FI_CLASS_DOMAIN, context, &base_ops}, &domain_ops, &vb_fi_region_ops};
     made->epoch = vb_epoch;

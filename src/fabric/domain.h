@@ -8,8 +8,9 @@
 
 #include <rdma/fi_domain.h>
 
+#include "base/faults/plan.h"
 #include "base/fork.h"
-#include "base/report.h"
+#include "base/run/holdings.h"
 #include "base/timer.h"
 #include "fabric/gate.h"
 #include "fabric/index.h"
@@ -94,6 +95,10 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 
 /* Zeroed. Explains a failure. */
 void *vb_fi_allocate(size_t size, const char *call);
+
+/* The same for an object that the program is to close. With NULL it sets errno. */
+void *vb_fi_object_new(size_t size, const char *call, const char *noun);
+void vb_fi_object_free(void *object);
 
 /* Returns 0, or FI_EBUSY after explaining that the `noun` cannot be closed yet. */
 int vb_fi_check_unused(uint32_t users, const char *noun);

@@ -115,7 +115,7 @@ static int bind_object(struct vb_fi_endpoint *endpoint, struct fid *other, uint6
 static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags)
 {
     struct vb_fi_endpoint *endpoint = endpoint_of(fid);
-    int error = vb_fi_enter(endpoint->domain, "fi_ep_bind");
+    int error = vb_unless_injected("fi_ep_bind", vb_fi_enter(endpoint->domain, "fi_ep_bind"));
 
     if (error)
         return -error;
@@ -152,7 +152,7 @@ static int check_bindings(const struct vb_fi_endpoint *endpoint)
 
 static int enable(struct vb_fi_endpoint *endpoint)
 {
-    int error = check_bindings(endpoint);
+    int error = vb_unless_injected("fi_enable", check_bindings(endpoint));
 
     if (!error)
         error = take_address(endpoint, "fi_enable");
@@ -160,6 +160,8 @@ static int enable(struct vb_fi_endpoint *endpoint)
         return error;
     vb_fi_enter(endpoint->domain, "fi_enable");
     endpoint->usable_caps = endpoint->caps;
+    vb_gauge_say(endpoint->gauge->state, "ENABLED");
+    vb_gauge_say(endpoint->gauge->address, "%s", vb_fi_spell(&endpoint->address));
     vb_fi_leave(endpoint->domain);
     return 0;
 }
@@ -208,7 +210,8 @@ static void unbind(struct vb_fi_endpoint *endpoint)
 static int close_endpoint(struct fid *fid)
 {
     struct vb_fi_endpoint *endpoint = endpoint_of(fid);
-    int error = vb_fi_enter_with_progress(endpoint->domain, "fi_close");
+    int error =
+        vb_unless_injected("fi_close", vb_fi_enter_with_progress(endpoint->domain, "fi_close"));
 
     if (error)
         return -error;
@@ -218,8 +221,9 @@ static int close_endpoint(struct fid *fid)
     unbind(endpoint);
     vb_fi_leave_with_progress(endpoint->domain);
     endpoint->domain->users--;
+    vb_gauge_give(endpoint->gauge);
     free(endpoint->destinations);
-    free(endpoint);
+    vb_fi_object_free(endpoint);
     return 0;
 }
 
@@ -392,16 +396,17 @@ static int configure(struct vb_fi_endpoint *endpoint, const struct fi_info *info
 int vb_fi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
                         void *context)
 {
-    struct vb_fi_endpoint *made = vb_fi_allocate(sizeof(*made), "fi_endpoint");
+    struct vb_fi_endpoint *made =
+        vb_fi_object_new(sizeof(*made), "fi_endpoint", "libfabric endpoint");
 
     if (!made)
-        return -FI_ENOMEM;
+        return -errno;
     made->domain = vb_fi_domain_of(domain);
 
     int error = configure(made, info);
 
     if (error) {
-        free(made);
+        vb_fi_object_free(made);
         return -error;
     }
     made->fid = (struct fid_ep){
@@ -413,6 +418,9 @@ int vb_fi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct 
         .tagged = &vb_fi_tagged_ops,
         .atomic = &vb_fi_atomic_ops,
     };
+    made->gauge = vb_gauge_take();
+    vb_gauge_say(made->gauge->type, made->is_datagram ? "FI_EP_DGRAM" : "FI_EP_RDM");
+    vb_gauge_say(made->gauge->state, "OPEN");
     made->domain->users++;
     *ep = &made->fid;
     return 0;

@@ -150,7 +150,7 @@ static const char *describe(struct fid_eq *fid, int fault, const void *data, cha
 static int close_eq(struct fid *fid)
 {
     struct vb_fi_eq *eq = vb_container_of(fid, struct vb_fi_eq, fid.fid);
-    int error = vb_fi_check_unused(eq->users, "event queue");
+    int error = vb_unless_injected("fi_close", vb_fi_check_unused(eq->users, "event queue"));
 
     if (error)
         return -error;
@@ -158,7 +158,7 @@ static int close_eq(struct fid *fid)
         drop_first(eq);
     vb_fi_wait_close(&eq->wait);
     eq->fabric->users--;
-    free(eq);
+    vb_fi_object_free(eq);
     return 0;
 }
 
@@ -182,16 +182,16 @@ int vb_fi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
     if (vb_fi_check_flags(attr->flags, FI_WRITE | FI_AFFINITY, "fi_eq_open"))
         return -FI_EBADFLAGS;
 
-    struct vb_fi_eq *made = vb_fi_allocate(sizeof(*made), "fi_eq_open");
+    struct vb_fi_eq *made = vb_fi_object_new(sizeof(*made), "fi_eq_open", "libfabric event queue");
 
     if (!made)
-        return -FI_ENOMEM;
+        return -errno;
     made->wait = (struct vb_fi_wait){.gate = &made->gate, .has_news = has_news};
 
     int error = vb_fi_wait_open(&made->wait, attr->wait_obj, "fi_eq_open");
 
     if (error) {
-        free(made);
+        vb_fi_object_free(made);
         return -error;
     }
     made->fid = (struct fid_eq){{FI_CLASS_EQ, context, &base_ops}, &eq_ops};

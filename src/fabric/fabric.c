@@ -9,10 +9,10 @@
 static int close_fabric(struct fid *fid)
 {
     struct vb_fi_fabric *fabric = vb_container_of(fid, struct vb_fi_fabric, fid.fid);
-    int error = vb_fi_check_unused(fabric->users, "fabric");
+    int error = vb_unless_injected("fi_close", vb_fi_check_unused(fabric->users, "fabric"));
 
     if (!error)
-        free(fabric);
+        vb_fi_object_free(fabric);
     return -error;
 }
 
@@ -57,10 +57,10 @@ static struct fi_ops_fabric fabric_ops = {
 
 int vb_fi_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-    struct vb_fi_fabric *made = vb_fi_allocate(sizeof(*made), "fi_fabric");
+    struct vb_fi_fabric *made = vb_fi_object_new(sizeof(*made), "fi_fabric", "libfabric fabric");
 
     if (!made)
-        return -FI_ENOMEM;
+        return -errno;
     made->fid =
         (struct fid_fabric){{FI_CLASS_FABRIC, context, &base_ops}, &fabric_ops, attr->api_version};
     *fabric = &made->fid;

@@ -1,7 +1,10 @@
 #include "fabric/fault.h"
 
+#include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 #include <stdio.h>
+
+#include "base/clock.h"
 
 static const struct {
     int error;
@@ -25,9 +28,24 @@ static const struct {
     [VB_FI_TARGET_FULL] = {FI_ENOSPC, "the target's completion queue has no room for the CQ data"},
 };
 
+struct vb_verdict vb_fi_judge(uint64_t class, bool is_datagram)
+{
+    const char *subject = class & FI_SEND     ? "fi_send"
+                          : class & FI_RECV   ? "fi_recv"
+                          : class & FI_ATOMIC ? "fi_atomic"
+                          : class & FI_READ   ? "fi_read"
+                                              : "fi_write";
+    struct vb_occasion occasion = {VB_ON_FABRIC, {subject}, is_datagram ? VB_IS_DATAGRAM : 0};
+    struct vb_verdict verdict = vb_faults_judge(&occasion, "an operation of %s", subject);
+
+    if (verdict.microseconds)
+        vb_sleep(verdict.microseconds * VB_MICROSECOND);
+    return verdict;
+}
+
 int vb_fi_fault_error(enum vb_fi_fault fault)
 {
-    return faults[fault].error;
+    return fault < VB_FI_FAULT_COUNT ? faults[fault].error : (int)fault - VB_FI_INJECTED_FAULT;
 }
 
 const char *vb_fi_fault_text(int fault, char *buffer, size_t size)
@@ -36,6 +54,8 @@ const char *vb_fi_fault_text(int fault, char *buffer, size_t size)
                            ? faults[fault].text
                            : "the code is not one of this provider's";
 
+    if (fault > VB_FI_INJECTED_FAULT && fault <= VB_FI_LAST_INJECTED_FAULT)
+        text = "a fault was injected";
     if (!buffer || !size)
         return text;
     snprintf(buffer, size, "%s", text);

@@ -1,7 +1,7 @@
 /* Why an operation failed: the provider's code in an error entry. */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/faults/plan.h"
 
 /* These travel in frames. */
 enum vb_fi_fault {
@@ -21,7 +21,14 @@ enum vb_fi_fault {
     VB_FI_BAD_ADDRESS,
     VB_FI_TARGET_FULL,
     VB_FI_FAULT_COUNT,
+    /* Plus the error that was asked for. These stay in their process. */
+    VB_FI_INJECTED_FAULT = 1000,
+    VB_FI_LAST_INJECTED_FAULT = 1999,
 };
+
+/* Counts an operation for injected faults, with its completion's flags, and sleeps if they say so.
+ */
+struct vb_verdict vb_fi_judge(uint64_t class, bool is_datagram);
 
 /* Such as FI_ETRUNC. */
 int vb_fi_fault_error(enum vb_fi_fault fault);

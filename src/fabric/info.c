@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/faults/plan.h"
 #include "base/report.h"
 #include "base/settings.h"
 #include "fabric/address.h"
@@ -335,7 +336,10 @@ int vb_fi_getinfo(const struct vb_fi_allocator *allocator, uint32_t version, con
     struct wishes wishes = {.version = version};
     struct fi_info *offers = NULL;
     char why[VB_SENTENCE_MAX];
+    int error = vb_inject("fi_getinfo");
 
+    if (error)
+        return -error;
     if (vb_settings()->error || (flags & ~KNOWN_FLAGS))
         return -FI_ENODATA;
     if (hints)

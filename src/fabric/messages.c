@@ -88,6 +88,7 @@ VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
     vb_fi_copy_in(&requester->channel.pace, room, send->iov->iov_base, length);
     vb_ring_push(out, VB_SERVICE_FABRIC, &frame, length);
     requester->charged += vb_fi_cost(length);
+    vb_gauge_add(&endpoint->gauge->request_bytes, length);
     vb_fi_report(endpoint, FI_SEND | (send->flags & KINDS), send->flags, send->context, VB_FI_OK);
     vb_fi_channel_signal(&requester->channel);
     if (length > VB_RING_INLINE && length <= PREPARED_MAX)
@@ -103,7 +104,7 @@ VB_INLINE ssize_t post_send(struct fid_ep *ep, struct send send)
     if (vb_likely(send.count == 1 && send.iov && send.iov->iov_len <= VB_FI_INJECT_MAX &&
                   (send.iov->iov_base || !send.iov->iov_len) &&
                   !(send.flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)) &&
-                  !(caps & ~endpoint->usable_caps))) {
+                  !(caps & ~endpoint->usable_caps) && !vb_load_relaxed(&vb_faults_on_fabric))) {
         int error = vb_fi_enter_for_data(endpoint->domain, "a send");
 
         if (vb_unlikely(error))
@@ -165,7 +166,9 @@ VB_INLINE int fill(const struct vb_fi_endpoint *endpoint, const struct receive *
     return error ? error : find_source(endpoint, wish, &receive->posted.pattern.source, call);
 }
 
-VB_INLINE int enlist(struct vb_fi_endpoint *endpoint, const struct receive *wish, const char *call)
+/* `injected` is the error that it is to complete with, or 0. */
+VB_INLINE int enlist(struct vb_fi_endpoint *endpoint, const struct receive *wish, int injected,
+                     const char *call)
 {
     struct vb_fi_receive *receive;
     int error = vb_fi_receive_new(endpoint, &receive);
@@ -175,6 +178,8 @@ VB_INLINE int enlist(struct vb_fi_endpoint *endpoint, const struct receive *wish
     error = fill(endpoint, wish, receive, call);
     if (error)
         vb_fi_receive_drop(endpoint, receive);
+    else if (vb_unlikely(injected))
+        vb_fi_receive_fail(endpoint, receive, VB_FI_INJECTED_FAULT + injected);
     else if (vb_likely(!(wish->flags & (FI_PEEK | FI_CLAIM))))
         vb_fi_receive_post(endpoint, receive);
     else if (wish->flags & FI_PEEK)
@@ -189,12 +194,18 @@ VB_INLINE ssize_t post_receive(struct fid_ep *ep, const struct receive *wish)
     struct vb_fi_endpoint *endpoint = vb_fi_endpoint_of(ep);
     const char *call = wish->flags & FI_TAGGED ? "a tagged receive" : "a receive";
     int error = vb_fi_check_caps(endpoint, FI_RECV | (wish->flags & KINDS), call);
+    int injected = 0;
 
+    if (vb_unlikely(vb_load_relaxed(&vb_faults_on_fabric)) && !error &&
+        !(wish->flags & (FI_PEEK | FI_CLAIM)))
+        injected = vb_fi_judge(FI_RECV, false).code;
+    if (vb_unlikely(injected == FI_EAGAIN))
+        return -FI_EAGAIN;
     if (!error)
         error = vb_fi_enter_for_data(endpoint->domain, call);
     if (error)
         return -error;
-    error = enlist(endpoint, wish, call);
+    error = enlist(endpoint, wish, injected, call);
 
     unsigned idle = endpoint->domain->idle_polls;
 

@@ -117,6 +117,8 @@ VB_INLINE void complete(struct vb_fi_endpoint *endpoint, const struct vb_fi_land
         completion.fault = VB_FI_TRUNCATED;
     }
     receive->landings--;
+    vb_gauge_add(&endpoint->gauge->receive_bytes, completion.entry.len);
+    vb_fi_gauge_outcome(endpoint, &endpoint->gauge->receives, completion.fault);
     report(endpoint, receive, completion);
     if (vb_likely(endpoint->usable_caps))
         vb_fi_count(endpoint->counters[VB_FI_RECEIVES], completion.fault);
@@ -352,6 +354,14 @@ static void fail(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive,
            });
 }
 
+void vb_fi_receive_fail(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive,
+                        enum vb_fi_fault fault)
+{
+    fail(endpoint, receive, fault);
+    vb_fi_count(endpoint->counters[VB_FI_RECEIVES], true);
+    vb_fi_gauge_outcome(endpoint, &endpoint->gauge->receives, fault);
+}
+
 /* Completes a peek or a discard, which moves no bytes and is not counted. */
 static void describe(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive,
                      const struct vb_fi_message *message)
@@ -443,8 +453,7 @@ bool vb_fi_cancel_receive(struct vb_fi_endpoint *endpoint, void *context)
     search_receives(&search, note_if_wanted);
     if (!search.found)
         return false;
-    fail(endpoint, search.found, VB_FI_CANCELLED);
-    vb_fi_count(endpoint->counters[VB_FI_RECEIVES], true);
+    vb_fi_receive_fail(endpoint, search.found, VB_FI_CANCELLED);
     return true;
 }
 
@@ -457,8 +466,7 @@ static void fail_if_directed(struct vb_fi_posted *posted, void *argument)
         return;
     vb_explain("a receive from %s failed: %s", vb_fi_spell(search->peer),
                vb_fi_fault_text(VB_FI_PEER_LOST, NULL, 0));
-    fail(search->endpoint, receive_of(posted), VB_FI_PEER_LOST);
-    vb_fi_count(search->endpoint->counters[VB_FI_RECEIVES], true);
+    vb_fi_receive_fail(search->endpoint, receive_of(posted), VB_FI_PEER_LOST);
 }
 
 void vb_fi_fail_receives_from(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *peer)

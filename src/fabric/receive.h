@@ -46,6 +46,8 @@ void vb_fi_receive_drop(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
 
 /* Each takes over the receive. `flags` may have FI_CLAIM and FI_DISCARD. */
 void vb_fi_receive_post(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive);
+void vb_fi_receive_fail(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive,
+                        enum vb_fi_fault fault);
 void vb_fi_receive_peek(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive,
                         uint64_t flags);
 int vb_fi_receive_claim(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive,

@@ -93,14 +93,14 @@ static void destroy(struct vb_fi_region *region)
         vb_pages_release(region->share);
     if (region->counter)
         region->counter->users--;
-    free(region);
+    vb_fi_object_free(region);
 }
 
 static int close_region(struct fid *fid)
 {
     struct vb_fi_region *region = vb_container_of(fid, struct vb_fi_region, fid.fid);
     struct vb_fi_domain *domain = region->domain;
-    int error = vb_fi_enter(domain, "fi_close");
+    int error = vb_unless_injected("fi_close", vb_fi_enter(domain, "fi_close"));
 
     if (error)
         return -error;
@@ -214,10 +214,11 @@ static int register_vector(struct fid *fid, const struct iovec *iov, size_t coun
     struct vb_fi_domain *domain = vb_container_of(fid, struct vb_fi_domain, fid.fid);
     int error = domain->epoch == vb_epoch ? check(iov, count, access, offset, flags)
                                           : vb_refuse_inherited("fi_mr_reg");
-    struct vb_fi_region *made = error ? NULL : vb_fi_allocate(sizeof(*made), "fi_mr_reg");
+    struct vb_fi_region *made =
+        error ? NULL : vb_fi_object_new(sizeof(*made), "fi_mr_reg", "libfabric region");
 
     if (!made)
-        return error ? -error : -FI_ENOMEM;
+        return error ? -error : -errno;
     made->fid = (struct fid_mr){{FI_CLASS_MR, context, &base_ops}, made};
     made->domain = domain;
     made->access = access;

@@ -352,6 +352,7 @@ static int submit(struct vb_fi_requester *requester, struct vb_fi_operation *ope
 
     if (is_access && !requester->accesses && !requester->queued &&
         vb_fi_access_directly(channel->remote, &requester->grants, operation)) {
+        vb_gauge_note_route(channel->endpoint->gauge, VB_USED_MAPPED);
         report(channel->endpoint, operation, VB_FI_OK);
         return 0;
     }
@@ -362,6 +363,7 @@ static int submit(struct vb_fi_requester *requester, struct vb_fi_operation *ope
         vb_fi_progress_starved(channel);
     if (error)
         return error;
+    vb_gauge_note_route(channel->endpoint->gauge, channel->is_far ? VB_USED_TCP : VB_USED_MESSAGE);
     pump(channel);
     if (channel->awaited)
         vb_fi_progress_expect(channel, is_access);
@@ -438,18 +440,42 @@ static int check_size(const struct vb_fi_endpoint *endpoint,
                      call, operation->frame.length, injected ? " for an inject" : "", limit);
 }
 
+/* An operation that had to be tried again is judged once, so that counts do not depend on timing.
+ */
+static VB_THREAD_LOCAL bool is_retrying;
+
+/* FI_EAGAIN is the call's answer, and any other error an entry's. A dropped datagram succeeds. */
+static VB_COLD int suffer(struct vb_fi_endpoint *endpoint, const struct vb_fi_operation *operation,
+                          struct vb_verdict verdict)
+{
+    if (verdict.code == FI_EAGAIN)
+        return FI_EAGAIN;
+    vb_fi_report(endpoint, vb_fi_operation_class(&operation->frame), operation->flags,
+                 operation->context,
+                 verdict.effect == VB_FAIL ? VB_FI_INJECTED_FAULT + verdict.code : VB_FI_OK);
+    return 0;
+}
+
 int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
                    struct vb_fi_operation *operation, const char *call)
 {
-    int error = vb_fi_check_caps(endpoint, vb_fi_operation_class(&operation->frame), call);
+    uint64_t class = vb_fi_operation_class(&operation->frame);
+    int error = vb_fi_check_caps(endpoint, class, call);
+    struct vb_verdict verdict = {0};
 
     if (!error)
         error = check_size(endpoint, operation, call);
+    if (vb_unlikely(vb_faults_on_fabric) && !error && !is_retrying)
+        verdict = vb_fi_judge(class, endpoint->is_datagram);
     if (!error)
         error = vb_fi_enter_for_data(endpoint->domain, call);
     if (error)
         return error;
-    error = post(endpoint, destination, operation, call);
+    error = vb_unlikely(verdict.effect) ? suffer(endpoint, operation, verdict)
+                                        : post(endpoint, destination, operation, call);
+    is_retrying = error == FI_EAGAIN && !verdict.effect;
+    if (!error && !verdict.effect)
+        vb_gauge_add(&endpoint->gauge->request_bytes, operation->frame.length);
 
     /* A program may do nothing but try again. */
     unsigned idle = error == FI_EAGAIN ? vb_fi_poll(endpoint->domain) : 0;

@@ -53,6 +53,11 @@ bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_ho
     return link->far.is_distant && vb_host_equals(&link->far.host, other_host);
 }
 
+struct vb_host vb_link_host(const struct vb_link *link)
+{
+    return link->far.is_distant ? link->far.host : vb_host_own();
+}
+
 int vb_link_dial_error(const struct vb_link *link)
 {
     return link->far.was_connected ? 0 : link->far.error;

@@ -92,6 +92,9 @@ bool vb_link_is_connecting(struct vb_link *link);    /* needs no lock */
 bool vb_link_is_distant(const struct vb_link *link); /* it leads to another host */
 bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_host);
 
+/* The host at the other end, by the address that it was reached at. */
+struct vb_host vb_link_host(const struct vb_link *link);
+
 /*
  * Why a far link was lost before it connected, or else 0. ENOENT: nobody holds the name. ETIMEDOUT
  * or EHOSTUNREACH: its host did not answer. Anything else: it was turned away.
@@ -247,6 +250,7 @@ bool vb_link_is_stalled(struct vb_link *link);
  * link. Returns false if the frame cannot wait, since the link is being lost.
  */
 bool vb_link_defer(struct vb_link *link);
+bool vb_link_has_deferred(const struct vb_link *link); /* the frame that it has just offered */
 
 /* One pointer that a service may keep with a link. Holds the progress lock. */
 void **vb_link_state(struct vb_link *link, enum vb_service_id id);

@@ -45,6 +45,11 @@ bool vb_link_defer(struct vb_link *link)
     return link->deferred;
 }
 
+bool vb_link_has_deferred(const struct vb_link *link)
+{
+    return link->deferred;
+}
+
 static void cool(struct vb_link *link)
 {
     uint32_t last = vb_load_relaxed(&activity.hot_count) - 1;

@@ -4,6 +4,7 @@ core_sources += files(
     'copy.c',
     'device_addresses.c',
     'dma_buf.c',
+    'gauges.c',
     'guard.c',
     'key_faults.c',
     'keys.c',

@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/fork.h"
 #include "base/random.h"
 #include "base/report.h"
+#include "base/settings.h"
 
 char *vb_tables;
 uint64_t vb_identity;
@@ -36,6 +38,10 @@ static int map_tables(void)
     vb_identity = vb_random();
     vb_presence()->identity = vb_identity;
     vb_presence()->identity_address = (uintptr_t)&vb_identity;
+    vb_presence()->version = VB_PROTOCOL_VERSION;
+    vb_presence()->pid = getpid();
+    vb_presence()->descriptor = vb_arena_fd();
+    vb_presence()->personality = vb_settings()->device;
     return 0;
 }
 

@@ -11,6 +11,7 @@
 /* Peers write here, to say that they have left something. The rest they map read-only. */
 #define VB_AT_SIGNALS 0
 #define VB_AT_PRESENCE (1 * VB_MIB)
+#define VB_AT_ERROR_COUNTERS (1 * VB_MIB + 1 * VB_KIB)
 #define VB_AT_NAMES (1 * VB_MIB + 64 * VB_KIB)
 #define VB_AT_GUARDS (2 * VB_MIB)
 #define VB_AT_QUEUE_PAIRS (4 * VB_MIB)
@@ -27,10 +28,16 @@ struct vb_presence {
     _Atomic uint32_t life;
     _Atomic uint32_t moving; /* pages are being moved, so the copy route must stay away */
     _Atomic uint32_t guard_count;
-    uint32_t reserved;
+    /* For `verbatim ps`, which must tell a process's own arena from those of its peers. */
+    uint32_t version;
+    int32_t pid;
+    int32_t descriptor;
+    uint64_t gauges_offset;
+    _Atomic uint32_t gauge_count;
+    uint32_t personality;
 };
 
-_Static_assert(sizeof(struct vb_presence) == 32, "shared layout");
+_Static_assert(sizeof(struct vb_presence) == 56, "shared layout");
 
 extern char *vb_tables VB_HIDDEN;
 extern uint64_t vb_identity VB_HIDDEN;

@@ -52,8 +52,10 @@ struct ibv_context *mlx5dv_open_device(struct ibv_device *device, struct mlx5dv_
  */
 int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs_out)
 {
-    if (as_status(probe_device("mlx5dv_query_device")))
-        return EOPNOTSUPP;
+    int error = vb_unless_injected("mlx5dv_query_device", probe_device("mlx5dv_query_device"));
+
+    if (error)
+        return as_status(error);
 
     uint64_t answered = attrs_out->comp_mask &
                         (MLX5DV_CONTEXT_MASK_CQE_COMPRESION | MLX5DV_CONTEXT_MASK_DC_ODP_CAPS |

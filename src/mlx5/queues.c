@@ -133,28 +133,31 @@ struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context, struct ibv_qp_init_
 
 int mlx5dv_dci_stream_id_reset(struct ibv_qp *qp, uint16_t stream_id)
 {
-    int error = check_device("mlx5dv_dci_stream_id_reset");
+    int error = vb_unless_injected("mlx5dv_dci_stream_id_reset",
+                                   check_device("mlx5dv_dci_stream_id_reset"));
 
     return as_status(error ? error : vb_dci_reset_stream(vb_qp_of(qp), stream_id));
 }
 
 int mlx5dv_map_ah_to_qp(struct ibv_ah *ah, uint32_t qp_num)
 {
-    int error = check_device("mlx5dv_map_ah_to_qp");
+    int error = vb_unless_injected("mlx5dv_map_ah_to_qp", check_device("mlx5dv_map_ah_to_qp"));
 
     return as_status(error ? error : vb_dc_map_address(qp_num));
 }
 
 int mlx5dv_reserved_qpn_alloc(struct ibv_context *ctx, uint32_t *qpn)
 {
-    int error = check_device("mlx5dv_reserved_qpn_alloc");
+    int error =
+        vb_unless_injected("mlx5dv_reserved_qpn_alloc", check_device("mlx5dv_reserved_qpn_alloc"));
 
     return as_status(error ? error : vb_dc_reserve_number(ctx, qpn));
 }
 
 int mlx5dv_reserved_qpn_dealloc(struct ibv_context *ctx, uint32_t qpn)
 {
-    int error = check_device("mlx5dv_reserved_qpn_dealloc");
+    int error = vb_unless_injected("mlx5dv_reserved_qpn_dealloc",
+                                   check_device("mlx5dv_reserved_qpn_dealloc"));
 
     return as_status(error ? error : vb_dc_release_number(ctx, qpn));
 }

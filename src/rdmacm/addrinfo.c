@@ -124,7 +124,7 @@ static int translate(const char *node, const char *service, const struct rdma_ad
 int rdma_getaddrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints,
                      struct rdma_addrinfo **res)
 {
-    int error = check_hints(node, service, hints);
+    int error = vb_unless_injected("rdma_getaddrinfo", check_hints(node, service, hints));
 
     return error ? rdma_seterrno(error) : translate(node, service, hints, res);
 }

@@ -28,7 +28,8 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
     struct rdma_cm_id *waiter = vb_front_waiter(id);
     struct vb_cm_offer offer;
-    int error = make_offer(id, "rdma_connect", conn_param, &offer);
+    int error =
+        vb_unless_injected("rdma_connect", make_offer(id, "rdma_connect", conn_param, &offer));
 
     if (!error)
         error = vb_cm_connect(vb_front_id(id)->core, &offer);
@@ -65,9 +66,9 @@ int rdma_establish(struct rdma_cm_id *id)
                                        "it establishes the connection by itself",
                                        id->qp->qp_num));
 
-    int error = establish(vb_front_id(id));
+    int error = vb_inject("rdma_establish");
 
-    if (error == ECONNRESET)
+    if (!error && (error = establish(vb_front_id(id))) == ECONNRESET)
         error = vb_refuse(EINVAL, "rdma_establish was refused: the connection has already ended");
     return rdma_seterrno(error);
 }
@@ -97,29 +98,32 @@ static int accept_request(struct rdma_cm_id *id, const struct rdma_conn_param *p
 
 int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-    return rdma_seterrno(accept_request(id, conn_param));
+    return rdma_seterrno(vb_unless_injected("rdma_accept", accept_request(id, conn_param)));
 }
 
 int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-    return rdma_seterrno(
-        vb_cm_reject(vb_front_id(id)->core, false, private_data, private_data_len));
+    return rdma_seterrno(vb_unless_injected(
+        "rdma_reject", vb_cm_reject(vb_front_id(id)->core, false, private_data, private_data_len)));
 }
 
 int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-    return rdma_seterrno(vb_cm_reject(vb_front_id(id)->core, true, private_data, private_data_len));
+    return rdma_seterrno(vb_unless_injected(
+        "rdma_reject", vb_cm_reject(vb_front_id(id)->core, true, private_data, private_data_len)));
 }
 
 int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
-    return rdma_seterrno(vb_cm_notify(vb_front_id(id)->core, event));
+    return rdma_seterrno(
+        vb_unless_injected("rdma_notify", vb_cm_notify(vb_front_id(id)->core, event)));
 }
 
 int rdma_disconnect(struct rdma_cm_id *id)
 {
     struct rdma_cm_id *waiter = vb_front_id(id)->connected ? vb_front_waiter(id) : NULL;
-    int error = vb_front_break_qp(id, "rdma_disconnect was called");
+    int error =
+        vb_unless_injected("rdma_disconnect", vb_front_break_qp(id, "rdma_disconnect was called"));
 
     if (!error)
         error = vb_cm_disconnect(vb_front_id(id)->core);

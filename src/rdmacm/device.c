@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/fork.h"
+#include "device/xrc.h"
 #include "rdmacm/front.h"
 
 /* Threads that race to open it each do, and all but one close theirs: no lock to lose at fork. */
@@ -25,10 +26,12 @@ static int open_context(struct ibv_context **context)
 
 static void close_device(struct vb_front_device *device)
 {
+    vb_own_work_begin();
     if (device->pd)
         ibv_dealloc_pd(device->pd);
     if (device->context)
         ibv_close_device(device->context);
+    vb_own_work_end();
     free(device);
 }
 
@@ -64,8 +67,11 @@ int vb_front_device(struct vb_front_device **result)
         return 0;
     }
 
+    vb_own_work_begin();
+
     int error = open_device(&fresh);
 
+    vb_own_work_end();
     if (error)
         return error;
     fresh->parents = device;
@@ -91,6 +97,7 @@ int vb_front_default_xrcd(struct vb_front_device *device, struct ibv_xrcd **resu
 
         if (!fresh)
             return vb_front_errno();
+        vb_let_go(&vb_xrcd_of(fresh)->object); /* it is not the program's to close */
         if (atomic_compare_exchange_strong(&device->xrcd, &xrcd, fresh))
             xrcd = fresh;
         else
@@ -105,7 +112,7 @@ struct ibv_context **rdma_get_devices(int *num_devices)
     struct vb_front_device *device;
     struct ibv_context **list = NULL;
 
-    if (rdma_seterrno(vb_front_device(&device)) == 0)
+    if (rdma_seterrno(vb_unless_injected("rdma_get_devices", vb_front_device(&device))) == 0)
         list = calloc(2, sizeof(struct ibv_context *));
     if (list)
         list[0] = device->context;

@@ -65,7 +65,9 @@ int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv
         return rdma_seterrno(
             vb_refuse(EINVAL, "rdma_create_ep was refused: %s is NULL", id ? "res" : "id"));
 
-    int error = vb_front_create_id(NULL, NULL, res->ai_port_space, qp_type_of(res), &endpoint);
+    int error =
+        vb_unless_injected("rdma_create_ep", vb_front_create_id(NULL, NULL, res->ai_port_space,
+                                                                qp_type_of(res), &endpoint));
 
     if (error)
         return rdma_seterrno(error);
@@ -119,5 +121,6 @@ static int get_request(struct vb_front_id *listener, struct rdma_cm_id **result)
 
 int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 {
-    return rdma_seterrno(get_request(vb_front_id(listen), id));
+    return rdma_seterrno(
+        vb_unless_injected("rdma_get_request", get_request(vb_front_id(listen), id)));
 }

@@ -5,11 +5,16 @@ struct rdma_event_channel *rdma_create_event_channel(void)
 {
     struct rdma_event_channel *channel;
 
-    return rdma_seterrno(vb_cm_channel_open(&channel)) == 0 ? channel : NULL;
+    if (rdma_seterrno(
+            vb_unless_injected("rdma_create_event_channel", vb_cm_channel_open(&channel))) != 0)
+        return NULL;
+    vb_hold(channel, "event channel", "rdma_destroy_event_channel");
+    return channel;
 }
 
 void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
+    vb_let_go(channel);
     vb_cm_channel_close(channel);
 }
 
@@ -112,7 +117,7 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-    return rdma_seterrno(get_event(channel, event));
+    return rdma_seterrno(vb_unless_injected("rdma_get_cm_event", get_event(channel, event)));
 }
 
 int rdma_ack_cm_event(struct rdma_cm_event *event)

@@ -7,7 +7,8 @@
 #include <pthread.h>
 #include <rdma/rdma_verbs.h>
 
-#include "base/report.h"
+#include "base/faults/plan.h"
+#include "base/run/holdings.h"
 #include "device/cm/cm.h"
 
 /* Newer than the oldest headers that we build with. */

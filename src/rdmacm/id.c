@@ -109,12 +109,17 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 {
     enum ibv_qp_type qp_type = ps == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC;
 
-    return rdma_seterrno(vb_front_create_id(channel, context, ps, qp_type, id));
+    return rdma_seterrno(vb_unless_injected("rdma_create_id",
+                                            vb_front_create_id(channel, context, ps, qp_type, id)));
 }
 
 /* Never looks at id->qp: programs destroy the queue pair with ibv_destroy_qp and leave it there. */
 int rdma_destroy_id(struct rdma_cm_id *id)
 {
+    int error = vb_inject("rdma_destroy_id");
+
+    if (error)
+        return rdma_seterrno(error);
     vb_front_release_event(id);
     vb_cm_id_destroy(vb_front_id(id)->core);
     free_id(vb_front_id(id));
@@ -154,18 +159,21 @@ static int migrate(struct vb_front_id *id, struct rdma_event_channel *channel)
 
 int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
-    return rdma_seterrno(migrate(vb_front_id(id), channel));
+    return rdma_seterrno(vb_unless_injected("rdma_migrate_id", migrate(vb_front_id(id), channel)));
 }
 
 int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen)
 {
-    return rdma_seterrno(vb_cm_set_option(vb_front_id(id)->core, level, optname, optval, optlen));
+    return rdma_seterrno(
+        vb_unless_injected("rdma_set_option", vb_cm_set_option(vb_front_id(id)->core, level,
+                                                               optname, optval, optlen)));
 }
 
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
     struct vb_cm_address address;
-    int error = vb_cm_address_import("rdma_bind_addr", addr, &address);
+    int error = vb_unless_injected("rdma_bind_addr",
+                                   vb_cm_address_import("rdma_bind_addr", addr, &address));
 
     if (!error)
         error = vb_cm_bind(vb_front_id(id)->core, &address);
@@ -177,7 +185,7 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
     bool was_bound = id->route.addr.src_addr.sa_family != AF_UNSPEC;
-    int error = vb_cm_listen(vb_front_id(id)->core, backlog);
+    int error = vb_unless_injected("rdma_listen", vb_cm_listen(vb_front_id(id)->core, backlog));
 
     if (!error && !was_bound)
         vb_front_publish(vb_front_id(id));
@@ -191,7 +199,8 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct s
     struct rdma_cm_id *waiter = vb_front_waiter(id);
     struct vb_cm_address source;
     struct vb_cm_address destination;
-    int error = vb_cm_address_import("rdma_resolve_addr", dst_addr, &destination);
+    int error = vb_unless_injected(
+        "rdma_resolve_addr", vb_cm_address_import("rdma_resolve_addr", dst_addr, &destination));
 
     if (!error && src_addr)
         error = vb_cm_address_import("rdma_resolve_addr", src_addr, &source);
@@ -204,8 +213,10 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct s
 int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
     struct rdma_cm_id *waiter = vb_front_waiter(id);
+    int error =
+        vb_unless_injected("rdma_resolve_route", vb_cm_resolve_route(vb_front_id(id)->core));
 
-    return rdma_seterrno(vb_front_complete(waiter, vb_cm_resolve_route(vb_front_id(id)->core)));
+    return rdma_seterrno(vb_front_complete(waiter, error));
 }
 
 static __be16 port_of(const struct sockaddr_in *ipv4, const struct sockaddr_in6 *ipv6)

@@ -22,7 +22,8 @@ static int join(struct rdma_cm_id *visible, const struct sockaddr *addr, bool se
 {
     struct vb_front_id *id = vb_front_id(visible);
     struct vb_cm_address group;
-    int error = vb_cm_address_import("rdma_join_multicast", addr, &group);
+    int error = vb_unless_injected("rdma_join_multicast",
+                                   vb_cm_address_import("rdma_join_multicast", addr, &group));
 
     if (error)
         return error;
@@ -134,7 +135,8 @@ static int leave(struct vb_front_id *id, const struct vb_cm_address *group)
 int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
     struct vb_cm_address group;
-    int error = vb_cm_address_import("rdma_leave_multicast", addr, &group);
+    int error = vb_unless_injected("rdma_leave_multicast",
+                                   vb_cm_address_import("rdma_leave_multicast", addr, &group));
 
     if (!error) {
         pthread_mutex_lock(&vb_front_id(id)->mutex);

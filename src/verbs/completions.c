@@ -1,23 +1,26 @@
 /* Completion queues, plain and extended, and their channels. */
+#include "device/watch.h"
 #include "verbs/front.h"
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     struct ibv_comp_channel *channel;
 
-    return as_pointer(vb_channel_create(context, &channel), channel);
+    return as_pointer(
+        vb_unless_injected("ibv_create_comp_channel", vb_channel_create(context, &channel)),
+        channel);
 }
 
 int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-    return as_status(vb_channel_destroy(channel));
+    return as_status(vb_unless_injected("ibv_destroy_comp_channel", vb_channel_destroy(channel)));
 }
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
     struct vb_cq *fired;
 
-    if (as_status(vb_channel_take(channel, &fired)))
+    if (as_status(vb_unless_injected("ibv_get_cq_event", vb_channel_take(channel, &fired))))
         return -1;
     *cq = &fired->ibv;
     *cq_context = fired->ibv.cq_context;
@@ -31,7 +34,8 @@ void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-    return as_status(vb_cq_arm(vb_cq_of(cq), solicited_only));
+    return as_status(
+        vb_unless_injected("ibv_req_notify_cq", vb_cq_arm(vb_cq_of(cq), solicited_only)));
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -40,17 +44,20 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     struct ibv_cq_init_attr_ex attr = {(uint32_t)cqe, cq_context, channel, (uint32_t)comp_vector};
     struct vb_cq *cq;
 
-    return as_pointer(vb_cq_create(context, &attr, &(struct vb_cq_options){0}, &cq), &cq->ibv);
+    return as_pointer(
+        vb_unless_injected("ibv_create_cq",
+                           vb_cq_create(context, &attr, &(struct vb_cq_options){0}, &cq)),
+        &cq->ibv);
 }
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-    return as_status(vb_cq_resize(vb_cq_of(cq), cqe));
+    return as_status(vb_unless_injected("ibv_resize_cq", vb_cq_resize(vb_cq_of(cq), cqe)));
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)
 {
-    return as_status(vb_cq_destroy(vb_cq_of(cq)));
+    return as_status(vb_unless_injected("ibv_destroy_cq", vb_cq_destroy(vb_cq_of(cq))));
 }
 
 static struct vb_cq *own(struct ibv_cq_ex *cq)
@@ -90,7 +97,7 @@ struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init
 {
     struct vb_cq *made;
 
-    if (as_status(vb_cq_create(context, attr, options, &made)))
+    if (as_status(vb_unless_injected("ibv_create_cq", vb_cq_create(context, attr, options, &made))))
         return NULL;
 
     struct ibv_cq_ex *cq = &made->ex;
@@ -110,6 +117,7 @@ struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init
     cq->read_dlid_path_bits = read_dlid_path_bits;
     cq->read_completion_ts = read_completion_ts;
     cq->read_completion_wallclock_ns = read_wallclock;
+    vb_watch_cq(cq);
     return cq;
 }
 

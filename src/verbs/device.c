@@ -7,6 +7,7 @@
 
 #include "base/settings.h"
 #include "device/port.h"
+#include "device/watch.h"
 #include "verbs/front.h"
 
 #undef ibv_get_device_list
@@ -16,8 +17,8 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
     struct ibv_device **list = NULL;
 
     if (getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE"))
-        ibv_fork_init();
-    if (!as_status(vb_settings()->error))
+        vb_pages_keep_from_children();
+    if (!as_status(vb_unless_injected("ibv_get_device_list", vb_settings()->error)))
         list = calloc(2, sizeof(struct ibv_device *));
     if (list)
         list[0] = vb_device();
@@ -58,25 +59,35 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
                                   "ibv_get_device_list");
         return NULL;
     }
-    if (as_status(vb_context_open(&context)))
+    if (as_status(vb_unless_injected("ibv_open_device", vb_watch_prepare())) ||
+        as_status(vb_context_open(&context)))
         return NULL;
     context->front = &front;
     offer_queries(&context->verbs);
     offer_memory(&context->verbs);
     offer_completion_queues(&context->verbs);
     offer_queues(&context->verbs);
-    return &context->verbs.context;
+
+    int error = vb_watch_refresh();
+
+    if (error)
+        vb_context_close(context);
+    return as_pointer(error, &context->verbs.context);
 }
 
 int ibv_close_device(struct ibv_context *context)
 {
-    vb_context_close(vb_context_of(context));
-    return 0;
+    int error = vb_inject("ibv_close_device");
+
+    if (!error)
+        vb_context_close(vb_context_of(context));
+    return as_minus_one(error);
 }
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-    return as_minus_one(vb_context_take_event(vb_context_of(context), event));
+    return as_minus_one(vb_unless_injected("ibv_get_async_event",
+                                           vb_context_take_event(vb_context_of(context), event)));
 }
 
 void ibv_ack_async_event(struct ibv_async_event *event)
@@ -104,8 +115,11 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 
 int ibv_fork_init(void)
 {
-    vb_pages_keep_from_children();
-    return 0;
+    int error = vb_inject("ibv_fork_init");
+
+    if (!error)
+        vb_pages_keep_from_children();
+    return as_status(error);
 }
 
 enum ibv_fork_status ibv_is_fork_initialized(void)

@@ -11,12 +11,12 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
     struct ibv_pd *pd;
 
-    return as_pointer(vb_pd_create(context, &pd), pd);
+    return as_pointer(vb_unless_injected("ibv_alloc_pd", vb_pd_create(context, &pd)), pd);
 }
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-    return as_status(vb_pd_destroy(pd));
+    return as_status(vb_unless_injected("ibv_dealloc_pd", vb_pd_destroy(pd)));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
@@ -24,26 +24,29 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 {
     struct ibv_pd *pd;
 
-    return as_pointer(vb_parent_domain_create(context, attr, &pd), pd);
+    return as_pointer(
+        vb_unless_injected("ibv_alloc_parent_domain", vb_parent_domain_create(context, attr, &pd)),
+        pd);
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
     struct ibv_td *td;
 
-    return as_pointer(vb_td_create(context, attr, &td), td);
+    return as_pointer(vb_unless_injected("ibv_alloc_td", vb_td_create(context, attr, &td)), td);
 }
 
 static int dealloc_td(struct ibv_td *td)
 {
-    return as_status(vb_td_destroy(td));
+    return as_status(vb_unless_injected("ibv_dealloc_td", vb_td_destroy(td)));
 }
 
 static struct ibv_mr *create_region(struct vb_registration wanted)
 {
     struct ibv_mr *mr;
 
-    return as_pointer(vb_mr_create(&wanted, &mr), mr);
+    return as_pointer(vb_unless_injected(vb_mr_call(wanted.source), vb_mr_create(&wanted, &mr)),
+                      mr);
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -124,12 +127,12 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 {
     struct ibv_dm *dm;
 
-    return as_pointer(vb_dm_create(context, attr, &dm), dm);
+    return as_pointer(vb_unless_injected("ibv_alloc_dm", vb_dm_create(context, attr, &dm)), dm);
 }
 
 static int free_dm(struct ibv_dm *dm)
 {
-    return as_status(vb_dm_destroy(dm));
+    return as_status(vb_unless_injected("ibv_free_dm", vb_dm_destroy(dm)));
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
@@ -158,7 +161,7 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 {
     struct vb_registration wanted = {mr->pd, mr->addr, mr->length, vb_mr_of(mr)->iova,
                                      vb_mr_of(mr)->access};
-    int error = check_change(flags, pd, access);
+    int error = vb_unless_injected("ibv_rereg_mr", check_change(flags, pd, access));
 
     if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
         wanted = (struct vb_registration){mr->pd, addr, length, (uintptr_t)addr, wanted.access};
@@ -171,25 +174,26 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-    return as_status(vb_mr_destroy(mr));
+    return as_status(vb_unless_injected("ibv_dereg_mr", vb_mr_destroy(mr)));
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
                      struct ibv_sge *list, uint32_t count)
 {
-    return as_status(vb_mr_advise(pd, advice, flags, list, count));
+    return as_status(
+        vb_unless_injected("ibv_advise_mr", vb_mr_advise(pd, advice, flags, list, count)));
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
     struct ibv_mw *mw;
 
-    return as_pointer(vb_mw_create(pd, type, &mw), mw);
+    return as_pointer(vb_unless_injected("ibv_alloc_mw", vb_mw_create(pd, type, &mw)), mw);
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-    return as_status(vb_mw_destroy(mw));
+    return as_status(vb_unless_injected("ibv_dealloc_mw", vb_mw_destroy(mw)));
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
@@ -200,7 +204,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
         .send_flags = bind->send_flags,
         .bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info},
     };
-    int error = vb_post_batch(vb_qp_of(qp), &wr, "ibv_bind_mw");
+    int error = vb_unless_injected("ibv_bind_mw", vb_post_batch(vb_qp_of(qp), &wr, "ibv_bind_mw"));
 
     if (!error)
         mw->rkey = wr.bind_mw.rkey;

@@ -1,6 +1,7 @@
 /* What the device and its port say about themselves. */
 
 #include "device/datagram.h"
+#include "device/faults/faults.h"
 #include "device/port.h"
 #include "verbs/front.h"
 
@@ -15,6 +16,7 @@
 #define WIDTH_4X 2
 #define SPEED_HDR 64
 #define SPEED_IN_100_MBPS 2000
+#define LINK_POLLING 2
 #define LINK_UP 5
 #define NANOSECOND_CLOCK_KHZ 1000000
 
@@ -37,6 +39,10 @@ static void give(void *to, size_t room, const void *from, size_t size)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
+    int error = vb_inject("ibv_query_device");
+
+    if (error)
+        return as_status(error);
     *device_attr = (struct ibv_device_attr){
         .fw_ver = VB_VERSION,
         .node_guid = vb_port()->guid,
@@ -91,13 +97,20 @@ static int query_device_ex(struct ibv_context *context,
 
     if ((input && input->comp_mask) || size < sizeof(answer.orig_attr))
         return as_status(vb_refuse(EINVAL, "ibv_query_device_ex was refused: comp_mask must be 0"));
-    ibv_query_device(context, &answer.orig_attr);
-    give(attr, size, &answer, sizeof(answer));
-    return 0;
+
+    int error = ibv_query_device(context, &answer.orig_attr);
+
+    if (!error)
+        give(attr, size, &answer, sizeof(answer));
+    return error;
 }
 
 static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)
 {
+    int error = vb_inject("ibv_query_rt_values_ex");
+
+    if (error)
+        return as_status(error);
     if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
         return as_status(vb_refuse(EINVAL,
                                    "ibv_query_rt_values_ex was refused: comp_mask %#x has unknown "
@@ -122,7 +135,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 {
     bool roce = vb_port_is_roce();
     struct ibv_port_attr answer = {
-        .state = IBV_PORT_ACTIVE,
+        .state = vb_port_is_down() ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
         .max_mtu = VB_PORT_MTU,
         .active_mtu = VB_PORT_MTU,
         .gid_tbl_len = VB_GID_TABLE_SIZE,
@@ -135,11 +148,11 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
         .max_vl_num = 1,
         .active_width = WIDTH_4X,
         .active_speed = SPEED_HDR,
-        .phys_state = LINK_UP,
+        .phys_state = vb_port_is_down() ? LINK_POLLING : LINK_UP,
         .link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = roce ? IBV_QPF_GRH_REQUIRED : 0,
     };
-    int error = check_port(port, "ibv_query_port");
+    int error = vb_unless_injected("ibv_query_port", check_port(port, "ibv_query_port"));
 
     if (!error)
         give(attr, size, &answer, sizeof(answer));
@@ -192,7 +205,9 @@ static struct ibv_gid_entry gid_entry(uint32_t index)
 
 int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
-    int error = check_index(port_num, (uint32_t)index, VB_GID_TABLE_SIZE, "ibv_query_gid");
+    int error =
+        vb_unless_injected("ibv_query_gid", check_index(port_num, (uint32_t)index,
+                                                        VB_GID_TABLE_SIZE, "ibv_query_gid"));
 
     if (!error)
         *gid = vb_port()->gids[index].gid;
@@ -209,7 +224,8 @@ static int check_extension(uint32_t flags, size_t entry_size, const char *call)
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
                       struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
-    int error = check_extension(flags, entry_size, "ibv_query_gid_ex");
+    int error =
+        vb_unless_injected("ibv_query_gid", check_extension(flags, entry_size, "ibv_query_gid_ex"));
 
     if (!error)
         error = check_index(port_num, gid_index, VB_GID_TABLE_SIZE, "ibv_query_gid_ex");
@@ -226,7 +242,8 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
                              size_t max_entries, uint32_t flags, size_t entry_size)
 {
     uint32_t count = vb_port()->gid_count;
-    int error = check_extension(flags, entry_size, "ibv_query_gid_table");
+    int error = vb_unless_injected("ibv_query_gid",
+                                   check_extension(flags, entry_size, "ibv_query_gid_table"));
 
     if (!error && max_entries < count)
         error =
@@ -272,7 +289,8 @@ QUERY_GID_TYPE(65, "@@");
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-    int error = check_index(port_num, (uint32_t)index, 1, "ibv_query_pkey");
+    int error = vb_unless_injected("ibv_query_pkey",
+                                   check_index(port_num, (uint32_t)index, 1, "ibv_query_pkey"));
 
     if (!error)
         *pkey = htobe16(VB_DEFAULT_PKEY);
@@ -281,7 +299,7 @@ int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __b
 
 int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-    int error = check_port(port_num, "ibv_get_pkey_index");
+    int error = vb_unless_injected("ibv_query_pkey", check_port(port_num, "ibv_get_pkey_index"));
 
     return as_minus_one(error || be16toh(pkey) == VB_DEFAULT_PKEY ? error : ENOENT);
 }

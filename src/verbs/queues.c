@@ -24,6 +24,8 @@ struct ibv_qp *create_qp_with(struct ibv_context *context, struct ibv_qp_init_at
 {
     struct vb_qp *qp;
 
+    if (as_status(vb_inject("ibv_create_qp")))
+        return NULL;
     return as_pointer(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
                           ? create_with_builder(context, attr, options, &qp)
                           : vb_qp_create(context, attr, options, &qp),
@@ -59,7 +61,8 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 {
     struct vb_qp *qp;
 
-    return as_pointer(vb_xrc_qp_open(context, attr, &qp), &qp->public.qp);
+    return as_pointer(vb_unless_injected("ibv_open_qp", vb_xrc_qp_open(context, attr, &qp)),
+                      &qp->public.qp);
 }
 
 struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
@@ -69,14 +72,15 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-    return as_status(vb_qp_modify(vb_qp_of(qp), attr, attr_mask));
+    return as_status(
+        vb_unless_injected("ibv_modify_qp", vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
 }
 
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
                  struct ibv_qp_init_attr *init_attr)
 {
     struct ibv_qp_attr answer;
-    int error = vb_qp_query(vb_qp_of(qp), &answer, init_attr);
+    int error = vb_unless_injected("ibv_query_qp", vb_qp_query(vb_qp_of(qp), &answer, init_attr));
 
     /* Old programs' structures end before the rate limit. */
     if (!error)
@@ -88,14 +92,15 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
-    return as_status(vb_qp_destroy(vb_qp_of(qp)));
+    return as_status(vb_unless_injected("ibv_destroy_qp", vb_qp_destroy(vb_qp_of(qp))));
 }
 
 static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
     struct ibv_srq *srq;
 
-    return as_pointer(vb_srq_create(context, attr, &srq), srq);
+    return as_pointer(vb_unless_injected("ibv_create_srq", vb_srq_create(context, attr, &srq)),
+                      srq);
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
@@ -115,13 +120,17 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 
 int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-    return as_status(vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask));
+    return as_status(vb_unless_injected("ibv_modify_srq",
+                                        vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
 }
 
 int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-    vb_srq_query(vb_srq_of(srq), srq_attr);
-    return 0;
+    int error = vb_inject("ibv_query_srq");
+
+    if (!error)
+        vb_srq_query(vb_srq_of(srq), srq_attr);
+    return as_status(error);
 }
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
@@ -134,26 +143,27 @@ static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
-    return as_status(vb_srq_destroy(vb_srq_of(srq)));
+    return as_status(vb_unless_injected("ibv_destroy_srq", vb_srq_destroy(vb_srq_of(srq))));
 }
 
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 {
     struct ibv_xrcd *xrcd;
 
-    return as_pointer(vb_xrcd_open(context, attr, &xrcd), xrcd);
+    return as_pointer(vb_unless_injected("ibv_open_xrcd", vb_xrcd_open(context, attr, &xrcd)),
+                      xrcd);
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
 {
-    return as_status(vb_xrcd_close(xrcd));
+    return as_status(vb_unless_injected("ibv_close_xrcd", vb_xrcd_close(xrcd)));
 }
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
     struct ibv_ah *ah;
 
-    return as_pointer(vb_ah_create(pd, attr, &ah), ah);
+    return as_pointer(vb_unless_injected("ibv_create_ah", vb_ah_create(pd, attr, &ah)), ah);
 }
 
 int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -172,17 +182,19 @@ struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struc
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
-    return as_status(vb_ah_destroy(ah));
+    return as_status(vb_unless_injected("ibv_destroy_ah", vb_ah_destroy(ah)));
 }
 
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-    return as_status(vb_multicast_attach(vb_qp_of(qp), gid, lid));
+    return as_status(
+        vb_unless_injected("ibv_attach_mcast", vb_multicast_attach(vb_qp_of(qp), gid, lid)));
 }
 
 int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-    return as_status(vb_multicast_detach(vb_qp_of(qp), gid));
+    return as_status(
+        vb_unless_injected("ibv_detach_mcast", vb_multicast_detach(vb_qp_of(qp), gid)));
 }
 
 void offer_queues(struct verbs_context *verbs)

@@ -8,6 +8,7 @@
 
 #define EVENTS 2000
 
+static const struct vb_event_kind kind = {"test event", "an acknowledgement"};
 static struct vb_event_queue queue;
 static struct vb_event_source sources[2];
 /* Even ones are from the first source, and odd ones from the second. */
@@ -21,7 +22,7 @@ static void push(size_t index)
 
 static void open_with(size_t count)
 {
-    check_equal(vb_event_queue_open(&queue), 0);
+    check_equal(vb_event_queue_open(&queue, &kind), 0);
     for (size_t i = 0; i < count; i++)
         push(i);
 }
@@ -77,7 +78,7 @@ static atomic_bool has_settled;
 
 static void *settle(void *source)
 {
-    vb_event_queue_settle(&queue, source, "the test", "test", "an acknowledgement");
+    vb_event_queue_settle(&queue, source, "the test");
     has_settled = true;
     return NULL;
 }

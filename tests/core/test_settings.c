@@ -30,13 +30,18 @@ static const struct spelling {
     {"two words", VB_SETTING_ROUTE, "copy message", REFUSED},
     {"a number for a choice", VB_SETTING_ROUTE, "1", REFUSED},
     {"another number for a switch", VB_SETTING_QUIET, "2", REFUSED},
+    {"the least of a number", VB_SETTING_SEED, "0", 0},
+    {"less than the least", VB_SETTING_PORT, "0", REFUSED},
+    {"more than the most", VB_SETTING_ERROR_EXITCODE, "256", REFUSED},
+    {"more than 64 bits", VB_SETTING_SEED, "18446744073709551616", REFUSED},
+    {"a sign", VB_SETTING_SEED, "-1", REFUSED},
     {"bytes that are not ASCII", VB_SETTING_DEVICE, "\xff\xa0", REFUSED},
 };
 
 static void text_is_parsed(void)
 {
     const struct spelling *spelling = case_row();
-    unsigned value = REFUSED;
+    uint64_t value = REFUSED;
 
     check_equal(vb_setting_parse(&vb_setting_table[spelling->id], spelling->text, &value),
                 spelling->value == REFUSED ? EINVAL : 0);

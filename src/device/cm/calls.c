@@ -133,9 +133,15 @@ static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
     id->terms.initiator_depth = VB_MAX_RD_ATOMIC;
 
     int error = adopt_offer(id, "rdma_connect", VB_CM_REQUEST, &offer->param);
+    int failure;
+    int status;
 
     if (error)
         return error;
+    if (vb_cm_step_fails(VB_CM_CONNECTING, &failure, &status)) {
+        vb_cm_fail_request(id, failure, status);
+        return 0;
+    }
     id->terms.serves_reads = id->terms.responder_resources > 0;
     id->terms.retry_count = VB_MIN(offer->param.retry_count, VB_CM_RETRY_MAX);
     id->terms.send_psn = vb_random() & VB_CM_24_BITS;

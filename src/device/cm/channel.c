@@ -29,6 +29,7 @@ static struct vb_cm_event *event_of(struct vb_node *node)
 
 int vb_cm_channel_open(struct rdma_event_channel **result)
 {
+    static const struct vb_event_kind kind = {"connection manager event", "rdma_ack_cm_event"};
     int error = vb_cm_start();
 
     if (error)
@@ -38,7 +39,7 @@ int vb_cm_channel_open(struct rdma_event_channel **result)
 
     if (!channel)
         return vb_refuse(ENOMEM, "there is no memory for an event channel");
-    error = vb_event_queue_open(&channel->queue);
+    error = vb_event_queue_open(&channel->queue, &kind);
     if (error) {
         free(channel);
         return error;
@@ -246,8 +247,7 @@ int vb_cm_id_leave_channel(struct vb_cm_id *id, struct rdma_event_channel *next)
     vb_progress_unlock();
 
     /* The old queue's mutex guards the id's counts until the last event has come back. */
-    vb_event_queue_settle(&id->events.channel->queue, &id->events.source, "rdma_migrate_id",
-                          "connection manager", "rdma_ack_cm_event");
+    vb_event_queue_settle(&id->events.channel->queue, &id->events.source, "rdma_migrate_id");
     return 0;
 }
 

@@ -100,6 +100,12 @@ int vb_cm_notify(struct vb_cm_id *id, enum ibv_event_type event);
 int vb_cm_disconnect(struct vb_cm_id *id);
 int vb_cm_remote_ece(struct vb_cm_id *id, struct ibv_ece *ece);
 
+/*
+ * For an injected fault, under the progress lock: gives DISCONNECTED, ADDR_CHANGE or DEVICE_REMOVAL
+ * to each id that can have it. Returns how many those were.
+ */
+unsigned vb_cm_disturb(int type);
+
 /* The attributes that take the id's queue pair to `state`. */
 int vb_cm_qp_attributes(struct vb_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr,
                         int *mask);

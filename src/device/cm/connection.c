@@ -260,15 +260,37 @@ static bool has_failed_qp(const struct vb_cm_id *id)
     return attr.qp_state == IBV_QPS_ERR;
 }
 
+bool vb_cm_cut(struct vb_cm_id *id)
+{
+    if (id->state != VB_CM_ESTABLISHED)
+        return false;
+    vb_cm_send(id, VB_CM_DISCONNECT, NULL);
+    finish_disconnecting(id, 0);
+    return true;
+}
+
+void vb_cm_fail_request(struct vb_cm_id *id, int type, int status)
+{
+    if (type == RDMA_CM_EVENT_REJECTED) {
+        report_rejection(id, VB_CM_BY_PROGRAM, &no_body, "a fault was injected");
+        return;
+    }
+    vb_cm_close(id, "could not reach its peer");
+    vb_cm_report(id, type, status);
+}
+
+uint8_t vb_cm_reject_reason(enum vb_cm_cause cause)
+{
+    return rejections[cause].connected_status;
+}
+
 /* A connection that is idle outlasts a silence, as on hardware. One that has failed of it ends. */
 void vb_cm_endure_silence(struct vb_cm_id *id)
 {
-    if (id->state == VB_CM_DISCONNECT_SENT) {
+    if (id->state == VB_CM_DISCONNECT_SENT)
         finish_disconnecting(id, -ETIMEDOUT);
-    } else if (id->state == VB_CM_ESTABLISHED && has_failed_qp(id)) {
-        vb_cm_send(id, VB_CM_DISCONNECT, NULL);
-        finish_disconnecting(id, 0);
-    }
+    else if (id->state == VB_CM_ESTABLISHED && has_failed_qp(id))
+        vb_cm_cut(id);
 }
 
 void vb_cm_time_out(struct vb_cm_id *id)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/fork.h"
+#include "base/run/holdings.h"
 #include "device/port.h"
 
 /* 4.096 microseconds times two to this power: 67 ms. */
@@ -25,6 +26,18 @@ static const char *const conditions[VB_CM_STATE_COUNT] = {
     [VB_CM_DISCONNECT_RECEIVED] = "has been disconnected by its peer",
     [VB_CM_TIMEWAIT] = "is disconnected",
 };
+
+static struct vb_list ids;
+
+const struct vb_list *vb_cm_ids(void)
+{
+    return &ids;
+}
+
+void vb_cm_ids_forget(void)
+{
+    vb_disown(ids);
+}
 
 enum ibv_qp_type vb_cm_partner_type(enum ibv_qp_type type)
 {
@@ -137,7 +150,9 @@ void vb_cm_id_adopt(struct vb_cm_id *id, struct rdma_event_channel *channel, voi
     id->owner = owner;
     vb_cm_request_unlist(id);
     vb_cm_channel_add(channel, id);
+    vb_list_append(&ids, &id->node);
     vb_progress_unlock();
+    vb_hold(id, "connection manager id", "rdma_destroy_id");
 }
 
 void vb_cm_abandon(struct vb_cm_id *id, const char *ending)
@@ -169,11 +184,12 @@ void vb_cm_id_destroy(struct vb_cm_id *id)
     }
     vb_progress_lock();
     vb_cm_abandon(id, "is being destroyed");
+    vb_list_remove(&ids, &id->node);
     vb_progress_unlock();
+    vb_let_go(id);
 
     if (id->events.channel) {
-        vb_event_queue_settle(&id->events.channel->queue, &id->events.source, "rdma_destroy_id",
-                              "connection manager", "rdma_ack_cm_event");
+        vb_event_queue_settle(&id->events.channel->queue, &id->events.source, "rdma_destroy_id");
         vb_progress_lock();
         vb_cm_channel_remove(id);
         vb_progress_unlock();

@@ -75,6 +75,7 @@ struct vb_cm_id {
     enum ibv_qp_type qp_type;
     uint32_t epoch;
     void *owner;
+    struct vb_node node; /* once it is the program's */
 
     struct {
         struct vb_cm_channel *channel; /* NULL in a request that is not adopted yet */
@@ -147,6 +148,8 @@ int vb_cm_enter(struct vb_cm_id *id, const char *call, unsigned states, const ch
 int vb_cm_leave(int error);
 
 int vb_cm_refuse_state(const struct vb_cm_id *id, const char *call, const char *wanted);
+const struct vb_list *vb_cm_ids(void);
+void vb_cm_ids_forget(void);
 struct vb_cm_id *vb_cm_id_new(enum rdma_port_space space, enum ibv_qp_type qp_type);
 
 /* Gives up the id's peer, port, requests and waiting events. */
@@ -252,6 +255,18 @@ void vb_cm_receive_request(struct vb_link *link, const struct vb_cm_header *head
 void vb_cm_request_unlist(struct vb_cm_id *id);
 void vb_cm_turn_away_held(struct vb_cm_id *listener, enum vb_cm_cause cause);
 
+/* faults.c */
+
+enum vb_cm_step {
+    VB_CM_RESOLVING_ADDRESS,
+    VB_CM_RESOLVING_ROUTE,
+    VB_CM_CONNECTING,
+    VB_CM_JOINING,
+};
+
+/* Whether a step is to end in failure, and if so with which event. It has explained. */
+bool vb_cm_step_fails(enum vb_cm_step step, int *type, int *status);
+
 /* calls.c */
 
 /* Dials, and sends the id's offer. Returns 0 if the outcome is an event, or an explained error. */
@@ -273,6 +288,15 @@ void vb_cm_time_out(struct vb_cm_id *id);
 /* For a peer whose host cannot be dialled, and one whose host has stopped answering. */
 void vb_cm_find_unreachable(struct vb_cm_id *id, int error, const char *why);
 void vb_cm_endure_silence(struct vb_cm_id *id);
+
+/* Ends a connection, if the id has one, so that both programs see DISCONNECTED. */
+bool vb_cm_cut(struct vb_cm_id *id);
+
+/* Ends a request that was never sent with an event of the injected fault's choice. */
+void vb_cm_fail_request(struct vb_cm_id *id, int type, int status);
+
+/* InfiniBand's number for it. */
+uint8_t vb_cm_reject_reason(enum vb_cm_cause cause);
 
 /* Tells the peer, as the state requires, that the id is going away. */
 void vb_cm_take_leave(struct vb_cm_id *id);

@@ -3,6 +3,7 @@ core_sources += files(
     'calls.c',
     'channel.c',
     'connection.c',
+    'faults.c',
     'id.c',
     'listener.c',
     'multicast.c',

@@ -57,7 +57,11 @@ static int join(struct vb_cm_id *id, const struct vb_cm_address *group, const vo
     if (!vb_cm_has_device(id))
         return vb_cm_refuse_state(id, CALL, "has a local address other than the wildcard");
 
-    struct vb_cm_event *event = vb_cm_event_new(RDMA_CM_EVENT_MULTICAST_JOIN, 0);
+    int failure;
+    int status;
+    struct vb_cm_event *event = vb_cm_step_fails(VB_CM_JOINING, &failure, &status)
+                                    ? vb_cm_event_new(failure, status)
+                                    : vb_cm_event_new(RDMA_CM_EVENT_MULTICAST_JOIN, 0);
 
     if (!event)
         return ENOMEM;

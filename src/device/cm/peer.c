@@ -5,8 +5,11 @@
 #include "base/fork.h"
 #include "base/table.h"
 #include "device/cm/id.h"
+#include "device/faults/faults.h"
 #include "device/limits.h"
 #include "device/port.h"
+#include "device/trace/trace.h"
+#include "device/watch.h"
 
 static struct peers {
     struct vb_table ids; /* those that have a link */
@@ -49,12 +52,14 @@ bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_addr
     return false;
 }
 
-static void send_frame(struct vb_link *link, struct vb_cm_header header,
+static void send_frame(struct vb_link *link, const struct vb_cm_id *id, struct vb_cm_header header,
                        const struct vb_cm_body *body)
 {
     static const struct vb_cm_body empty;
 
     header.version = VB_CM_VERSION;
+    if (vb_is_traced)
+        vb_trace_cm(link, true, id, &header, body ? body : &empty);
     vb_link_send(link, VB_SERVICE_CM, &header, body ? body : &empty,
                  header.kind < VB_CM_READY ? sizeof(*body) : 0);
 }
@@ -70,7 +75,7 @@ static struct vb_cm_header header_from(const struct vb_cm_id *id, enum vb_cm_kin
 
 void vb_cm_send(const struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body)
 {
-    send_frame(id->peer.link, header_from(id, kind), body);
+    send_frame(id->peer.link, id, header_from(id, kind), body);
 }
 
 void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
@@ -79,7 +84,7 @@ void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
     struct vb_cm_header header = header_from(id, VB_CM_REJECT);
 
     header.cause = cause;
-    send_frame(id->peer.link, header, body);
+    send_frame(id->peer.link, id, header, body);
 }
 
 void vb_cm_turn_away(struct vb_link *link, const struct vb_cm_header *header,
@@ -92,7 +97,7 @@ void vb_cm_turn_away(struct vb_link *link, const struct vb_cm_header *header,
         .from = header->to,
     };
 
-    send_frame(link, answer, body);
+    send_frame(link, NULL, answer, body);
 }
 
 /* A peer can reach only the ids that are connected to it. */
@@ -164,9 +169,14 @@ static void receive(struct vb_link *link, const void *raw_header, const void *pa
     const struct vb_cm_header *header = raw_header;
     struct vb_cm_id *id = find_addressee(link, header);
     struct vb_cm_body body = {0};
+    bool is_sound = read_frame(header, payload, length, &body);
 
-    if (!read_frame(header, payload, length, &body))
+    if (is_sound && vb_is_traced)
+        vb_trace_cm(link, false, id, header, &body);
+    if (!is_sound)
         refuse_frame(link, header, length, id);
+    else if (header->kind == VB_CM_REQUEST && vb_port_is_down())
+        vb_explain("a connection request from %s was lost: the port is down", vb_link_peer(link));
     else if (header->kind == VB_CM_REQUEST)
         vb_cm_receive_request(link, header, &body);
     else if (id)
@@ -208,6 +218,7 @@ static void forget_parent(void)
 {
     vb_table_free(&peers.ids);
     vb_cm_channels_forget();
+    vb_cm_ids_forget();
     vb_cm_ports_forget();
     vb_cm_waits_forget();
 }

@@ -107,8 +107,15 @@ static int fail_to_resolve(struct vb_cm_id *id, const struct vb_cm_address *dest
 
 static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, struct route route)
 {
+    int failure;
+    int status;
+
     if (route.error)
         return fail_to_resolve(id, &destination, route.error);
+    if (vb_cm_step_fails(VB_CM_RESOLVING_ADDRESS, &failure, &status)) {
+        id->remote = destination;
+        return vb_cm_report(id, failure, status);
+    }
 
     int error = vb_cm_report(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
 
@@ -161,7 +168,11 @@ int vb_cm_resolve_address(struct vb_cm_id *id, const struct vb_cm_address *sourc
 int vb_cm_route_finish(struct vb_cm_id *id)
 {
     int error;
+    int failure;
+    int status;
 
+    if (vb_cm_step_fails(VB_CM_RESOLVING_ROUTE, &failure, &status))
+        return vb_cm_report(id, failure, status);
     if (vb_cm_is_multicast(&id->remote)) {
         vb_explain("rdma_resolve_route failed: %s is a multicast group, which is joined with "
                    "rdma_join_multicast and has no route",

@@ -36,6 +36,7 @@ int vb_dci_create(struct vb_qp *qp, const struct vb_qp_options *options)
 
         channel->transport = VB_DCI;
         channel->domain = qp->domain;
+        channel->gauge = &vb_spare_gauge;
         channel->dc = (struct vb_dc_part){.owner = qp, .channel = i};
         channel->lane.cursor = &dci->channels[i].cursor;
         channel->sq.requests = (char *)memory + head_size + i * queue_size;
@@ -58,6 +59,7 @@ void vb_dci_start(struct vb_qp *qp)
         struct vb_dc_channel *channel = &qp->dc.initiator->channels[i];
 
         channel->qp.number = qp->number;
+        channel->qp.gauge = qp->gauge;
         channel->qp.attr = qp->attr;
         channel->qp.requester.psn = qp->attr.sq_psn;
         channel->qp.state = IBV_QPS_RTS;

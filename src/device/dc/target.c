@@ -71,6 +71,7 @@ static struct responder *add(struct vb_qp *owner, const struct vb_arrival *conne
     qp->transport = VB_DCT;
     qp->number = owner->number;
     qp->domain = owner->domain;
+    qp->gauge = owner->gauge;
     qp->receive_cq = owner->receive_cq;
     qp->srq = owner->srq;
     qp->attr = owner->attr;

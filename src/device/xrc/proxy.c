@@ -115,6 +115,7 @@ static struct proxy *create(uint32_t number, char *why)
     made->born = vb_now();
     made->qp.transport = VB_XRC_RECV;
     made->qp.number = number;
+    made->qp.gauge = &vb_spare_gauge;
     made->qp.site = &vb_this_site;
     made->qp.lane.cursor = &((struct unshared *)made->memory.address)->cursor;
     made->qp.record = &((struct unshared *)made->memory.address)->record;

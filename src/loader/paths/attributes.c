@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/report.h"
+#include "base/run/holdings.h"
 #include "device/context.h"
 #include "device/counters.h"
 #include "device/port.h"
@@ -30,10 +31,12 @@ static void gather(uint32_t index, struct facts *facts)
     struct ibv_context unopened = {.device = vb_device()};
 
     *facts = (struct facts){0};
+    vb_own_work_begin();
     ibv_query_device(&unopened, &facts->device);
     (ibv_query_port)(&unopened, VB_PORT_NUMBER, (struct _compat_ibv_port_attr *)&facts->port);
     ibv_query_pkey(&unopened, VB_PORT_NUMBER, 0, &facts->pkey);
     facts->has_gid = ibv_query_gid_ex(&unopened, VB_PORT_NUMBER, index, &facts->gid, 0) == 0;
+    vb_own_work_end();
 }
 
 static void say_in_groups(char *text, const void *data, size_t size)
@@ -138,9 +141,10 @@ static void say_of_port(char *text, enum attribute attribute, const struct facts
 
     switch (attribute) {
     case STATE:
-        return SAY(text, "%d: ACTIVE", port->state);
+        return SAY(text, "%d: %s", port->state, port->state == IBV_PORT_DOWN ? "DOWN" : "ACTIVE");
     case PHYSICAL_STATE:
-        return SAY(text, "%u: LinkUp", port->phys_state);
+        return SAY(text, "%u: %s", port->phys_state,
+                   port->state == IBV_PORT_DOWN ? "Polling" : "LinkUp");
     case LINK_LAYER:
         return SAY(text, port->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
     case RATE:

@@ -1,0 +1,119 @@
+/* Several specs in an option, a variable or a file, and showing where one is wrong. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/faults/spec.h"
+
+#define LONGEST_FILE VB_MIB
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define BLANKS " \t\r\v\f"
+
+void vb_mistake_print(const struct vb_mistake *mistake, const char *text, const char *origin)
+{
+    char shown[VB_SPEC_MAX] = "";
+    char marks[VB_SPEC_MAX + 1] = "";
+    size_t length = strnlen(text, sizeof(shown) - 1);
+    size_t start = VB_MIN(mistake->start, length);
+
+    for (size_t i = 0; i < length; i++)
+        shown[i] = text[i] == '\t' ? ' ' : text[i] < ' ' || text[i] > '~' ? '?' : text[i];
+    memset(marks, ' ', start);
+    memset(marks + start, '^', VB_MAX(VB_MIN(mistake->length, length - start), 1));
+    vb_print_as_it_is("%s: %s.\n    %s\n    %s\n", origin, mistake->why, shown, marks);
+}
+
+static bool add(struct vb_specs *specs, char *text, const char *origin)
+{
+    struct vb_mistake mistake;
+
+    text += strspn(text, BLANKS);
+    for (size_t length = strlen(text); length && strchr(BLANKS, text[length - 1]);)
+        text[--length] = '\0';
+    if (!*text)
+        return true;
+    if (specs->count == VB_FAULTS_MAX) {
+        vb_print("%s: there can be at most %d faults", origin, VB_FAULTS_MAX);
+        return false;
+    }
+    if (!vb_spec_parse(text, &specs->items[specs->count], &mistake)) {
+        vb_mistake_print(&mistake, text, origin);
+        return false;
+    }
+    specs->count++;
+    return true;
+}
+
+/* Cuts `rest` up. A file's lines are named in what is printed. */
+static bool add_lines(struct vb_specs *specs, char *rest, const char *origin, bool is_file)
+{
+    for (unsigned number = 1; rest; number++) {
+        size_t length = strcspn(rest, "\r\n");
+        char *line = rest;
+        char place[VB_SENTENCE_MAX];
+
+        rest = line[length] ? line + length + 1 + !strncmp(line + length, "\r\n", 2) : NULL;
+        line[length] = '\0';
+        line[strcspn(line, "#")] = '\0';
+        snprintf(place, sizeof(place), is_file ? "%s, line %u" : "%s", origin, number);
+        while (line) {
+            if (!add(specs, strsep(&line, ";"), place))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool vb_specs_read(struct vb_specs *specs, const char *text, const char *origin)
+{
+    char *copy = strdup(text);
+    bool is_good = copy && add_lines(specs, copy, origin, false);
+
+    if (!copy)
+        vb_print("there is no memory to read %s", origin);
+    free(copy);
+    return is_good;
+}
+
+/* Gives NULL and a clause on failure. */
+static char *load(const char *path, char why[VB_SENTENCE_MAX])
+{
+    FILE *file = fopen(path, "re");
+    char *text = file ? malloc(LONGEST_FILE + 1) : NULL;
+    size_t length = text ? fread(text, 1, LONGEST_FILE + 1, file) : 0;
+    bool is_good = true;
+
+    if (!text || ferror(file))
+        is_good = vb_fault(why, "%m");
+    else if (length > LONGEST_FILE)
+        is_good = vb_fault(why, "it is larger than 1 MiB");
+    else if (memchr(text, '\0', length))
+        is_good = vb_fault(why, "it has zero bytes, as UTF-16 has: save it as UTF-8");
+    else
+        text[length] = '\0';
+    if (file)
+        fclose(file);
+    if (!is_good)
+        free(text);
+    return is_good ? text : NULL;
+}
+
+bool vb_specs_read_file(struct vb_specs *specs, const char *path)
+{
+    char name[VB_SENTENCE_MAX / 2];
+    char why[VB_SENTENCE_MAX];
+    char *text = load(path, why);
+
+    vb_quote(path, name, sizeof(name));
+    if (!text) {
+        vb_print("the faults in %s cannot be read: %s", name, why);
+        return false;
+    }
+
+    size_t mark = strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    bool is_good = add_lines(specs, text + mark, name, true);
+
+    free(text);
+    return is_good;
+}

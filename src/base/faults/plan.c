@@ -1,0 +1,385 @@
+#include "base/faults/plan.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/random.h"
+#include "base/run/caller.h"
+#include "base/run/holdings.h"
+#include "base/run/run.h"
+#include "base/settings.h"
+
+struct fault {
+    bool is_live;
+    struct vb_spec spec;
+    uint64_t since;
+    uint64_t seen;
+    uint64_t fired;
+    struct vb_allowance allowance;
+};
+
+enum readiness {
+    UNREAD,
+    IDLE, /* no call needs a look */
+    BUSY,
+};
+
+atomic_bool vb_faults_on_verbs;
+atomic_bool vb_faults_on_fabric;
+
+static struct {
+    pthread_mutex_t mutex;
+    _Atomic enum readiness readiness;
+    bool has_read_variables;
+    int error;
+    atomic_bool device_is_lost;
+    struct fault faults[VB_FAULTS_MAX];
+    unsigned end;
+} plan;
+
+static void lock_plan(void)
+{
+    pthread_mutex_lock(&plan.mutex);
+}
+
+static void unlock_plan(void)
+{
+    pthread_mutex_unlock(&plan.mutex);
+}
+
+/* A child keeps the faults, and counts from the start. */
+static void start_over(void)
+{
+    plan.readiness = UNREAD;
+    plan.device_is_lost = false;
+    for (struct fault *fault = plan.faults; fault < plan.faults + plan.end; fault++)
+        fault->seen = fault->fired = 0;
+    unlock_plan();
+}
+
+static bool is_in_tables_of_calls(const struct vb_subject *subject)
+{
+    return strncmp(subject->name, "ibv_po", 6) == 0;
+}
+
+/* Holds the lock. */
+static int add(const struct vb_spec *spec, unsigned *index)
+{
+    enum vb_target target = spec->result.target;
+
+    for (*index = 0; *index < VB_FAULTS_MAX && plan.faults[*index].is_live;)
+        ++*index;
+    if (*index == VB_FAULTS_MAX) {
+        vb_print("fault %s was refused: there can be at most %d", spec->text, VB_FAULTS_MAX);
+        return ENOSPC;
+    }
+    plan.faults[*index] = (struct fault){true, *spec, vb_now()};
+    plan.end = VB_MAX(plan.end, *index + 1);
+    if (target == VB_ON_FABRIC)
+        vb_faults_on_fabric = true;
+    else if (target == VB_ON_CALL ? is_in_tables_of_calls(spec->subject) : target != VB_ON_CM_STEP)
+        vb_faults_on_verbs = true;
+    return 0;
+}
+
+static int read_variables(void)
+{
+    const char *text = secure_getenv(vb_setting_table[VB_SETTING_FAULT].variable);
+    const char *file = secure_getenv(vb_setting_table[VB_SETTING_FAULT_FILE].variable);
+
+    if (!text && !file)
+        return 0;
+
+    struct vb_specs *specs = calloc(1, sizeof(*specs));
+    bool is_good = specs && (!text || vb_specs_read(specs, text, "VERBATIM_FAULT")) &&
+                   (!file || !*file || vb_specs_read_file(specs, file));
+
+    for (unsigned i = 0, index; is_good && i < specs->count; i++)
+        add(&specs->items[i], &index);
+    free(specs);
+    return is_good ? 0 : EINVAL;
+}
+
+static VB_COLD void start(void)
+{
+    static const struct vb_fork_hooks hooks = {lock_plan, unlock_plan, start_over};
+    int cancelling;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+    vb_fork_watch(VB_FORK_FAULTS, &hooks);
+    lock_plan();
+    if (plan.readiness == UNREAD) {
+        plan.error = plan.has_read_variables ? plan.error : read_variables();
+        plan.has_read_variables = true;
+        for (unsigned i = 0; i < plan.end; i++)
+            plan.faults[i].since = vb_now();
+        vb_run_join();
+        plan.readiness = plan.end || plan.error || vb_run_is_sweep() ? BUSY : IDLE;
+    }
+    unlock_plan();
+    if (vb_holdings_are_kept())
+        vb_callers_prepare();
+    pthread_setcancelstate(cancelling, NULL);
+}
+
+int vb_faults_start(void)
+{
+    if (vb_unlikely(plan.readiness == UNREAD))
+        start();
+    return plan.error;
+}
+
+int vb_fault_add(const struct vb_spec *spec, unsigned *fault)
+{
+    lock_plan();
+
+    int error = add(spec, fault);
+
+    plan.readiness = BUSY;
+    unlock_plan();
+    return error;
+}
+
+void vb_fault_remove(unsigned fault)
+{
+    lock_plan();
+    plan.faults[fault].is_live = false;
+    unlock_plan();
+}
+
+uint64_t vb_fault_fired(unsigned fault)
+{
+    lock_plan();
+
+    uint64_t fired = plan.faults[fault].fired;
+
+    unlock_plan();
+    return fired;
+}
+
+static bool is_for_us(const struct fault *fault)
+{
+    uint64_t process = fault->spec.when.process;
+
+    return fault->is_live && (!process || process == vb_run_ordinal());
+}
+
+bool vb_fault_spec(unsigned fault, struct vb_spec *spec)
+{
+    lock_plan();
+
+    bool exists = is_for_us(&plan.faults[fault]);
+
+    if (exists)
+        *spec = plan.faults[fault].spec;
+    unlock_plan();
+    return exists;
+}
+
+/* For the port, `lasting` is the length of an outage. */
+static bool is_in_its_time(const struct fault *fault)
+{
+    const struct vb_when *when = &fault->spec.when;
+    uint64_t age = vb_now() - fault->since;
+
+    return age >= when->after && (!when->lasting || fault->spec.result.target == VB_ON_PORT ||
+                                  age - when->after < when->lasting);
+}
+
+/* A pure function of the seed, so that no other draw or thread disturbs it. */
+static bool is_unlucky(const struct fault *fault, uint64_t draw)
+{
+    uint64_t chance = fault->spec.when.chance;
+
+    return !chance ||
+           vb_mix(vb_mix(vb_seed(), (uint64_t)(fault - plan.faults)), draw) % VB_CERTAIN < chance;
+}
+
+/* Counts an occasion, and returns whether the conditions hold for it. */
+static bool is_due(struct fault *fault)
+{
+    const struct vb_when *when = &fault->spec.when;
+
+    if (!is_in_its_time(fault))
+        return false;
+
+    uint64_t nth = ++fault->seen;
+
+    vb_run_count_fault(fault->spec.text, VB_SEEN);
+    return nth >= when->first && (!when->last || nth <= when->last) &&
+           (!when->every || nth % when->every == 0) &&
+           (!when->times || fault->fired < when->times) && is_unlucky(fault, nth);
+}
+
+__attribute__((format(printf, 2, 0))) static void strike(struct fault *fault, const char *format,
+                                                         va_list values)
+{
+    char victim[VB_SENTENCE_MAX];
+
+    fault->fired++;
+    vb_run_count_fault(fault->spec.text, VB_FIRED);
+    vsnprintf(victim, sizeof(victim), format, values);
+    if (fault->spec.when.chance)
+        vb_append(victim, sizeof(victim),
+                  " (number %" PRIu64 " of its kind, with --seed %" PRIu64 ")", fault->seen,
+                  vb_seed());
+    vb_explain_within(&fault->allowance, "fault %s strikes %s", fault->spec.text, victim);
+}
+
+static bool concerns(const struct fault *fault, const struct vb_occasion *occasion)
+{
+    const struct vb_spec *spec = &fault->spec;
+
+    if (!is_for_us(fault) || spec->result.target != occasion->target ||
+        (spec->result.needs & ~occasion->exposures))
+        return false;
+    for (size_t i = 0; i < VB_COUNT(occasion->names) && occasion->names[i]; i++) {
+        if (strcmp(spec->subject->name, occasion->names[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Delays add up. Of the other faults that are due, the first that was given strikes. */
+struct vb_verdict vb_faults_judge(const struct vb_occasion *occasion, const char *format, ...)
+{
+    struct vb_verdict verdict = {0};
+
+    lock_plan();
+    for (unsigned i = 0; i < plan.end; i++) {
+        struct fault *fault = &plan.faults[i];
+        const struct vb_result *result = &fault->spec.result;
+        uint64_t delay = verdict.microseconds + fault->spec.delay / VB_MICROSECOND;
+        va_list values;
+
+        if (!concerns(fault, occasion) || !is_due(fault) ||
+            (result->effect != VB_DELAY && verdict.effect))
+            continue;
+        if (result->effect == VB_DELAY)
+            verdict.microseconds = (uint32_t)VB_MIN(delay, UINT32_MAX);
+        else
+            verdict = (struct vb_verdict){verdict.microseconds, (uint16_t)result->code,
+                                          (uint8_t)result->effect, (uint8_t)i};
+        va_start(values, format);
+        strike(fault, format, values);
+        va_end(values);
+    }
+    unlock_plan();
+    return verdict;
+}
+
+bool vb_fault_strikes_again(struct vb_verdict verdict, uint64_t repetition)
+{
+    const struct fault *fault = &plan.faults[verdict.fault];
+    const struct vb_when *when = &fault->spec.when;
+
+    lock_plan();
+
+    bool strikes = fault->is_live && fault->spec.result.effect == VB_DROP && !when->last &&
+                   !when->every && !when->times && is_in_its_time(fault) &&
+                   is_unlucky(fault, ~repetition);
+
+    unlock_plan();
+    return strikes;
+}
+
+uint64_t vb_faults_count_request(void)
+{
+    uint64_t due = 0;
+
+    lock_plan();
+    for (unsigned i = 0; i < plan.end; i++) {
+        struct fault *fault = &plan.faults[i];
+
+        if (is_for_us(fault) && fault->spec.result.target >= VB_ON_PORT &&
+            !vb_spec_is_timed(&fault->spec) && is_due(fault))
+            due |= UINT64_C(1) << i;
+    }
+    unlock_plan();
+    return due;
+}
+
+void vb_fault_note_strike(unsigned fault, const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    lock_plan();
+    strike(&plan.faults[fault], format, values);
+    unlock_plan();
+    va_end(values);
+}
+
+void vb_calls_lose_device(void)
+{
+    plan.device_is_lost = true;
+}
+
+static const struct vb_subject *subject_of(const char *call)
+{
+    const struct vb_subject *subject = vb_subjects;
+
+    while (strcmp(subject->name, call) != 0)
+        subject++;
+    return subject;
+}
+
+static VB_NOINLINE int judge_call(const char *call)
+{
+    if (vb_is_own_work())
+        return 0;
+
+    int error = vb_faults_start();
+
+    if (error || plan.readiness == IDLE)
+        return error;
+    if (plan.device_is_lost && (subject_of(call)->traits & VB_CREATES))
+        return vb_refuse(EIO, "%s was refused: the device has had a fatal error", call);
+    if (vb_run_is_sweep() && !(subject_of(call)->traits & VB_ON_DATA_PATH))
+        vb_run_note_call((unsigned)(subject_of(call) - vb_subjects));
+
+    struct vb_verdict verdict =
+        vb_faults_judge(&(struct vb_occasion){VB_ON_CALL, {call}}, "a call of %s", call);
+
+    if (verdict.microseconds)
+        vb_sleep(verdict.microseconds * VB_MICROSECOND);
+    if (verdict.effect && vb_run_is_sweep())
+        vb_run_note_strike(vb_caller_text(vb_caller()));
+    return verdict.code;
+}
+
+int vb_inject(const char *call)
+{
+    return vb_likely(plan.readiness == IDLE) ? 0 : judge_call(call);
+}
+
+void vb_fault_report_unfired(const struct vb_spec *spec, uint64_t occasions)
+{
+    if (vb_spec_is_timed(spec))
+        vb_print("fault %s never fired: its time did not come, or found nothing to strike",
+                 spec->text);
+    else
+        vb_print("fault %s never fired: it had %" PRIu64 " occasion%s", spec->text, occasions,
+                 vb_plural(occasions));
+}
+
+unsigned vb_faults_report_unfired(void)
+{
+    unsigned count = 0;
+
+    lock_plan();
+    for (const struct fault *fault = plan.faults; fault < plan.faults + plan.end; fault++) {
+        if (!is_for_us(fault) || fault->fired || vb_run_has_fault(fault->spec.text))
+            continue;
+        vb_fault_report_unfired(&fault->spec, fault->seen);
+        count++;
+    }
+    unlock_plan();
+    return count;
+}

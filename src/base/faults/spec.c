@@ -1,0 +1,462 @@
+#include "base/faults/spec.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+#define LONGEST_TIME (UINT64_C(24) * 3600 * VB_SECOND)
+#define LONGEST_DELAY (3600 * VB_SECOND)
+#define LAST_ERRNO 255
+
+/* Part of a spec, without the blanks around it. */
+struct word {
+    const char *text;
+    size_t length;
+};
+
+struct parser {
+    const char *text;
+    struct vb_spec *spec;
+    struct vb_mistake *mistake;
+};
+
+#define WORD "\"%.*s\""
+#define spelt(word) (int)(word).length, (word).text
+
+/* Has the value false. */
+#define refuse(parser, word, ...)                                                                  \
+    ((parser)->mistake->start = (size_t)((word).text - (parser)->text),                            \
+     (parser)->mistake->length = (word).length, vb_fault((parser)->mistake->why, __VA_ARGS__),     \
+     false)
+
+static struct word trimmed(const char *text, size_t length)
+{
+    for (; length && isspace((unsigned char)*text); length--)
+        text++;
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    return (struct word){text, length};
+}
+
+/* Takes what comes before `separator`. If there is none, that is all, and `rest` becomes NULL. */
+static struct word cut(struct word *rest, char separator)
+{
+    struct word whole = *rest;
+    const char *end = memchr(whole.text, separator, whole.length);
+    size_t length = end ? (size_t)(end - whole.text) : whole.length;
+
+    *rest = end ? trimmed(end + 1, whole.length - length - 1) : (struct word){0};
+    return trimmed(whole.text, length);
+}
+
+static bool is(struct word word, const char *name)
+{
+    return strlen(name) == word.length && strncasecmp(word.text, name, word.length) == 0;
+}
+
+static bool strip(struct word *word, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    bool has_it = word->length > length && strncasecmp(word->text, prefix, length) == 0;
+
+    if (has_it)
+        *word = (struct word){word->text + length, word->length - length};
+    return has_it;
+}
+
+/* The name that is fewest slips of the finger away from a word, if any is near. */
+struct guess {
+    struct word word;
+    const char *name;
+    size_t distance;
+};
+
+static void consider(struct guess *guess, const char *name)
+{
+    size_t row[VB_SPEC_MAX + 1];
+    size_t length = guess->word.length;
+
+    for (size_t i = 0; i <= length; i++)
+        row[i] = i;
+    for (const char *letter = name; *letter; letter++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t i = 1; i <= length; i++) {
+            size_t changed = diagonal + (strncasecmp(letter, &guess->word.text[i - 1], 1) != 0);
+
+            diagonal = row[i];
+            row[i] = VB_MIN(changed, VB_MIN(row[i], row[i - 1]) + 1);
+        }
+    }
+    if (row[length] <= VB_MIN(2 + length / 8, length / 2) &&
+        (!guess->name || row[length] < guess->distance))
+        *guess = (struct guess){guess->word, name, row[length]};
+}
+
+static bool advise(const struct parser *parser, const struct guess *guess, const char *otherwise)
+{
+    vb_append(parser->mistake->why, VB_SENTENCE_MAX, guess->name ? ": the nearest is %s" : ": %s",
+              guess->name ? guess->name : otherwise);
+    return false;
+}
+
+static bool is_called(const struct vb_subject *subject, struct word word)
+{
+    struct word aliases = {subject->aliases, subject->aliases ? strlen(subject->aliases) : 0};
+
+    while (aliases.length) {
+        struct word alias = cut(&aliases, ' ');
+
+        if (alias.length == word.length && strncasecmp(alias.text, word.text, word.length) == 0)
+            return true;
+    }
+    return is(word, subject->name);
+}
+
+static const struct vb_subject *find_subject(struct word word)
+{
+    for (unsigned i = 0; i < vb_subject_count; i++) {
+        if (is_called(&vb_subjects[i], word))
+            return &vb_subjects[i];
+    }
+    return NULL;
+}
+
+static bool read_subject(const struct parser *parser, struct word word)
+{
+    struct guess guess = {word};
+
+    parser->spec->subject = find_subject(word);
+    if (parser->spec->subject)
+        return true;
+    for (unsigned i = 0; i < vb_subject_count; i++)
+        consider(&guess, vb_subjects[i].name);
+    return refuse(parser, word, WORD " is nothing that can be made to fail", spelt(word)) ||
+           advise(parser, &guess, "verbatim faults lists what can");
+}
+
+/* Takes a decimal number from the front, and gives it times `unit`. strtod heeds the locale. */
+static bool take_number(struct word *word, uint64_t unit, uint64_t *value)
+{
+    size_t used = 0;
+    size_t digits = 0;
+    bool is_fraction = false;
+
+    for (*value = 0; used < word->length; used++) {
+        char letter = word->text[used];
+        uint64_t digit = (uint64_t)(letter - '0');
+
+        if (letter == '.' && !is_fraction) {
+            is_fraction = true;
+            continue;
+        }
+        if (!isdigit((unsigned char)letter))
+            break;
+        digits++;
+        unit /= is_fraction ? 10 : 1;
+        if ((digit && !unit) || __builtin_mul_overflow(*value, is_fraction ? 1 : 10, value) ||
+            __builtin_add_overflow(*value, digit * unit, value))
+            return false;
+    }
+    *word = trimmed(word->text + used, word->length - used);
+    return digits;
+}
+
+static bool read_count(const struct parser *parser, struct word word, uint64_t *count)
+{
+    struct word rest = word;
+
+    return (take_number(&rest, 1, count) && !rest.length && *count) ||
+           refuse(parser, word, WORD " is not a whole number from 1 up", spelt(word));
+}
+
+static bool read_time(const struct parser *parser, struct word word, uint64_t *nanoseconds)
+{
+    static const struct {
+        const char *name;
+        uint64_t size;
+    } units[] = {{"us", VB_MICROSECOND}, {"ms", VB_MILLISECOND}, {"s", VB_SECOND}};
+
+    for (size_t i = 0; i < VB_COUNT(units); i++) {
+        struct word rest = word;
+
+        if (take_number(&rest, units[i].size, nanoseconds) && is(rest, units[i].name))
+            return *nanoseconds <= LONGEST_TIME ||
+                   refuse(parser, word, WORD " is longer than a day", spelt(word));
+    }
+    return refuse(parser, word, WORD " is not a time, such as 50us, 2ms or 1.5s", spelt(word));
+}
+
+static bool read_duration(const struct parser *parser, struct word word, uint64_t *nanoseconds)
+{
+    return read_time(parser, word, nanoseconds) &&
+           (*nanoseconds >= VB_MICROSECOND ||
+            refuse(parser, word, WORD " is shorter than 1us", spelt(word)));
+}
+
+static bool read_chance(const struct parser *parser, struct word word, uint64_t *chance)
+{
+    bool is_percent = word.length && word.text[word.length - 1] == '%';
+    struct word rest = {word.text, word.length - is_percent};
+
+    return (take_number(&rest, VB_CERTAIN / (is_percent ? 100 : 1), chance) && !rest.length &&
+            *chance && *chance <= VB_CERTAIN) ||
+           refuse(parser, word,
+                  WORD " is not a probability above 0 and up to 1, such as 0.01 or 1%%",
+                  spelt(word));
+}
+
+/* N, N-M or N+. `first` is followed by `last`. */
+static bool read_range(const struct parser *parser, struct word word, uint64_t *first)
+{
+    struct vb_when *when = vb_container_of(first, struct vb_when, first);
+    struct word rest = word;
+
+    if (word.length > 1 && word.text[word.length - 1] == '+')
+        return read_count(parser, trimmed(word.text, word.length - 1), first);
+    if (!memchr(word.text, '-', word.length) || *word.text == '-')
+        return read_count(parser, word, first) && (when->last = *first);
+    return read_count(parser, cut(&rest, '-'), first) && read_count(parser, rest, &when->last) &&
+           (when->last >= *first ||
+            refuse(parser, word, WORD " ends before it begins", spelt(word)));
+}
+
+static const struct condition {
+    const char *name;
+    size_t field;
+    bool (*read)(const struct parser *parser, struct word word, uint64_t *value);
+    const char *example;
+} conditions[] = {
+    {"nth", offsetof(struct vb_when, first), read_range, "2"},
+    {"every", offsetof(struct vb_when, every), read_count, "10"},
+    {"p", offsetof(struct vb_when, chance), read_chance, "0.01"},
+    {"times", offsetof(struct vb_when, times), read_count, "1"},
+    {"after", offsetof(struct vb_when, after), read_time, "3s"},
+    {"for", offsetof(struct vb_when, lasting), read_duration, "500ms"},
+    {"process", offsetof(struct vb_when, process), read_count, "2"},
+};
+
+/* `given` has a bit for each condition so far. */
+static bool read_condition(const struct parser *parser, struct word whole, unsigned *given)
+{
+    struct word value = whole;
+    struct word name = cut(&value, '=');
+    struct guess guess = {name};
+
+    if (is(whole, "always") || is(whole, "now"))
+        return true;
+    for (unsigned i = 0; i < VB_COUNT(conditions); i++) {
+        const struct condition *condition = &conditions[i];
+
+        consider(&guess, condition->name);
+        if (!is(name, condition->name))
+            continue;
+        if (!value.length)
+            return refuse(parser, whole, "%s needs a value, as in %s=%s", condition->name,
+                          condition->name, condition->example);
+        if (*given & 1U << i)
+            return refuse(parser, whole, "%s is given twice", condition->name);
+        *given |= 1U << i;
+        return condition->read(parser, value,
+                               (uint64_t *)((char *)&parser->spec->when + condition->field));
+    }
+    consider(&guess, "always");
+    return refuse(parser, name, WORD " is not a condition", spelt(name)) ||
+           advise(parser, &guess, "use always, nth=, every=, p=, times=, after=, for= or process=");
+}
+
+static bool read_when(const struct parser *parser, struct word rest)
+{
+    unsigned given = 0;
+
+    while (rest.text) {
+        if (!read_condition(parser, cut(&rest, ','), &given))
+            return false;
+    }
+    return true;
+}
+
+/* 0 if there is none. libfabric has libc's errors, and more from 256 on. */
+static int find_error(struct word word, bool of_fabric, struct guess *guess)
+{
+    static const char *const fabric_errors[] = {
+        "EOTHER", "ETOOSMALL", "EOPBADSTATE", "EAVAIL", "EBADFLAGS", "ENOEQ",    "EDOMAIN",
+        "ENOCQ",  "ECRC",      "ETRUNC",      "ENOKEY", "ENOAV",     "EOVERRUN", "ENORX",
+    };
+
+    for (int i = 0; of_fabric && i < (int)VB_COUNT(fabric_errors); i++) {
+        consider(guess, fabric_errors[i]);
+        if (is(word, fabric_errors[i]))
+            return LAST_ERRNO + 1 + i;
+    }
+    for (int error = 1; error <= LAST_ERRNO; error++) {
+        const char *name = strerrorname_np(error);
+
+        if (name && is(word, name))
+            return error;
+        if (name)
+            consider(guess, name);
+    }
+    return is(word, "ENOTSUP") ? ENOTSUP : is(word, "EWOULDBLOCK") ? EWOULDBLOCK : 0;
+}
+
+bool vb_result_suits(const struct vb_result *result, enum vb_target target)
+{
+    if (target == VB_ON_RECEIVE)
+        return result->target == VB_ON_REQUEST && result->effect == VB_FAIL;
+    return result->target == target || (target == VB_ON_CM_STEP && result->target == VB_ON_CM_IDS);
+}
+
+static const struct vb_result *find_result(struct word word, enum vb_target target,
+                                           struct guess *guess)
+{
+    for (unsigned i = 0; i < vb_result_count; i++) {
+        if (!vb_result_suits(&vb_results[i], target))
+            continue;
+        if (is(word, vb_results[i].name))
+            return &vb_results[i];
+        consider(guess, vb_results[i].name);
+    }
+    return NULL;
+}
+
+static bool take_result(const struct parser *parser, struct word word,
+                        const struct vb_result *result)
+{
+    const struct vb_subject *subject = parser->spec->subject;
+
+    parser->spec->result = *result;
+    if (subject->target == VB_ON_RECEIVE)
+        parser->spec->result.target = VB_ON_RECEIVE;
+    if (!(result->needs & ~subject->traits))
+        return true;
+    return refuse(parser, word, "%s cannot suffer " WORD ", which is for %s", subject->name,
+                  spelt(word),
+                  result->needs & VB_IS_DATAGRAM       ? "datagrams"
+                  : result->needs & VB_IS_ACKNOWLEDGED ? "requests on a reliable connection"
+                                                       : "requests that leave the adapter");
+}
+
+static bool read_delay(const struct parser *parser, struct word whole, struct word value)
+{
+    struct vb_spec *spec = parser->spec;
+    enum vb_target target = spec->subject->target;
+
+    if (target != VB_ON_CALL && target != VB_ON_REQUEST && target != VB_ON_FABRIC)
+        return refuse(parser, whole, "%s cannot be delayed: only calls and requests can",
+                      spec->subject->name);
+    if (!value.length)
+        return refuse(parser, whole, "delay needs a value, as in delay=2ms");
+    spec->result = (struct vb_result){"delay", target, VB_DELAY};
+    return read_duration(parser, value, &spec->delay) &&
+           (spec->delay <= LONGEST_DELAY ||
+            refuse(parser, value, WORD " is longer than an hour", spelt(value)));
+}
+
+/* An error of libfabric's makes `send` stand for fi_send, and so on. */
+static void turn_to_fabric(struct vb_spec *spec)
+{
+    char name[VB_SPEC_MAX];
+    int length = snprintf(name, sizeof(name), "fi_%s", spec->subject->name);
+    const struct vb_subject *twin = find_subject((struct word){name, (size_t)length});
+
+    spec->subject = twin ? twin : spec->subject;
+}
+
+static bool read_result(const struct parser *parser, struct word whole)
+{
+    static const char *const advice[] = {
+        [VB_ON_CALL] = "use an error such as ENOMEM, or delay=TIME",
+        [VB_ON_REQUEST] = "use a status such as RETRY_EXC_ERR, or drop, reorder or delay=TIME",
+        [VB_ON_RECEIVE] = "use a status such as LOC_LEN_ERR",
+        [VB_ON_FABRIC] = "use an error such as FI_ECANCELED, or drop or delay=TIME",
+        [VB_ON_CM_STEP] = "use an event such as REJECTED, UNREACHABLE or DISCONNECTED",
+        [VB_ON_PORT] = "use down, or an event such as GID_CHANGE",
+        [VB_ON_DEVICE... VB_ON_SRQ] = "use fatal",
+    };
+    struct vb_spec *spec = parser->spec;
+    struct word value = whole;
+    struct word word = whole;
+
+    if (is(cut(&value, '='), "delay"))
+        return read_delay(parser, whole, value);
+
+    bool has_fabric_prefix = strip(&word, "FI_");
+
+    if (has_fabric_prefix)
+        turn_to_fabric(spec);
+    else if (!strip(&word, "IBV_WC_") && !strip(&word, "IBV_EVENT_"))
+        strip(&word, "RDMA_CM_EVENT_");
+
+    enum vb_target target = spec->subject->target;
+    bool of_fabric = strncmp(spec->subject->name, "fi_", 3) == 0;
+    struct guess guess = {word};
+    const struct vb_result *result = find_result(word, target, &guess);
+    int error = of_fabric || (target == VB_ON_CALL && !has_fabric_prefix)
+                    ? find_error(word, of_fabric, &guess)
+                    : 0;
+
+    if (error)
+        spec->result = (struct vb_result){"error", target, VB_FAIL, error};
+    if (error || result)
+        return error || take_result(parser, whole, result);
+    return refuse(parser, whole, WORD " is not a result for %s", spelt(whole),
+                  spec->subject->name) ||
+           advise(parser, &guess, advice[target]);
+}
+
+static bool check_characters(const struct parser *parser, struct word whole)
+{
+    if (whole.length >= VB_SPEC_MAX)
+        return refuse(parser, whole, "it has %zu characters, and a fault at most %d", whole.length,
+                      VB_SPEC_MAX - 1);
+    for (const char *letter = whole.text; letter < whole.text + whole.length; letter++) {
+        if ((*letter < ' ' && *letter != '\t') || *letter > '~')
+            return refuse(parser, ((struct word){letter, 1}), "byte %#x is not printable ASCII",
+                          (unsigned char)*letter);
+    }
+    return true;
+}
+
+/* Only an outage has a length. Whatever else happens at a moment is then over. */
+static bool check_lasting(const struct parser *parser, struct word when)
+{
+    const struct vb_spec *spec = parser->spec;
+
+    return !vb_spec_is_timed(spec) || !spec->when.lasting ||
+           strcmp(spec->result.name, "down") == 0 ||
+           refuse(parser, when, "%s cannot be undone, so it takes no for=", spec->result.name);
+}
+
+bool vb_spec_parse(const char *text, struct vb_spec *spec, struct vb_mistake *mistake)
+{
+    const struct parser parser = {text, spec, mistake};
+    const struct word whole = trimmed(text, strlen(text));
+    struct word rest = whole;
+    struct word parts[3];
+
+    *spec = (struct vb_spec){0};
+    if (!check_characters(&parser, whole))
+        return false;
+    memcpy(spec->text, whole.text, whole.length);
+    for (size_t i = 0; i < VB_COUNT(parts); i++) {
+        static const char *const names[] = {"WHAT", "WHEN", "RESULT"};
+
+        parts[i] = rest.text ? cut(&rest, ':') : (struct word){whole.text + whole.length};
+        if (!parts[i].length)
+            return refuse(
+                &parser, parts[i],
+                "it has no %s: a fault is WHAT:WHEN:RESULT, as in ibv_reg_mr:nth=2:ENOMEM",
+                names[i]);
+    }
+    if (rest.text)
+        return refuse(&parser, rest,
+                      "it has more than three parts: join conditions with commas, and faults with "
+                      "semicolons");
+    return read_subject(&parser, parts[0]) && read_when(&parser, parts[1]) &&
+           read_result(&parser, parts[2]) && check_lasting(&parser, parts[1]);
+}

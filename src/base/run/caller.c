@@ -1,0 +1,256 @@
+#include "base/run/caller.h"
+
+#include <errno.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <search.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/fork.h"
+
+/* Our own libraries account for up to a dozen. */
+#define FRAMES 20
+#define LOOKED_UP 5
+#define SHOWN 3
+
+struct vb_caller {
+    void *frames[FRAMES];
+    _Atomic uint32_t topics;
+};
+
+static struct {
+    pthread_mutex_t mutex;
+    void *tree;
+} callers;
+
+static void forget_callers(void)
+{
+    vb_disown(callers);
+}
+
+void vb_callers_prepare(void)
+{
+    static const struct vb_fork_hooks hooks = {.child = forget_callers};
+    void *frame;
+
+    vb_fork_watch(VB_FORK_CALLERS, &hooks);
+    backtrace(&frame, 1);
+}
+
+static int compare(const void *one, const void *other)
+{
+    return memcmp(one, other, FRAMES * sizeof(void *));
+}
+
+struct vb_caller *vb_caller(void)
+{
+    struct vb_caller *made = calloc(1, sizeof(*made));
+
+    if (!made)
+        return NULL;
+    backtrace(made->frames, FRAMES);
+    pthread_mutex_lock(&callers.mutex);
+
+    struct vb_caller **place = tsearch(made, &callers.tree, compare);
+    struct vb_caller *known = place ? *place : NULL;
+
+    pthread_mutex_unlock(&callers.mutex);
+    if (known != made)
+        free(made);
+    return known;
+}
+
+bool vb_caller_is_news(struct vb_caller *caller, unsigned topic)
+{
+    return !caller || !(atomic_fetch_or(&caller->topics, 1U << topic) & 1U << topic);
+}
+
+/* The file that an address lies in. Its path is empty for the program, and NULL if there is none.
+ */
+struct module {
+    uintptr_t address;
+    const char *path;
+    uintptr_t bias;
+};
+
+static int look_in(struct dl_phdr_info *info, size_t size, void *argument)
+{
+    struct module *module = argument;
+
+    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
+         part++) {
+        if (part->p_type == PT_LOAD &&
+            module->address - info->dlpi_addr - part->p_vaddr < part->p_memsz)
+            *module = (struct module){module->address, info->dlpi_name, info->dlpi_addr};
+    }
+    return module->path != NULL;
+}
+
+/* Not dladdr, whose lock a thread that is loading a library may hold while it waits for ours. */
+static struct module module_of(const void *return_address)
+{
+    struct module module = {(uintptr_t)return_address - 1};
+
+    dl_iterate_phdr(look_in, &module);
+    return module;
+}
+
+static const char *last_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
+/* Ours lie in the folder of the core. A sanitizer wraps backtrace(3), and so comes before them. */
+static bool is_ours(const char *path)
+{
+    const char *core = module_of((const char *)vb_caller + 1).path;
+
+    return *path && ((*core && strncmp(path, core, (size_t)(last_name(core) - core)) == 0) ||
+                     strstr(last_name(path), "san.so"));
+}
+
+/* Gives its output, or NULL. */
+static FILE *start_addr2line(char *const *arguments, pid_t *child)
+{
+    static char *const no_variables[] = {NULL};
+    posix_spawn_file_actions_t actions;
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return NULL;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+
+    int error = posix_spawnp(child, arguments[0], &actions, NULL, arguments, no_variables);
+    FILE *output = error ? NULL : fdopen(ends[0], "r");
+
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    if (!output)
+        close(ends[0]);
+    return output;
+}
+
+/* Upstream's headers have calls of their own, which a program compiles in. */
+static bool is_from_header(const char *function, const char *place)
+{
+    if (*place != '?')
+        return strstr(place, "/infiniband/") || strstr(place, "/rdma/rdma_") ||
+               strstr(place, "/rdma/fi_") || strstr(place, "/rdma/fabric.h");
+    function += strspn(function, "_");
+    return !strncmp(function, "ibv_", 4) || !strncmp(function, "fi_", 3);
+}
+
+struct lookup {
+    const char *module;
+    uintptr_t offsets[LOOKED_UP];
+    unsigned count;
+};
+
+/* Each address is followed by a function and a place, and more if that function was inlined. */
+static void read_places(FILE *output, const struct lookup *lookup, char *text)
+{
+    char function[256];
+    char place[PATH_MAX];
+    unsigned frame = 0;
+    unsigned shown = 0;
+
+    while (shown < SHOWN && fgets(function, sizeof(function), output)) {
+        if (strncmp(function, "0x", 2) == 0) {
+            frame++;
+            continue;
+        }
+        if (*function == '?' || frame - 1 >= lookup->count || !fgets(place, sizeof(place), output))
+            return;
+        function[strcspn(function, "(\n")] = '\0';
+        place[strcspn(place, "\n")] = '\0';
+        *(strstr(place, " (discriminator") ?: place + strlen(place)) = '\0';
+        if (!shown && is_from_header(function, place))
+            continue;
+        vb_append(text, VB_SENTENCE_MAX, "%s%s (", shown++ ? ", called from " : "", function);
+        if (strchr(place, '?'))
+            vb_append(text, VB_SENTENCE_MAX, "%s+%#lx)", lookup->module,
+                      lookup->offsets[frame - 1]);
+        else
+            vb_append(text, VB_SENTENCE_MAX, "%s)", last_name(place));
+        if (strcmp(function, "main") == 0)
+            return;
+    }
+}
+
+static void look_up(const char *path, const struct lookup *lookup, char *text)
+{
+    char file[PATH_MAX];
+    char offsets[LOOKED_UP][24];
+    char *arguments[4 + LOOKED_UP] = {"addr2line", "-afiCe", file};
+    pid_t child;
+
+    if (*path)
+        snprintf(file, sizeof(file), "%s", path);
+    else
+        snprintf(file, sizeof(file), "/proc/%d/exe", getpid());
+    for (unsigned i = 0; i < lookup->count; i++) {
+        snprintf(offsets[i], sizeof(offsets[i]), "%#lx", lookup->offsets[i]);
+        arguments[3 + i] = offsets[i];
+    }
+
+    FILE *output = start_addr2line(arguments, &child);
+
+    if (!output)
+        return;
+    read_places(output, lookup, text);
+    fclose(output);
+    while (waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        ;
+}
+
+/* The frames of the first file that is not ours. */
+static const char *choose_frames(const struct vb_caller *caller, struct lookup *lookup)
+{
+    const char *path = NULL;
+    bool has_seen_ours = false;
+
+    for (unsigned i = 0; i < FRAMES && caller->frames[i] && lookup->count < LOOKED_UP; i++) {
+        struct module module = module_of(caller->frames[i]);
+
+        if (!module.path || (path && module.path != path))
+            break;
+        has_seen_ours |= is_ours(module.path);
+        if (is_ours(module.path) || !has_seen_ours)
+            continue;
+        path = module.path;
+        lookup->offsets[lookup->count++] = module.address - module.bias;
+    }
+    return path;
+}
+
+struct vb_caller_text vb_caller_format(const struct vb_caller *caller)
+{
+    struct vb_caller_text result = {""};
+    struct lookup lookup = {0};
+    const char *path = caller ? choose_frames(caller, &lookup) : NULL;
+    int saved_errno = errno;
+    int cancelling;
+
+    if (!path)
+        return (struct vb_caller_text){"an unknown place"};
+    lookup.module = *path ? last_name(path) : program_invocation_short_name;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+    look_up(path, &lookup, result.text);
+    pthread_setcancelstate(cancelling, NULL);
+    if (!*result.text)
+        vb_append(result.text, sizeof(result.text), "%s+%#lx", lookup.module, lookup.offsets[0]);
+    vb_make_printable(result.text);
+    errno = saved_errno;
+    return result;
+}

@@ -1,0 +1,28 @@
+/* Where in the program a call came from. */
+#pragma once
+
+#include "base/report.h"
+
+/* A stack of return addresses. Equal stacks are one caller, which lasts as long as the process. */
+struct vb_caller;
+
+/* Loads the unwinder, which must not happen under the device's locks. */
+void vb_callers_prepare(void);
+
+/* NULL without memory, which the others take too. */
+struct vb_caller *vb_caller(void);
+
+/* True the first time for each caller and `topic`, a number below 32. */
+bool vb_caller_is_news(struct vb_caller *caller, unsigned topic);
+
+struct vb_caller_text {
+    char text[VB_SENTENCE_MAX];
+};
+
+/*
+ * Such as "send_one (ping.c:31), called from main (ping.c:60)". It runs addr2line, and without that
+ * or debug information gives "ping+0x12f4". The string lasts until the end of the statement.
+ */
+#define vb_caller_text(caller) (vb_caller_format(caller).text)
+
+struct vb_caller_text vb_caller_format(const struct vb_caller *caller);

@@ -1,0 +1,323 @@
+#include "base/run/run.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/faults/plan.h"
+#include "base/fork.h"
+#include "base/random.h"
+#include "base/run/holdings.h"
+#include "base/settings.h"
+
+#define DEEPEST_NESTING 4
+/* The exit status that Meson and Automake take for a skip. */
+#define SKIPPED 77
+
+atomic_bool vb_has_had_traffic;
+
+static struct {
+    struct vb_run_record *runs[DEEPEST_NESTING]; /* the innermost first */
+    unsigned count;
+    pid_t pid; /* that has joined */
+    unsigned ordinal;
+    struct vb_run_process *entry;
+    _Atomic unsigned findings;
+} own;
+
+#define each_run(run)                                                                              \
+    for (struct vb_run_record **run##_at = own.runs, *(run);                                       \
+         run##_at < own.runs + own.count && ((run) = *run##_at); run##_at++)
+
+static struct vb_run_record *map(int fd)
+{
+    void *run = mmap(NULL, sizeof(struct vb_run_record), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    return run == MAP_FAILED ? NULL : run;
+}
+
+/* The variable lists PID:DESCRIPTOR:TOKEN, with commas between. */
+static bool name_in_variable(const struct vb_run_record *run, int fd)
+{
+    const char *outer = getenv(VB_RUN_VARIABLE);
+    char *names;
+
+    if (asprintf(&names, "%d:%d:%" PRIu64 "%s%s", getpid(), fd, run->token, outer ? "," : "",
+                 outer ? outer : "") < 0)
+        return false;
+
+    bool done = setenv(VB_RUN_VARIABLE, names, true) == 0;
+
+    free(names);
+    return done;
+}
+
+struct vb_run_record *vb_run_create(int *fd)
+{
+    *fd = memfd_create(VB_RUN_FILE, MFD_CLOEXEC);
+
+    struct vb_run_record *run = *fd >= 0 && ftruncate(*fd, sizeof(*run)) == 0 ? map(*fd) : NULL;
+
+    if (!run)
+        return NULL;
+    run->version = VB_RUN_VERSION;
+    run->token = vb_random();
+    return name_in_variable(run, *fd) ? run : NULL;
+}
+
+void vb_run_close(int fd)
+{
+    const char *outer = strchr(getenv(VB_RUN_VARIABLE) ?: "", ',');
+
+    if (outer)
+        setenv(VB_RUN_VARIABLE, outer + 1, true);
+    else
+        unsetenv(VB_RUN_VARIABLE);
+    close(fd);
+}
+
+/* The command may be gone, and its pid another's, so nothing else is ever opened. */
+static int open_record(uint64_t pid, uint64_t descriptor)
+{
+    static const char expected[] = "/memfd:" VB_RUN_FILE " ";
+    char path[64];
+    char target[sizeof(expected)] = "";
+
+    snprintf(path, sizeof(path), "/proc/%" PRIu64 "/fd/%" PRIu64, pid, descriptor);
+    if (readlink(path, target, sizeof(target) - 1) < 0 || strcmp(target, expected) != 0)
+        return -1;
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+/* Reads one name, and moves on to the next or to NULL. */
+static struct vb_run_record *open_run(const char **names)
+{
+    uint64_t fields[3] = {0};
+    char *end = (char *)*names;
+    struct stat status;
+
+    for (size_t i = 0; i < VB_COUNT(fields) && (i == 0 || *end == ':'); i++)
+        fields[i] = strtoull(end + (i > 0), &end, 10);
+    *names = *end == ',' ? end + 1 : NULL;
+
+    int fd = open_record(fields[0], fields[1]);
+    bool fits =
+        fd >= 0 && fstat(fd, &status) == 0 && status.st_size == sizeof(struct vb_run_record);
+    struct vb_run_record *run = fits ? map(fd) : NULL;
+
+    if (fd >= 0)
+        close(fd);
+    if (run && run->version == VB_RUN_VERSION && run->token == fields[2])
+        return run;
+    if (run)
+        munmap(run, sizeof(*run));
+    return NULL;
+}
+
+static void open_runs(void)
+{
+    for (const char *names = secure_getenv(VB_RUN_VARIABLE);
+         names && own.count < DEEPEST_NESTING;) {
+        own.runs[own.count] = open_run(&names);
+        own.count += own.runs[own.count] != NULL;
+    }
+}
+
+bool vb_run_is_named(void)
+{
+    if (!own.count)
+        open_runs();
+    return own.count;
+}
+
+static void note_fatal_signal(int number)
+{
+    if (own.entry && own.pid == getpid())
+        own.entry->fatal_signal = number;
+    raise(number);
+}
+
+/* The sweep cannot see the status of a grandchild. This is the library's only signal handler. */
+static void watch_fatal_signals(void)
+{
+    static const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP};
+    const struct sigaction noting = {.sa_handler = note_fatal_signal, .sa_flags = SA_RESETHAND};
+
+    for (size_t i = 0; i < VB_COUNT(fatal); i++) {
+        struct sigaction old;
+
+        if (sigaction(fatal[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+            sigaction(fatal[i], &noting, NULL);
+    }
+}
+
+static void enter_sweep(struct vb_run_record *run)
+{
+    own.entry = own.ordinal <= VB_RUN_PROCESSES ? &run->processes[own.ordinal - 1] : NULL;
+    if (!own.entry)
+        return;
+    snprintf(own.entry->name, sizeof(own.entry->name), "%s", program_invocation_short_name);
+    own.entry->pid = own.pid;
+    watch_fatal_signals();
+}
+
+/* A sweep numbers the processes, whatever runs lie within it. */
+static struct vb_run_record *numbering_run(void)
+{
+    each_run (run) {
+        if (run->is_sweep)
+            return run;
+    }
+    return own.count ? own.runs[0] : NULL;
+}
+
+void vb_run_join(void)
+{
+    struct vb_run_record *numbering = vb_run_is_named() ? numbering_run() : NULL;
+
+    own.pid = getpid();
+    own.findings = 0;
+    own.ordinal = 1;
+    each_run (run) {
+        unsigned ordinal = ++run->process_count;
+
+        own.ordinal = run == numbering ? ordinal : own.ordinal;
+    }
+    if (numbering && numbering->is_sweep)
+        enter_sweep(numbering);
+}
+
+bool vb_run_is_sweep(void)
+{
+    return own.entry;
+}
+
+unsigned vb_run_ordinal(void)
+{
+    return own.ordinal;
+}
+
+static _Atomic uint64_t *counts_of(struct vb_run_record *run, const char *text, uint32_t *next)
+{
+    while (*next < VB_MIN(run->fault_count, VB_FAULTS_MAX)) {
+        if (strncmp(run->faults[(*next)++].text, text, VB_SPEC_MAX) == 0)
+            return run->faults[*next - 1].counts;
+    }
+    return NULL;
+}
+
+bool vb_run_has_fault(const char *text)
+{
+    each_run (run) {
+        if (counts_of(run, text, &(uint32_t){0}))
+            return true;
+    }
+    return false;
+}
+
+void vb_run_count_fault(const char *text, enum vb_fault_count count)
+{
+    each_run (run) {
+        uint32_t next = 0;
+
+        for (_Atomic uint64_t *counts; (counts = counts_of(run, text, &next));)
+            counts[count]++;
+    }
+}
+
+void vb_run_note_call(unsigned subject)
+{
+    struct vb_run_record *run = numbering_run();
+    uint32_t place = run->call_count++;
+
+    if (place < VB_RUN_CALLS)
+        run->calls[place] = (struct vb_run_call){(uint16_t)own.ordinal, (uint16_t)subject};
+}
+
+void vb_run_note_strike(const char *place)
+{
+    snprintf(numbering_run()->struck_at, VB_SENTENCE_MAX, "%s", place);
+}
+
+void vb_run_note_leftover(const char *noun)
+{
+    for (size_t i = 0; own.entry && i < VB_RUN_KINDS; i++) {
+        struct vb_leftovers *kind = &own.entry->leftovers[i];
+
+        if (!kind->count)
+            snprintf(kind->noun, sizeof(kind->noun), "%s", noun);
+        if (strncmp(kind->noun, noun, sizeof(kind->noun)) == 0) {
+            kind->count++;
+            return;
+        }
+    }
+}
+
+void vb_report_bug(const char *format, ...)
+{
+    char sentence[4 * VB_SENTENCE_MAX];
+    va_list values;
+
+    va_start(values, format);
+    vsnprintf(sentence, sizeof(sentence), format, values);
+    va_end(values);
+    vb_print("check: %s", sentence);
+    own.findings++;
+    each_run (run)
+        run->findings++;
+}
+
+void vb_note_first_traffic(void)
+{
+    each_run (run)
+        run->has_traffic = true;
+    vb_has_had_traffic = true;
+}
+
+int vb_ending_judge(const struct vb_ending *ending, int status)
+{
+    if (ending->lacks_traffic)
+        vb_print("no work request completed, and --require-traffic needs one");
+    if (ending->lacks_traffic && (status == 0 || status == SKIPPED))
+        return ending->error_status ? ending->error_status : EXIT_FAILURE;
+    if (!ending->problems || !ending->error_status)
+        return status;
+    vb_print("%u problem%s found, so the exit status is %d (--error-exitcode)", ending->problems,
+             ending->problems == 1 ? " was" : "s were", ending->error_status);
+    return ending->error_status;
+}
+
+/* After the program's own exit handlers, and those of the libraries that use this one. */
+__attribute__((destructor)) static void leave(void)
+{
+    if (!own.pid || own.pid != getpid())
+        return;
+    vb_holdings_report();
+
+    unsigned unfired = vb_faults_report_unfired();
+
+    if (own.entry)
+        own.entry->has_exited = true;
+    each_run (run)
+        run->findings += unfired;
+    if (own.count)
+        return;
+
+    struct vb_ending ending = {own.findings + unfired,
+                               vb_settings()->requires_traffic && !vb_has_had_traffic,
+                               vb_settings()->error_status};
+    int status = vb_ending_judge(&ending, 0);
+
+    if (status) {
+        fflush(NULL);
+        _exit(status);
+    }
+}

@@ -1,0 +1,173 @@
+#include "cli/attempt.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "cli/program.h"
+
+#define LOOK_AGAIN (5 * VB_MILLISECOND)
+/* For processes that are left when the one that matters has gone. */
+#define LEAST_GRACE (300 * VB_MILLISECOND)
+
+static sigset_t held;
+static char *users_faults;
+
+void vb_attempts_prepare(void)
+{
+    users_faults = strdup(getenv(vb_setting_table[VB_SETTING_FAULT].variable) ?: "");
+    vb_program_hold_signals(&held);
+    /* So that we can wait for the last of an attempt to let go of its ports. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+static bool is_running(const struct vb_run_process *process)
+{
+    char text[128];
+
+    snprintf(text, sizeof(text), "/proc/%d/stat", process->pid);
+
+    FILE *file = process->has_exited ? NULL : fopen(text, "re");
+    const char *name_end = file && fgets(text, sizeof(text), file) ? strrchr(text, ')') : NULL;
+
+    if (file)
+        fclose(file);
+    return name_end && strncmp(name_end, ") Z", 3) != 0;
+}
+
+/* A server that was still running at the end of the first attempt is not waited for. */
+static bool awaits_others(const struct vb_attempt *attempt)
+{
+    for (unsigned i = 0; i < vb_attempt_processes(attempt); i++) {
+        if ((!attempt->baseline || attempt->baseline->record->processes[i].has_exited) &&
+            is_running(&attempt->record->processes[i]))
+            return true;
+    }
+    return false;
+}
+
+/* A peer that goes on waiting for a process that has given up is not at fault. */
+static bool is_decided(const struct vb_attempt *attempt)
+{
+    if (!attempt->baseline)
+        return attempt->has_ended;
+    return attempt->record->faults[0].counts[VB_FIRED] &&
+           !is_running(&attempt->record->processes[attempt->victim - 1]);
+}
+
+/* It stays unreaped, so that its id, which is also its group's, cannot become another's. */
+static bool has_exited(pid_t child)
+{
+    siginfo_t news = {0};
+
+    return waitid(P_PID, (id_t)child, &news, WEXITED | WNOHANG | WNOWAIT) == 0 && news.si_pid;
+}
+
+static void end_all(pid_t child, int *status)
+{
+    killpg(child, SIGKILL);
+    waitpid(child, status, 0);
+    while (waitpid(-child, NULL, 0) > 0)
+        ;
+}
+
+static void pause_briefly(pid_t child)
+{
+    const struct timespec pause = vb_timespec(LOOK_AGAIN);
+    int number = sigtimedwait(&held, NULL, &pause);
+
+    if (number <= 0 || number == SIGCHLD)
+        return;
+    end_all(child, NULL);
+    vb_die_of(number);
+}
+
+static void watch(struct vb_attempt *attempt, pid_t child)
+{
+    uint64_t grace = attempt->baseline ? LEAST_GRACE + attempt->baseline->duration : VB_SECOND;
+    uint64_t start = vb_now();
+    uint64_t decided_at = 0;
+
+    for (;; pause_briefly(child)) {
+        uint64_t now = vb_now();
+
+        attempt->duration = attempt->has_ended ? attempt->duration : now - start;
+        attempt->has_ended = has_exited(child);
+        if (!decided_at && is_decided(attempt))
+            decided_at = now;
+        attempt->has_hung = !decided_at && now - start >= attempt->time_limit;
+        if (attempt->has_hung || (decided_at && now - decided_at >= grace) ||
+            (attempt->has_ended && !awaits_others(attempt)))
+            return;
+    }
+}
+
+/* Whole lines, where there is more than one. */
+static void keep_output(struct vb_attempt *attempt, int output)
+{
+    off_t start = VB_MAX(lseek(output, 0, SEEK_END) - (VB_OUTPUT_KEPT - 1), 0);
+    ssize_t length = pread(output, attempt->output, VB_OUTPUT_KEPT - 1, start);
+
+    for (ssize_t i = 0; i < length; i++)
+        attempt->output[i] = attempt->output[i] ?: ' ';
+    attempt->output[VB_MAX(length, 0)] = '\0';
+
+    const char *line_end = start ? strchr(attempt->output, '\n') : NULL;
+
+    if (line_end && line_end[1])
+        memmove(attempt->output, line_end + 1, strlen(line_end));
+}
+
+static bool set_faults(struct vb_attempt *attempt)
+{
+    const char *fault = attempt->fault ? attempt->fault : "";
+    char *list;
+
+    attempt->record->is_sweep = true;
+    attempt->record->fault_count = 1;
+    snprintf(attempt->record->faults[0].text, VB_SPEC_MAX, "%s", fault);
+    if (!users_faults || asprintf(&list, "%s;%s", fault, users_faults) < 0)
+        return false;
+
+    bool done = setenv(vb_setting_table[VB_SETTING_FAULT].variable, list, true) == 0;
+
+    free(list);
+    return done;
+}
+
+enum vb_status vb_attempt_make(struct vb_attempt *attempt)
+{
+    int output = memfd_create("output", MFD_CLOEXEC);
+    int record_fd = -1;
+    pid_t child;
+
+    attempt->record = output < 0 ? NULL : vb_run_create(&record_fd);
+    if (!attempt->record || !set_faults(attempt)) {
+        vb_print("no record of the run could be made: %m");
+        return VB_STATUS_FAILED;
+    }
+
+    enum vb_status status = vb_program_start(attempt->arguments, output, &child);
+
+    if (status == VB_STATUS_OK) {
+        watch(attempt, child);
+        end_all(child, &attempt->status);
+        keep_output(attempt, output);
+    }
+    vb_run_close(record_fd);
+    close(output);
+    if (status != VB_STATUS_OK)
+        vb_attempt_release(attempt);
+    return status;
+}
+
+void vb_attempt_release(struct vb_attempt *attempt)
+{
+    munmap(attempt->record, sizeof(*attempt->record));
+}

@@ -1,0 +1,37 @@
+/* One run of the program for a sweep: under a deadline, with its output kept, and ended in full. */
+#pragma once
+
+#include "base/run/run.h"
+#include "cli/status.h"
+
+#define VB_OUTPUT_KEPT 2048
+
+struct vb_attempt {
+    /* Given: */
+    char **arguments;
+    uint64_t time_limit;
+    const char *fault;                 /* these three are NULL or 0 in the first attempt */
+    unsigned victim;                   /* the process that it strikes, from 1 */
+    const struct vb_attempt *baseline; /* the first */
+
+    struct vb_run_record *record;
+    bool has_ended; /* the program itself, by itself */
+    int status;     /* then, as from waitpid(2) */
+    bool has_hung;
+    uint64_t duration;
+    char output[VB_OUTPUT_KEPT]; /* its end */
+};
+
+/* Before the first. */
+void vb_attempts_prepare(void);
+
+/* On failure it has said why, and there is nothing to release. */
+enum vb_status vb_attempt_make(struct vb_attempt *attempt);
+void vb_attempt_release(struct vb_attempt *attempt);
+
+static inline unsigned vb_attempt_processes(const struct vb_attempt *attempt)
+{
+    unsigned count = attempt->record->process_count;
+
+    return VB_MIN(count, VB_RUN_PROCESSES);
+}

@@ -1,0 +1,22 @@
+/* Starting the user's program, in place of the command or under it. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+
+#include "cli/status.h"
+
+/* Returns only if it cannot, having said why. */
+enum vb_status vb_program_become(char **arguments);
+
+/* Blocks the signals that ask a process to do something, and SIGCHLD, for sigwaitinfo(2). */
+void vb_program_hold_signals(sigset_t *held);
+
+/*
+ * Starts it in a child, with the signals as they were before that. It dies with the command. With
+ * an `output` other than -1 it writes there, reads nothing, and leads a new process group.
+ */
+enum vb_status vb_program_start(char **arguments, int output, pid_t *child);
+
+/* Ends the command by a signal, as if it had not been held. */
+__attribute__((noreturn)) void vb_die_of(int signal_number);

@@ -1,0 +1,45 @@
+/* A look at the gauges of every process that this user may read. The processes take no part. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "memory/gauges.h"
+
+struct vb_surveyed {
+    pid_t pid;
+    uint64_t identity;
+    const char *device;
+    char name[16];
+    char command[1024]; /* with spaces between its words */
+    uint64_t time;      /* of the reading */
+    uint32_t gauge_count;
+    struct vb_gauge *gauges; /* copies, whose texts are printable; free ones have the serial 0 */
+};
+
+struct vb_survey {
+    size_t count;
+    struct vb_surveyed *processes; /* by pid */
+};
+
+/* Returns false having said why. */
+bool vb_survey_take(struct vb_survey *survey);
+void vb_survey_free(struct vb_survey *survey);
+
+struct vb_label {
+    char text[96];
+};
+
+/* Its number, or the address of an endpoint. */
+struct vb_label vb_gauge_name(const struct vb_gauge *gauge);
+
+/* Such as "0x1a002 in process 4211", or "-". */
+struct vb_label vb_gauge_peer(const struct vb_gauge *gauge);
+
+/* Those that it has sent by, such as "mapped+copy", or "-". */
+struct vb_label vb_gauge_routes(const struct vb_gauge *gauge);
+
+extern const char *const vb_gauge_route_names[4];
+
+/* Requests that have not completed, and receives that wait for a message. */
+uint32_t vb_gauge_sends(const struct vb_gauge *gauge);
+uint32_t vb_gauge_receives(const struct vb_gauge *gauge);

@@ -1,0 +1,190 @@
+/* Rates, from the difference between two surveys. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+#include "base/clock.h"
+#include "cli/json.h"
+#include "cli/ps.h"
+#include "cli/status.h"
+#include "cli/survey.h"
+
+#define CLEAR_SCREEN "\033[H\033[2J"
+#define COLUMNS "%7s %-15s %-10s %-11s %-5s %-14s %10s %10s %10s %10s\n"
+
+/* All a second. */
+struct rates {
+    double requests;
+    double request_bytes;
+    double receives;
+    double receive_bytes;
+};
+
+struct row {
+    struct vb_surveyed *process;
+    const struct vb_gauge *gauge;
+    struct rates rates;
+};
+
+static const struct vb_surveyed *find_again(const struct vb_survey *earlier,
+                                            const struct vb_surveyed *process)
+{
+    for (size_t i = 0; i < earlier->count; i++) {
+        if (earlier->processes[i].identity == process->identity)
+            return &earlier->processes[i];
+    }
+    return NULL;
+}
+
+static double rate(uint64_t now, uint64_t then, double seconds)
+{
+    return now > then ? (double)(now - then) / seconds : 0;
+}
+
+/* What is new since the earlier survey has done all its work since then. */
+static struct rates rates_of(const struct vb_surveyed *process, uint32_t index,
+                             const struct vb_surveyed *before, uint64_t interval)
+{
+    static const struct vb_gauge nothing;
+    const struct vb_gauge *now = &process->gauges[index];
+    bool is_old =
+        before && index < before->gauge_count && before->gauges[index].serial == now->serial;
+    const struct vb_gauge *then = is_old ? &before->gauges[index] : &nothing;
+    double seconds = (double)(before ? process->time - before->time : interval) / VB_SECOND;
+
+    return (struct rates){
+        rate(now->requests, then->requests, seconds),
+        rate(now->request_bytes, then->request_bytes, seconds),
+        rate(now->receives, then->receives, seconds),
+        rate(now->receive_bytes, then->receive_bytes, seconds),
+    };
+}
+
+static int busiest_first(const void *one, const void *other)
+{
+    const struct row *left = one;
+    const struct row *right = other;
+    double lead =
+        left->rates.requests + left->rates.receives - right->rates.requests - right->rates.receives;
+
+    if (lead != 0)
+        return lead > 0 ? -1 : 1;
+    if (left->process != right->process)
+        return left->process < right->process ? -1 : 1;
+    return (left->gauge > right->gauge) - (left->gauge < right->gauge);
+}
+
+/* NULL without memory. */
+static struct row *make_rows(const struct vb_survey *earlier, const struct vb_survey *survey,
+                             uint64_t interval, size_t *count)
+{
+    size_t most = 1;
+
+    for (size_t i = 0; i < survey->count; i++)
+        most += survey->processes[i].gauge_count;
+
+    struct row *rows = calloc(most, sizeof(*rows));
+
+    *count = 0;
+    for (size_t i = 0; rows && i < survey->count; i++) {
+        struct vb_surveyed *process = &survey->processes[i];
+        const struct vb_surveyed *before = find_again(earlier, process);
+
+        for (uint32_t index = 0; index < process->gauge_count; index++) {
+            if (process->gauges[index].serial)
+                rows[(*count)++] = (struct row){process, &process->gauges[index],
+                                                rates_of(process, index, before, interval)};
+        }
+    }
+    if (rows)
+        qsort(rows, *count, sizeof(*rows), busiest_first);
+    return rows;
+}
+
+static struct vb_label scaled(double value)
+{
+    static const char *const prefixes[] = {"", " k", " M", " G", " T"};
+    struct vb_label label;
+    size_t power = 0;
+
+    for (; value >= 999.5 && power + 1 < VB_COUNT(prefixes); power++)
+        value /= 1000;
+    snprintf(label.text, sizeof(label.text), "%.3g%s", value, prefixes[power]);
+    return label;
+}
+
+static void print_text(const struct row *rows, size_t count)
+{
+    struct winsize screen = {0};
+    bool is_terminal = ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) == 0;
+    size_t room = screen.ws_row > 3 ? screen.ws_row - 3U : SIZE_MAX;
+
+    printf("%s" COLUMNS, is_terminal ? CLEAR_SCREEN : "", "PID", "PROGRAM", "QP", "TYPE", "STATE",
+           "ROUTES", "REQUESTS/s", "BYTES/s", "RECEIVES/s", "BYTES/s");
+    for (const struct row *row = rows; row < rows + VB_MIN(count, room); row++) {
+        char pid[16];
+
+        snprintf(pid, sizeof(pid), "%d", row->process->pid);
+        vb_make_printable(row->process->name);
+        printf(COLUMNS, pid, row->process->name, vb_gauge_name(row->gauge).text, row->gauge->type,
+               row->gauge->state, vb_gauge_routes(row->gauge).text,
+               scaled(row->rates.requests).text, scaled(row->rates.request_bytes).text,
+               scaled(row->rates.receives).text, scaled(row->rates.receive_bytes).text);
+    }
+    if (count > room)
+        printf("and %zu more\n", count - room);
+}
+
+static void print_json(const struct row *rows, size_t count)
+{
+    printf("{\"rates\": [");
+    for (const struct row *row = rows; row < rows + count; row++) {
+        printf("%s{\"pid\": %d", row == rows ? "" : ", ", row->process->pid);
+        vb_json_member("name", row->process->name);
+        if (row->gauge->number)
+            printf(", \"qp_num\": %u", row->gauge->number);
+        else
+            vb_json_member("address", *row->gauge->address ? row->gauge->address : NULL);
+        printf(", \"requests\": %.1f, \"request_bytes\": %.1f, \"receives\": %.1f, "
+               "\"receive_bytes\": %.1f}",
+               row->rates.requests, row->rates.request_bytes, row->rates.receives,
+               row->rates.receive_bytes);
+    }
+    puts("]}");
+}
+
+/* Leaves the new survey in place of the old. */
+static bool show_next(struct vb_survey *earlier, uint64_t interval, bool as_json)
+{
+    struct vb_survey survey;
+    size_t count;
+
+    vb_sleep(interval);
+    if (!vb_survey_take(&survey))
+        return false;
+
+    struct row *rows = make_rows(earlier, &survey, interval, &count);
+    bool is_shown = rows;
+
+    if (rows)
+        (as_json ? print_json : print_text)(rows, count);
+    else
+        vb_print("there is no memory for the table");
+    free(rows);
+    vb_survey_free(earlier);
+    *earlier = survey;
+    return is_shown && fflush(stdout) == 0;
+}
+
+int vb_top(const struct vb_options *options)
+{
+    uint64_t interval = options->own[VB_OPTION_INTERVAL] ?: VB_SECOND;
+    struct vb_survey survey;
+    bool goes_on = vb_survey_take(&survey);
+
+    for (uint64_t left = options->own[VB_OPTION_COUNT] ?: UINT64_MAX; goes_on && left; left--)
+        goes_on = show_next(&survey, interval, options->own[VB_OPTION_JSON]);
+    vb_survey_free(&survey);
+    return goes_on ? VB_STATUS_OK : VB_STATUS_FAILED;
+}

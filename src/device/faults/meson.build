@@ -1,0 +1,1 @@
+core_sources += files('api.c', 'moments.c', 'requests.c', 'stragglers.c')

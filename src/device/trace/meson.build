@@ -1,0 +1,1 @@
+core_sources += files('file.c', 'management.c', 'packet.c', 'transport.c')
