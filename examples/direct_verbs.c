@@ -91,12 +91,10 @@ static struct ibv_qp_ex *create_initiator(struct ibv_cq *cq)
     return ibv_qp_to_qp_ex(qp);
 }
 
-static struct ibv_srq *create_srq_with_receives(void)
+static struct ibv_srq *create_srq_with_receives(const struct ibv_mr *mr)
 {
     struct ibv_srq_init_attr attr = {.attr = {.max_wr = TARGETS, .max_sge = 1}};
     struct ibv_srq *srq = need(ibv_create_srq(pd, &attr), "ibv_create_srq");
-    struct ibv_mr *mr =
-        need(ibv_reg_mr(pd, inbox, sizeof(inbox), IBV_ACCESS_LOCAL_WRITE), "ibv_reg_mr");
 
     for (unsigned i = 0; i < TARGETS; i++) {
         struct ibv_sge sge = {(uintptr_t)inbox[i], sizeof(inbox[i]), mr->lkey};
@@ -127,12 +125,17 @@ int main(void)
     open_device();
 
     struct ibv_cq *cq = need(ibv_create_cq(context, 16, NULL, NULL, 0), "ibv_create_cq");
-    struct ibv_srq *srq = create_srq_with_receives();
+    struct ibv_mr *mr =
+        need(ibv_reg_mr(pd, inbox, sizeof(inbox), IBV_ACCESS_LOCAL_WRITE), "ibv_reg_mr");
+    struct ibv_srq *srq = create_srq_with_receives(mr);
     struct ibv_ah *ah = need(ibv_create_ah(pd, &here), "ibv_create_ah");
     struct ibv_qp_ex *initiator = create_initiator(cq);
+    struct ibv_qp *targets[TARGETS];
 
     for (unsigned i = 0; i < TARGETS; i++) {
-        uint32_t target = create_target(cq, srq)->qp_num;
+        targets[i] = create_target(cq, srq);
+
+        uint32_t target = targets[i]->qp_num;
         char text[sizeof(inbox[0])];
         int length = snprintf(text, sizeof(text), "hello, DCT %#x", target);
 
@@ -153,5 +156,9 @@ int main(void)
             printf("DCT %#x got \"%s\" from DCI %#x\n", wc.qp_num, inbox[wc.wr_id], wc.src_qp);
         received += (unsigned)count;
     }
-    return ibv_close_device(context);
+    for (unsigned i = 0; i < TARGETS; i++)
+        must(ibv_destroy_qp(targets[i]), "ibv_destroy_qp");
+    return ibv_destroy_qp(&initiator->qp_base) || ibv_destroy_ah(ah) || ibv_destroy_srq(srq) ||
+           ibv_dereg_mr(mr) || ibv_destroy_cq(cq) || ibv_dealloc_pd(pd) ||
+           ibv_close_device(context);
 }

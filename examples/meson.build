@@ -1,7 +1,16 @@
 # Built as a user would build them, against the system's libraries. The tests run them.
-examples = {}
+example_libraries = [dependency('libibverbs'), dependency('librdmacm')]
+loopback = static_library('loopback', 'loopback.c', dependencies: example_libraries)
 
-examples += {
+examples = {
+    'test_fetch': executable(
+        'test_fetch',
+        'ci/test_fetch.c',
+        'ci/fetch.c',
+        include_directories: public_includes,
+        link_with: [loopback, core],
+        dependencies: example_libraries,
+    ),
     'peer_memory': executable(
         'peer_memory',
         'peer_memory.c',
@@ -16,4 +25,5 @@ examples += {
     ),
 }
 
+subdir('mistakes')
 subdir('rpma')

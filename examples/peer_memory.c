@@ -113,8 +113,8 @@ int main(void)
     must(verbatim_accelerator_free(device), "verbatim_accelerator_free");
     printf("write after the free: %s\n", write_to(qp, host, place, region->rkey));
 
-    must(ibv_dereg_mr(region), "ibv_dereg_mr");
-    must(ibv_close_device(context), "ibv_close_device");
     ibv_free_device_list(devices);
-    return 0;
+    return ibv_dereg_mr(region) || ibv_dereg_mr(host) || ibv_destroy_qp(qp) ||
+           ibv_destroy_qp(peer) || ibv_destroy_cq(cq) || ibv_dealloc_pd(pd) ||
+           ibv_close_device(context);
 }

@@ -43,6 +43,7 @@ foreach folder : [
     'compatibility',
     'cli',
     'programs',
+    'faults',
     'middleware',
     'network',
     'upstream',

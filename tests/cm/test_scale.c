@@ -127,10 +127,16 @@ static void connect_all(struct side *client, struct rdma_cm_id **ids, size_t cou
         check(!port_is_taken[port_of(ids[i])]);
         port_is_taken[port_of(ids[i])] = true;
         add_qp(ids[i], &client->end);
+        ids[i]->context = &ids[i];
         check_ok(rdma_connect(ids[i], NULL));
     }
-    for (size_t i = 0; i < count; i++)
-        check(expect_event(client->channel, ESTABLISHED).id == ids[i]);
+    /* Each comes once, but nothing orders the events of different connections. */
+    for (size_t i = 0; i < count; i++) {
+        struct rdma_cm_id *id = expect_event(client->channel, ESTABLISHED).id;
+
+        check(id->context && *(struct rdma_cm_id **)id->context == id);
+        id->context = NULL;
+    }
     for (size_t i = 0; i < count; i++) {
         client->end.qp = ids[i]->qp;
         perform(&client->end, IBV_WR_RDMA_WRITE, 8);

@@ -1,6 +1,7 @@
 # Each program, and whether it has threads for ThreadSanitizer to watch.
 foreach name, has_threads : {
     'event_queue': true,
+    'fault_specs': false,
     'guards': true,
     'keys': false,
     'lock': true,

@@ -99,6 +99,23 @@ void vb_check_reset(struct vb_qp *qp)
     retire_before(qp, qp->sq.posted, false);
 }
 
+static void take_sum(const struct vb_qp *qp, const struct vb_request *request,
+                     struct vb_audited_request *known)
+{
+    known->has_sum = has_buffer(request) && (traits_of(request) & VB_CARRIES_DATA) &&
+                     sum_of(qp, request, &known->sum);
+}
+
+/* One of them may be going to fill the buffer of a request that is fenced. */
+static bool has_fetches(const struct vb_qp *qp)
+{
+    for (uint32_t index = qp->sq.completed; index != qp->sq.posted; index++) {
+        if (traits_of(vb_request_at(&qp->sq, index)) & VB_FETCHES)
+            return true;
+    }
+    return false;
+}
+
 /* Requests that are posted while another is held go with it, so that a later one can race a READ.
  */
 void vb_check_posted(struct vb_qp *qp, struct vb_request *request)
@@ -107,8 +124,8 @@ void vb_check_posted(struct vb_qp *qp, struct vb_request *request)
     struct vb_audited_request *known = audited(qp, index);
 
     *known = (struct vb_audited_request){vb_caller()};
-    known->has_sum = has_buffer(request) && (traits_of(request) & VB_CARRIES_DATA) &&
-                     sum_of(qp, request, &known->sum);
+    if (!(request->wr.send_flags & IBV_SEND_FENCE) || !has_fetches(qp))
+        take_sum(qp, request, known);
     if (qp->sq.sent == index)
         request->verdict.microseconds += VB_MIN(vb_check_hold(), ~request->verdict.microseconds);
     vb_check_count_signal(qp, &request->wr, 1);
@@ -131,7 +148,10 @@ bool vb_check_load(struct vb_qp *qp, const struct vb_request *request, struct vb
                          name(qp, request, user), known->caller, why))
         return false;
     if (piece.offset + piece.length == piece.total) {
-        compare(qp, request, known);
+        if (known->has_sum)
+            compare(qp, request, known);
+        else if (!known->is_sent)
+            take_sum(qp, request, known);
         note_sent(known);
     }
     return true;

@@ -67,20 +67,25 @@ static uint8_t *put_mac(uint8_t *place, const struct vb_host *host)
     return put_bytes(vb_put(place, 0x0276, 2), &host->ip[VB_HOST_IPV4_AT], 4);
 }
 
+/* The Internet checksum of an even number of bytes, and of `sum`. */
+static uint16_t checksum(uint32_t sum, const uint8_t *start, const uint8_t *end)
+{
+    for (const uint8_t *word = start; word < end; word += 2)
+        sum += (uint32_t)word[0] << 8 | word[1];
+    sum = (sum & 0xffff) + (sum >> 16);
+    return (uint16_t) ~(sum + (sum >> 16));
+}
+
 static uint8_t *put_ipv4(uint8_t *start, const struct vb_packet *packet, size_t carried)
 {
     uint8_t *place = vb_put(start, 0x4500, 2);
-    uint32_t sum = 0;
 
     place = vb_put(place, IPV4_SIZE + carried, 2);
     place = vb_put(place, 0x4000, 4); /* no identification, and not to be fragmented */
     place = vb_put(place, (uint32_t)HOP_LIMIT << 24 | IPPROTO_UDP << 16, 4);
     place = put_bytes(place, &packet->from.ip[VB_HOST_IPV4_AT], 4);
     place = put_bytes(place, &packet->to.ip[VB_HOST_IPV4_AT], 4);
-    for (const uint8_t *word = start; word < place; word += 2)
-        sum += (uint32_t)word[0] << 8 | word[1];
-    sum = (sum & 0xffff) + (sum >> 16);
-    vb_put(start + 10, ~(sum + (sum >> 16)), 2);
+    vb_put(start + 10, checksum(0, start, place), 2);
     return place;
 }
 
@@ -104,7 +109,7 @@ size_t vb_packet_encode(const struct vb_packet *packet, uint8_t bytes[VB_LONGEST
 
     place = vb_put(place, FIRST_SOURCE_PORT | (packet->source_qp ^ packet->source_qp >> 12), 2);
     place = vb_put(place, ROCE_PORT, 2);
-    place = vb_put(place, carried << 16, 4); /* RoCE sends no UDP checksum */
+    place = vb_put(place, carried << 16, 4);
 
     place = vb_put(place, packet->opcode, 1);
     place = vb_put(place, (uint32_t)packet->is_solicited << 7 | MIGRATED | padding << 4, 1);
@@ -118,5 +123,11 @@ size_t vb_packet_encode(const struct vb_packet *packet, uint8_t bytes[VB_LONGEST
 
     uint32_t crc = invariant_crc(ip, is_ipv4 ? IPV4_SIZE : IPV6_SIZE, (size_t)(place - ip));
 
-    return (size_t)(vb_put(place, __builtin_bswap32(crc), CRC_SIZE) - bytes);
+    place = vb_put(place, __builtin_bswap32(crc), CRC_SIZE);
+    /* RoCE needs no UDP checksum, but over IPv6 Wireshark wants one. It covers the addresses too.
+     */
+    if (!is_ipv4)
+        vb_put(ip + IPV6_SIZE + 6,
+               checksum(IPPROTO_UDP + (uint32_t)carried, ip + 8, place) ?: 0xffff, 2);
+    return (size_t)(place - bytes);
 }

@@ -1,0 +1,45 @@
+# Faults on demand, the checker, the sweep and the ways of looking inside.
+
+needs = {
+    'calls': [system_rdma, dependency('libmlx5')],
+    'checker': system_rdma,
+    'moments': system_rdma,
+    'requests': system_rdma,
+}
+fixtures = {'calls': cm_fixture, 'moments': cm_fixture}
+if libfabric.found()
+    needs += {'fabric': libfabric}
+    fixtures += {'fabric': fabric_side}
+endif
+
+foreach topic, libraries : needs
+    device_tests += executable(
+        'test_' + topic,
+        'test_@0@.c'.format(topic),
+        link_with: [core, fixtures.get(topic, [])],
+        dependencies: [test_support, libraries],
+    )
+endforeach
+
+traits += {
+    'faults/test_calls': ['shares', 'no data path', 'one host'],
+    'faults/test_checker': ['sleeps', 'no data path', 'one host'],
+    'faults/test_fabric': ['shares', 'no data path'],
+    'faults/test_moments': ['sleeps', 'no data path'],
+    'faults/test_requests': ['sleeps', 'no data path'],
+}
+
+fragile = executable('fragile', 'fragile.c', dependencies: system_rdma)
+traced = executable('traced', 'traced.c', dependencies: [test_support, system_rdma])
+examples_to_check = []
+foreach name, example : examples
+    examples_to_check += example
+endforeach
+
+script_tests += [
+    {'module': 'faults.test_inspecting', 'needs': [naps], 'sleeps': true},
+    {'module': 'faults.test_mistakes', 'needs': mistakes},
+    {'module': 'faults.test_programs', 'needs': [naps] + examples_to_check, 'sleeps': true},
+    {'module': 'faults.test_sweep', 'needs': [fragile], 'sleeps': true},
+    {'module': 'faults.test_trace', 'needs': [naps, traced]},
+]
