@@ -10,6 +10,7 @@ MAKEFLAGS += --no-print-directory
 SANITIZED = -Dtests=enabled -Doptimization=g -Ddebug=false -Dc_args=-g1
 
 .PHONY: all demo test test-reference test-exporters soak bench lint format install clean
+.PHONY: deb dist test-packages test-fresh test-aarch64
 .NOTPARALLEL:
 
 all:
@@ -41,6 +42,24 @@ test-exporters:
 	@tools/build "$(BUILD)" test-programs -Dtests=enabled
 	@tools/test-exporters "$(BUILD)"
 
+# The package, the tarball, a clone and the Dockerfile, each in a fresh system. It needs root.
+test-packages:
+	@tools/install-packages build programs deb roots shipping
+	@tools/build "$(BUILD)" product
+	@TEST_BUILD="$(BUILD)" $(PYTHON) -m tests.shipping.test_manual
+	@TEST_BUILD="$(BUILD)" $(PYTHON) -m tests.shipping.in_fresh_systems $(ARGS)
+
+# `make demo` and `make test` in a clone in a fresh system. It needs root. ARGS goes to the latter.
+test-fresh:
+	@tools/install-packages roots
+	@tools/test-fresh "$(BUILD)" $(ARGS)
+
+# A cross-build, and its tests under qemu-user. ARGS picks tests by name.
+test-aarch64:
+	@tools/install-packages build aarch64
+	@tools/build-aarch64 "$(BUILD)-aarch64"
+	@tools/with-aarch64 "$(BUILD)-aarch64/sysroot" $(PYTHON) -m tests.aarch64.run "$(BUILD)-aarch64" $(ARGS)
+
 # The random tests, for far longer and with a new seed. ROUNDS=N changes how long.
 soak:
 	@tools/install-packages build test
@@ -64,5 +83,13 @@ format:
 install: all
 	@tools/install "$(BUILD)"
 
+deb: all
+	@tools/install-packages deb
+	@tools/make-deb "$(BUILD)" "$(BUILD)/packages"
+
+dist: all
+	@tools/install-packages dist
+	@tools/make-dist "$(BUILD)" "$(BUILD)/packages"
+
 clean:
-	rm -rf "$(BUILD)" $(foreach kind,asan tsan gcc clang,"$(BUILD)-$(kind)")
+	rm -rf "$(BUILD)" $(foreach kind,asan tsan gcc clang aarch64,"$(BUILD)-$(kind)")

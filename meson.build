@@ -57,12 +57,7 @@ private_libdir = 'lib' / 'verbatim'
 subdir('src')
 
 install_subdir('include/verbatim', install_dir: get_option('includedir'))
-configure_file(
-    input: 'tools/verbatim.pc.in',
-    output: 'verbatim.pc',
-    configuration: {'version': meson.project_version(), 'libdir': private_libdir},
-    install_dir: 'lib' / 'pkgconfig',
-)
+subdir('packaging')
 
 product = [command, core, path_tree]
 foreach name, library : libraries

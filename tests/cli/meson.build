@@ -7,4 +7,6 @@ script_tests += [
     {'module': 'cli.test_paths'},
     {'module': 'cli.test_symbols'},
     {'module': 'cli.test_vendors'},
+    {'module': 'shipping.test_archives'},
+    {'module': 'shipping.test_manual'},
 ]

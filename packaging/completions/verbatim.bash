@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# Completion of verbatim(1) for bash. Only a PROGRAM's own arguments need bash-completion.
+
+_verbatim_offer() {
+    mapfile -t COMPREPLY < <(compgen "$@" -- "$current")
+}
+
+_verbatim_offer_files() {
+    compopt -o filenames 2>/dev/null
+    _verbatim_offer -f
+}
+
+_verbatim_options_of() {
+    local settings='--device --route --quiet --verbose --fabric --dmabuf --rpma --key --listen
+        --port --encrypt --fault --fault-file --seed --check --error-exitcode --require-traffic
+        --trace'
+
+    case $1 in
+    run | env | doctor) echo "$settings" ;;
+    sweep) echo "$settings --timeout --json" ;;
+    ps) echo --json ;;
+    top) echo --interval --count --json ;;
+    esac
+}
+
+# Fails if the option takes no value.
+_verbatim_offer_values() {
+    case $1 in
+    --device) _verbatim_offer -W 'ib roce mlx5' ;;
+    --route) _verbatim_offer -W 'auto copy message' ;;
+    --dmabuf) _verbatim_offer -W 'on off' ;;
+    --rpma) _verbatim_offer -W 'verbatim system' ;;
+    --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
+    --key | --fault-file | --trace) _verbatim_offer_files ;;
+    --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;
+    *) return 1 ;;
+    esac
+}
+
+_verbatim_takes_value() {
+    (_verbatim_offer_values "$1")
+}
+
+# The program's name is the word with this index.
+_verbatim_offer_program() {
+    if declare -F _command_offset >/dev/null; then
+        _command_offset "$1"
+    elif (($1 == COMP_CWORD)); then
+        _verbatim_offer -c
+    else
+        _verbatim_offer_files
+    fi
+}
+
+# Bash cuts words at "=" and ":". This moves `index` past the pieces that were typed as one word.
+_verbatim_skip_word() {
+    while
+        rest=${rest#"${COMP_WORDS[index]}"}
+        ((++index <= COMP_CWORD)) && [[ $rest != [[:space:]]* ]]
+    do :; done
+    rest=${rest#"${rest%%[![:space:]]*}"}
+}
+
+_verbatim() {
+    local current=$2 command=${COMP_WORDS[1]} rest=${COMP_LINE#"${COMP_LINE%%[![:space:]]*}"}
+    local index=0 start option='' program=''
+
+    COMPREPLY=()
+    if ((COMP_CWORD == 1)); then
+        _verbatim_offer -W 'run env sweep ps top doctor keygen --help --version'
+        return
+    fi
+    _verbatim_skip_word
+    _verbatim_skip_word
+
+    # `option` is the one whose value the word is, if any.
+    while [[ -z $program ]] && ((index <= COMP_CWORD)); do
+        start=$index
+        _verbatim_skip_word
+        if [[ -z $option && ${COMP_WORDS[start]} != -* ]]; then
+            program=$start
+        elif ((index > COMP_CWORD)); then
+            ((start == COMP_CWORD)) || option=${option:-${COMP_WORDS[start]}}
+        elif [[ $option ]]; then
+            option=
+        elif [[ ${COMP_WORDS[start]} == -- ]]; then
+            program=$index
+        elif ((index == start + 1)) && _verbatim_takes_value "${COMP_WORDS[start]}"; then
+            option=${COMP_WORDS[start]}
+        fi
+    done
+
+    if [[ $option ]]; then
+        _verbatim_offer_values "$option"
+    elif [[ $program && ($command == run || $command == sweep) ]]; then
+        _verbatim_offer_program "$program"
+    elif [[ $program && $command == keygen ]]; then
+        _verbatim_offer_files
+    else
+        _verbatim_offer -W "$(_verbatim_options_of "$command") --help"
+    fi
+    return 0
+}
+
+complete -F _verbatim verbatim

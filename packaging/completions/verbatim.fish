@@ -1,0 +1,76 @@
+# Completion of verbatim(1) for fish.
+
+# Prints the program and its arguments so far. Fails while options may still follow.
+function __verbatim_program
+    set -l words (commandline -opc)
+    contains -- "$words[2]" run sweep; or return
+    set -e words[1..2]
+    while set -q words[1]
+        switch $words[1]
+            case --
+                set -e words[1]
+                string escape -- $words
+                return 0
+            case --device --route --dmabuf --rpma --key --listen --port --fault --fault-file \
+                --seed --error-exitcode --trace --timeout
+                set -e words[1]
+            case '-*'
+            case '*'
+                string escape -- $words
+                return 0
+        end
+        set -e words[1]
+    end
+    return 1
+end
+
+function __verbatim_takes_options_of
+    set -l words (commandline -opc)
+    contains -- "$words[2]" $argv; and not __verbatim_program >/dev/null
+end
+
+function __verbatim_complete_program
+    complete --do-complete (string join -- ' ' (__verbatim_program) (commandline -ct))
+end
+
+complete -c verbatim -f
+
+set -l first -c verbatim -n 'test (count (commandline -opc)) = 1'
+complete $first -a run -d 'Become a program, with the device in it and its children'
+complete $first -a env -d 'Print the same environment'
+complete $first -a sweep -d 'Fail each control call of a run in turn'
+complete $first -a ps -d 'List the processes that are on the device'
+complete $first -a top -d 'Show live rates'
+complete $first -a doctor -d 'Say which routes are open here, and why not'
+complete $first -a keygen -d 'Write a new key'
+complete $first -l version -d 'Print the version'
+complete -c verbatim -n 'not __verbatim_program >/dev/null' -l help -d 'List the commands and options'
+
+set -l setting -c verbatim -n '__verbatim_takes_options_of run env sweep doctor'
+complete $setting -l device -xa 'ib roce mlx5' -d 'The kind of adapter to be'
+complete $setting -l route -xa 'auto copy message' -d 'The fastest route that bytes may take'
+complete $setting -l quiet -d 'Do not explain failures'
+complete $setting -l verbose -d 'Explain routes and every refusal'
+complete $setting -l fabric -d 'Make libfabric and MPI use the provider'
+complete $setting -l dmabuf -xa 'on off' -d 'Whether dma-bufs can be registered'
+complete $setting -l rpma -xa 'verbatim system' -d 'Whose librpma programs get'
+complete $setting -l key -rF -d 'Reach the hosts and users that have this key'
+complete $setting -l listen -xa '(__fish_print_interfaces)' -d 'Go by this address, and listen there'
+complete $setting -l port -x -d 'The TCP port'
+complete $setting -l encrypt -d 'Encrypt all that goes to other hosts'
+complete $setting -l fault -x -d 'Cause a fault: WHAT:WHEN:RESULT'
+complete $setting -l fault-file -rF -d 'Read faults from a file'
+complete $setting -l seed -x -d 'Repeat the random choices of a run'
+complete $setting -l check -d 'Report bugs that a fast device hides'
+complete $setting -l error-exitcode -x -d 'The exit status after such a report'
+complete $setting -l require-traffic -d 'Fail a run in which no work request completed'
+complete $setting -l trace -rF -d 'Record the traffic as RoCE v2 packets'
+
+complete -c verbatim -n '__verbatim_takes_options_of sweep ps top' -l json -d 'Report in JSON'
+complete -c verbatim -n '__verbatim_takes_options_of sweep' -l timeout -x -d 'When a run counts as a hang'
+complete -c verbatim -n '__verbatim_takes_options_of top' -l interval -x -d 'The time between reports'
+complete -c verbatim -n '__verbatim_takes_options_of top' -l count -x -d 'How many reports'
+complete -c verbatim -n '__verbatim_takes_options_of keygen' -F
+
+complete -c verbatim -n '__verbatim_takes_options_of run sweep' -a '(__fish_complete_command)'
+complete -c verbatim -n '__verbatim_program >/dev/null' -a '(__verbatim_complete_program)'

@@ -1,0 +1,57 @@
+#compdef verbatim
+# Completion of verbatim(1) for zsh.
+
+local -a actions=(
+    'run:become a program, with the device in it and its children'
+    'env:print the same environment'
+    'sweep:fail each control call of a run in turn'
+    'ps:list the processes that are on the device'
+    'top:show live rates'
+    'doctor:say which routes are open here, and why not'
+    'keygen:write a new key'
+)
+local -a settings=(
+    '--device=[the kind of adapter to be]:adapter:(ib roce mlx5)'
+    '--route=[the fastest route that bytes may take]:route:(auto copy message)'
+    '--quiet[do not explain failures]'
+    '--verbose[explain routes and every refusal]'
+    '--fabric[make libfabric and MPI use the provider]'
+    '--dmabuf=[whether dma-bufs can be registered]:state:(on off)'
+    '--rpma=[whose librpma programs get]:library:(verbatim system)'
+    '--key=[reach the hosts and users that have this key]:key:_files'
+    '--listen=[go by this address, and listen there]:address or interface:_net_interfaces'
+    '--port=[the TCP port]:port:'
+    '--encrypt[encrypt all that goes to other hosts]'
+    '*--fault=[cause a fault]:WHAT\:WHEN\:RESULT:'
+    '--fault-file=[read faults from a file]:file of faults:_files'
+    '--seed=[repeat the random choices of a run]:seed:'
+    '--check[report bugs that a fast device hides]'
+    '--error-exitcode=[the exit status after such a report]:status:'
+    '--require-traffic[fail a run in which no work request completed]'
+    '--trace=[record the traffic as RoCE v2 packets]:pcap file:_files'
+)
+local help='--help[list the commands and options]' json='--json[report in JSON]'
+local -a specs program=('(-)1:program:_command_names -e' '(-)*::argument:_normal')
+
+if ((CURRENT == 2)); then
+    if [[ $PREFIX == -* ]]; then
+        _arguments $help '--version[print the version]'
+    else
+        _describe command actions
+    fi
+    return
+fi
+
+case $words[2] in
+run) specs=($settings $program) ;;
+sweep) specs=($settings $json '--timeout=[when a run counts as a hang]:seconds:' $program) ;;
+env | doctor) specs=($settings) ;;
+ps) specs=($json) ;;
+top) specs=($json '--interval=[the time between reports]:seconds:' '--count=[how many reports]:count:') ;;
+keygen) specs=('1:new key:_files') ;;
+*) return 1 ;;
+esac
+
+shift words
+((CURRENT--))
+_arguments -S $help $specs

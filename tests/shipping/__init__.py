@@ -1,0 +1,1 @@
+"""What Verbatim is shipped as: the package, the tarball, the manual, the Action and the image."""
