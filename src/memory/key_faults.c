@@ -5,8 +5,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "memory/advice.h"
 #include "memory/dma_buf.h"
 #include "memory/keys.h"
+#include "memory/pages/validate.h"
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
@@ -102,6 +104,13 @@ void vb_key_describe_refusal(const struct vb_access *access, const char *noun,
         describe_bounds(&entry->range, access, noun, why);
 }
 
+static VB_COLD bool is_usable(uint64_t address, uint64_t length, bool writable)
+{
+    char why[VB_SENTENCE_MAX];
+
+    return vb_range_validate(address, length, writable, why) == 0;
+}
+
 bool vb_fault_in(uint64_t address, uint64_t length, bool writable)
 {
     uint64_t first = vb_round_down(address, vb_page_size());
@@ -112,6 +121,8 @@ bool vb_fault_in(uint64_t address, uint64_t length, bool writable)
     /* Kernels before 5.14 lack the advice, and can only say whether the range is mapped. */
     if (!present && errno == EINVAL && madvise(NULL, 0, advice) != 0)
         present = madvise((void *)first, address + length - first, MADV_WILLNEED) == 0;
+    else if (!vb_advice_is_heeded())
+        present = is_usable(address, length, writable);
     errno = saved_errno;
     return present;
 }

@@ -1,4 +1,5 @@
 core_sources += files(
+    'advice.c',
     'aperture.c',
     'arena.c',
     'copy.c',

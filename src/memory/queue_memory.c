@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "base/fork.h"
+#include "memory/advice.h"
 #include "memory/pool.h"
 
 #define SMALLEST 256
@@ -66,7 +67,8 @@ void vb_queue_memory_give(struct vb_queue_memory *memory)
 {
     if (!memory->mailbox)
         return;
-    if (memory->size <= vb_page_size() || madvise(memory->address, memory->size, MADV_REMOVE) != 0)
+    if (memory->size <= vb_page_size() || !vb_advice_is_heeded() ||
+        madvise(memory->address, memory->size, MADV_REMOVE) != 0)
         memset(memory->address, 0, memory->size);
     vb_pool_give(&pools.by_exponent[vb_log2_ceil(memory->size)], memory->mailbox);
     *memory = (struct vb_queue_memory){0};

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "memory/advice.h"
 #include "memory/arena.h"
 #include "memory/pages/maps.h"
 #include "memory/pages/sys.h"
@@ -126,7 +127,7 @@ int vb_range_validate(uintptr_t address, size_t length, bool writable, char why[
                  address);
         return EFAULT;
     }
-    if (vb_maps_are_slow() && length <= SMALL_RANGE &&
+    if (vb_maps_are_slow() && length <= SMALL_RANGE && vb_advice_is_heeded() &&
         faults_in(address, end, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
         return 0;
 
