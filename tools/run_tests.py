@@ -205,6 +205,19 @@ def list_cases(results: list[Result], verdict: Verdict) -> None:
         print(" ".join(filter(None, [" ", line, *variants])))
 
 
+def report(coming: Iterable[Result]) -> int:
+    """Shows each result as it comes, and then the totals. Gives the exit status."""
+    results = []
+    for result in coming:
+        show(result)
+        results.append(result)
+    list_cases(results, Verdict.SKIPPED)
+    list_cases(results, Verdict.FAILED)
+    cases = [case for result in results for case in result.cases]
+    print(f"\n{summary(cases)}")
+    return 1 if any(case.verdict is Verdict.FAILED for case in cases) else 0
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m tools.run_tests", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only tests with all of these in their names")
@@ -234,15 +247,7 @@ def main() -> int:
         return 0
 
     exit_on_signals()
-    results = []
-    for result in run_all(tests, arguments.patience):
-        show(result)
-        results.append(result)
-    list_cases(results, Verdict.SKIPPED)
-    list_cases(results, Verdict.FAILED)
-    cases = [case for result in results for case in result.cases]
-    print(f"\n{summary(cases)}")
-    return 1 if any(case.verdict is Verdict.FAILED for case in cases) else 0
+    return report(run_all(tests, arguments.patience))
 
 
 if __name__ == "__main__":

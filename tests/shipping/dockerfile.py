@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tests.shipping.system import System
 
+FROM_DEBIAN = re.compile(r"FROM debian:([a-z]+)(?:-slim)?(?: AS (\w+))?")
+
 
 @dataclass
 class Image:
@@ -38,7 +40,7 @@ def build(context: Path, work: Path) -> Image:
     lines = (context / "Dockerfile").read_text().replace("\\\n", "").splitlines()
     stages: dict[str, Image] = {}
     for instruction, text in (line.split(" ", 1) for line in lines if line and line[0] != "#"):
-        if base := re.fullmatch(r"FROM debian:([a-z]+)(?:-slim)?(?: AS (\w+))?", f"{instruction} {text}"):
+        if base := FROM_DEBIAN.fullmatch(f"{instruction} {text}"):
             image = Image(System.make(work / f"stage-{len(stages)}", base[1]))
             stages[base[2] or str(len(stages))] = image
         elif instruction == "WORKDIR":

@@ -15,7 +15,7 @@ VARIABLES = set(re.findall(r"\bVERBATIM_[A-Z_]+", TEXT))
 SETTINGS = set(re.findall(rf"^  ({OPTION}).* VERBATIM_", TEXT, re.MULTILINE))
 CHOICES = {
     option: set(choices.split("|"))
-    for option, choices in re.findall(rf"^  ({OPTION}) ([a-z0-9]+\|[a-z0-9|]+) ", TEXT, re.MULTILINE)
+    for option, choices in re.findall(rf"(?m)^  ({OPTION}) ([a-z0-9]+\|[a-z0-9|]+) ", TEXT)
 }
 
 assert "run" in USAGES and "--quiet" in SETTINGS and "--route" in CHOICES, f"misread:\n{TEXT}"

@@ -24,7 +24,7 @@ from tools.harness.installation import ORDINARY_USER
 from tools.harness.pair import free_port
 
 WORK = tempfile.TemporaryDirectory(prefix="verbatim-systems-", dir="/var/tmp")
-BANDWIDTH = r"(?m)^ 65536 +5000 +[\d.]+ +[1-9][\d.]+ "
+BANDWIDTH = r"(?m)^ 65536 +5000 +[\d.]+ +[1-9][\d.]+\s"
 
 
 def clone(destination: Path, *options: str) -> None:
@@ -92,7 +92,7 @@ class Installing(unittest.TestCase):
                 export PKG_CONFIG_PATH={folders}
                 echo {shlex.quote(source)} >program.c
                 cc program.c $(pkg-config --cflags --libs {module})
-                {prefix}/bin/verbatim run -- ./a.out""")
+                {prefix}/bin/verbatim run --quiet -- ./a.out""")
             self.assertEqual(output, printed)
 
     def test_from_a_clone(self) -> None:
@@ -142,7 +142,7 @@ class Installing(unittest.TestCase):
     def test_the_action_builds_from_source(self) -> None:
         job = Job(Path(tempfile.mkdtemp(dir=WORK.name)))
         result = job.use_action(options="--route message")
-        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
         shutil.rmtree(job.folder / "verbatim-build")
         output = job.step(perftest("")).stdout
         self.assertRegex(output, BANDWIDTH)

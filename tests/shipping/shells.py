@@ -1,4 +1,4 @@
-"""What a real shell, with our completion loaded from an installation, offers at the end of a line."""
+"""What a real shell, with an installation's completion, offers at the end of a line."""
 
 import os
 import pty

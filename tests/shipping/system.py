@@ -42,8 +42,7 @@ class System:
         return self.run("bash", "-euo", "pipefail", "-c", script, user=ORDINARY_USER, folder=HOME)
 
     def add_user(self) -> None:
-        self.as_root(f"useradd --create-home --home-dir {HOME} --key UID_MAX=65533 "
-                     f"--uid {ORDINARY_USER} user")
+        self.as_root(f"useradd --create-home --home-dir {HOME} --uid {ORDINARY_USER} user")
 
     def install(self, *packages: str) -> None:
         self.as_root(

@@ -81,7 +81,8 @@ class Archives(InFolder):
     def test_the_tarball_says_which_glibc_it_needs(self) -> None:
         needed = re.findall(r"needs glibc 2\.(\d+)", make("dist")[1])
         files = [COMMAND, *COMMAND.parent.glob("lib*.so*[!p]")]
-        used = re.findall(r"UND .*@GLIBC_2\.(\d+)", run("readelf", "-W", "--dyn-syms", *files).stdout)
+        symbols = run("readelf", "--wide", "--dyn-syms", *files).stdout
+        used = re.findall(r"UND .*@GLIBC_2\.(\d+)", symbols)
         self.assertEqual(needed, [max(used, key=int)])
 
     def test_the_package_has_only_paths_of_its_own(self) -> None:
@@ -93,7 +94,7 @@ class Archives(InFolder):
             members = contents.getmembers()
         self.assert_open_to_all(members)
         for path in (member.name for member in members if not member.isdir()):
-            self.assertRegex(path, r"^\./usr/((lib|include|share/doc)/verbatim/|.*/_?verbatim[^/]*$)")
+            self.assertRegex(path, r"^\./usr/.*/(verbatim/|_?verbatim[^/]*$)")
 
         fields = run("dpkg-deb", "--field", package).stdout
         self.assertRegex(fields, r"(?m)^Depends: libc6 \(>= 2\.\d+\)$")

@@ -1,0 +1,1 @@
+"""The tests of a cross-build for aarch64, under qemu-user."""
