@@ -50,6 +50,8 @@ def excuse(result: Result) -> Result:
 def main() -> int:
     build, words = Path(sys.argv[1]).resolve(), sys.argv[2:]
     tests = [test for test in run_tests.load(build) if can_run(test)]
+    # The scripts' own deadlines leave no time to share the cores.
+    tests = [replace(test, shares_cores=False) if test.name in SCRIPTS else test for test in tests]
     tests = [test for test in tests if all(word in test.name for word in words)]
     if not tests:
         print(f"no test that qemu-user can run matches {words}", file=sys.stderr)
