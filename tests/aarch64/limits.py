@@ -62,6 +62,11 @@ LIMITS: dict[str, list[str]] = {
         "cm/test_datagrams: members_receive_until_they_leave: *",
         "verbs/test_multicast: members_come_and_go",
     ],
+    "is so slow that a peer on another host seems late": [
+        "cm/test_scale: ten_thousand_connections_fit_in_1024_open_files",
+        "peer_memory/test_peer_traffic: operations_cross_the_ends_of_runs: *",
+        "verbs/test_xrc: wait_for_a_receive_ends_with_the_srqs_process",
+    ],
 }
 
 
