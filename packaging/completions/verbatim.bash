@@ -67,7 +67,7 @@ _verbatim() {
 
     COMPREPLY=()
     if ((COMP_CWORD == 1)); then
-        _verbatim_offer -W 'run env sweep ps top doctor keygen --help --version'
+        _verbatim_offer -W 'run env sweep ps top faults doctor keygen --help --version'
         return
     fi
     _verbatim_skip_word

@@ -36,11 +36,12 @@ end
 complete -c verbatim -f
 
 set -l first -c verbatim -n 'test (count (commandline -opc)) = 1'
-complete $first -a run -d 'Become a program, with the device in it and its children'
+complete $first -a run -d 'Run a program, with the device in it and its children'
 complete $first -a env -d 'Print the same environment'
 complete $first -a sweep -d 'Fail each control call of a run in turn'
 complete $first -a ps -d 'List the processes that are on the device'
 complete $first -a top -d 'Show live rates'
+complete $first -a faults -d 'List what can be made to fail, and how'
 complete $first -a doctor -d 'Say which routes are open here, and why not'
 complete $first -a keygen -d 'Write a new key'
 complete $first -l version -d 'Print the version'

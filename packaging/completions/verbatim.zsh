@@ -2,11 +2,12 @@
 # Completion of verbatim(1) for zsh.
 
 local -a actions=(
-    'run:become a program, with the device in it and its children'
+    'run:run a program, with the device in it and its children'
     'env:print the same environment'
     'sweep:fail each control call of a run in turn'
     'ps:list the processes that are on the device'
     'top:show live rates'
+    'faults:list what can be made to fail, and how'
     'doctor:say which routes are open here, and why not'
     'keygen:write a new key'
 )

@@ -1,5 +1,7 @@
 #include "base/lock.h"
 
+#include "base/clock.h"
+
 /* Long enough that withdrawing the favour, a few microseconds, costs little per acquisition. */
 #define STREAK_TO_FAVOUR 256
 #define SPINS_BEFORE_SLEEP 32
@@ -67,4 +69,11 @@ void vb_unlock_slowly(struct vb_lock *lock)
         vb_store_release(&lock->favoured, self);
     }
     pthread_mutex_unlock(&lock->mutex);
+}
+
+bool vb_mutex_lock_at_exit(pthread_mutex_t *mutex)
+{
+    struct timespec deadline = vb_timespec(vb_now() + 200 * VB_MILLISECOND);
+
+    return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &deadline) == 0;
 }

@@ -29,6 +29,10 @@ struct vb_lock {
  */
 void vb_lock_decline_favours(void);
 
+/* At exit, which a signal handler may call while its own thread holds the mutex. False if it gave
+ * up. */
+bool vb_mutex_lock_at_exit(pthread_mutex_t *mutex);
+
 void vb_lock_slowly(struct vb_lock *lock);
 bool vb_trylock_slowly(struct vb_lock *lock);
 void vb_unlock_slowly(struct vb_lock *lock);

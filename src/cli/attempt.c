@@ -18,13 +18,32 @@
 
 static sigset_t held;
 static char *users_faults;
+/* The children that whoever became this command had started, which are not ours to end. */
+static char inherited[4096];
+
+/* Each pid has a space on both sides. */
+static void list_children(char *list, size_t size)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/children", getpid());
+    snprintf(list, size, " ");
+
+    FILE *file = fopen(path, "re");
+
+    if (file && !fgets(list + 1, (int)size - 1, file))
+        list[1] = '\0';
+    if (file)
+        fclose(file);
+}
 
 void vb_attempts_prepare(void)
 {
     users_faults = strdup(getenv(vb_setting_table[VB_SETTING_FAULT].variable) ?: "");
     vb_program_hold_signals(&held);
-    /* So that we can wait for the last of an attempt to let go of its ports. */
+    /* So that we can end the last of an attempt, and wait for it to let go of its ports. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    list_children(inherited, sizeof(inherited));
 }
 
 static bool is_running(const struct vb_run_process *process)
@@ -69,11 +88,29 @@ static bool has_exited(pid_t child)
     return waitid(P_PID, (id_t)child, &news, WEXITED | WNOHANG | WNOWAIT) == 0 && news.si_pid;
 }
 
+/* Orphans become our children, also those that left the group. Returns whether there was one. */
+static bool end_an_orphan(void)
+{
+    char list[2 * sizeof(inherited)];
+    char *next = list;
+
+    list_children(list, sizeof(list));
+    for (pid_t pid; (pid = (pid_t)strtol(next, &next, 10)) > 0 && *next == ' ';) {
+        char word[16];
+
+        snprintf(word, sizeof(word), " %d ", pid);
+        if (!strstr(inherited, word) && kill(pid, SIGKILL) == 0)
+            return waitpid(pid, NULL, 0) == pid;
+    }
+    return false;
+}
+
 static void end_all(pid_t child, int *status)
 {
     killpg(child, SIGKILL);
+    kill(child, SIGKILL);
     waitpid(child, status, 0);
-    while (waitpid(-child, NULL, 0) > 0)
+    while (waitpid(-child, NULL, 0) > 0 || end_an_orphan())
         ;
 }
 

@@ -34,10 +34,14 @@ void vb_program_hold_signals(sigset_t *held)
                                   SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
 
     sigemptyset(held);
-    for (size_t i = 0; i < VB_COUNT(numbers); i++)
-        sigaddset(held, numbers[i]);
     /* If it is ignored, there is no exit status to wait for. */
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inherited_child_action);
+    for (size_t i = 0; i < VB_COUNT(numbers); i++) {
+        struct sigaction action;
+
+        if (sigaction(numbers[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(held, numbers[i]);
+    }
     sigprocmask(SIG_BLOCK, held, &inherited_mask);
 }
 

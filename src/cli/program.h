@@ -9,7 +9,8 @@
 /* Returns only if it cannot, having said why. */
 enum vb_status vb_program_become(char **arguments);
 
-/* Blocks the signals that ask a process to do something, and SIGCHLD, for sigwaitinfo(2). */
+/* Blocks the signals that ask a process to do something, unless ignored, and SIGCHLD, for
+ * sigwaitinfo(2). */
 void vb_program_hold_signals(sigset_t *held);
 
 /*

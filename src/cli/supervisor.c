@@ -40,7 +40,14 @@ bool vb_choose_seed(const struct vb_options *options)
     return setenv(variable, seed, true) == 0;
 }
 
-/* The terminal's own signals go to the program anyway. */
+/* A terminal signals the program too, but tells only the leader of a session that it has hung up.
+ */
+static bool is_for_us_alone(const siginfo_t *news)
+{
+    return news->si_code != SI_KERNEL || news->si_signo == SIGALRM ||
+           (news->si_signo == SIGHUP && getsid(0) == getpid());
+}
+
 static int wait_for(pid_t child, const sigset_t *held)
 {
     int status = 0;
@@ -48,8 +55,7 @@ static int wait_for(pid_t child, const sigset_t *held)
     while (waitpid(child, &status, WNOHANG) == 0) {
         siginfo_t news;
 
-        if (sigwaitinfo(held, &news) > 0 && news.si_signo != SIGCHLD &&
-            (news.si_code != SI_KERNEL || news.si_signo == SIGALRM))
+        if (sigwaitinfo(held, &news) > 0 && news.si_signo != SIGCHLD && is_for_us_alone(&news))
             kill(child, news.si_signo);
     }
     return status;

@@ -35,6 +35,7 @@ static struct vb_frame frame_for(struct vb_qp *qp, const struct vb_request *requ
         .target = wr->wr.ud.remote_qpn,
         .code = wr->opcode,
         .source = qp->number,
+        .psn = qp->requester.psn,
         .transport = VB_UD,
         .solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
         .slid = vb_port()->lid,

@@ -155,6 +155,7 @@ static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr, 
     memcpy(&request->wr, wr, offsetof(struct ibv_send_wr, bind_mw));
     request->length = length;
     request->verdict = (struct vb_verdict){0};
+    request->not_before = 0;
     keep_list(request, wr);
     if (qp->transport == VB_UD)
         keep_destination(request, wr->wr.ud.ah);

@@ -272,6 +272,8 @@ int vb_qp_bring_up(struct vb_qp *qp)
 {
     int error = vb_progress_start();
 
+    if (!error && vb_is_watched)
+        error = vb_watch_renew();
     if (!error)
         error = make_send_queue(qp);
     if (!error)

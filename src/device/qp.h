@@ -26,7 +26,9 @@ struct vb_request {
     struct ibv_send_wr wr;
     uint64_t length;
     uint32_t psn;
-    struct vb_verdict verdict; /* zeroed unless the traffic is watched */
+    /* Both are zeroed unless the traffic is watched. */
+    struct vb_verdict verdict;
+    uint64_t not_before;
     union {
         struct ibv_ah_attr destination; /* of a datagram, or for DC */
         struct vb_bind bind;
@@ -124,7 +126,6 @@ struct vb_requester {
     bool is_in_doubt;    /* the oldest request may have been executed, and must not be again */
     bool stall_explained;
     bool draining;
-    uint64_t held_until; /* on purpose, or 0 */
     /* An acknowledgement that the checker keeps back. */
     bool has_late_ack;
     uint32_t late_psn;

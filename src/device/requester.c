@@ -57,7 +57,6 @@ void vb_requester_stop(struct vb_qp *qp)
     vb_requester_rewind(qp);
     vb_timer_cancel(&qp->requester.timer);
     qp->requester.pause = VB_NOT_PAUSED;
-    qp->requester.held_until = 0;
     qp->requester.must_frame = false;
     qp->requester.draining = false;
     qp->requester.dial_failed = false;

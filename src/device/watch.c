@@ -28,18 +28,43 @@ int vb_watch_batch(struct ibv_qp *qp, const struct ibv_send_wr *list)
 {
     int error = vb_inject("ibv_post_send");
 
-    if (!error && vb_qp_of(qp)->object.epoch == vb_epoch)
-        vb_moments_count(vb_qp_of(qp), list);
+    for (const struct ibv_send_wr *wr = list; wr && !error && vb_faults_count_requests;
+         wr = wr->next)
+        vb_moments_count(vb_qp_of(qp));
     return error;
+}
+
+/* So that a fault can come between two of a list. */
+static int post_singly(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    for (; wr; wr = wr->next) {
+        struct ibv_send_wr single;
+
+        /* Old programs' requests end before the fields for windows. */
+        memcpy(&single, wr,
+               wr->opcode == IBV_WR_BIND_MW ? sizeof(single)
+                                            : offsetof(struct ibv_send_wr, bind_mw));
+        single.next = NULL;
+        vb_moments_count(vb_qp_of(qp));
+
+        int error = vb_post_send(qp, &single, bad);
+
+        if (error) {
+            *bad = wr;
+            return error;
+        }
+    }
+    return 0;
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
-    int error = vb_watch_batch(qp, wr);
+    int error = vb_inject("ibv_post_send");
 
-    if (error)
-        *bad = wr;
-    return error ? error : vb_post_send(qp, wr, bad);
+    if (!error)
+        return (vb_faults_count_requests ? post_singly : vb_post_send)(qp, wr, bad);
+    *bad = wr;
+    return error;
 }
 
 static int post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -119,6 +144,18 @@ int vb_watch_refresh(void)
     pthread_once(&once, close_direct_routes);
     vb_contexts_each(redirect, NULL);
     return vb_moments_arm();
+}
+
+int vb_watch_renew(void)
+{
+    static _Atomic uint32_t epoch;
+    int error = epoch == vb_epoch ? 0 : vb_watch_prepare();
+
+    if (!error && epoch != vb_epoch)
+        error = vb_moments_arm();
+    if (!error)
+        epoch = vb_epoch;
+    return error;
 }
 
 void vb_watch_arrival(const struct vb_arrival *arrival,

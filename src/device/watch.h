@@ -20,7 +20,10 @@ int vb_watch_prepare(void);
 /* After a context has got its operations, and after a fault has been added. Holds no lock. */
 int vb_watch_refresh(void);
 
-/* What ibv_wr_complete has in common with ibv_post_send. Holds only the batch's lock. */
+/* Both of those again, in a child of fork that has kept its contexts. */
+int vb_watch_renew(void);
+
+/* Before ibv_wr_complete posts a batch. Holds only the batch's lock. */
 int vb_watch_batch(struct ibv_qp *qp, const struct ibv_send_wr *list);
 
 /* Gives an extended CQ the checker's functions, if that is on. */

@@ -49,6 +49,7 @@ LIMITS: dict[str, list[str]] = {
     ],
     "shows the host's system call numbers in /proc": [
         "cm/test_events: a_channel_can_be_destroyed_under_a_waiting_thread: *",
+        "cm/test_events: a_thread_that_comes_after_the_destruction_waits_too: *",
     ],
     "gives only four bytes of TCP_INFO, so a silent host is not noticed": [
         "mlx5/test_streams: a_lost_target_fails_only_its_own_stream",

@@ -1,7 +1,10 @@
 /* What --check does to the order of things, and the edges of its rules. examples/mistakes has the
  * rest. */
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "support/support.h"
 
@@ -128,6 +131,53 @@ static void inline_and_polled_buffers_are_the_programs(void)
     expect_no_report();
 }
 
+static void an_answer_may_land_where_its_question_was(void)
+{
+    connect_ends(initiator, target);
+    target->buffer[0] = UINT8_MAX;
+    for (int round = 0; round < 20; round++) {
+        post_receive(initiator, 0, 8);
+        post_send(initiator, IBV_WR_RDMA_WRITE, 8);
+        wait_until(*(volatile uint8_t *)target->buffer == round);
+        target->buffer[0]++;
+        perform(target, IBV_WR_SEND, 8);
+        target->buffer[0] = UINT8_MAX;
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);
+    }
+    expect_no_report();
+}
+
+/* The usual way to drain a queue pair. */
+static void a_flush_overtakes_nothing(void)
+{
+    for (int round = 0; round < 20; round++) {
+        struct end ends[2] = {default_end(), default_end()};
+
+        connect_ends(&ends[0], &ends[1]);
+        post_receive(&ends[1], 0, 8);
+        perform(&ends[0], IBV_WR_SEND, 8);
+        move_qp(ends[1].qp, IBV_QPS_ERR);
+        post_send(&ends[1], IBV_WR_SEND, 8);
+        expect_completion(ends[1].cq, IBV_WC_SUCCESS);
+    }
+}
+
+static void fail_on_signal(int number)
+{
+    _exit(EXIT_FAILURE);
+}
+
+static void a_report_leaves_the_program_no_child(void)
+{
+    signal(SIGCHLD, fail_on_signal);
+    connect_ends(initiator, target);
+    post_receive(target, 0, 8);
+    post_receive(target, 0, 8);
+    expect_reports(1, "overlaps", "test_checker.c");
+    check(waitpid(-1, NULL, WNOHANG | __WALL) == -1 && errno == ECHILD);
+}
+
 static void a_region_may_go_once_its_requests_are_flushed(void)
 {
     connect_ends(initiator, target);
@@ -247,6 +297,9 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(a_write_does_not_wait_for_a_read_without_a_fence, fences),
         CASE(a_change_is_found_however_late_and_reported_once),
         CASE(inline_and_polled_buffers_are_the_programs),
+        CASE(an_answer_may_land_where_its_question_was),
+        CASE(a_flush_overtakes_nothing),
+        CASE(a_report_leaves_the_program_no_child),
         CASE(a_region_may_go_once_its_requests_are_flushed),
         CASE_FOR_EACH(unmapped_memory_fails_its_request, victims),
         CASE(receives_may_touch_follow_each_other_and_share_a_header),

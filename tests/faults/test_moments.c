@@ -115,6 +115,38 @@ static void a_queue_pair_dies_alone(void)
     expect_no_async_event(initiator->context);
 }
 
+static void a_fault_comes_between_two_of_a_list(void)
+{
+    struct ibv_send_wr list[3];
+    struct ibv_send_wr *bad;
+
+    connect_ends(initiator, target);
+    for (size_t i = 0; i < COUNT_OF(list); i++) {
+        list[i] = *prepare(initiator, IBV_WR_LOCAL_INV, 0);
+        list[i].next = i + 1 < COUNT_OF(list) ? &list[i + 1] : NULL;
+    }
+    add_fault("qp:nth=3:fatal");
+    add_fault("invalidate:nth=1:GENERAL_ERR");
+    check_equal(ibv_post_send(initiator->qp, list, &bad), 0);
+    expect_completion(initiator->cq, IBV_WC_GENERAL_ERR);
+}
+
+static void await_outage(struct peer parent)
+{
+    struct end end = default_end();
+
+    end.context = initiator->context;
+    end_open(&end);
+    expect_async_event(end.context, IBV_EVENT_PORT_ERR);
+}
+
+static void a_child_that_keeps_its_context_has_its_own_clock(void)
+{
+    initiator->context = open_device();
+    add_fault("port:after=20ms:down");
+    join_child(spawn(await_outage));
+}
+
 static void a_cq_takes_its_queue_pairs_with_it(void)
 {
     struct ibv_wc wc;
@@ -243,6 +275,8 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(every_context_hears_of_the_port, port_events),
         CASE(a_dead_device_flushes_and_can_only_be_given_back),
         CASE(a_queue_pair_dies_alone),
+        CASE(a_fault_comes_between_two_of_a_list),
+        CASE(a_child_that_keeps_its_context_has_its_own_clock),
         CASE(a_cq_takes_its_queue_pairs_with_it),
         CASE(an_srq_takes_its_queue_pairs_with_it),
         CASE(resolving_fails_and_can_be_tried_again),

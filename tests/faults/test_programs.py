@@ -12,6 +12,7 @@ from tests.build import BUILD, COMMAND
 from tests.faults.running import outcome_of, pair, run_pair, start, verbatim
 from tests.rpma.programs import EXAMPLES, LOG, Place, append_command, disk_folder, write_lines
 from tools.harness import tap
+from tools.harness.process import Process, clean_environment
 
 STRICT = "--check --require-traffic --error-exitcode 99"
 LEAKY = BUILD / "examples/mistakes/forgotten_pd"
@@ -158,6 +159,18 @@ class Endings(unittest.TestCase):
             process.wait_until(lambda: "ready" in process.output, "start")
             os.kill(process.pid, signal.SIGTERM)
             self.assertEqual(outcome_of(process).status, 42)
+
+    def test_a_hangup_reaches_the_program(self) -> None:
+        terminal, other_end = os.openpty()
+        script = "trap 'exit 42' HUP; echo ready >&2; while :; do sleep 0.01; done"
+        # A leader of a session takes the first terminal that it opens for its own.
+        leader = ["sh", "-c", 'exec "$0" run --check sh -c "$1" <>"$2"', str(COMMAND), script]
+        command = [*leader, os.ttyname(other_end)]
+        with Process(command, seconds=60, environment=clean_environment(), own_group=True) as run:
+            run.wait_until(lambda: "ready" in run.output, "start")
+            os.close(other_end)
+            os.close(terminal)
+            self.assertEqual(outcome_of(run).status, 42)
 
     def test_the_program_dies_with_the_command(self) -> None:
         with start(["run", "--check", "sh", "-c", "echo $$; exec sleep 60"]) as process:

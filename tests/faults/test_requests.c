@@ -1,5 +1,7 @@
 /* Faults of work requests, and what follows from them at both ends. */
 #include <endian.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include "faults/fixture.h"
 #include "support/support.h"
@@ -378,6 +380,29 @@ static void a_child_keeps_the_faults_and_counts_anew(void)
     join_child(spawn(count_from_the_start));
 }
 
+static void leave(int number)
+{
+    exit(EXIT_SUCCESS); /* NOLINT(bugprone-signal-handler): programs do */
+}
+
+static void poll_until_told_to_leave(struct peer parent)
+{
+    struct ibv_wc wc;
+
+    end_open(initiator);
+    add_fault("ibv_poll_cq:after=1000s:EIO");
+    signal(SIGALRM, leave);
+    ualarm(1000, 0);
+    while (ibv_poll_cq(initiator->cq, 1, &wc) == 0)
+        ;
+}
+
+static void a_signal_handler_can_exit(void)
+{
+    for (int i = 0; i < 10; i++)
+        join_child(spawn(poll_until_told_to_leave));
+}
+
 static void bad_additions_are_refused(void)
 {
     struct verbatim_fault *fault = add_fault("qp:nth=1:fatal");
@@ -410,6 +435,7 @@ int main(int argc, char **argv)
         CASE(the_same_seed_gives_the_same_faults),
         CASE(a_fault_keeps_to_its_time),
         CASE(a_child_keeps_the_faults_and_counts_anew),
+        CASE(a_signal_handler_can_exit),
         CASE(bad_additions_are_refused),
     };
 

@@ -9,10 +9,11 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from tests.build import BUILD
+from tests.build import BUILD, COMMAND
 from tests.faults.running import outcome_of, start, verbatim
 from tools.harness import tap
 from tools.harness.pair import free_port
+from tools.harness.process import Process, clean_environment
 
 FRAGILE = BUILD / "tests/faults/fragile"
 WIDTH = 4
@@ -89,10 +90,18 @@ class Sweep(unittest.TestCase):
             self.assertEqual(outcome.status, status, outcome.output)
             self.assertIn(text, outcome.output)
 
+    def test_it_leaves_alone_what_it_inherited(self) -> None:
+        script = 'sleep 60 & echo $!; trap "" HUP; exec "$0" sweep sh -c "kill -HUP $$; ibv_devices"'
+        command = ["sh", "-c", script, str(COMMAND)]
+        with Process(command, seconds=60, environment=clean_environment(), own_group=True) as sweep:
+            self.assertTrue(sweep.wait())
+            self.assertIn("1 ok, ", sweep.output)
+            self.assertNotIn(") Z", Path(f"/proc/{sweep.output.split()[0]}/stat").read_text())
+
     def test_an_interruption_ends_all_its_processes(self) -> None:
         with tempfile.NamedTemporaryFile() as file:
             pid = Path(file.name)
-            with start(["sweep", "sh", "-c", f"sleep 60 & echo $! >{pid}; wait"]) as sweep:
+            with start(["sweep", "sh", "-c", f"setsid sleep 60 & echo $! >{pid}; wait"]) as sweep:
                 sweep.wait_until(lambda: "\n" in pid.read_text(), "start the program")
                 with open(os.pidfd_open(int(pid.read_text()))) as grandchild:
                     os.kill(sweep.pid, signal.SIGINT)

@@ -132,6 +132,7 @@ class Trace(unittest.TestCase):
         self.assertEqual(column(self.traced("uc")[0], "opcode"), [37, 32, 34])
         packets, (initiator, target, *_) = self.traced("ud")
         found = [(p["opcode"], p["source_qp"], p["qp"], p["qkey"]) for p in packets]
+        self.assertEqual((packets[1]["psn"] - packets[0]["psn"]) % 2**24, 1)
         self.assertEqual(found, [(opcode, initiator, target, 0x1BADCAFE) for opcode in (101, 100)])
 
     def test_long_messages_from_another_host(self) -> None:

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/fork.h"
+#include "base/lock.h"
 #include "base/random.h"
 #include "base/run/caller.h"
 #include "base/run/holdings.h"
@@ -32,6 +33,7 @@ enum readiness {
 
 atomic_bool vb_faults_on_verbs;
 atomic_bool vb_faults_on_fabric;
+atomic_bool vb_faults_count_requests;
 
 static struct {
     pthread_mutex_t mutex;
@@ -39,6 +41,7 @@ static struct {
     bool has_read_variables;
     int error;
     atomic_bool device_is_lost;
+    atomic_bool has_had_faults_on_calls;
     struct fault faults[VB_FAULTS_MAX];
     unsigned end;
 } plan;
@@ -63,6 +66,7 @@ static void start_over(void)
     unlock_plan();
 }
 
+/* Programs make these through a table, which has to be changed for a fault to reach them. */
 static bool is_in_tables_of_calls(const struct vb_subject *subject)
 {
     return strncmp(subject->name, "ibv_po", 6) == 0;
@@ -81,6 +85,10 @@ static int add(const struct vb_spec *spec, unsigned *index)
     }
     plan.faults[*index] = (struct fault){true, *spec, vb_now()};
     plan.end = VB_MAX(plan.end, *index + 1);
+    if (target == VB_ON_CALL)
+        plan.has_had_faults_on_calls = true;
+    if (target >= VB_ON_PORT && !vb_spec_is_timed(spec))
+        vb_faults_count_requests = true;
     if (target == VB_ON_FABRIC)
         vb_faults_on_fabric = true;
     else if (target == VB_ON_CALL ? is_in_tables_of_calls(spec->subject) : target != VB_ON_CM_STEP)
@@ -343,6 +351,8 @@ static VB_NOINLINE int judge_call(const char *call)
         return vb_refuse(EIO, "%s was refused: the device has had a fatal error", call);
     if (vb_run_is_sweep() && !(subject_of(call)->traits & VB_ON_DATA_PATH))
         vb_run_note_call((unsigned)(subject_of(call) - vb_subjects));
+    if (!plan.has_had_faults_on_calls)
+        return 0;
 
     struct vb_verdict verdict =
         vb_faults_judge(&(struct vb_occasion){VB_ON_CALL, {call}}, "a call of %s", call);
@@ -371,15 +381,16 @@ void vb_fault_report_unfired(const struct vb_spec *spec, uint64_t occasions)
 
 unsigned vb_faults_report_unfired(void)
 {
+    bool is_locked = vb_mutex_lock_at_exit(&plan.mutex);
     unsigned count = 0;
 
-    lock_plan();
     for (const struct fault *fault = plan.faults; fault < plan.faults + plan.end; fault++) {
         if (!is_for_us(fault) || fault->fired || vb_run_has_fault(fault->spec.text))
             continue;
         vb_fault_report_unfired(&fault->spec, fault->seen);
         count++;
     }
-    unlock_plan();
+    if (is_locked)
+        unlock_plan();
     return count;
 }

@@ -57,6 +57,9 @@ uint64_t vb_fault_fired(unsigned fault);
 /* Copies the spec, if there is a fault there for this process. */
 bool vb_fault_spec(unsigned fault, struct vb_spec *spec);
 
+/* Set once there has been one that waits for a work request. */
+extern atomic_bool vb_faults_count_requests VB_HIDDEN;
+
 /* Counts a work request, and gives a bit for each fault whose moment that is. */
 uint64_t vb_faults_count_request(void);
 

@@ -6,10 +6,13 @@
 #include <limits.h>
 #include <link.h>
 #include <pthread.h>
+#include <sched.h>
 #include <search.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,6 +22,7 @@
 #define FRAMES 20
 #define LOOKED_UP 5
 #define SHOWN 3
+#define HELPER_STACK (64 * VB_KIB)
 
 struct vb_caller {
     void *frames[FRAMES];
@@ -118,37 +122,69 @@ static bool is_ours(const char *path)
                      strstr(last_name(path), "san.so"));
 }
 
-/* Gives its output, or NULL. */
-static FILE *start_addr2line(char *const *arguments, pid_t *child)
+struct errand {
+    char *const *arguments;
+    posix_spawn_file_actions_t actions;
+};
+
+static int spawn_and_wait(void *argument)
 {
     static char *const no_variables[] = {NULL};
-    posix_spawn_file_actions_t actions;
-    int ends[2];
+    const struct errand *errand = argument;
+    pid_t child;
 
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return NULL;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    if (posix_spawnp(&child, errand->arguments[0], &errand->actions, NULL, errand->arguments,
+                     no_variables) == 0)
+        waitpid(child, NULL, 0);
+    return 0;
+}
 
-    int error = posix_spawnp(child, arguments[0], &actions, NULL, arguments, no_variables);
-    FILE *output = error ? NULL : fdopen(ends[0], "r");
+/*
+ * Gives its output, or NULL. The program must get no SIGCHLD, nor a child to wait for. So the
+ * parent is a helper in our memory, whose own end sends no signal.
+ */
+static FILE *run_addr2line(char *const *arguments)
+{
+    struct errand errand = {arguments};
+    int output = memfd_create("places", MFD_CLOEXEC);
+    char *stack = malloc(HELPER_STACK);
+    sigset_t all;
+    sigset_t before;
 
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    if (!output)
-        close(ends[0]);
-    return output;
+    posix_spawn_file_actions_init(&errand.actions);
+    posix_spawn_file_actions_adddup2(&errand.actions, output, STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&errand.actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    pid_t helper = output >= 0 && stack ? clone(spawn_and_wait, stack + HELPER_STACK,
+                                                CLONE_VM | CLONE_VFORK, &errand)
+                                        : -1;
+
+    if (helper > 0)
+        waitpid(helper, NULL, __WCLONE);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    posix_spawn_file_actions_destroy(&errand.actions);
+    free(stack);
+
+    FILE *file = output >= 0 && lseek(output, 0, SEEK_SET) == 0 ? fdopen(output, "r") : NULL;
+
+    if (!file && output >= 0)
+        close(output);
+    return file;
 }
 
 /* Upstream's headers have calls of their own, which a program compiles in. */
 static bool is_from_header(const char *function, const char *place)
 {
-    if (*place != '?')
-        return strstr(place, "/infiniband/") || strstr(place, "/rdma/rdma_") ||
-               strstr(place, "/rdma/fi_") || strstr(place, "/rdma/fabric.h");
-    function += strspn(function, "_");
-    return !strncmp(function, "ibv_", 4) || !strncmp(function, "fi_", 3);
+    static const char *const prefixes[] = {"ibv_", "fi_", "rdma_post_", "rdma_reg_", "rdma_get_"};
+
+    /* addr2line may give such a function the name of the file that included it. */
+    for (size_t i = 0; i < VB_COUNT(prefixes); i++) {
+        if (strncmp(function + strspn(function, "_"), prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    }
+    return strstr(place, "/infiniband/") || strstr(place, "/rdma/rdma_verbs.h");
 }
 
 struct lookup {
@@ -193,7 +229,6 @@ static void look_up(const char *path, const struct lookup *lookup, char *text)
     char file[PATH_MAX];
     char offsets[LOOKED_UP][24];
     char *arguments[4 + LOOKED_UP] = {"addr2line", "-afiCe", file};
-    pid_t child;
 
     if (*path)
         snprintf(file, sizeof(file), "%s", path);
@@ -204,14 +239,12 @@ static void look_up(const char *path, const struct lookup *lookup, char *text)
         arguments[3 + i] = offsets[i];
     }
 
-    FILE *output = start_addr2line(arguments, &child);
+    FILE *output = run_addr2line(arguments);
 
     if (!output)
         return;
     read_places(output, lookup, text);
     fclose(output);
-    while (waitpid(child, NULL, 0) < 0 && errno == EINTR)
-        ;
 }
 
 /* The frames of the first file that is not ours. */

@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "base/list.h"
+#include "base/lock.h"
 #include "base/run/run.h"
 #include "base/settings.h"
 
@@ -152,7 +153,8 @@ void vb_holdings_report(void)
     unsigned others = 0;
     bool checks = vb_settings()->checks;
 
-    pthread_mutex_lock(&holdings.mutex);
+    if (!vb_mutex_lock_at_exit(&holdings.mutex))
+        return;
     vb_list_each (node, &holdings.all) {
         vb_run_note_leftover(holding_of(node)->noun);
         others += !join_group(groups, holding_of(node));

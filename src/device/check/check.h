@@ -21,7 +21,8 @@ enum vb_rule {
 struct vb_audited_request {
     struct vb_caller *caller;
     uint64_t sum;
-    uint64_t news; /* how much the program had heard when it was sent */
+    uint64_t stores; /* how many the device had made when it was sent */
+    uint64_t news;   /* how much the program had heard when it was sent */
     bool has_sum;
     bool is_sent;
 };
@@ -86,6 +87,10 @@ bool vb_check_mapped(struct vb_sges sges, uint32_t domain, struct vb_piece piece
 /* The same for what a peer's request is about to touch. */
 bool vb_check_target(const struct vb_frame *frame, const void *memory, uint32_t length,
                      char why[VB_SENTENCE_MAX]);
+
+/* The two calls above count the stores that they allow. The second may answer true in doubt. */
+uint64_t vb_check_stores(void);
+bool vb_check_was_stored_to(struct vb_sges sges, uint32_t domain, uint32_t length, uint64_t since);
 
 /* Returns false if the bytes cannot be read. */
 bool vb_check_sum(struct vb_sges sges, uint32_t domain, uint32_t length, uint64_t *sum);

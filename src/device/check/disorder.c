@@ -43,7 +43,10 @@ static bool share_a_queue(const struct ibv_wc *one, const struct ibv_wc *other)
     return one->qp_num == other->qp_num && !((one->opcode ^ other->opcode) & IBV_WC_RECV);
 }
 
-/* Only each work queue keeps its order, so the oldest completion of any may come next. */
+/*
+ * Only each work queue keeps its order, so the oldest completion of any may come next. But a flush
+ * overtakes nothing: programs post one to learn that all before it have been polled.
+ */
 static void shuffle(struct vb_cq *cq, int room)
 {
     if (vb_load_relaxed(&cq->count) < 2 || cq->object.epoch != vb_epoch)
@@ -55,6 +58,8 @@ static void shuffle(struct vb_cq *cq, int room)
 
         while (!share_a_queue(&at(cq, place)->wc, chosen))
             place++;
+        if (at(cq, place)->wc.status != IBV_WC_SUCCESS)
+            continue;
 
         struct vb_completion moved = *at(cq, place);
 

@@ -1,8 +1,51 @@
-/* Memory that is taken away from under the requests that use it. */
+/* The memory of requests: whether it is still there, and what has become of its contents. */
 #include <inttypes.h>
 
 #include "base/random.h"
 #include "device/check/check.h"
+
+/* The device's own latest stores, for which the program is not to be blamed. */
+static struct {
+    struct {
+        _Atomic uintptr_t start;
+        _Atomic uintptr_t end;
+    } latest[256];
+    _Atomic uint64_t count; /* it rises under the progress lock */
+} stores;
+
+static void note_store(struct iovec buffer)
+{
+    size_t place = stores.count % VB_COUNT(stores.latest);
+
+    stores.latest[place].start = (uintptr_t)buffer.iov_base;
+    stores.latest[place].end = (uintptr_t)buffer.iov_base + buffer.iov_len;
+    stores.count++;
+}
+
+uint64_t vb_check_stores(void)
+{
+    return stores.count;
+}
+
+bool vb_check_was_stored_to(struct vb_sges sges, uint32_t domain, uint32_t length, uint64_t since)
+{
+    struct vb_buffers buffers;
+
+    if (!vb_sges_resolve(sges, domain, VB_LKEY, length, &buffers, NULL))
+        return true;
+    for (uint64_t store = since; store != stores.count && store - since < VB_COUNT(stores.latest);
+         store++) {
+        size_t place = store % VB_COUNT(stores.latest);
+
+        for (const struct iovec *item = buffers.items; item < buffers.items + buffers.count;
+             item++) {
+            if (stores.latest[place].start < (uintptr_t)item->iov_base + item->iov_len &&
+                stores.latest[place].end > (uintptr_t)item->iov_base)
+                return true;
+        }
+    }
+    return stores.count - since >= VB_COUNT(stores.latest);
+}
 
 void vb_report_revocation(uint32_t key, const char *call, const char *user,
                           struct vb_caller *poster, unsigned others)
@@ -29,6 +72,8 @@ void vb_check_revocation(uint32_t key, const char *call)
 /* An adapter would go on using the pages that it pinned. Here the access would be a crash. */
 static bool is_mapped(struct iovec buffer, bool writes)
 {
+    if (writes)
+        note_store(buffer);
     return vb_fault_in((uintptr_t)buffer.iov_base, buffer.iov_len, writes);
 }
 

@@ -57,6 +57,10 @@ static void compare(const struct vb_qp *qp, const struct vb_request *request,
 
     if (!known->has_sum || !sum_of(qp, request, &sum) || sum == known->sum)
         return;
+    /* An answer may land where its question was. */
+    if (known->is_sent && vb_check_was_stored_to(vb_sges_of(&request->wr), qp->domain,
+                                                 (uint32_t)request->length, known->stores))
+        return;
     known->has_sum = false;
     if (vb_caller_is_news(known->caller, VB_RULE_CHANGED))
         vb_report_bug("the buffer of %s, %" PRIu64 " bytes at %#" PRIx64 ", was changed before its "
@@ -106,12 +110,17 @@ static void take_sum(const struct vb_qp *qp, const struct vb_request *request,
                      sum_of(qp, request, &known->sum);
 }
 
-/* One of them may be going to fill the buffer of a request that is fenced. */
-static bool has_fetches(const struct vb_qp *qp)
+/* Whether the newest request waits for a fetch, which may be going to fill its buffer. */
+static bool is_behind_a_fence(const struct vb_qp *qp)
 {
+    bool has_fetch = false;
+
     for (uint32_t index = qp->sq.completed; index != qp->sq.posted; index++) {
-        if (traits_of(vb_request_at(&qp->sq, index)) & VB_FETCHES)
+        const struct vb_request *request = vb_request_at(&qp->sq, index);
+
+        if (has_fetch && (request->wr.send_flags & IBV_SEND_FENCE))
             return true;
+        has_fetch |= (traits_of(request) & VB_FETCHES) != 0;
     }
     return false;
 }
@@ -124,18 +133,21 @@ void vb_check_posted(struct vb_qp *qp, struct vb_request *request)
     struct vb_audited_request *known = audited(qp, index);
 
     *known = (struct vb_audited_request){vb_caller()};
-    if (!(request->wr.send_flags & IBV_SEND_FENCE) || !has_fetches(qp))
+    if (!is_behind_a_fence(qp))
         take_sum(qp, request, known);
     if (qp->sq.sent == index)
-        request->verdict.microseconds += VB_MIN(vb_check_hold(), ~request->verdict.microseconds);
+        request->not_before =
+            VB_MAX(request->not_before, vb_now()) + vb_check_hold() * VB_MICROSECOND;
     vb_check_count_signal(qp, &request->wr, 1);
 }
 
 static void note_sent(struct vb_audited_request *known)
 {
-    if (!known->is_sent)
-        known->news = news;
+    if (known->is_sent)
+        return;
     known->is_sent = true;
+    known->stores = vb_check_stores();
+    known->news = news;
 }
 
 bool vb_check_load(struct vb_qp *qp, const struct vb_request *request, struct vb_piece piece,

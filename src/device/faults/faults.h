@@ -40,8 +40,8 @@ void vb_straggler_drop(struct vb_qp *qp);
 int vb_moments_arm(void);
 void vb_moments_remove(unsigned fault);
 
-/* Before the requests are posted. */
-void vb_moments_count(struct vb_qp *qp, const struct ibv_send_wr *list);
+/* Before a request is posted. */
+void vb_moments_count(struct vb_qp *qp);
 
 bool vb_port_is_down(void);
 bool vb_device_is_lost(void);

@@ -161,18 +161,29 @@ static void strike_on_time(struct vb_timer *timer)
         strike(fault, &spec, NULL);
 }
 
-void vb_moments_count(struct vb_qp *qp, const struct ibv_send_wr *list)
+/* How often a program finds its queue full depends on timing, so those posts do not count. */
+static bool has_room(struct vb_qp *qp)
 {
-    for (const struct ibv_send_wr *wr = list; wr; wr = wr->next) {
-        for (uint64_t due = vb_faults_count_request(); due; due &= due - 1) {
-            unsigned fault = (unsigned)__builtin_ctzll(due);
-            struct vb_spec spec;
+    if (qp->object.epoch != vb_epoch)
+        return false;
+    vb_lock(&qp->lock);
 
-            vb_progress_lock();
-            if (vb_fault_spec(fault, &spec))
-                strike(fault, &spec, qp);
-            vb_progress_unlock();
-        }
+    bool has_some = qp->sq.posted - qp->sq.polled < qp->sq.depth;
+
+    vb_unlock(&qp->lock);
+    return has_some;
+}
+
+void vb_moments_count(struct vb_qp *qp)
+{
+    for (uint64_t due = has_room(qp) ? vb_faults_count_request() : 0; due; due &= due - 1) {
+        unsigned fault = (unsigned)__builtin_ctzll(due);
+        struct vb_spec spec;
+
+        vb_progress_lock();
+        if (vb_fault_spec(fault, &spec))
+            strike(fault, &spec, qp);
+        vb_progress_unlock();
     }
 }
 

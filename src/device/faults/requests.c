@@ -44,6 +44,8 @@ void vb_faults_judge_request(const struct vb_qp *qp, struct vb_request *request)
                              (qp->transport == VB_UD ? VB_IS_DATAGRAM : 0);
     request->verdict = vb_faults_judge(&occasion, "%s (wr_id %" PRIu64 ") of QP %#x",
                                        vb_operations[wr->opcode].name, wr->wr_id, qp->number);
+    if (request->verdict.microseconds)
+        request->not_before = vb_now() + request->verdict.microseconds * VB_MICROSECOND;
 }
 
 uint8_t vb_faults_doom(const struct vb_request *request)
@@ -63,24 +65,14 @@ uint8_t vb_faults_doom(const struct vb_request *request)
 }
 
 /* What follows a request waits with it, as the order of a send queue demands. */
-static bool is_delayed(struct vb_qp *qp, struct vb_request *request)
+static bool is_delayed(struct vb_qp *qp, const struct vb_request *request)
 {
-    struct vb_requester *requester = &qp->requester;
+    uint64_t now = request->not_before ? vb_now() : 0;
 
-    if (!request->verdict.microseconds && !requester->held_until)
+    if (now >= request->not_before)
         return false;
-
-    uint64_t now = vb_now();
-
-    if (!requester->held_until)
-        requester->held_until = now + request->verdict.microseconds * VB_MICROSECOND;
-    request->verdict.microseconds = 0;
-    if (now >= requester->held_until) {
-        requester->held_until = 0;
-        return false;
-    }
-    requester->pause = VB_PAUSED_ON_PURPOSE;
-    vb_timer_start(&requester->timer, requester->held_until - now);
+    qp->requester.pause = VB_PAUSED_ON_PURPOSE;
+    vb_timer_start(&qp->requester.timer, request->not_before - now);
     return true;
 }
 
@@ -116,6 +108,10 @@ enum vb_fate vb_faults_interfere(struct vb_qp *qp, struct vb_request *request)
         return VB_IS_HELD;
     if (!is_cut_off && !is_dropped(qp, verdict))
         return VB_PROCEEDS;
+    if (!vb_is_reliable(qp->transport))
+        qp->requester.psn = vb_psn_add(
+            qp->requester.psn,
+            qp->transport == VB_UD ? 1 : vb_packets((uint32_t)request->length, qp->attr.path_mtu));
     vb_fault(qp->requester.obstacle, is_cut_off ? "the port is down" : VB_INJECTED);
     return VB_IS_LOST;
 }

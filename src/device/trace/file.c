@@ -188,7 +188,7 @@ bool vb_trace_is_shared_with(const struct vb_link *link)
     pid_t *known = &trace.sharers[(size_t)pid % VB_COUNT(trace.sharers)];
 
     vb_trace_lock();
-    if (pid && *known != pid && (pid == getpid() || has_writers(trace.fd, pid, 1)))
+    if (pid && *known != pid && trace.is_open && (pid == getpid() || has_writers(trace.fd, pid, 1)))
         *known = pid;
 
     bool is_shared = pid && *known == pid;
