@@ -25,7 +25,8 @@ struct vb_lock {
     pthread_mutex_t mutex;
 };
 
-/* For a thread that only helps out, and must not keep the favour from the one that does the work.
+/*
+ * For a thread that only helps out, and must not keep the favour from the one that does the work.
  */
 void vb_lock_decline_favours(void);
 

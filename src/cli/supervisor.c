@@ -40,7 +40,8 @@ bool vb_choose_seed(const struct vb_options *options)
     return setenv(variable, seed, true) == 0;
 }
 
-/* A terminal signals the program too, but tells only the leader of a session that it has hung up.
+/*
+ * A terminal signals the program too, but tells only the leader of a session that it has hung up.
  */
 static bool is_for_us_alone(const siginfo_t *news)
 {

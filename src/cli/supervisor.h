@@ -8,6 +8,7 @@
  */
 int vb_run(const struct vb_options *options);
 
-/* Gives all processes of the run one seed, if they need one and have none. Returns whether it did.
+/*
+ * Gives all processes of the run one seed, if they need one and have none. Returns whether it did.
  */
 bool vb_choose_seed(const struct vb_options *options);

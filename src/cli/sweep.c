@@ -145,7 +145,7 @@ static const char *place_of(const struct trial *trial)
 static void print_text(struct trial *trial)
 {
     vb_make_printable(trial->detail);
-    printf("%-9s %-46s %s\n", verdict_names[trial->verdict], trial->fault, trial->detail);
+    printf("%-9s %-50s %s\n", verdict_names[trial->verdict], trial->fault, trial->detail);
     if (trial->verdict == HANDLED || trial->verdict == UNREACHED)
         return;
     if (place_of(trial))

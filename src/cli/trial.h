@@ -27,7 +27,8 @@ static inline void vb_require(bool succeeded, const char *call)
         vb_conclude(false, "%s: %m", call);
 }
 
-/* For parts. Sends `data` and replaces it with the peer's, or ends this part if the peer is gone.
+/*
+ * For parts. Sends `data` and replaces it with the peer's, or ends this part if the peer is gone.
  */
 void vb_swap(int peer, void *data, size_t size);
 

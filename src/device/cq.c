@@ -141,9 +141,9 @@ static int move_to(struct vb_cq *cq, int size, struct vb_private_memory *memory)
 
     if (cq->count > (uint32_t)size)
         return vb_refuse(EINVAL,
-                         "ibv_resize_cq was refused: the CQ holds %u completions, which is more "
+                         "ibv_resize_cq was refused: the CQ holds %u completion%s, which is more "
                          "than %d",
-                         cq->count, size);
+                         cq->count, vb_plural(cq->count), size);
     for (uint32_t i = 0; i < cq->count; i++)
         ring[i] = cq->ring[(cq->first + i) & cq->mask];
     cq->ring_memory = *memory;

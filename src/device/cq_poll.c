@@ -227,7 +227,8 @@ VB_INLINE int poll_for(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t 
     if (!may_have_some(cq)) {
         if (vb_unlikely(vb_load_relaxed(&cq->overrun)))
             return -EOVERFLOW;
-        /* The look can miss what another thread is moving, and a caller that armed may now sleep.
+        /*
+         * The look can miss what another thread is moving, and a caller that armed may now sleep.
          */
         if ((!vb_progress_poll(idle_polls++) || !may_have_some(cq)) &&
             vb_likely(!(vb_load_relaxed(&cq->page->arming) & VB_ARMED)))

@@ -38,14 +38,16 @@ bool vb_port_is_multicast(const struct ibv_ah_attr *address);
 /* The index of a GID in the port's table, or -1. */
 int vb_port_find_gid(const union ibv_gid *gid);
 
-/* Whether a GID names this host: one in the table, any loopback address, or an address added since.
+/*
+ * Whether a GID names this host: one in the table, any loopback address, or an address added since.
  */
 bool vb_port_is_local_gid(const union ibv_gid *gid);
 
 /* The address that a GID stands for. */
 struct vb_host vb_port_host_of_gid(const union ibv_gid *gid);
 
-/* The same for an address vector, whose LID is taken to be in our subnet. False if it is no host's.
+/*
+ * The same for an address vector, whose LID is taken to be in our subnet. False if it is no host's.
  */
 bool vb_port_host_of(const struct ibv_ah_attr *address, struct vb_host *host);
 uint16_t vb_port_lid_of(const struct vb_host *host);

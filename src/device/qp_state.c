@@ -14,7 +14,8 @@
 #include "device/watch.h"
 #include "device/xrc.h"
 
-/* For a peer in the middle of a request: while locks are held, between looks, and in the program.
+/*
+ * For a peer in the middle of a request: while locks are held, between looks, and in the program.
  */
 #define SHORT_PATIENCE (20 * VB_MICROSECOND)
 #define LOOK_AGAIN (2 * VB_MILLISECOND)

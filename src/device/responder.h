@@ -14,7 +14,8 @@ void vb_responder_execute(const struct vb_arrival *request);
 void vb_responder_acknowledge(struct vb_link *link);
 void vb_responder_hear(const struct vb_arrival *news);
 
-/* Answers a flush whose sync has ended. `fault` is NULL if it succeeded. Holds the progress lock.
+/*
+ * Answers a flush whose sync has ended. `fault` is NULL if it succeeded. Holds the progress lock.
  */
 void vb_responder_conclude(const struct vb_flush *flush, const char *fault);
 
@@ -35,7 +36,8 @@ void vb_responder_start(struct vb_qp *qp);
 void vb_responder_reset(struct vb_qp *qp);
 void vb_responder_lose(struct vb_qp *qp, const struct vb_link *link, bool was_peer);
 
-/* Puts the next receive, of `srq` or the queue pair's own, in its landing. False if there is none.
+/*
+ * Puts the next receive, of `srq` or the queue pair's own, in its landing. False if there is none.
  */
 bool vb_landing_find(struct vb_qp *qp, struct vb_srq *srq);
 

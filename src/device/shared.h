@@ -1,4 +1,5 @@
-/* What a requester in another process reads and writes, when it does the responder's work itself.
+/*
+ * What a requester in another process reads and writes, when it does the responder's work itself.
  */
 #pragma once
 

@@ -3,7 +3,8 @@
 
 #include "device/operations.h"
 
-/* Returns 0, or EINVAL or EOPNOTSUPP having explained what is wrong with a call of ibv_modify_qp.
+/*
+ * Returns 0, or EINVAL or EOPNOTSUPP having explained what is wrong with a call of ibv_modify_qp.
  */
 int vb_transition_check(enum vb_transport transport, uint32_t number, enum ibv_qp_state from,
                         const struct ibv_qp_attr *attr, int mask);

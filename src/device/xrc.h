@@ -35,7 +35,8 @@ int vb_xrcd_close(struct ibv_xrcd *xrcd);
 /* The SRQ that a request names. On failure `why` gets a clause. Holds both locks. */
 struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t number, char why[VB_SENTENCE_MAX]);
 
-/* Handles. These hold no lock. A target lasts until its last handle is closed, or its process ends.
+/*
+ * Handles. These hold no lock. A target lasts until its last handle is closed, or its process ends.
  */
 int vb_xrc_qp_create(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr,
                      struct vb_qp **handle);

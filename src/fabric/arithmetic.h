@@ -30,7 +30,8 @@ static inline bool vb_fi_is_lock_free(const void *element, size_t size)
     return size <= sizeof(uint64_t) && ((uintptr_t)element & (size - 1)) == 0;
 }
 
-/* To each element of `length` bytes. `fetched` may be NULL, and so may the arrays that `op` lacks.
+/*
+ * To each element of `length` bytes. `fetched` may be NULL, and so may the arrays that `op` lacks.
  */
 void vb_fi_atomic_apply(unsigned datatype, unsigned op, char *target, const char *operands,
                         const char *comparands, char *fetched, size_t length);

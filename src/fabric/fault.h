@@ -26,7 +26,8 @@ enum vb_fi_fault {
     VB_FI_LAST_INJECTED_FAULT = 1999,
 };
 
-/* Counts an operation for injected faults, with its completion's flags, and sleeps if they say so.
+/*
+ * Counts an operation for injected faults, with its completion's flags, and sleeps if they say so.
  */
 struct vb_verdict vb_fi_judge(uint64_t class, bool is_datagram);
 

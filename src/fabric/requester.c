@@ -440,7 +440,8 @@ static int check_size(const struct vb_fi_endpoint *endpoint,
                      call, operation->frame.length, injected ? " for an inject" : "", limit);
 }
 
-/* An operation that had to be tried again is judged once, so that counts do not depend on timing.
+/*
+ * An operation that had to be tried again is judged once, so that counts do not depend on timing.
  */
 static VB_THREAD_LOCAL bool is_retrying;
 

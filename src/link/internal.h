@@ -1,4 +1,5 @@
-/* What the files of this layer share. Everything holds the progress lock unless it says otherwise.
+/*
+ * What the files of this layer share. Everything holds the progress lock unless it says otherwise.
  */
 #pragma once
 
@@ -11,7 +12,8 @@
 
 /* Where peers tell a process that its links have something. */
 struct vb_signals {
-    /* 0 while the links will be looked at unasked. Otherwise it numbers the service thread's sleep.
+    /*
+     * 0 while the links will be looked at unasked. Otherwise it numbers the service thread's sleep.
      */
     VB_OWN_LINE _Atomic uint32_t sleep;
     struct vb_ready_set links;
@@ -94,7 +96,8 @@ struct vb_link *vb_link_new_far(const struct vb_host *host);
 /* Gives a far link its stream, and that the frames which have waited for it. */
 void vb_link_attach(struct vb_link *link, struct vb_stream *stream, uint16_t channel);
 
-/* Tells the services. The second also drops that reference, and `clause` follows the peer's name.
+/*
+ * Tells the services. The second also drops that reference, and `clause` follows the peer's name.
  */
 void vb_link_lose(struct vb_link *link);
 void vb_link_end_far(struct vb_link *link, int error, const char *clause);

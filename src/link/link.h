@@ -151,7 +151,8 @@ enum vb_service_id {
 #define VB_HEADER_SIZE 40
 #define VB_PAYLOAD_MAX (64 * 1024)
 
-/* Some of a payload. If `bytes` is NULL they are still to come, and vb_link_take() can place them.
+/*
+ * Some of a payload. If `bytes` is NULL they are still to come, and vb_link_take() can place them.
  */
 struct vb_part {
     const void *bytes;

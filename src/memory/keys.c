@@ -94,7 +94,8 @@ bool vb_key_share(uint32_t key, const struct vb_share *share)
     struct vb_key_share record = {share->start, share->end, share->run_count, share->runs[0]};
     struct rlimit limit;
 
-    /* The program may have lowered it since the arena was made, and a write past it raises SIGXFSZ.
+    /*
+     * The program may have lowered it since the arena was made, and a write past it raises SIGXFSZ.
      */
     if (getrlimit(RLIMIT_FSIZE, &limit) != 0 ||
         (share->run_count > 1 ? limit.rlim_cur != RLIM_INFINITY

@@ -1,4 +1,5 @@
-/* The key table: what each key of a process allows. Peers read it, and check requests themselves.
+/*
+ * The key table: what each key of a process allows. Peers read it, and check requests themselves.
  */
 #pragma once
 

@@ -48,7 +48,8 @@ struct ibv_context *mlx5dv_open_device(struct ibv_device *device, struct mlx5dv_
     return as_status(check_opening(attr)) ? NULL : ibv_open_device(device);
 }
 
-/* Writes only the fields that were asked for, since the caller's structure may end before others.
+/*
+ * Writes only the fields that were asked for, since the caller's structure may end before others.
  */
 int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs_out)
 {

@@ -1,4 +1,5 @@
-/* Saying why a call failed. The function that finds a fault logs it; its callers pass the code on.
+/*
+ * Saying why a call failed. The function that finds a fault logs it; its callers pass the code on.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* The ibv_wr_* calls. They build a list of ordinary requests, which is posted whole or not at all.
+/*
+ * The ibv_wr_* calls. They build a list of ordinary requests, which is posted whole or not at all.
  */
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* What the files of this front share. It translates between upstream's conventions and the core's.
+/*
+ * What the files of this front share. It translates between upstream's conventions and the core's.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* Conversions from and to the kernel's forms of attributes, which upstream exports for librdmacm.
+/*
+ * Conversions from and to the kernel's forms of attributes, which upstream exports for librdmacm.
  */
 #include <infiniband/sa.h>
 #include <infiniband/verbs.h>

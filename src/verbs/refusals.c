@@ -1,4 +1,5 @@
-/* The exported calls that the device does not support. Inlined ones find no entry, and refuse too.
+/*
+ * The exported calls that the device does not support. Inlined ones find no entry, and refuse too.
  */
 #include "loader/refusal.h"
 

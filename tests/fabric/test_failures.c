@@ -179,7 +179,8 @@ static void a_stopped_peer_delays_only_its_own_operations(void)
     meet(other);
 }
 
-/* Where the region is mapped, or the kernel copies, the target has no part after the first access.
+/*
+ * Where the region is mapped, or the kernel copies, the target has no part after the first access.
  */
 static void writes_reach_a_stopped_peer(void)
 {

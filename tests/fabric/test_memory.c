@@ -383,7 +383,8 @@ static void every_atomic(void)
                 tried += try_sum(type, &sums[i]);
             try_sum(type, &(struct sum){FI_MIN, 3, -2, 0, is_unsigned ? 3 : -2});
         }
-        /* Ten integer types have all of them; three real types lack 4, and three complex ones 16.
+        /*
+         * Ten integer types have all of them; three real types lack 4, and three complex ones 16.
          */
         check_equal(tried, 16 * COUNT_OF(sums) - 3 * 4 - 3 * 16);
         check_equal(

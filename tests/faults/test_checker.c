@@ -260,6 +260,7 @@ static void sends_count_against_a_cq_as_they_are_signalled(void)
     initiator->cq_size = 7;
     initiator->init.cap.max_recv_wr = 3;
     connect_ends(initiator, target);
+    post_receive(initiator, 0, 8);
     for (int round = 0; round < 20; round++) {
         for (int i = 0; i < 32; i++) {
             prepare(initiator, IBV_WR_RDMA_WRITE, 8)->send_flags =
@@ -275,6 +276,17 @@ static void sends_count_against_a_cq_as_they_are_signalled(void)
     expect_reports(1, "can be overrun", decimal(7), decimal(8), "a signalled request");
 }
 
+static void a_receive_queue_counts_from_its_first_receive(void)
+{
+    initiator->cq_size = 1;
+    initiator->init.cap.max_recv_wr = 5;
+    connect_ends(initiator, target);
+    perform(initiator, IBV_WR_RDMA_WRITE, 8);
+    expect_no_report();
+    post_receive(initiator, 0, 8);
+    expect_reports(1, "holds 1 completion,", decimal(5), "max_recv_wr");
+}
+
 static void a_queue_pair_that_has_gone_makes_room(void)
 {
     initiator->cq_size = 64;
@@ -284,6 +296,7 @@ static void a_queue_pair_that_has_gone_makes_room(void)
 
         end_open(&end);
         end_raise(&end, IBV_QPS_INIT);
+        post_receive(&end, 0, 8);
         dispose(end.qp);
     }
     expect_no_report();
@@ -305,6 +318,7 @@ int main(int argc, char **argv)
         CASE(receives_may_touch_follow_each_other_and_share_a_header),
         CASE(receives_overlap_across_queues_and_regions),
         CASE(sends_count_against_a_cq_as_they_are_signalled),
+        CASE(a_receive_queue_counts_from_its_first_receive),
         CASE(a_queue_pair_that_has_gone_makes_room),
     };
 

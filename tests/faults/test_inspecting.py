@@ -86,14 +86,17 @@ class Ps(unittest.TestCase):
     def test_it_shows_endpoints_of_libfabric(self) -> None:
         stall = "--fabric --fault fi_send:nth=5:delay=3000s"
         with pair("fi_pingpong -e rdm -S 64", "--fabric", stall) as (_, client):
-            (endpoint,) = entry_of(client, lambda e: e["endpoints"][0]["receives"] == 4)["endpoints"]
+            entry = entry_of(client, lambda e: e["endpoints"][0]["receives"] == 4)
+            (endpoint,) = entry["endpoints"]
         self.assertEqual((endpoint["type"], endpoint["requests"]), ("FI_EP_RDM", 4))
 
     def test_a_command_line_stays_text_and_other_users_see_nothing(self) -> None:
         name = f'"\x1b\\{free_port()}'
         command = f'exec -a "$0" ibv_rc_pingpong -p {free_port()}'
         with start(["run", "bash", "-c", command, name]) as process:
-            process.wait_until(lambda: any(e["command"].startswith(name) for e in listing()), "show")
+            process.wait_until(
+                lambda: any(entry["command"].startswith(name) for entry in listing()), "show"
+            )
             self.assertIn(f'{process.pid} (ib): "?\\', verbatim("ps").output)
             with installed(BUILD) as site:
                 seen = json.loads(site.run([site.command, "ps", "--json"]))["processes"]
@@ -106,7 +109,8 @@ class Top(unittest.TestCase):
         slowly = "--fault send:always:delay=10ms"
         with pair("ibv_rc_pingpong -s 1000 -e -n 1000000", "", slowly) as (_, client):
             number = entry_of(client, lambda each: each["qps"][0]["requests"])["qps"][0]["qp_num"]
-            readings = verbatim("top", "--json", "--count", 2, "--interval", 0.5).output.splitlines()
+            outcome = verbatim("top", "--json", "--count", 2, "--interval", 0.5)
+            readings = outcome.output.splitlines()
             table = verbatim("top", "--count=1", "--interval=0.1").output
         self.assertEqual(len(readings), 2)
         (rates,) = [row for row in json.loads(readings[1])["rates"] if row.get("qp_num") == number]

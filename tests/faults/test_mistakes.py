@@ -52,7 +52,7 @@ REPORTED = {
     "which is still posted, in 36 bytes at #; it was posted at @post_receive@, and the other at "
     "@post_receive@.",
     "small_cq": "a CQ can be overrun: it holds 7 completions, and its queues can make 16 with the "
-    "receive queue (max_recv_wr) of QP #; that was at @loopback_open@, and the CQ came from "
+    "receive queue (max_recv_wr) of QP #; that was at @post_receive@, and the CQ came from "
     "@loopback_open@.",
     "forgotten_pd": "1 PD was left over at exit, with no ibv_dealloc_pd: it came from "
     "@ibv_alloc_pd@.",
@@ -93,7 +93,8 @@ class Mistake(unittest.TestCase):
         for _ in range(RUNS):
             outcome = verbatim("run", "--check", "--error-exitcode", 9, "--quiet", self.program)
             self.assertEqual(outcome.status, 9, outcome.output)
-            self.assertRegex(outcome.output, pattern_for(self.name, f"check: {REPORTED[self.name]}"))
+            sentence = f"check: {REPORTED[self.name]}"
+            self.assertRegex(outcome.output, pattern_for(self.name, sentence))
 
     def runTest(self) -> None:
         (self.check_explanation if self.name in EXPLAINED else self.check_report)()

@@ -41,7 +41,8 @@ class Sweep(unittest.TestCase):
         outcome = verbatim("sweep", "--json", "--timeout", 2, "--", FRAGILE)
         report = json.loads(outcome.output)
         self.assertEqual(outcome.status, 1)
-        self.assertEqual([(t["call"], t["verdict"], t["detail"]) for t in report["calls"]], VERDICTS)
+        verdicts = [(t["call"], t["verdict"], t["detail"]) for t in report["calls"]]
+        self.assertEqual(verdicts, VERDICTS)
         self.assertEqual(report["totals"], dict(ok=7, crash=1, hang=1, leak=1, unreached=0))
         crash = report["calls"][4]
         self.assertIn(f"(fragile.c:{line_of('ibv_reg_mr')})", crash["at"])
@@ -91,7 +92,8 @@ class Sweep(unittest.TestCase):
             self.assertIn(text, outcome.output)
 
     def test_it_leaves_alone_what_it_inherited(self) -> None:
-        script = 'sleep 60 & echo $!; trap "" HUP; exec "$0" sweep sh -c "kill -HUP $$; ibv_devices"'
+        script = 'sleep 60 & echo $!; trap "" HUP; '
+        script += 'exec "$0" sweep sh -c "kill -HUP $$; ibv_devices"'
         command = ["sh", "-c", script, str(COMMAND)]
         with Process(command, seconds=60, environment=clean_environment(), own_group=True) as sweep:
             self.assertTrue(sweep.wait())

@@ -102,7 +102,8 @@ class Trace(unittest.TestCase):
 
     def test_rping_from_either_end_or_both(self) -> None:
         traced = f"--trace {self.trace}"
-        for options in ((traced, traced), (traced, ""), ("--device roce", f"--device roce {traced}")):
+        roce = "--device roce"
+        for options in ((traced, traced), (traced, ""), (roce, f"{roce} {traced}")):
             server, client = run_pair("rping -C 3 -d", *options)
             self.assertEqual((server.status, client.status), (0, 0))
             self.check_pings(self.packets(self.trace), server.output)
@@ -116,10 +117,13 @@ class Trace(unittest.TestCase):
 
     def test_each_reliable_operation(self) -> None:
         packets, (initiator, target, address, rkey, first_psn) = self.traced("reliable")
-        requests = [(20, 0), (19, 1), (0, 2), (1, 3), (3, 4), (11, 5), (6, 6), (8, 7), (12, 8), (4, 11)]
-        replies = [(18, 0), (18, 1), (17, 4), (17, 5), (17, 7), (13, 8), (14, 9), (15, 10), (17, 11)]
+        requests = [(20, 0), (19, 1), (0, 2), (1, 3), (3, 4), (11, 5)]
+        requests += [(6, 6), (8, 7), (12, 8), (4, 11)]
+        replies = [(18, 0), (18, 1), (17, 4), (17, 5), (17, 7)]
+        replies += [(13, 8), (14, 9), (15, 10), (17, 11)]
         for qp, expected in ((target, requests), (initiator, replies)):
-            found = [(p["opcode"], (p["psn"] - first_psn) % 2**24) for p in packets if p["qp"] == qp]
+            own = [packet for packet in packets if packet["qp"] == qp]
+            found = [(packet["opcode"], (packet["psn"] - first_psn) % 2**24) for packet in own]
             self.assertEqual(found[:-1], expected)
         self.assertEqual(set(column(packets, "address")), {address})
         self.assertEqual(column(packets, "rkey"), 5 * [rkey] + [rkey + 1])
@@ -136,7 +140,7 @@ class Trace(unittest.TestCase):
         self.assertEqual(found, [(opcode, initiator, target, 0x1BADCAFE) for opcode in (101, 100)])
 
     def test_long_messages_from_another_host(self) -> None:
-        """Over IPv6, from a peer that is not tracing, whose payloads come in parts of any length."""
+        """Over IPv6, from an untraced peer, whose payloads come in parts of any length."""
         self.assertEqual(verbatim("keygen", self.folder / "key").status, 0)
         with hosts(2) as made:
             here, there = made.hosts
@@ -153,7 +157,8 @@ class Trace(unittest.TestCase):
                 finish_pair(*both)
         writes = [p["opcode"] for p in self.packets(self.trace) if 6 <= p["opcode"] <= 8]
         self.assertEqual(writes, 3 * ([6] + 14 * [7] + [8]))
-        ends = tshark(self.trace, "-Yinfiniband.bth.opcode==6", "-Tfields", "-eipv6.src", "-eipv6.dst")
+        fields = "-Tfields", "-eipv6.src", "-eipv6.dst"
+        ends = tshark(self.trace, "-Yinfiniband.bth.opcode==6", *fields)
         self.assertEqual(set(ends.splitlines()), {f"{there.ipv6}\t{here.ipv6}"})
 
     def test_only_a_trace_is_written_over(self) -> None:

@@ -1,4 +1,5 @@
-/* Traffic of each kind, for test_trace.py. Each case prints the numbers that its packets must have.
+/*
+ * Traffic of each kind, for test_trace.py. Each case prints the numbers that its packets must have.
  */
 #include <inttypes.h>
 #include <stdio.h>

@@ -42,7 +42,8 @@ struct memory make_clients_dma_buf(struct ibv_pd *pd);
 void memory_store(const struct memory *memory, const void *bytes);
 void memory_load(const struct memory *memory, void *bytes);
 
-/* Makes the region the end's buffer, which the CPU must then leave alone, and puts it on the card.
+/*
+ * Makes the region the end's buffer, which the CPU must then leave alone, and puts it on the card.
  */
 void end_use_memory(struct end *end, const struct memory *memory);
 

@@ -34,7 +34,8 @@ void advance_traffic(struct traffic *const *flows, size_t count, uint64_t more);
 /* Keeps one flow going until the peer says something. Its requests may not fail. */
 void traffic_run_until_told(struct traffic *traffic, struct peer peer);
 
-/* A role for `spawn`: it connects by end_connect, and keeps up traffic until the parent meets it.
+/*
+ * A role for `spawn`: it connects by end_connect, and keeps up traffic until the parent meets it.
  */
 void traffic_partner(struct peer parent);
 

@@ -6,7 +6,8 @@
 #define VB_SPEC_MAX 128
 #define VB_FAULTS_MAX 64
 
-/* What a fault counts and strikes. From the port on, it strikes at a moment, and counts requests.
+/*
+ * What a fault counts and strikes. From the port on, it strikes at a moment, and counts requests.
  */
 enum vb_target {
     VB_ON_CALL,

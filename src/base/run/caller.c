@@ -76,7 +76,8 @@ bool vb_caller_is_news(struct vb_caller *caller, unsigned topic)
     return !caller || !(atomic_fetch_or(&caller->topics, 1U << topic) & 1U << topic);
 }
 
-/* The file that an address lies in. Its path is empty for the program, and NULL if there is none.
+/*
+ * The file that an address lies in. Its path is empty for the program, and NULL if there is none.
  */
 struct module {
     uintptr_t address;

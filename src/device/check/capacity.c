@@ -1,6 +1,7 @@
 /*
- * Queues that can overrun their CQ. Every receive makes a completion, so those count by the depth
- * that was asked for. Sends count so only under sq_sig_all, and otherwise as they are signalled.
+ * Queues that can overrun their CQ. Every receive makes a completion, so a queue that has had one
+ * counts by the depth that was asked for. Sends count so only under sq_sig_all, and otherwise as
+ * they are signalled.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -35,9 +36,9 @@ static void add(struct vb_cq *cq, int64_t completions, uint32_t srq_depth, const
     vb_unlock(&cq->lock);
     if (is_news)
         vb_report_bug(
-            "a CQ can be overrun: it holds %u completions, and its queues can make %" PRId64
+            "a CQ can be overrun: it holds %u completion%s, and its queues can make %" PRId64
             " with %s of QP %#x; that was at %s, and the CQ came from %s",
-            capacity, total, what, qp->number, vb_caller_text(vb_caller()),
+            capacity, vb_plural(capacity), total, what, qp->number, vb_caller_text(vb_caller()),
             vb_caller_text(vb_holder_of(&cq->object)));
 }
 
@@ -50,9 +51,18 @@ void vb_check_leave_reset(struct vb_qp *qp)
         return;
     audit->is_counted = true;
     add(qp->send_cq, audit->asked.max_send_wr, 0, qp, "the send queue (max_send_wr, sq_sig_all)");
-    if (qp->receive_cq)
-        add(qp->receive_cq, audit->asked.max_recv_wr, qp->srq ? qp->srq->asked_depth : 0, qp,
-            qp->srq ? "the SRQ (max_wr)" : "the receive queue (max_recv_wr)");
+    if (qp->receive_cq && qp->srq)
+        add(qp->receive_cq, 0, qp->srq->asked_depth, qp, "the SRQ (max_wr)");
+}
+
+void vb_check_count_receives(struct vb_qp *qp)
+{
+    struct vb_audit *audit = qp->audit;
+
+    if (audit->has_received)
+        return;
+    audit->has_received = true;
+    add(qp->receive_cq, audit->asked.max_recv_wr, 0, qp, "the receive queue (max_recv_wr)");
 }
 
 void vb_check_count_signal(struct vb_qp *qp, const struct ibv_send_wr *wr, int change)
@@ -69,7 +79,7 @@ void vb_check_destroy(struct vb_qp *qp)
         return;
     if (audit->is_counted)
         add(qp->send_cq, -(int64_t)audit->asked.max_send_wr, 0, qp, NULL);
-    if (audit->is_counted && qp->receive_cq)
+    if (audit->has_received)
         add(qp->receive_cq, -(int64_t)audit->asked.max_recv_wr, 0, qp, NULL);
     free(qp->audit);
 }

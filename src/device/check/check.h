@@ -30,15 +30,17 @@ struct vb_audited_request {
 /* Of a queue pair that the program made. Under its lock. */
 struct vb_audit {
     struct ibv_qp_cap asked;
-    bool is_counted;  /* against its CQs */
-    uint32_t retired; /* the requests before this one are the program's again */
+    bool is_counted;   /* against its CQs */
+    bool has_received; /* under the mutex of receives.c */
+    uint32_t retired;  /* the requests before this one are the program's again */
     struct vb_audited_request requests[];
 };
 
-/* capacity.c. These hold no lock. */
+/* capacity.c. These hold no lock of a queue. */
 int vb_check_create(struct vb_qp *qp, const struct ibv_qp_cap *asked);
 void vb_check_leave_reset(struct vb_qp *qp);
-void vb_check_destroy(struct vb_qp *qp); /* once it is taken down */
+void vb_check_count_receives(struct vb_qp *qp); /* one has been posted */
+void vb_check_destroy(struct vb_qp *qp);        /* once it is taken down */
 
 /* A signalled request has been posted, or with -1 retired. Holds the queue pair's lock. */
 void vb_check_count_signal(struct vb_qp *qp, const struct ibv_send_wr *wr, int change);
@@ -72,8 +74,7 @@ bool vb_check_landing(const struct vb_qp *qp, struct vb_piece piece, char why[VB
 /* Before a region's key is withdrawn. Holds no lock. */
 void vb_check_revocation(uint32_t key, const char *call);
 
-/* `user` is such as "SEND (wr_id 7) of QP 0x1a02", and `others` counts the rest that use the key.
- */
+/* `user` is such as "SEND (wr_id 7) of QP 0x1a02". `others` counts the key's other users. */
 void vb_report_revocation(uint32_t key, const char *call, const char *user,
                           struct vb_caller *poster, unsigned others);
 

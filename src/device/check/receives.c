@@ -97,8 +97,7 @@ static void report(const struct extent *old, const struct extent *fresh)
                       vb_caller_text(*caller_at(old->queue, old->index)));
 }
 
-/* A program that cannot tell two receives apart does not care what they get, as benchmarks don't.
- */
+/* A program that cannot tell two receives apart, such as a benchmark, does not read them. */
 static bool is_repetition(const struct extent *old, const struct extent *fresh)
 {
     return old->start == fresh->start && old->end == fresh->end && old->wr_id == fresh->wr_id;
@@ -167,11 +166,10 @@ static struct vb_receive_audit *audit_of(struct vb_receives *receives, const str
 }
 
 /* One at a time, so that each one's number is known. One of `qp` and `srq` is NULL. */
-static int post(struct vb_qp *qp, struct vb_srq *srq, struct ibv_recv_wr *wr,
-                struct ibv_recv_wr **bad)
+static int post(struct vb_receives *receives, struct vb_qp *qp, struct vb_srq *srq,
+                struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     static const struct vb_fork_hooks hooks = {.child = forget_posted};
-    struct vb_receives *receives = qp ? &qp->lane.receives : &srq->receives;
     struct vb_caller *caller = vb_caller();
     int error = 0;
 
@@ -190,6 +188,8 @@ static int post(struct vb_qp *qp, struct vb_srq *srq, struct ibv_recv_wr *wr,
             *bad = wr;
         if (!queue)
             continue;
+        if (qp)
+            vb_check_count_receives(qp);
         *caller_at(queue, index) = caller;
         note(queue, wr, index);
     }
@@ -199,12 +199,12 @@ static int post(struct vb_qp *qp, struct vb_srq *srq, struct ibv_recv_wr *wr,
 
 int vb_check_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    return post(vb_qp_of(qp), NULL, wr, bad);
+    return post(&vb_qp_of(qp)->lane.receives, vb_qp_of(qp), NULL, wr, bad);
 }
 
 int vb_check_post_to_srq(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    return post(NULL, vb_srq_of(srq), wr, bad);
+    return post(&vb_srq_of(srq)->receives, NULL, vb_srq_of(srq), wr, bad);
 }
 
 void vb_check_forget_receives(struct vb_receives *receives)

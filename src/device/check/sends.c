@@ -125,7 +125,8 @@ static bool is_behind_a_fence(const struct vb_qp *qp)
     return false;
 }
 
-/* Requests that are posted while another is held go with it, so that a later one can race a READ.
+/*
+ * Requests that are posted while another is held go with it, so that a later one can race a READ.
  */
 void vb_check_posted(struct vb_qp *qp, struct vb_request *request)
 {

@@ -105,7 +105,8 @@ static const char *describe_stray(uintptr_t address)
                                          : "not the accelerator's memory";
 }
 
-/* Programs round regions out to whole pages, so a pin may reach past the size that was asked for.
+/*
+ * Programs round regions out to whole pages, so a pin may reach past the size that was asked for.
  */
 static int hold_range(const void *start, size_t length, bool whole_pages, const char *call,
                       struct allocation **held)

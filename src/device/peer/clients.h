@@ -49,7 +49,8 @@ struct vb_pin {
 /* False until a client has registered, so that other programs pay nothing. */
 bool vb_clients_exist(void);
 
-/* Finds the client that claims the pin's range, and puts the pin on its list. False if none does.
+/*
+ * Finds the client that claims the pin's range, and puts the pin on its list. False if none does.
  */
 bool vb_clients_enlist(struct vb_pin *pin);
 

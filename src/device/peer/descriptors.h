@@ -1,4 +1,5 @@
-/* Descriptors that hold peer memory, and that no child may keep alive. Both take the progress lock.
+/*
+ * Descriptors that hold peer memory, and that no child may keep alive. Both take the progress lock.
  */
 #pragma once
 

@@ -102,7 +102,8 @@ static int map_memfd(struct vb_import *import, int fd, char *why)
     return 0;
 }
 
-/* An exporter may map a buffer and then answer a touch with SIGBUS. The kernel's touch only fails.
+/*
+ * An exporter may map a buffer and then answer a touch with SIGBUS. The kernel's touch only fails.
  */
 static int try_reading(const struct vb_import *import)
 {

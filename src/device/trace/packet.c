@@ -124,7 +124,8 @@ size_t vb_packet_encode(const struct vb_packet *packet, uint8_t bytes[VB_LONGEST
     uint32_t crc = invariant_crc(ip, is_ipv4 ? IPV4_SIZE : IPV6_SIZE, (size_t)(place - ip));
 
     place = vb_put(place, __builtin_bswap32(crc), CRC_SIZE);
-    /* RoCE needs no UDP checksum, but over IPv6 Wireshark wants one. It covers the addresses too.
+    /*
+     * RoCE needs no UDP checksum, but over IPv6 Wireshark wants one. It covers the addresses too.
      */
     if (!is_ipv4)
         vb_put(ip + IPV6_SIZE + 6,

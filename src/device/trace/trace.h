@@ -9,7 +9,8 @@
 #include "device/cm/wire.h"
 #include "device/frames.h"
 
-/* For the command: makes an empty trace, unless a program is writing this one. False and a clause.
+/*
+ * For the command: makes an empty trace, unless a program is writing this one. False and a clause.
  */
 bool vb_trace_begin(const char *path, char why[VB_SENTENCE_MAX]);
 

@@ -178,7 +178,8 @@ int vb_xrc_qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *a
                 : ENOMEM;
 }
 
-/* It is checked here first, so that the explanation comes from the process that made the mistake.
+/*
+ * It is checked here first, so that the explanation comes from the process that made the mistake.
  */
 int vb_xrc_qp_modify(struct vb_qp *handle, const struct ibv_qp_attr *attr, int mask)
 {

@@ -1,4 +1,5 @@
-/* Proxies: responders for XRC targets of other processes, so that requests reach this one's SRQs.
+/*
+ * Proxies: responders for XRC targets of other processes, so that requests reach this one's SRQs.
  */
 #include <stdlib.h>
 

@@ -4,7 +4,8 @@
 #include "memory/pages/maps.h"
 
 struct vb_survey {
-    /* The range holds part of a stack, or of the block that libc and the kernel keep a thread in.
+    /*
+     * The range holds part of a stack, or of the block that libc and the kernel keep a thread in.
      */
     bool stack;
     /* A thread is in a system call that would go on with the old pages. */

@@ -34,7 +34,8 @@ static bool faults_in(uintptr_t address, uintptr_t end, int advice)
     return vb_sys_madvise(page_of(address), end - page_of(address), advice) == 0;
 }
 
-/* A page beyond the end of a file is mapped, and raises SIGBUS. The arena has no end to speak of.
+/*
+ * A page beyond the end of a file is mapped, and raises SIGBUS. The arena has no end to speak of.
  */
 static bool is_beyond_file(const struct vb_mapping *mapping, uintptr_t address)
 {
