@@ -73,7 +73,11 @@ void vb_unlock_slowly(struct vb_lock *lock)
 
 bool vb_mutex_lock_at_exit(pthread_mutex_t *mutex)
 {
-    struct timespec deadline = vb_timespec(vb_now() + 200 * VB_MILLISECOND);
-
-    return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &deadline) == 0;
+    /* Not pthread_mutex_clocklock, which ThreadSanitizer does not know. */
+    for (uint64_t deadline = vb_now() + 200 * VB_MILLISECOND; pthread_mutex_trylock(mutex) != 0;) {
+        if (vb_now() > deadline)
+            return false;
+        vb_sleep(100 * VB_MICROSECOND);
+    }
+    return true;
 }

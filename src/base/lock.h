@@ -30,8 +30,7 @@ struct vb_lock {
  */
 void vb_lock_decline_favours(void);
 
-/* At exit, which a signal handler may call while its own thread holds the mutex. False if it gave
- * up. */
+/* Gives up soon, since a signal handler may exit while its own thread holds the mutex. */
 bool vb_mutex_lock_at_exit(pthread_mutex_t *mutex);
 
 void vb_lock_slowly(struct vb_lock *lock);

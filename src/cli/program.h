@@ -9,8 +9,7 @@
 /* Returns only if it cannot, having said why. */
 enum vb_status vb_program_become(char **arguments);
 
-/* Blocks the signals that ask a process to do something, unless ignored, and SIGCHLD, for
- * sigwaitinfo(2). */
+/* For sigwaitinfo(2): blocks SIGCHLD, and the signals that ask something and are not ignored. */
 void vb_program_hold_signals(sigset_t *held);
 
 /*

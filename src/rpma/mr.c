@@ -125,8 +125,7 @@ int rpma_mr_advise(struct rpma_mr_local *mr, size_t offset, size_t len, int advi
     if (!covers(&mr->extent, offset, len))
         return refuse("%zu bytes at offset %zu are outside a region of %zu", len, offset,
                       (size_t)mr->extent.size);
-    /* Programs prefetch whatever they take for persistent memory, and devices refuse if it is
-     * pinned. */
+    /* Programs prefetch whatever they take for persistent memory. Devices refuse pinned memory. */
     if (mr->is_pinned && (unsigned)advice <= IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
         !(flags & ~IBV_ADVISE_MR_FLAG_FLUSH))
         return 0;

@@ -83,10 +83,13 @@ class Paths(unittest.TestCase):
     def test_the_counters_are_those_of_the_manual_and_start_at_zero(self) -> None:
         folder = "ports/1/hw_counters/"
         counters = {name: text for name, text in attributes("mlx5").items() if folder in name}
-        manual = Path("docs/mlx5.md").read_text().partition("## Counters")[2].partition("\n## ")[0]
+        manual = "".join(
+            Path(page).read_text().partition("## Counters")[2].partition("\n## ")[0]
+            for page in ("docs/mlx5.md", "docs/faults.md")
+        )
         rows = (line.split("|")[1] for line in manual.splitlines() if line.startswith("| `"))
         names = [name for row in rows for name in re.findall(r"`(\w+)`", row)]
-        self.assertEqual(len(names), 16)
+        self.assertEqual(len(names), 25)
         self.assertEqual(counters, {folder + name: "0" for name in names})
 
     def test_every_form_of_every_call_is_redirected(self) -> None:

@@ -1,5 +1,4 @@
-/* Every call of the vocabulary can be made to fail, in its own convention, and then changes
- * nothing. */
+/* Every call of the vocabulary can be made to fail by its own convention, and changes nothing. */
 #include <fcntl.h>
 #include <infiniband/mlx5dv.h>
 #include <sys/mman.h>

@@ -1,5 +1,4 @@
-/* What --check does to the order of things, and the edges of its rules. examples/mistakes has the
- * rest. */
+/* What --check does to order, and the edges of its rules. examples/mistakes has the rest. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -195,7 +195,6 @@ class NoFalseReport(unittest.TestCase):
             "ibv_uc_pingpong -n 100",
             "ibv_ud_pingpong -n 100 -e",
             "ibv_srq_pingpong -n 200",
-            "ibv_xsrq_pingpong",
             "fi_pingpong -e rdm -I 10 -S 64",
         ]:
             options = f"{STRICT} --fabric"

@@ -33,12 +33,15 @@ def pingpongs(device: str) -> Iterator[Program]:
     yield pingpong("ibv_srq_pingpong", flags)
     command = f"ibv_xsrq_pingpong -p {{port}} -n 200 {flags}"
     prints = [r"remote: LID \w+, QPN RECV \w+ SEND \w+", r"^success$"]
-    yield Middleware(
-        f"ibv_xsrq_pingpong {flags}",
-        Side(f"{command} {{address}}", prints),
-        Side(command, prints),
-        leaves=["/tmp/xrc_domain"],
-    )
+    # The checker's row is here, and not with the others, since the program's file has a fixed name.
+    for prefix, variables in [("", {}), ("--check: ", {"VERBATIM_CHECK": "1"})]:
+        yield Middleware(
+            f"{prefix}ibv_xsrq_pingpong {flags}",
+            Side(f"{command} {{address}}", prints),
+            Side(command, prints),
+            variables=variables,
+            leaves=["/tmp/xrc_domain"],
+        )
 
 
 def rdmacm_examples() -> Iterator[Program]:

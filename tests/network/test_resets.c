@@ -1,5 +1,4 @@
-/* Connections that are reset at random under traffic in which every byte and every count is
- * checked. */
+/* Connections that are reset at random, under traffic whose every byte and count is checked. */
 #include <stdatomic.h>
 #include <string.h>
 

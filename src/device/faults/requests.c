@@ -1,5 +1,4 @@
-/* Faults of work requests. Where it can, a fault only causes the trouble, and the device does the
- * rest. */
+/* Faults of work requests. A fault only causes the trouble, and the device does the rest. */
 #include <inttypes.h>
 
 #include "device/dc.h"
