@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from bench.table import LINE, Floor, Perftest, Subject, Ucx, Unit, Work
@@ -97,8 +98,14 @@ class Rig:
         port, work = free_port(), perftest.work
         server = self._site.on_device(perftest_command(perftest.test, work, port), perftest.route)
         variables = {"LD_PRELOAD": str(self._sleepers)} if perftest.sleeping_threads else {}
-        output = self._run_pair(server, [*server, LOOPBACK], port, variables)
+        with self._start_top() if perftest.under_top else nullcontext():
+            output = self._run_pair(server, [*server, LOOPBACK], port, variables)
         return read_perftest(output, work.unit)
+
+    def _start_top(self) -> Process:
+        """On the core of the server, which sleeps while it is written to."""
+        top: Command = [self._site.command, "top", "--interval", "0.01"]
+        return self._site.start(["taskset", "-c", self._server_core, *top], SECONDS)
 
     def _run_pair(
         self, server: Command, client: Command, port: int, variables: Mapping[str, str]

@@ -50,6 +50,7 @@ class Perftest:
     work: Work
     route: str = "auto"
     sleeping_threads: bool = False
+    under_top: bool = False
 
 
 Subject = Floor | Ucx | Perftest
@@ -62,7 +63,8 @@ def label(subject: Subject) -> str:
     if isinstance(subject, Ucx):
         return f"UCX {subject.version} {subject.test} {size}" + ", again" * subject.again
     route = f", {subject.route} route" * (subject.route != "auto")
-    return f"{subject.test} {size}{route}" + ", threads" * subject.sleeping_threads
+    company = ", threads" * subject.sleeping_threads + ", top" * subject.under_top
+    return f"{subject.test} {size}{route}{company}"
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ MEMCPY = Floor("memcpy", BANDWIDTH)
 TAG_LATENCY = Ucx("tag_lat", LATENCY)
 TAG_BANDWIDTH = Ucx("tag_bw", BANDWIDTH)
 WRITE_LATENCY = Perftest("ib_write_lat", LATENCY)
+WRITE_RATE = Perftest("ib_write_bw", RATE)
 WRITE_BANDWIDTH = Perftest("ib_write_bw", BANDWIDTH)
 LARGE = Target(MEMCPY, at_least=0.8), Target(TAG_BANDWIDTH, at_least=2.5)
 
@@ -107,7 +110,7 @@ NOISE = 0.1
 ROWS = [
     row("write_lat", WRITE_LATENCY, Target(Ucx("ucp_put_lat", LATENCY), at_most=1.25)),
     row("send_lat", Perftest("ib_send_lat", LATENCY), Target(TAG_LATENCY, at_most=1.25)),
-    row("write_rate", Perftest("ib_write_bw", RATE), Target(Ucx("ucp_put_bw", RATE), at_least=1)),
+    row("write_rate", WRITE_RATE, Target(Ucx("ucp_put_bw", RATE), at_least=1)),
     row("send_rate", Perftest("ib_send_bw", RATE), Target(Ucx("tag_bw", RATE), at_least=1)),
     row("write_bw", WRITE_BANDWIDTH, *LARGE),
     row("read_bw", Perftest("ib_read_bw", BANDWIDTH), *LARGE),
@@ -136,6 +139,11 @@ ROWS = [
         "threads_write_bw",
         Perftest("ib_write_bw", BANDWIDTH, sleeping_threads=True),
         Target(WRITE_BANDWIDTH, at_least=1 - NOISE),
+    ),
+    row(
+        "top_write_rate",
+        Perftest("ib_write_bw", RATE, under_top=True),
+        Target(WRITE_RATE, at_least=1 - NOISE),
     ),
     row(
         "method",
