@@ -125,7 +125,9 @@ static void a_request_waits_a_moment_for_a_known_listener_to_come_back(void)
     } else {
         unsigned deaf = hear_number(side.peer);
 
-        dispose(request_from(side.channel, server_ip(LOOPBACK), listener_port(&side)));
+        /* Between hosts it may have left already, and a listener would get it as on hardware. */
+        if (!reopens || !is_between_hosts())
+            dispose(request_from(side.channel, server_ip(LOOPBACK), listener_port(&side)));
         request_from(side.channel, server_ip(LOOPBACK), listener_port(&side));
         flush_requests(create_event_channel(), deaf);
         meet(side.peer);
