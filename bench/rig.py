@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 from bench.table import LINE, Floor, Perftest, Subject, Ucx, Unit, Work
@@ -98,7 +98,9 @@ class Rig:
         port, work = free_port(), perftest.work
         server = self._site.on_device(perftest_command(perftest.test, work, port), perftest.route)
         variables = {"LD_PRELOAD": str(self._sleepers)} if perftest.sleeping_threads else {}
-        with self._start_top() if perftest.under_top else nullcontext():
+        with ExitStack() as stack:
+            if perftest.under_top:
+                stack.enter_context(self._start_top())
             output = self._run_pair(server, [*server, LOOPBACK], port, variables)
         return read_perftest(output, work.unit)
 

@@ -25,7 +25,7 @@ def listing() -> list[Any]:
     return list(json.loads(outcome.output)["processes"])
 
 
-def entry_of(process: Process, condition: Callable[[Any], bool]) -> Any:
+def entry_of(process: Process, condition: Callable[[Any], object]) -> Any:
     """Of the program, which may be a child of the command's, once `condition` holds for it."""
     found: list[Any] = []
 

@@ -94,9 +94,9 @@ class Options(unittest.TestCase):
             outcome = verbatim("env", *both, "--fault=cq:nth=3:fatal", VERBATIM_FAULT="bad")
             self.assertIn("='qp:nth=1:fatal;qp:nth=2:fatal;cq:nth=3:fatal';", outcome.output)
             Path(file.name).write_text("ibv_get_device_list:always:EDOM")
-            for prefix in ([], ["env", f"VERBATIM_FAULT_FILE={file.name}"]):
+            for prefix in ("", f"env VERBATIM_FAULT_FILE={file.name}"):
                 variables = {} if prefix else {"VERBATIM_FAULT_FILE": file.name}
-                outcome = verbatim("run", *prefix, "ibv_devices", **variables)
+                outcome = verbatim("run", *prefix.split(), "ibv_devices", **variables)
                 self.assertIn("Numerical argument out of domain", outcome.output)
 
     def test_the_vocabulary_is_listed(self) -> None:
@@ -208,7 +208,7 @@ class NoFalseReport(unittest.TestCase):
 
     def test_our_examples_of_librpma(self) -> None:
         place, folder = Place(["--check", "--error-exitcode", "99"]), disk_folder(self)
-        for name, offer, verb in [("read", "text", ["fetch"]), ("write", folder / "f", ["store"])]:
+        for name, offer, verb in [("read", "text", ["fetch"]), ("write", f"{folder}/f", ["store"])]:
             program = EXAMPLES / f"rpma-{name}"
             with place.serving(program, [offer]) as (server,):
                 place.run([program, *verb, *server.address, *(["text"] * (name == "write"))])

@@ -34,12 +34,12 @@ def pingpongs(device: str) -> Iterator[Program]:
     command = f"ibv_xsrq_pingpong -p {{port}} -n 200 {flags}"
     prints = [r"remote: LID \w+, QPN RECV \w+ SEND \w+", r"^success$"]
     # The checker's row is here, and not with the others, since the program's file has a fixed name.
-    for prefix, variables in [("", {}), ("--check: ", {"VERBATIM_CHECK": "1"})]:
+    for prefix in ("", "--check: "):
         yield Middleware(
             f"{prefix}ibv_xsrq_pingpong {flags}",
             Side(f"{command} {{address}}", prints),
             Side(command, prints),
-            variables=variables,
+            variables={"VERBATIM_CHECK": "1"} if prefix else {},
             leaves=["/tmp/xrc_domain"],
         )
 
