@@ -8,12 +8,12 @@
 #pragma once
 
 #include "fabric/address.h"
-#include "fabric/copy.h"
 #include "fabric/domain.h"
 #include "fabric/fault.h"
 #include "fabric/frames.h"
 #include "link/ring.h"
 #include "memory/pool.h"
+#include "memory/relay.h"
 
 /*
  * In the initiator's memory. A ring's `watch` is 0 while its consumer polls it, and otherwise
@@ -73,7 +73,7 @@ struct vb_fi_channel {
     uint32_t number; /* among the initiator's channels on the link */
     uint32_t early;  /* bytes that were sent before it was accepted */
     struct vb_queue_memory memory;
-    struct vb_fi_pace pace;
+    struct vb_pace pace;
     struct vb_producer out;
 };
 

@@ -12,7 +12,6 @@ core_sources += files(
     'av.c',
     'buffers.c',
     'channel.c',
-    'copy.c',
     'counter.c',
     'cq.c',
     'direct.c',

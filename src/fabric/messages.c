@@ -85,7 +85,7 @@ VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
         .data = has_data ? send->data : 0,
     };
 
-    vb_fi_copy_in(&requester->channel.pace, room, send->iov->iov_base, length);
+    vb_relay_in(&requester->channel.pace, room, send->iov->iov_base, length);
     vb_ring_push(out, VB_SERVICE_FABRIC, &frame, length);
     requester->charged += vb_fi_cost(length);
     vb_gauge_add(&endpoint->gauge->request_bytes, length);

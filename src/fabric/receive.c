@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "fabric/buffers.h"
 #include "fabric/limits.h"
 #include "fabric/progress.h"
 #include "fabric/responder.h"
@@ -208,7 +209,7 @@ static void absorb(struct vb_fi_responder *responder, struct vb_fi_message *mess
     if (message->is_bound)
         place(&message->landing, message->arrived, payload, length);
     else
-        vb_fi_copy_out(message->bytes + message->arrived, payload, length);
+        vb_relay_out(message->bytes + message->arrived, payload, length);
     message->arrived += length;
     if (message == responder->arriving && message->arrived == message->frame.eager)
         responder->arriving = NULL;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "fabric/buffers.h"
 #include "fabric/progress.h"
 #include "fabric/service.h"
 
@@ -85,7 +86,7 @@ static bool start(struct vb_fi_requester *requester, struct vb_fi_operation *ope
     if (!room)
         return false;
     memcpy(room, operation->targets, prefix);
-    vb_fi_gather(&requester->channel.pace, room + prefix, &operation->source, 0, piece);
+    vb_relay_gather(&requester->channel.pace, room + prefix, &operation->source, 0, piece);
     vb_fi_channel_commit(&requester->channel, frame, prefix + piece);
     operation->started = true;
     operation->sent = piece;
@@ -113,7 +114,7 @@ static uint32_t copy_piece(struct vb_fi_channel *channel, const struct vb_fi_ope
 
     if (!room)
         return 0;
-    vb_fi_gather(&channel->pace, room, &operation->source, operation->sent, length);
+    vb_relay_gather(&channel->pace, room, &operation->source, operation->sent, length);
     vb_fi_channel_commit(channel, frame, length);
     return length;
 }

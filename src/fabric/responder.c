@@ -224,14 +224,6 @@ static struct vb_fi_frame conclude(struct vb_fi_responder *responder,
     return done;
 }
 
-static void store_in_order(char *to, const char *from, size_t length)
-{
-    size_t body = length - VB_MIN(length, VB_TAIL);
-
-    vb_fi_copy_out(to, from, body);
-    vb_copy_in_order(to + body, from + body, length - body);
-}
-
 static enum vb_fi_fault continue_write(struct vb_fi_responder *responder, const char *payload,
                                        uint32_t length)
 {
@@ -244,7 +236,7 @@ static enum vb_fi_fault continue_write(struct vb_fi_responder *responder, const 
         char *bytes = next_bytes(responder, access, &piece);
 
         if (bytes)
-            store_in_order(bytes, payload, piece);
+            vb_relay_out_in_order(bytes, payload, piece);
         payload += piece;
         access->moved += piece;
     }
@@ -275,7 +267,7 @@ static bool send_results(struct vb_fi_responder *responder, struct reply *reply)
 
         if (!room)
             return false;
-        vb_fi_copy_in(&responder->channel.pace, room, bytes, piece);
+        vb_relay_in(&responder->channel.pace, room, bytes, piece);
         vb_fi_channel_commit(&responder->channel, &result, (uint32_t)piece);
         access->moved += piece;
     }

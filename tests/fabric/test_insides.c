@@ -2,7 +2,6 @@
 #include <rdma/fi_rma.h>
 
 #include "fabric/address.h"
-#include "fabric/copy.h"
 #include "fabric/cq.h"
 #include "fabric/domain.h"
 #include "fabric/frames.h"
@@ -144,53 +143,6 @@ static void data_calls_need_no_lock_under_thread_domain(void)
     done = true;
     join_thread(thread);
     wait_until(fi_cntr_read(sender->sent) == sent + fi_cntr_readerr(sender->sent));
-}
-
-static void copies_are_exact_at_any_alignment(void)
-{
-    static const size_t lengths[] = {2049, 8192, 8255};
-    char *from = new_pattern(16 * KIB, 1);
-    char *to = new_buffer(16 * KIB);
-
-    for (size_t round = 0; round < 3 * COUNT_OF(lengths) * 65; round++) {
-        size_t length = lengths[round / 3 % COUNT_OF(lengths)];
-        size_t offset = round / 3 / COUNT_OF(lengths);
-        struct vb_fi_pace pace = {.costs = {[VB_FI_CACHED] = 9, [VB_FI_STREAMED] = round % 3}};
-
-        if (round % 3 == 2)
-            vb_fi_copy_out(to + offset, from + round % 7, length);
-        else
-            vb_fi_copy_in(&pace, to + offset, from + round % 7, length);
-        check(!memcmp(to + offset, from + round % 7, length));
-        check_zeros(to, offset);
-        check_zeros(to + offset + length, 64);
-        memset(to + offset, 0, length);
-    }
-}
-
-/* Gives how many of 1,000 pieces are streamed. Every tenth is held up, as by an interrupt. */
-static int count_streamed(struct vb_fi_pace *pace, uint64_t cached_time, uint64_t streamed_time)
-{
-    int count = 0;
-
-    for (int piece = 0; piece < 1000; piece++) {
-        enum vb_fi_stores stores = vb_fi_pace_choose(pace);
-        uint64_t time = stores == VB_FI_STREAMED ? streamed_time : cached_time;
-
-        vb_fi_pace_note(pace, stores, 32 * KIB, piece % 10 ? time : 100 * time);
-        count += stores == VB_FI_STREAMED;
-    }
-    return count;
-}
-
-static void stores_follow_the_placement_of_the_cores(void)
-{
-    struct vb_fi_pace pace = {0};
-
-    check_equal(count_streamed(&pace, 1300, 1400), 7);
-    check(count_streamed(&pace, 6000, 1400) > 980);
-    check(count_streamed(&pace, 1300, 1400) < 140);
-    check_equal(count_streamed(&pace, 1300, 1400), 8);
 }
 
 static struct vb_fi_cq *inside_of(struct fid_cq *cq)
@@ -350,8 +302,6 @@ int main(int argc, char **argv)
         CASE(threads_share_endpoints),
         CASE(threads_take_turns_with_a_domain),
         CASE(data_calls_need_no_lock_under_thread_domain),
-        CASE(copies_are_exact_at_any_alignment),
-        CASE(stores_follow_the_placement_of_the_cores),
         CASE(a_signal_to_a_queue_wakes_all_its_readers),
         CASE(cq_data_for_a_full_queue_fails_at_the_initiator),
         CASE(replies_that_are_never_taken_are_bounded),
