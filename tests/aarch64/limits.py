@@ -51,6 +51,10 @@ LIMITS: dict[str, list[str]] = {
         "cm/test_events: a_channel_can_be_destroyed_under_a_waiting_thread: *",
         "cm/test_events: a_thread_that_comes_after_the_destruction_waits_too: *",
     ],
+    "is the file that /proc names as the program, so a caller's place is only an offset": [
+        "faults/test_checker: a_change_is_found_however_late_and_reported_once",
+        "faults/test_checker: a_report_leaves_the_program_no_child",
+    ],
     "gives only four bytes of TCP_INFO, so a silent host is not noticed": [
         "mlx5/test_streams: a_lost_target_fails_only_its_own_stream",
         "network/test_outages: each_qp_has_a_budget_of_its_own",

@@ -28,7 +28,12 @@ uint64_t post_receive(struct end *end, size_t offset, size_t length);
 #define perform(end, opcode, length) (prepare(end, opcode, length), complete(end, IBV_WC_SUCCESS))
 
 #define expect_completion(cq, status) TRACED(await_status(cq, status))
-#define expect_id(cq, status, id) check_equal(expect_completion(cq, status).wr_id, id)
+/* The id is taken first, so that it may be the call that posts the request. */
+#define expect_id(cq, status, id)                                                                  \
+    __extension__({                                                                                \
+        uint64_t expected_id_ = (id);                                                              \
+        check_equal(expect_completion(cq, status).wr_id, expected_id_);                            \
+    })
 #define expect_no_completion(cq) TRACED(watch_cq(cq))
 /* Takes and acknowledges the next event on the end's channel, which must be for its CQ. */
 #define expect_cq_event(end) TRACED(await_cq_event(end))
