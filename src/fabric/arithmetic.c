@@ -47,9 +47,8 @@ static const struct datatype {
     [FI_DOUBLE_COMPLEX] = {sizeof(double complex), true, COMPLEX_OPS},
     [FI_LONG_DOUBLE] = {sizeof(long double), true, REAL_OPS},
     [FI_LONG_DOUBLE_COMPLEX] = {sizeof(long double complex), true, COMPLEX_OPS},
-    /* FI_INT128 and FI_UINT128, which older headers lack. */
-    {16, true, INTEGER_OPS},
-    {16, false, INTEGER_OPS},
+    [VB_FI_INT128] = {16, true, INTEGER_OPS},
+    [VB_FI_UINT128] = {16, false, INTEGER_OPS},
 };
 
 size_t vb_fi_atomic_size(unsigned datatype, unsigned op)

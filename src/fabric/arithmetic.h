@@ -1,8 +1,7 @@
 /* The atomic operations themselves. Datatypes and operations may be any number that a peer sent. */
 #pragma once
 
-#include <rdma/fi_domain.h>
-
+#include "fabric/abi.h"
 #include "fabric/frames.h"
 
 /* The size of an element, or 0 unless the operation exists for the datatype. */

@@ -92,12 +92,12 @@ static int close_domain(struct fid *fid)
 static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
 {
     struct vb_fi_domain *domain = vb_container_of(fid, struct vb_fi_domain, fid.fid);
-    int error = vb_fi_check_flags(flags, FI_REG_MR, "fi_domain_bind");
+    int error = vb_fi_check_flags(flags, VB_FI_REG_MR, "fi_domain_bind");
 
     if (!error)
         error = vb_fi_eq_hold(other, &domain->eq, "fi_domain_bind");
     if (!error)
-        domain->registers_by_event = flags & FI_REG_MR;
+        domain->registers_by_event = flags & VB_FI_REG_MR;
     return -error;
 }
 
@@ -140,7 +140,7 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
     made->fabric = vb_container_of(fabric, struct vb_fi_fabric, fid);
     made->fabric->users++;
     made->family = info->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
-    made->mr_mode = mr_mode & FI_MR_BASIC ? VB_FI_MR_BASIC_BITS : mr_mode;
+    made->mr_mode = mr_mode & VB_FI_MR_BASIC ? VB_FI_MR_BASIC_BITS : mr_mode;
     vb_fi_progress_init(made);
     *domain = &made->fid;
     return 0;

@@ -10,9 +10,6 @@
 #include "fabric/refusals.h"
 #include "fabric/service.h"
 
-/* Options that came after libfabric 1.17, each a limit that can be read. */
-#define FIRST_LIMIT_OPTION 12
-
 static const uint64_t counter_flags[VB_FI_COUNTED_KINDS] = {
     [VB_FI_SENDS] = FI_SEND,
     [VB_FI_RECEIVES] = FI_RECV,
@@ -248,7 +245,7 @@ static bool read_option(const struct vb_fi_endpoint *endpoint, int name, size_t 
         endpoint->message_max, endpoint->message_max, endpoint->message_max, VB_FI_ATOMIC_MAX,
         VB_FI_INJECT_MAX,      VB_FI_INJECT_MAX,      VB_FI_INJECT_MAX,      VB_FI_INJECT_MAX,
     };
-    size_t limit = (size_t)name - FIRST_LIMIT_OPTION;
+    size_t limit = (size_t)name - VB_FI_OPT_MAX_MSG_SIZE;
 
     if (name != FI_OPT_MIN_MULTI_RECV && limit >= VB_COUNT(limits))
         return false;

@@ -31,12 +31,10 @@
      FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW |    \
      FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-/* FI_RESCAN, of libfabric 2. */
-#define RESCAN (UINT64_C(1) << 35)
 /* Others come from utility providers, which would only put a slower protocol on top. */
-#define KNOWN_FLAGS (FI_SOURCE | FI_NUMERICHOST | RESCAN)
+#define KNOWN_FLAGS (FI_SOURCE | FI_NUMERICHOST | VB_FI_RESCAN)
 
-#define PROTOCOL (FI_PROV_SPECIFIC | 0x7662)
+#define PROTOCOL (VB_FI_PROV_SPECIFIC | 0x7662)
 #define OBJECTS_MAX 65536
 #define GENERIC_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
 
@@ -181,12 +179,12 @@ static int mr_mode(const struct wishes *wishes)
 {
     int mode = wishes->domain.mr_mode;
 
-    if (mode == FI_MR_BASIC || mode == FI_MR_SCALABLE)
+    if (mode == VB_FI_MR_BASIC || mode == VB_FI_MR_SCALABLE)
         return mode;
     if (FI_VERSION_LT(wishes->version, FI_VERSION(1, 5)))
-        return FI_MR_SCALABLE;
-    if ((mode & FI_MR_BASIC) && !(mode & VB_FI_MR_BASIC_BITS))
-        return FI_MR_BASIC;
+        return VB_FI_MR_SCALABLE;
+    if ((mode & VB_FI_MR_BASIC) && !(mode & VB_FI_MR_BASIC_BITS))
+        return VB_FI_MR_BASIC;
     return mode & FI_MR_ALLOCATED;
 }
 

@@ -1,7 +1,7 @@
 /* The capabilities and flags that the provider has. */
 #pragma once
 
-#include <rdma/fabric.h>
+#include "fabric/abi.h"
 
 #define VB_FI_MESSAGE_CAPS (FI_MSG | FI_TAGGED)
 #define VB_FI_MEMORY_CAPS (FI_RMA | FI_ATOMIC)

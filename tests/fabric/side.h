@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fabric/abi.h"
 #include "support/case.h"
 #include "support/explanation.h"
 #include "support/hosts.h"

@@ -16,7 +16,7 @@ struct region {
 static const struct mode {
     const char *name;
     int mr_mode;
-} modes[] = {{"basic", FI_MR_BASIC}, {"scalable", 0}, {"allocated", FI_MR_ALLOCATED}};
+} modes[] = {{"basic", VB_FI_MR_BASIC}, {"scalable", 0}, {"allocated", FI_MR_ALLOCATED}};
 
 static void connect_in_mode(int mr_mode)
 {
@@ -34,8 +34,8 @@ static struct region expose_at(char *bytes, size_t size, uint64_t access, uint64
                     0);
         keep_fid(&region.mr->fid);
         region.key = fi_mr_key(region.mr);
-        region.start = receiver->mr_mode == FI_MR_BASIC ? (uintptr_t)bytes : 0;
-        check(receiver->mr_mode == FI_MR_BASIC || region.key == key);
+        region.start = receiver->mr_mode == VB_FI_MR_BASIC ? (uintptr_t)bytes : 0;
+        check(receiver->mr_mode == VB_FI_MR_BASIC || region.key == key);
     }
     share(receiver, &region, sizeof(region));
     return region;
@@ -304,8 +304,8 @@ static void put(enum fi_datatype type, void *to, long value)
     PUT(FI_DOUBLE_COMPLEX, double complex);
     PUT(FI_LONG_DOUBLE, long double);
     PUT(FI_LONG_DOUBLE_COMPLEX, long double complex);
-    PUT(FI_INT128, __int128);
-    PUT(FI_UINT128, unsigned __int128);
+    PUT(VB_FI_INT128, __int128);
+    PUT(VB_FI_UINT128, unsigned __int128);
 }
 
 /* Long doubles have padding. */
@@ -376,8 +376,8 @@ static void every_atomic(void)
     connect_in_mode(FI_MR_ALLOCATED);
     expose(8 * KIB, READ_WRITE, 1);
     at (sender) {
-        for (enum fi_datatype type = 0; type <= FI_UINT128; type++) {
-            bool is_unsigned = (type <= FI_UINT64 || type >= FI_INT128) && type % 2;
+        for (enum fi_datatype type = 0; type <= VB_FI_UINT128; type++) {
+            bool is_unsigned = (type <= FI_UINT64 || type >= VB_FI_INT128) && type % 2;
 
             for (size_t i = 0; i < COUNT_OF(sums); i++)
                 tried += try_sum(type, &sums[i]);

@@ -134,7 +134,8 @@ static void event_queues(void)
 
     check_equal(fi_av_open(sender->domain, &(struct fi_av_attr){.flags = FI_EVENT}, &av, NULL), 0);
     keep_fid(&av->fid);
-    check_equal(fi_av_bind(av, &eq->fid, 0), 0);
+    /* This is fi_av_bind, which libfabric 2 warns of. */
+    check_equal(av->fid.ops->bind(&av->fid, &eq->fid, 0), 0);
     check_equal(
         fi_av_insert(av, (struct sockaddr_in[2]){sender->address.four}, 2, NULL, 0, CONTEXT(1)), 0);
     check_equal(fi_eq_read(eq, &kind, &entry, sizeof(entry), 0), -FI_EAVAIL);

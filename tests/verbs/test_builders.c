@@ -3,7 +3,9 @@
 
 #include "support/support.h"
 
-/* rdma-core 44 lacks these, so they are given by value. */
+/* rdma-core 39 lacks these, so they are given by value. */
+#define WITH_ATOMIC_WRITE (1 << 12)
+#define WC_ATOMIC_WRITE 9
 #define WITH_FLUSH (1 << 11)
 #define WC_FLUSH 8
 #define ACCESS_FLUSH_GLOBAL (1 << 8)
@@ -13,8 +15,17 @@
 #define FLUSH_RANGE 0
 #define FLUSH_REGION 1
 
-typedef void flush_builder(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size_t length,
-                           uint8_t type, uint8_t level);
+/* The members of struct ibv_qp_ex that follow wr_abort. */
+struct later_builders {
+    void (*atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *value);
+    void (*flush)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size_t length,
+                  uint8_t type, uint8_t level);
+};
+
+static const struct later_builders *later_builders(const struct ibv_qp_ex *qp)
+{
+    return (const void *)((const char *)qp + offsetof(struct ibv_qp_ex, wr_abort) + sizeof(void *));
+}
 
 static void connect_extended(uint64_t more_ops)
 {
@@ -202,7 +213,8 @@ static struct ibv_wc write_atomically(uint64_t offset, enum ibv_wc_status status
     uint8_t value[8];
 
     fill_pattern(value, sizeof(value), 1);
-    ibv_wr_atomic_write(qp, initiator->remote.rkey, initiator->remote.address + offset, value);
+    later_builders(qp)->atomic_write(qp, initiator->remote.rkey, initiator->remote.address + offset,
+                                     value);
     explicit_bzero(value, sizeof(value));
     return finish_batch(qp, status);
 }
@@ -210,9 +222,9 @@ static struct ibv_wc write_atomically(uint64_t offset, enum ibv_wc_status status
 static void atomic_write_stores_eight_aligned_bytes(void)
 {
     target->access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-    connect_extended(IBV_QP_EX_WITH_ATOMIC_WRITE);
+    connect_extended(WITH_ATOMIC_WRITE);
     on (initiator) {
-        check_equal(write_atomically(0, IBV_WC_SUCCESS).opcode, IBV_WC_ATOMIC_WRITE);
+        check_equal(write_atomically(0, IBV_WC_SUCCESS).opcode, WC_ATOMIC_WRITE);
         write_atomically(12, IBV_WC_REM_INV_REQ_ERR);
     }
     reconnect_pair();
@@ -254,13 +266,9 @@ static void flush_follows_earlier_writes(void)
         post(initiator);
 
         struct ibv_qp_ex *qp = start_batch();
-        flush_builder *build;
 
-        /* It is the member after wr_atomic_write. */
-        memcpy(&build, (char *)qp + offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(build),
-               sizeof(build));
-        build(qp, initiator->remote.rkey, initiator->remote.address, flush->length, flush->type,
-              flush->level);
+        later_builders(qp)->flush(qp, initiator->remote.rkey, initiator->remote.address,
+                                  flush->length, flush->type, flush->level);
 
         struct ibv_wc wc = finish_batch(qp, flush->status);
 
