@@ -13,6 +13,8 @@ enum {
     VB_WC_FLUSH = 8,
     VB_WC_ATOMIC_WRITE = 9,
 
+    VB_EVENT_DEVICE_SPEED_CHANGE = 20,
+
     VB_QP_EX_WITH_FLUSH = 1 << 11,
     VB_QP_EX_WITH_ATOMIC_WRITE = 1 << 12,
 

@@ -1,7 +1,6 @@
 /* The names and numbers of things. Scripts match these strings, so they are the customary ones. */
-#include <infiniband/verbs.h>
-
-#include "base/compiler.h"
+#include "device/abi.h"
+#include "verbs/private.h"
 
 #define NAME_IN(table, index) name_in(table, VB_COUNT(table), (int)(index))
 
@@ -62,6 +61,7 @@ const char *ibv_event_type_str(enum ibv_event_type event)
         [IBV_EVENT_CLIENT_REREGISTER] = "client reregistration",
         [IBV_EVENT_GID_CHANGE] = "GID table change",
         [IBV_EVENT_WQ_FATAL] = "WQ fatal",
+        [VB_EVENT_DEVICE_SPEED_CHANGE] = "Device link speed change",
     };
 
     return NAME_IN(names, event);
@@ -98,6 +98,30 @@ const char *ibv_wc_status_str(enum ibv_wc_status status)
 
     return NAME_IN(names, status);
 }
+
+static const char *wr_opcode_str(enum ibv_wr_opcode opcode)
+{
+    static const char *const names[] = {
+        [IBV_WR_RDMA_WRITE] = "rdma-write",
+        [IBV_WR_RDMA_WRITE_WITH_IMM] = "rdma-write-with-imm",
+        [IBV_WR_SEND] = "send",
+        [IBV_WR_SEND_WITH_IMM] = "send-with-imm",
+        [IBV_WR_RDMA_READ] = "rdma-read",
+        [IBV_WR_ATOMIC_CMP_AND_SWP] = "atomic-cmp-and-swp",
+        [IBV_WR_ATOMIC_FETCH_AND_ADD] = "atomic-fetch-and-add",
+        [IBV_WR_LOCAL_INV] = "local-inv",
+        [IBV_WR_BIND_MW] = "bind-mw",
+        [IBV_WR_SEND_WITH_INV] = "send-with-inv",
+        [IBV_WR_TSO] = "tso",
+        [IBV_WR_DRIVER1] = "driver1",
+        [VB_WR_FLUSH] = "flush",
+        [VB_WR_ATOMIC_WRITE] = "atomic-write",
+    };
+
+    return NAME_IN(names, opcode);
+}
+
+VB_EXPORT_PRIVATELY(wr_opcode_str)
 
 enum column {
     MULTIPLE, /* of 2.5 Gb/s; the rates of FDR and EDR have none */

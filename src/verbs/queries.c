@@ -4,6 +4,7 @@
 #include "device/faults/faults.h"
 #include "device/port.h"
 #include "verbs/front.h"
+#include "verbs/private.h"
 
 #undef ibv_query_port
 
@@ -260,7 +261,7 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 }
 
 /* The type is 1 for RoCE v2, and otherwise 0. */
-static int query_gid_type(uint8_t port, unsigned index, unsigned *type)
+static int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, unsigned *type)
 {
     int error = check_index(port, index, VB_GID_TABLE_SIZE, "ibv_query_gid_type");
 
@@ -269,23 +270,7 @@ static int query_gid_type(uint8_t port, unsigned index, unsigned *type)
     return as_minus_one(error);
 }
 
-/* Upstream's own tools import it under a version that changes from release to release. */
-#define QUERY_GID_TYPE(release, at)                                                                \
-    int query_gid_type_##release(struct ibv_context *context, uint8_t port, unsigned index,        \
-                                 unsigned *type);                                                  \
-    int query_gid_type_##release(struct ibv_context *context, uint8_t port, unsigned index,        \
-                                 unsigned *type)                                                   \
-    {                                                                                              \
-        return query_gid_type(port, index, type);                                                  \
-    }                                                                                              \
-    __asm__(".symver query_gid_type_" #release ",ibv_query_gid_type" at "IBVERBS_"                 \
-            "PRIVATE_" #release)
-
-QUERY_GID_TYPE(34, "@");
-QUERY_GID_TYPE(57, "@");
-QUERY_GID_TYPE(59, "@");
-QUERY_GID_TYPE(64, "@");
-QUERY_GID_TYPE(65, "@@");
+VB_EXPORT_PRIVATELY(query_gid_type)
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {

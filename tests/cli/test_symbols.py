@@ -1,5 +1,6 @@
 """What the drop-in libraries export. Programs bind at load time, so one gap stops them starting."""
 
+import ctypes
 import re
 import subprocess
 import unittest
@@ -10,6 +11,8 @@ from tools.harness import tap
 
 LISTS = Path(__file__).parent / "symbols"
 DROP_INS = sorted(file.stem for file in LISTS.iterdir())
+PRIVATE_RELEASES = range(34, 128)
+DEFAULT_PRIVATE_RELEASE = 65
 
 _DEFINED = re.compile(r" (?:FUNC|OBJECT) +(?:GLOBAL|WEAK) +\w+ +(?:\[.*\] +)?\d+ (\S+)$", re.M)
 
@@ -32,7 +35,16 @@ def without_defaults(symbols: set[str]) -> set[str]:
 
 
 def listed(name: str) -> set[str]:
-    return set((LISTS / f"{name}.txt").read_text().split())
+    """A line that ends in a star stands for the private version of each release."""
+    symbols = set()
+    for line in (LISTS / f"{name}.txt").read_text().split():
+        if line.endswith("*"):
+            symbols |= {line.replace("*", str(release)) for release in PRIVATE_RELEASES}
+            symbols.remove(default := line.replace("*", str(DEFAULT_PRIVATE_RELEASE)))
+            symbols.add(default.replace("@", "@@"))
+        else:
+            symbols.add(line)
+    return symbols
 
 
 def system_libraries() -> list[Path]:
@@ -60,6 +72,19 @@ class Symbols(unittest.TestCase):
                 public = {each for each in theirs if "@@" in each and "PRIVATE" not in each}
                 self.assertTrue(public)
                 self.assertEqual(without_defaults(public) - without_defaults(ours), set())
+
+    def test_opcodes_have_their_names_under_old_and_future_versions(self) -> None:
+        library = ctypes.CDLL(str(LIBRARIES / "libibverbs.so.1"))
+        find = ctypes.CDLL(None).dlvsym
+        find.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p]
+        find.restype = ctypes.c_void_p
+        names = {0: b"rdma-write", 2: b"send", 11: b"driver1", 14: b"flush", 15: b"atomic-write"}
+        names |= dict.fromkeys([-1, 12, 16], b"unknown")
+        for release in (34, 59, 66, 127):
+            address = find(library._handle, b"ibv_wr_opcode_str", b"IBVERBS_PRIVATE_%d" % release)
+            self.assertTrue(address)
+            name_of = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int)(address)
+            self.assertEqual({opcode: name_of(opcode) for opcode in names}, names)
 
     def test_each_has_its_soname(self) -> None:
         for name in DROP_INS:
