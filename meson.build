@@ -43,9 +43,15 @@ if get_option('optimization') == 'g'
 endif
 
 # Upstream's headers give the layouts. Its libraries are never linked.
-foreach header : ['infiniband/verbs.h', 'rdma/rdma_cma.h']
-    cc.has_header(header, required: true)
+foreach header : ['infiniband/verbs.h', 'infiniband/mlx5dv.h', 'rdma/rdma_cma.h']
+    if not cc.has_header(header)
+        error('<@0@> is missing: install the headers of rdma-core 39 or later'.format(header))
+    endif
 endforeach
+# The headers do not give their release, but this constant came with 39.
+if not cc.has_header_symbol('infiniband/verbs.h', 'IBV_RATE_800_GBPS')
+    error('the headers of rdma-core are too old: release 39 or later is needed')
+endif
 
 threads = dependency('threads')
 public_includes = include_directories('include')
