@@ -24,6 +24,8 @@ struct vb_completion {
     /* Polling it frees its queue's slots, by storing `polled` there. May be NULL. */
     _Atomic uint32_t *frees;
     uint32_t polled;
+    /* The kinds of arming that it raises an event for. None, once it has raised one. */
+    uint8_t answers;
     uint64_t timestamp;
 };
 
@@ -158,11 +160,16 @@ VB_INLINE bool vb_lane_has_entry(const struct vb_lane *lane)
            !((vb_load_acquire(vb_lane_mark(lane, index)) ^ (index + 1)) & lane->mark_bits);
 }
 
-/* The next five hold the lock. */
+/* These hold the lock. */
 void vb_cq_end_leases(struct vb_cq *cq);
 void vb_cq_gather_lanes(struct vb_cq *cq);
 struct vb_completion *vb_cq_overflow(struct vb_cq *cq);
-void vb_cq_fire(struct vb_cq *cq);
+
+/* Raises the event of an armed CQ. `cause` is NULL if it has been polled. Holds the lock. */
+void vb_cq_fire(struct vb_cq *cq, struct vb_completion *cause);
+
+/* Raises the event if a completion in the ring answers the arming. Holds the lock. */
+void vb_cq_fire_if_due(struct vb_cq *cq);
 
 VB_INLINE struct vb_completion *vb_cq_next(struct vb_cq *cq)
 {
@@ -186,10 +193,16 @@ VB_INLINE struct vb_completion *vb_cq_begin(struct vb_cq *cq)
 }
 
 /* A failure counts as solicited. */
-VB_INLINE void vb_cq_end(struct vb_cq *cq, bool solicited)
+VB_INLINE uint8_t vb_armings_answered(bool solicited)
 {
-    if (vb_unlikely(cq->arming & (VB_ARMED_FOR_ANY | (solicited ? VB_ARMED_FOR_SOLICITED : 0))))
-        vb_cq_fire(cq);
+    return solicited ? VB_ARMED : VB_ARMED_FOR_ANY;
+}
+
+VB_INLINE void vb_cq_end(struct vb_cq *cq, struct vb_completion *completion, bool solicited)
+{
+    completion->answers = vb_armings_answered(solicited);
+    if (vb_unlikely(cq->arming & completion->answers))
+        vb_cq_fire(cq, completion);
     vb_unlock(&cq->lock);
 }
 

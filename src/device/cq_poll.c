@@ -71,17 +71,26 @@ void vb_cq_end_leases(struct vb_cq *cq)
         vb_lease_end(&cq->hot[i].lane->lease, &cq->hot[i].lane->cursor->watch);
 }
 
+/* The lane has a good entry. */
+static void read_into(struct vb_lane *lane, struct vb_completion *completion)
+{
+    uint64_t place = vb_load_relaxed(&lane->receives.taken) & (lane->receives.ring_size - 1);
+
+    if (!lane->is_counted)
+        lane->last_flags = vb_load_relaxed(&lane->entries[place].flags);
+    read_entries(lane, 1, &completion->wc, &completion->timestamp);
+    completion->frees = &lane->polled;
+    completion->polled = (uint32_t)vb_load_relaxed(&lane->receives.taken);
+    completion->answers = vb_armings_answered((lane->last_flags & VB_LANE_SOLICITED) ||
+                                              completion->wc.status != IBV_WC_SUCCESS);
+}
+
 static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
 {
     uint32_t moved = 0;
 
-    for (; moved < lane->receives.depth && vb_lane_has_good_entry(lane); moved++) {
-        struct vb_completion *completion = vb_cq_next(cq);
-
-        read_entries(lane, 1, &completion->wc, &completion->timestamp);
-        completion->frees = &lane->polled;
-        completion->polled = (uint32_t)vb_load_relaxed(&lane->receives.taken);
-    }
+    for (; moved < lane->receives.depth && vb_lane_has_good_entry(lane); moved++)
+        read_into(lane, vb_cq_next(cq));
     if (moved)
         vb_note_traffic();
     if (moved && lane->hot)
@@ -313,8 +322,8 @@ void vb_lane_remove(struct vb_cq *cq, struct vb_lane *lane)
 void vb_lane_empty(struct vb_cq *cq, struct vb_lane *lane, bool fire)
 {
     vb_lock(&cq->lock);
-    if (empty_into_ring(cq, lane) && fire && (cq->arming & VB_ARMED_FOR_ANY))
-        vb_cq_fire(cq);
+    if (empty_into_ring(cq, lane) && fire)
+        vb_cq_fire_if_due(cq);
     vb_unlock(&cq->lock);
 }
 

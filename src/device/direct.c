@@ -251,7 +251,8 @@ static uint32_t complete_receive(const struct job *job, const struct vb_buffers 
 {
     struct vb_lane_entry *entry = vb_direct_entry(job->direct, job->taken);
     uint32_t flags = (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
-                     (job->right ? VB_LANE_WRITE : 0) | (payload ? VB_LANE_PAYLOAD_HERE : 0);
+                     (job->right ? VB_LANE_WRITE : 0) | (payload ? VB_LANE_PAYLOAD_HERE : 0) |
+                     vb_lane_solicitation(job->wr);
 
     if (vb_unlikely(job->direct->terms.format))
         return complete_formatted(job, flags, payload);
@@ -281,7 +282,7 @@ static void tell_peer(struct vb_qp *qp, enum vb_frame_kind kind, uint32_t arming
 
 void vb_direct_notify(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t arming)
 {
-    if (!(arming & (wr->send_flags & IBV_SEND_SOLICITED ? VB_ARMED : VB_ARMED_FOR_ANY)) ||
+    if (!(arming & vb_armings_answered(wr->send_flags & IBV_SEND_SOLICITED)) ||
         arming == qp->requester.direct.noticed)
         return;
     qp->requester.direct.noticed = arming;

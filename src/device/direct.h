@@ -62,6 +62,11 @@ VB_INLINE uint32_t vb_direct_move_on(const struct vb_direct *direct, uint64_t in
     return vb_likely(vb_is_leased(&direct->cursor->watch)) ? 0 : vb_direct_announce(direct);
 }
 
+VB_INLINE uint32_t vb_lane_solicitation(const struct ibv_send_wr *wr)
+{
+    return wr->send_flags & IBV_SEND_SOLICITED ? VB_LANE_SOLICITED : 0;
+}
+
 /* Completes a receive of a plain lane, whose bytes are in place or in the entry. */
 VB_INLINE uint32_t vb_direct_complete(const struct vb_direct *direct, uint64_t index,
                                       uint32_t length, uint32_t flags)

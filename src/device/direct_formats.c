@@ -116,7 +116,8 @@ bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
     if (!in_entry)
         vb_copy_in_order(to, from, length);
 
-    struct vb_news news = {length, in_entry ? VB_LANE_PAYLOAD_HERE : 0, .payload = from};
+    uint32_t flags = (in_entry ? VB_LANE_PAYLOAD_HERE : 0) | vb_lane_solicitation(wr);
+    struct vb_news news = {length, flags, .payload = from};
     uint32_t arming = complete(direct, index, &news);
 
     vb_direct_move_cursor(&qp->requester, length);

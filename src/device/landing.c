@@ -78,7 +78,7 @@ void vb_landing_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicit
         vb_note_traffic();
     else
         vb_count_error(VB_COUNT_RECEIVE_ERRORS);
-    vb_cq_end(landing->cq, solicited);
+    vb_cq_end(landing->cq, completion, solicited);
 }
 
 VB_COLD void vb_landing_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why)

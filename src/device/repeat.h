@@ -107,7 +107,8 @@ VB_INLINE bool vb_repeat_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
         return false;
     vb_copy_small(vb_direct_entry(direct, index)->payload, from, length);
 
-    uint32_t arming = vb_direct_complete(direct, index, length, VB_LANE_PAYLOAD_HERE);
+    uint32_t arming =
+        vb_direct_complete(direct, index, length, VB_LANE_PAYLOAD_HERE | vb_lane_solicitation(wr));
 
     vb_direct_move_cursor(&qp->requester, length);
     vb_section_close(&section);

@@ -39,7 +39,7 @@ VB_INLINE void vb_request_complete(struct vb_qp *qp, const struct ibv_send_wr *w
     };
     completion->frees = &qp->sq.polled;
     completion->polled = qp->sq.signalled = qp->sq.completed;
-    vb_cq_end(qp->send_cq, status != IBV_WC_SUCCESS);
+    vb_cq_end(qp->send_cq, completion, status != IBV_WC_SUCCESS);
 }
 
 /* Completes the oldest request of a queue pair or of a DCI's channel, which was queued. */

@@ -23,6 +23,7 @@ enum vb_lane_flag {
     VB_LANE_IMMEDIATE = 1 << 0,
     VB_LANE_WRITE = 1 << 1,
     VB_LANE_PAYLOAD_HERE = 1 << 2, /* and the poller has to place it */
+    VB_LANE_SOLICITED = 1 << 3,
 };
 
 /* The completion of the receive with the same number. */

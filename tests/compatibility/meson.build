@@ -1,6 +1,6 @@
 # What particular programs assume of an adapter, beyond the ABI and the manual pages.
 
-foreach topic : ['adapter_habits', 'program_habits']
+foreach topic : ['adapter_habits', 'arming', 'program_habits']
     device_tests += executable(
         'test_' + topic,
         'test_@0@.c'.format(topic),
