@@ -18,7 +18,13 @@ endforeach
 
 drop_ins += {
     'name': 'verbatim-paths',
-    'sources': files('paths/attributes.c', 'paths/calls.c', 'paths/next.c', 'paths/tree.c'),
+    'sources': files(
+        'paths/attributes.c',
+        'paths/calls.c',
+        'paths/next.c',
+        'paths/tree.c',
+        'paths/ucx.c',
+    ),
     'symbols': meson.current_source_dir() / 'paths/paths.map',
     'needs': ['ibverbs'],
 }

@@ -11,6 +11,7 @@
 
 #include "loader/paths/next.h"
 #include "loader/paths/tree.h"
+#include "loader/paths/ucx.h"
 
 _Static_assert(sizeof(long) == 8, "each call and its 64-bit form are taken to be the same");
 
@@ -100,6 +101,10 @@ DEFINE(FILE *, fopen, const char *path, const char *mode)
     }
 
     FILE *file = NEXT(fopen)(vb_redirect(path), mode);
+
+    if (vb_ucx_is_first_file(path, mode))
+        return vb_ucx_prepend_default(file);
+
     int error = file ? vb_tree_fill(path, fileno(file)) : 0;
 
     if (!error)
