@@ -3,91 +3,123 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "base/barrier.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/hooks.h"
 #include "base/report.h"
-#include "base/system.h"
+
+/*
+ * A fork and an exclusion wait for each other no longer than this. They would otherwise deadlock if
+ * a handler that is older than ours wanted a mutex of the excluding thread.
+ */
+#define PATIENCE (250 * VB_MILLISECOND)
 
 uint32_t vb_epoch;
 
-static _Atomic(const struct vb_fork_hooks *) stages[VB_FORK_STAGE_COUNT];
-/* A stage that registers in the middle of a fork has not been prepared, so it is not resumed. */
-static VB_THREAD_LOCAL uint64_t prepared_stages;
+static _Atomic(const struct vb_fork_hooks *) pages;
+static struct vb_hooks forgetters;
 
-/* Up to the kernel's usual ceiling on descriptors. Untouched pages cost nothing. */
-static uint64_t closed_in_children[(1 << 20) / 64];
-static size_t words_used;
+static struct {
+    _Atomic uint32_t exclusions;
+    _Atomic uint32_t forks;
+    _Atomic uint64_t fork_began;
+} turns;
 
-void vb_close_in_children(int fd, bool closed)
+/* Of this thread's exclusions and forks, which never wait for each other. */
+static VB_THREAD_LOCAL unsigned depth;
+
+void vb_forks_exclude(void)
 {
-    size_t word = (size_t)fd / 64;
-    uint64_t bit = UINT64_C(1) << fd % 64;
+    unsigned round = 0;
 
-    if (word >= VB_COUNT(closed_in_children))
+    if (depth++)
         return;
-    closed_in_children[word] =
-        closed ? closed_in_children[word] | bit : closed_in_children[word] & ~bit;
-    words_used = VB_MAX(words_used, word + 1);
-}
-
-static void close_descriptors(void)
-{
-    for (size_t word = 0; word < words_used; word++) {
-        for (uint64_t *bits = &closed_in_children[word]; *bits; *bits &= *bits - 1)
-            vb_close((int)word * 64 + __builtin_ctzll(*bits));
+    for (turns.exclusions++; turns.forks && vb_now() < turns.fork_began + PATIENCE;
+         turns.exclusions++) {
+        turns.exclusions--;
+        vb_back_off(&round);
     }
 }
+
+void vb_forks_admit(void)
+{
+    if (--depth == 0)
+        turns.exclusions--;
+}
+
+static void await_turn(void)
+{
+    uint64_t start = vb_now();
+    unsigned round = 0;
+
+    if (!turns.forks)
+        turns.fork_began = start;
+    turns.forks++;
+    /* A signal handler may fork in the middle of its thread's exclusion. */
+    if (depth++)
+        return;
+    while (turns.exclusions && vb_now() < start + PATIENCE)
+        vb_back_off(&round);
+}
+
+/* A stage that is watched in the middle of a fork has not been prepared, so it is not resumed. */
+static VB_THREAD_LOCAL const struct vb_fork_hooks *prepared;
 
 static void prepare(void)
 {
-    prepared_stages = 0;
-    for (unsigned stage = 0; stage < VB_FORK_STAGE_COUNT; stage++) {
-        const struct vb_fork_hooks *hooks = vb_load_acquire(&stages[stage]);
-
-        if (hooks && hooks->prepare) {
-            hooks->prepare();
-            prepared_stages |= UINT64_C(1) << stage;
-        }
-    }
-}
-
-static void resume(bool in_child)
-{
     int saved_errno = errno;
 
-    for (unsigned stage = 0; stage < VB_FORK_STAGE_COUNT; stage++) {
-        const struct vb_fork_hooks *hooks = vb_load_acquire(&stages[stage]);
-
-        if (!hooks || (hooks->prepare && !(prepared_stages & UINT64_C(1) << stage)))
-            continue;
-
-        void (*hook)(void) = in_child ? hooks->child : hooks->parent;
-
-        if (hook)
-            hook();
-    }
+    prepared = vb_load_acquire(&pages);
+    if (prepared)
+        prepared->prepare();
+    await_turn();
     errno = saved_errno;
 }
 
 static void resume_parent(void)
 {
-    resume(false);
+    int saved_errno = errno;
+
+    turns.forks--;
+    depth--;
+    if (prepared)
+        prepared->parent();
+    errno = saved_errno;
 }
 
 static void resume_child(void)
 {
-    resume(true);
-    close_descriptors();
+    int saved_errno = errno;
+
+    /* First, or the parent's names and connections would stay for as long as pages are copied. */
+    vb_fds_close_inherited();
+    if (prepared)
+        prepared->child();
+    vb_fds_forget();
+    vb_hooks_run(&forgetters);
+    turns.forks = 0;
+    turns.exclusions = --depth != 0;
     vb_epoch++;
+    errno = saved_errno;
 }
 
-/* At load time, so that in the child our hooks run before those of the program. */
-__attribute__((constructor)) static void install(void)
+__attribute__((constructor)) void vb_fork_install(void)
 {
-    pthread_atfork(prepare, resume_parent, resume_child);
+    static atomic_bool is_installed;
+
+    if (!atomic_exchange(&is_installed, true))
+        pthread_atfork(prepare, resume_parent, resume_child);
+}
+
+void vb_on_fork(void (*forget)(void))
+{
+    vb_hooks_add(&forgetters, forget);
 }
 
 void vb_fork_watch(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks)
 {
-    vb_store_release(&stages[stage], hooks);
+    vb_store_release(&pages, hooks);
 }
 
 uint32_t vb_current_epoch(void)

@@ -5,6 +5,7 @@ base_sources = files(
     'faults/plan.c',
     'faults/spec.c',
     'faults/vocabulary.c',
+    'fd.c',
     'fork.c',
     'lock.c',
     'random.c',

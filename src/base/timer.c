@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sys/timerfd.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/fork.h"
 
 #define LENGTHS 48
@@ -25,8 +25,7 @@ static struct vb_timer *timer_of(struct vb_node *node)
 
 void vb_timers_close(void)
 {
-    if (timers.fd >= 0)
-        close(timers.fd);
+    vb_fd_close(timers.fd);
     timers.fd = -1;
 }
 
@@ -37,10 +36,8 @@ static void forget_timers(void)
 
 int vb_timers_open(int *fd)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_timers};
-
-    vb_fork_watch(VB_FORK_TIMERS, &hooks);
-    timers.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    vb_on_fork(forget_timers);
+    timers.fd = vb_fd_make(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
     if (timers.fd < 0)
         return errno;
     *fd = timers.fd;

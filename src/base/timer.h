@@ -12,7 +12,7 @@ struct vb_timer {
     uint8_t list;
 };
 
-/* Makes the descriptor, which is readable when vb_timers_run() has work. A child must close it. */
+/* Makes the descriptor, which is readable when vb_timers_run() has work. */
 int vb_timers_open(int *fd);
 void vb_timers_close(void);
 void vb_timers_run(void);

@@ -5,10 +5,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/fd.h"
 #include "base/lock.h"
 #include "base/run/holdings.h"
 #include "base/settings.h"
-#include "base/system.h"
 
 static const struct {
     const char *name;
@@ -65,17 +65,42 @@ static void unlock_contexts(void)
     pthread_mutex_unlock(&mutex);
 }
 
+/* For changes, which a child must not find half made. */
+static void begin_change(void)
+{
+    lock_contexts();
+    vb_forks_exclude();
+}
+
+static void end_change(void)
+{
+    vb_forks_admit();
+    unlock_contexts();
+}
+
 /* A child may go on using contexts, as libraries that cache them make it do. */
 static void renew_contexts(void)
 {
-    vb_list_each (node, &contexts)
-        vb_event_queue_renew(&vb_container_of(node, struct vb_context, node)->events);
-    unlock_contexts();
+    mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    vb_list_each (node, &contexts) {
+        struct vb_event_queue *events = &vb_container_of(node, struct vb_context, node)->events;
+
+        if (vb_fd_is_ours(events->fd))
+            vb_event_queue_renew(events);
+        else
+            *events = (struct vb_event_queue){.fd = -1, .kind = events->kind};
+        vb_fd_tag(events->fd);
+    }
+}
+
+/* The mutex is also taken where there is no context. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+    vb_on_fork(renew_contexts);
 }
 
 int vb_context_open(struct vb_context **context)
 {
-    static const struct vb_fork_hooks hooks = {lock_contexts, unlock_contexts, renew_contexts};
     static const struct vb_event_kind kind = {"asynchronous event", "ibv_ack_async_event"};
 
     if (vb_settings()->error)
@@ -90,6 +115,8 @@ int vb_context_open(struct vb_context **context)
         return error;
     }
 
+    vb_fd_tag(made->events.fd);
+
     /* No command goes through it, but programs duplicate it to share the context. */
     int command_fd = fcntl(made->events.fd, F_DUPFD_CLOEXEC, 0);
 
@@ -102,10 +129,9 @@ int vb_context_open(struct vb_context **context)
         .abi_compat = __VERBS_ABI_IS_EXTENDED,
     };
     vb_barriers_prepare();
-    vb_fork_watch(VB_FORK_CONTEXTS, &hooks);
-    lock_contexts();
+    begin_change();
     vb_list_append(&contexts, &made->node);
-    unlock_contexts();
+    end_change();
     vb_hold(made, "device context", "ibv_close_device");
     *context = made;
     return 0;
@@ -119,11 +145,11 @@ static void free_events(struct vb_list *events)
 
 static struct vb_object *take_object(struct vb_list *objects)
 {
-    lock_contexts();
+    begin_change();
 
     struct vb_node *node = vb_list_take_first(objects);
 
-    unlock_contexts();
+    end_change();
     return node ? vb_container_of(node, struct vb_object, node) : NULL;
 }
 
@@ -140,13 +166,12 @@ void vb_context_close(struct vb_context *context)
                 object->destroy(object);
         }
     }
-    lock_contexts();
+    begin_change();
     vb_list_remove(&contexts, &context->node);
-    unlock_contexts();
+    end_change();
     vb_event_queue_close(&context->events, &leftovers);
     free_events(&leftovers);
-    if (context->verbs.context.cmd_fd >= 0)
-        vb_close(context->verbs.context.cmd_fd);
+    vb_fd_close(context->verbs.context.cmd_fd);
     vb_let_go(context);
     free(context);
 }
@@ -173,7 +198,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
 
     *object = (struct vb_object){
         .context = vb_context_of(context), .destroy = destroy, .kind = kind, .epoch = vb_epoch};
-    lock_contexts();
+    begin_change();
 
     bool allowed = counts[kind] < kinds[kind].limit;
 
@@ -181,7 +206,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
         counts[kind]++;
         vb_list_append(&object->context->objects[kind], &object->node);
     }
-    unlock_contexts();
+    end_change();
     if (allowed) {
         vb_hold(object, kinds[kind].name, kinds[kind].releasing_call);
         return whole;
@@ -224,30 +249,30 @@ void vb_object_use(struct vb_object *object, struct vb_users *users)
         return;
     while (object->used[place])
         place++;
-    lock_contexts();
+    begin_change();
     object->used[place] = users;
     users->counts[object->kind]++;
-    unlock_contexts();
+    end_change();
 }
 
 void vb_object_use_nothing(struct vb_object *object)
 {
-    lock_contexts();
+    begin_change();
     for (size_t i = 0; i < VB_COUNT(object->used) && object->used[i]; i++) {
         object->used[i]->counts[object->kind]--;
         object->used[i] = NULL;
     }
-    unlock_contexts();
+    end_change();
 }
 
 void vb_object_free(struct vb_object *object, void *whole)
 {
     vb_object_use_nothing(object);
     vb_let_go(object);
-    lock_contexts();
+    begin_change();
     counts[object->kind]--;
     vb_list_remove(&object->context->objects[object->kind], &object->node);
-    unlock_contexts();
+    end_change();
     free(whole);
 }
 

@@ -80,10 +80,9 @@ static void meet_the_others(void)
 
 int vb_multicast_start(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_groups};
     int error = vb_progress_start();
 
-    vb_fork_watch(VB_FORK_MULTICAST, &hooks);
+    vb_on_fork(forget_groups);
     pthread_mutex_lock(&starting);
     if (!error && !multicast.seat) {
         error = take_seat();

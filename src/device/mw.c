@@ -29,9 +29,7 @@ static void forget_windows(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_windows};
-
-    vb_fork_watch(VB_FORK_WINDOWS, &hooks);
+    vb_on_fork(forget_windows);
 }
 
 static struct vb_mw *mw_of(struct ibv_mw *mw)

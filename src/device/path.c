@@ -266,5 +266,6 @@ void vb_paths_serve(void)
     static const struct vb_service service = {
         receive, vb_responder_acknowledge, lose, share_room, receive_part, endure};
 
+    vb_on_fork(vb_responder_forget);
     vb_link_serve(VB_SERVICE_TRANSPORT, &service);
 }

@@ -74,12 +74,11 @@ static void forget_port(void)
 /* Programs expect a link-local GID and then an IPv4 one. The first is made from the second. */
 static void survey(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_port};
     const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
     const struct vb_home *home = vb_home();
     struct ifaddrs *all = vb_host_list_addresses();
 
-    vb_fork_watch(VB_FORK_PORT, &hooks);
+    vb_on_fork(forget_port);
     port.gids[0] = port.gids[1] =
         (struct vb_port_gid){gid_of(&home->address), home->interface_index};
     port.gid_count = 2;

@@ -40,9 +40,7 @@ const struct vb_list *vb_qps(void)
 
 void vb_qps_add(struct vb_qp *qp)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_qps};
-
-    vb_fork_watch(VB_FORK_QUEUE_PAIRS, &hooks);
+    vb_on_fork(forget_qps);
     vb_list_append(&all, &qp->node);
 }
 

@@ -34,6 +34,11 @@ struct job {
 /* Held back in case more requests of the same batch can share it. Under the progress lock. */
 static struct vb_frame owed;
 
+void vb_responder_forget(void)
+{
+    owed = (struct vb_frame){0};
+}
+
 void vb_responder_acknowledge(struct vb_link *link)
 {
     if (owed.kind != VB_FRAME_ACK)

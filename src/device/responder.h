@@ -59,3 +59,6 @@ bool vb_landing_await(struct vb_qp *qp, struct vb_srq *srq, struct vb_link *link
  * post, the message may wait a little. Returns whether the frame was left on the link for that.
  */
 bool vb_landing_defer(struct vb_qp *qp, struct vb_link *link);
+
+/* In the child of a fork, which may have come in the middle of a batch. */
+void vb_responder_forget(void);

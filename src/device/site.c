@@ -31,9 +31,7 @@ static void forget_sites(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_sites};
-
-    vb_fork_watch(VB_FORK_PATHS, &hooks);
+    vb_on_fork(forget_sites);
 }
 
 static struct vb_site **bucket_of(const struct vb_host *host)

@@ -66,12 +66,11 @@ static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
 
 static int join_xrc_domain(struct vb_srq *srq, const struct ibv_srq_init_attr_ex *attr)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_srqs};
     int error = vb_progress_start();
 
     if (error)
         return error;
-    vb_fork_watch(VB_FORK_SRQS, &hooks);
+    vb_on_fork(forget_srqs);
     vb_progress_lock();
     vb_paths_serve();
     error = vb_numbers_take(&numbers, VB_SPACE_SRQ_BLOCKS, srq, &srq->number);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#include "base/fd.h"
 #include "base/fork.h"
 #include "base/system.h"
 #include "base/table.h"
@@ -16,31 +17,23 @@ union one_descriptor {
 static struct vb_table watched;
 static int epoll_fd = -1;
 
-static void close_epoll(void)
-{
-    if (epoll_fd >= 0)
-        vb_close(epoll_fd);
-    epoll_fd = -1;
-}
-
 void vb_descriptors_close(void)
 {
     vb_table_free(&watched);
-    close_epoll();
+    vb_fd_close(epoll_fd);
+    epoll_fd = -1;
 }
 
 static void forget_descriptors(void)
 {
     vb_disown(watched);
-    close_epoll();
+    epoll_fd = -1;
 }
 
 int vb_descriptors_open(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_descriptors};
-
-    vb_fork_watch(VB_FORK_DESCRIPTORS, &hooks);
-    epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    vb_on_fork(forget_descriptors);
+    epoll_fd = vb_fd_make(epoll_create1(EPOLL_CLOEXEC));
     return epoll_fd < 0 ? errno : 0;
 }
 
@@ -56,7 +49,6 @@ int vb_descriptor_watch(struct vb_descriptor *descriptor, bool on_edges)
         vb_table_remove(&watched, descriptor->index);
         return errno;
     }
-    vb_close_in_children(descriptor->fd, true);
     descriptor->watched = true;
     return 0;
 }
@@ -68,14 +60,13 @@ void vb_descriptor_unwatch(struct vb_descriptor *descriptor)
     /* Closing is not enough while a child that is being born still shares the file. */
     epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
     vb_table_remove(&watched, descriptor->index);
-    vb_close_in_children(descriptor->fd, false);
     descriptor->watched = false;
 }
 
 void vb_descriptor_close(struct vb_descriptor *descriptor)
 {
     vb_descriptor_unwatch(descriptor);
-    vb_close(descriptor->fd);
+    vb_fd_close(descriptor->fd);
 }
 
 bool vb_descriptors_wait(struct vb_readiness *readiness, int milliseconds)
@@ -119,6 +110,9 @@ long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
                             .msg_iovlen = 1,
                             .msg_control = &control,
                             .msg_controllen = CMSG_LEN(sizeof(int))};
+
+    vb_forks_exclude();
+
     long length =
         syscall(SYS_recvmsg, socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
 
@@ -126,5 +120,7 @@ long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
     if (length >= 0 && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
         control.header.cmsg_type == SCM_RIGHTS)
         memcpy(fd, CMSG_DATA(&control.header), sizeof(int));
+    vb_fd_keep(*fd);
+    vb_forks_admit();
     return length;
 }

@@ -17,7 +17,7 @@ struct vb_descriptor {
 int vb_descriptors_open(void);
 void vb_descriptors_close(void);
 
-/* On edges it also hears of room to write. A child of fork closes those that are watched. */
+/* On edges it also hears of room to write. */
 int vb_descriptor_watch(struct vb_descriptor *descriptor, bool on_edges);
 void vb_descriptor_unwatch(struct vb_descriptor *descriptor);
 void vb_descriptor_close(struct vb_descriptor *descriptor);

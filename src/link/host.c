@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <pthread.h>
 
+#include "base/fd.h"
 #include "base/fork.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -185,10 +186,9 @@ static void forget_home(void)
 
 static void find_home(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_home};
     char why[VB_SENTENCE_MAX];
 
-    vb_fork_watch(VB_FORK_HOME, &hooks);
+    vb_on_fork(forget_home);
     if (!vb_home_find(vb_settings()->listen, &home, why))
         vb_home_find(NULL, &home, why);
 }
@@ -220,13 +220,12 @@ int vb_host_source_for(const struct vb_host *destination, struct vb_host *source
     struct sockaddr_storage address;
     socklen_t length = vb_host_export(destination, vb_settings()->port, &address);
     /* Connecting a datagram socket consults the routes, and sends nothing. */
-    int fd = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = vb_fd_make(socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     bool routed = fd >= 0 && syscall(SYS_connect, fd, &address, length) == 0 &&
                   getsockname(fd, (struct sockaddr *)&address, &length) == 0;
     int error = routed ? 0 : errno;
 
-    if (fd >= 0)
-        vb_close(fd);
+    vb_fd_close(fd);
     if (routed)
         vb_host_import((struct sockaddr *)&address, source);
     if (routed && vb_home()->listening == VB_LISTEN_ON_ADDRESS &&

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/fork.h"
 #include "base/system.h"
 #include "link/internal.h"
@@ -198,8 +199,7 @@ static bool greet(struct vb_link *link, const struct hello *hello, long length, 
         snprintf(link->loss, sizeof(link->loss), "process %d does not speak Verbatim's protocol",
                  link->pid);
     if (link->loss[0]) {
-        if (arena_fd >= 0)
-            vb_close(arena_fd);
+        vb_fd_close(arena_fd);
         return false;
     }
     errno = arena_fd < 0 ? EMFILE : attach(link, hello, arena_fd);
@@ -228,8 +228,7 @@ static void read_socket(struct vb_descriptor *socket)
         vb_unlock(&link->lock);
         return;
     }
-    if (arena_fd >= 0)
-        vb_close(arena_fd);
+    vb_fd_close(arena_fd);
     if (length <= 0)
         close_link(link);
 }
@@ -259,12 +258,11 @@ static int enlist(struct vb_link *link)
 
 struct vb_link *vb_link_new(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_links};
     struct vb_link *link = calloc(1, sizeof(*link));
 
     if (!link)
         return NULL;
-    vb_fork_watch(VB_FORK_LINKS, &hooks);
+    vb_on_fork(forget_links);
     link->serial = ++links_made;
     link->references = 1;
     return link;
@@ -275,7 +273,7 @@ int vb_link_open(int fd, pid_t pid, struct vb_link **link)
     struct vb_link *made = vb_link_new();
 
     if (!made) {
-        vb_close(fd);
+        vb_fd_close(fd);
         return ENOMEM;
     }
     made->socket = (struct vb_descriptor){.fd = fd, .ready = read_socket};

@@ -7,6 +7,7 @@
 #include <sys/un.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "base/timer.h"
@@ -148,7 +149,7 @@ static int admit(int fd, struct vb_link **link, pid_t *pid, char why[VB_SENTENCE
     *pid = peer.pid;
     if (!is_welcome) {
         describe_other_user(peer.uid, why);
-        vb_close(fd);
+        vb_fd_close(fd);
         return EACCES;
     }
 
@@ -179,7 +180,7 @@ static void accept_all(struct vb_descriptor *listener)
         struct sockaddr_un address;
         socklen_t length = sizeof(address);
         struct ucred peer;
-        int fd = (int)syscall(SYS_accept4, listener->fd, &address, &length, SOCK_CLOEXEC);
+        int fd = vb_fd_make(syscall(SYS_accept4, listener->fd, &address, &length, SOCK_CLOEXEC));
 
         if (fd < 0)
             break;
@@ -204,7 +205,7 @@ static int listen_as(struct vb_claim *claim)
     struct sockaddr_un address;
     socklen_t length = address_of(claim->name, &address);
 
-    claim->listener.fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    claim->listener.fd = vb_fd_make(socket(AF_UNIX, SOCKET_TYPE, 0));
     if (claim->listener.fd < 0)
         return errno;
 
@@ -213,7 +214,7 @@ static int listen_as(struct vb_claim *claim)
     int error = listening ? vb_descriptor_watch(&claim->listener, true) : errno;
 
     if (error)
-        vb_close(claim->listener.fd);
+        vb_fd_close(claim->listener.fd);
     return error;
 }
 
@@ -304,7 +305,7 @@ int vb_name_connect(struct vb_name name, bool as_courier, int *fd)
 {
     struct sockaddr_un address;
     socklen_t length = address_of(name, &address);
-    int made = socket(AF_UNIX, SOCKET_TYPE, 0);
+    int made = vb_fd_make(socket(AF_UNIX, SOCKET_TYPE, 0));
 
     if (made >= 0 && (!as_courier || bind(made, (struct sockaddr *)&address, UNNAMED) == 0) &&
         syscall(SYS_connect, made, &address, length) == 0) {
@@ -314,8 +315,7 @@ int vb_name_connect(struct vb_name name, bool as_courier, int *fd)
 
     int error = errno;
 
-    if (made >= 0)
-        vb_close(made);
+    vb_fd_close(made);
     return error;
 }
 

@@ -396,17 +396,13 @@ int vb_progress_start(void)
 
 static void forget_progress(void)
 {
-    vb_progress_unlock();
     vb_pages_set_guard(NULL);
     memset(&progress, 0, sizeof(progress));
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    static const struct vb_fork_hooks hooks = {vb_progress_lock, vb_progress_unlock,
-                                               forget_progress};
-
-    vb_fork_watch(VB_FORK_PROGRESS, &hooks);
+    vb_on_fork(forget_progress);
 }
 
 /* A program may see what a frame did, and exit, before the batch has been acknowledged. */

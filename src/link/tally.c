@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/system.h"
 
 /* Returns whether bind(2) or connect(2) succeeded. */
@@ -22,7 +22,7 @@ static bool try_seat(long call, int fd, const char *name, unsigned number)
 
 int vb_tally_join(const char *name, int *seat, bool *had_company)
 {
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = vb_fd_make(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     unsigned own = 0;
 
     if (fd < 0)
@@ -30,7 +30,7 @@ int vb_tally_join(const char *name, int *seat, bool *had_company)
     while (own < VB_TALLY_SEATS && !try_seat(SYS_bind, fd, name, own))
         own++;
     if (own == VB_TALLY_SEATS) {
-        vb_close(fd);
+        vb_fd_close(fd);
         return EUSERS;
     }
     *had_company = own > 0;
@@ -38,13 +38,11 @@ int vb_tally_join(const char *name, int *seat, bool *had_company)
         *had_company = try_seat(SYS_connect, fd, name, other);
     /* While it is connected, others who look for it are refused as if it were not there. */
     syscall(SYS_connect, fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr));
-    vb_close_in_children(fd, true);
     *seat = fd;
     return 0;
 }
 
 void vb_tally_leave(int seat)
 {
-    vb_close_in_children(seat, false);
-    vb_close(seat);
+    vb_fd_close(seat);
 }

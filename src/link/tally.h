@@ -7,7 +7,7 @@
 
 /*
  * Takes a seat at the tally of `name`, and says whether any other is taken. Returns 0, EUSERS if
- * all are, or the error of a socket. It prints nothing. Both hold the progress lock.
+ * all are, or the error of a socket. It prints nothing.
  */
 int vb_tally_join(const char *name, int *seat, bool *had_company);
 void vb_tally_leave(int seat);

@@ -19,6 +19,7 @@ endforeach
 drop_ins += {
     'name': 'verbatim-paths',
     'sources': files(
+        'fork.c',
         'paths/attributes.c',
         'paths/calls.c',
         'paths/next.c',

@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/fork.h"
 #include "base/report.h"
 
@@ -36,8 +37,7 @@ static void unlock_arena(void)
 
 static void forget_arena(void)
 {
-    if (arena.fd >= 0)
-        close(arena.fd);
+    vb_fd_close(arena.fd);
     arena = (struct arena){.fd = -1};
 }
 
@@ -70,6 +70,7 @@ static int create_file(void)
         close(fd);
         return error;
     }
+    vb_fd_tag(fd);
     arena.fd = fd;
     arena.size = size;
     arena.next_offset = VB_ARENA_FIXED_SIZE;
@@ -78,9 +79,7 @@ static int create_file(void)
 
 int vb_arena_open(void)
 {
-    static const struct vb_fork_hooks hooks = {lock_arena, unlock_arena, forget_arena};
-
-    vb_fork_watch(VB_FORK_ARENA, &hooks);
+    vb_on_fork(forget_arena);
     lock_arena();
 
     int error = arena.fd < 0 ? create_file() : 0;

@@ -17,7 +17,7 @@
 /* Makes the file if there is none yet. Returns 0 or an errno value that it has explained. */
 int vb_arena_open(void);
 
-/* Valid after vb_arena_open(), and in the child of a fork until its VB_FORK_ARENA stage. */
+/* Valid after vb_arena_open(), and in the child of a fork until its pages are its own. */
 int vb_arena_fd(void);
 
 /*

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "base/fd.h"
 #include "base/system.h"
 #include "memory/guard.h"
 
@@ -101,13 +102,13 @@ int vb_dma_buf_borrow(int pid, const struct vb_run *run)
     if (process < 0)
         return -1;
 
-    int fd = (int)syscall(SYS_pidfd_getfd, process, run->fd, 0);
+    int fd = vb_fd_make(syscall(SYS_pidfd_getfd, process, run->fd, 0));
 
     vb_close(process);
     if (fd >= 0 && (!vb_is_dma_buf(fd) || fstat(fd, &status) != 0 || status.st_dev != run->device ||
                     status.st_ino != run->inode || run->length > (uint64_t)status.st_size ||
                     !note_borrowed(fd))) {
-        vb_close(fd);
+        vb_fd_close(fd);
         return -1;
     }
     return fd;
@@ -116,13 +117,13 @@ int vb_dma_buf_borrow(int pid, const struct vb_run *run)
 void vb_dma_buf_return(int fd)
 {
     swap_borrowed(fd, -1, VB_MOST_BORROWED);
-    vb_close(fd);
+    vb_fd_close(fd);
 }
 
 void vb_dma_bufs_forget(void)
 {
     for (size_t i = 0; i < VB_MOST_BORROWED; i++) {
         if (borrowed[i])
-            vb_dma_buf_return(borrowed[i] - 1);
+            borrowed[i] = 0;
     }
 }

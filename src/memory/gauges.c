@@ -61,9 +61,7 @@ static struct vb_gauge *find_free(void)
 
 struct vb_gauge *vb_gauge_take(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_gauges};
-
-    vb_fork_watch(VB_FORK_GAUGES, &hooks);
+    vb_on_fork(forget_gauges);
     pthread_mutex_lock(&gauges.mutex);
 
     struct vb_gauge *gauge = find_free();

@@ -46,9 +46,7 @@ static void return_guard(void *unused)
 
 __attribute__((constructor)) static void prepare_guards(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_guards};
-
-    vb_fork_watch(VB_FORK_GUARDS, &hooks);
+    vb_on_fork(forget_guards);
     have_key = pthread_key_create(&at_thread_exit, return_guard) == 0;
 }
 

@@ -51,12 +51,11 @@ static uint32_t reuse_key(void)
 
 int vb_key_create(uint32_t *key)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_keys};
     int error = vb_tables_open();
 
     if (error)
         return error;
-    vb_fork_watch(VB_FORK_KEYS, &hooks);
+    vb_on_fork(forget_keys);
     pthread_mutex_lock(&keys.mutex);
 
     bool fresh_left = keys.used + 1 < VB_KEY_COUNT;

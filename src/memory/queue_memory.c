@@ -22,7 +22,6 @@ static void forget_pools(void)
 
 static int open_pool(struct vb_pool *pool, size_t size)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_pools};
     struct vb_pool_shape shape = {
         .page_size = vb_page_size(),
         .mailbox_size = size,
@@ -30,7 +29,7 @@ static int open_pool(struct vb_pool *pool, size_t size)
         .domain = VB_DEVICE_DOMAIN,
     };
 
-    vb_fork_watch(VB_FORK_POOLS, &hooks);
+    vb_on_fork(forget_pools);
     pthread_mutex_lock(&pools.mutex);
 
     int error = pools.open & size ? 0 : vb_pool_open(pool, &shape);

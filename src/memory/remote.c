@@ -1,11 +1,9 @@
 #include "memory/remote.h"
+#include "base/fd.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-
-#include "base/fork.h"
-#include "base/system.h"
 
 static int map_tables(struct vb_remote *remote, int pid)
 {
@@ -33,11 +31,10 @@ int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote)
     struct vb_remote *made = calloc(1, sizeof(*made));
 
     if (!made) {
-        vb_close(arena_fd);
+        vb_fd_close(arena_fd);
         return ENOMEM;
     }
-    made->arena_fd = arena_fd;
-    vb_close_in_children(arena_fd, true);
+    made->arena_fd = vb_fd_keep(arena_fd);
 
     int error = map_tables(made, pid);
 
@@ -57,8 +54,7 @@ void vb_remote_close(struct vb_remote *remote)
         munmap(remote->tables, VB_TABLES_SIZE);
     }
     vb_views_close(remote);
-    vb_close_in_children(remote->arena_fd, false);
-    vb_close(remote->arena_fd);
+    vb_fd_close(remote->arena_fd);
     free(remote);
 }
 

@@ -47,9 +47,7 @@ static int map_tables(void)
 
 int vb_tables_open(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_tables};
-
-    vb_fork_watch(VB_FORK_TABLES, &hooks);
+    vb_on_fork(forget_tables);
     pthread_mutex_lock(&opening);
 
     int error = vb_tables ? 0 : map_tables();

@@ -59,11 +59,13 @@ static void unlock_plan(void)
 /* A child keeps the faults, and counts from the start. */
 static void start_over(void)
 {
+    plan.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     plan.readiness = UNREAD;
     plan.device_is_lost = false;
-    for (struct fault *fault = plan.faults; fault < plan.faults + plan.end; fault++)
+    for (struct fault *fault = plan.faults; fault < plan.faults + plan.end; fault++) {
         fault->seen = fault->fired = 0;
-    unlock_plan();
+        fault->is_live &= plan.has_read_variables; /* or it reads them all again */
+    }
 }
 
 /* Programs make these through a table, which has to be changed for a fault to reach them. */
@@ -83,6 +85,7 @@ static int add(const struct vb_spec *spec, unsigned *index)
         vb_print("fault %s was refused: there can be at most %d", spec->text, VB_FAULTS_MAX);
         return ENOSPC;
     }
+    vb_forks_exclude();
     plan.faults[*index] = (struct fault){true, *spec, vb_now()};
     plan.end = VB_MAX(plan.end, *index + 1);
     if (target == VB_ON_CALL)
@@ -93,6 +96,7 @@ static int add(const struct vb_spec *spec, unsigned *index)
         vb_faults_on_fabric = true;
     else if (target == VB_ON_CALL ? is_in_tables_of_calls(spec->subject) : target != VB_ON_CM_STEP)
         vb_faults_on_verbs = true;
+    vb_forks_admit();
     return 0;
 }
 
@@ -116,11 +120,10 @@ static int read_variables(void)
 
 static VB_COLD void start(void)
 {
-    static const struct vb_fork_hooks hooks = {lock_plan, unlock_plan, start_over};
     int cancelling;
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
-    vb_fork_watch(VB_FORK_FAULTS, &hooks);
+    vb_on_fork(start_over);
     lock_plan();
     if (plan.readiness == UNREAD) {
         plan.error = plan.has_read_variables ? plan.error : read_variables();

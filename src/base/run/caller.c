@@ -41,10 +41,9 @@ static void forget_callers(void)
 
 void vb_callers_prepare(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_callers};
     void *frame;
 
-    vb_fork_watch(VB_FORK_CALLERS, &hooks);
+    vb_on_fork(forget_callers);
     backtrace(&frame, 1);
 }
 
@@ -103,7 +102,10 @@ static struct module module_of(const void *return_address)
 {
     struct module module = {(uintptr_t)return_address - 1};
 
+    /* A child would find the loader's list locked. */
+    vb_forks_exclude();
     dl_iterate_phdr(look_in, &module);
+    vb_forks_admit();
     return module;
 }
 

@@ -61,6 +61,12 @@ static void forget_holdings(void)
     vb_disown(holdings);
 }
 
+static void lock_holdings(void)
+{
+    vb_on_fork(forget_holdings);
+    pthread_mutex_lock(&holdings.mutex);
+}
+
 /* Holds the lock. */
 static struct holding *find(const void *thing)
 {
@@ -71,14 +77,12 @@ static struct holding *find(const void *thing)
 
 void vb_hold(const void *thing, const char *noun, const char *releasing_call)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_holdings};
     struct holding *made = vb_holdings_are_kept() && !own_work ? malloc(sizeof(*made)) : NULL;
 
     if (!made)
         return;
     *made = (struct holding){thing, noun, releasing_call, vb_caller()};
-    vb_fork_watch(VB_FORK_HOLDINGS, &hooks);
-    pthread_mutex_lock(&holdings.mutex);
+    lock_holdings();
     if (!find(thing) && tsearch(made, &holdings.tree, compare))
         vb_list_append(&holdings.all, &made->node);
     else
@@ -90,7 +94,7 @@ static void end(const void *thing, bool is_released)
 {
     if (!vb_holdings_are_kept())
         return;
-    pthread_mutex_lock(&holdings.mutex);
+    lock_holdings();
 
     struct holding *holding = find(thing);
 
@@ -115,7 +119,7 @@ void vb_let_leak(const void *thing)
 
 struct vb_caller *vb_holder_of(const void *thing)
 {
-    pthread_mutex_lock(&holdings.mutex);
+    lock_holdings();
 
     const struct holding *holding = find(thing);
     struct vb_caller *holder = holding ? holding->holder : NULL;

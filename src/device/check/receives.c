@@ -169,11 +169,10 @@ static struct vb_receive_audit *audit_of(struct vb_receives *receives, const str
 static int post(struct vb_receives *receives, struct vb_qp *qp, struct vb_srq *srq,
                 struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_posted};
     struct vb_caller *caller = vb_caller();
     int error = 0;
 
-    vb_fork_watch(VB_FORK_RECEIVES, &hooks);
+    vb_on_fork(forget_posted);
     pthread_mutex_lock(&posted.mutex);
     for (; wr && !error; wr = wr->next) {
         struct ibv_recv_wr single = {wr->wr_id, NULL, wr->sg_list, wr->num_sge};

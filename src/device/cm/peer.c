@@ -216,7 +216,7 @@ static enum vb_interest endure(struct vb_link *link, const struct vb_silence *si
 
 static void forget_parent(void)
 {
-    vb_table_free(&peers.ids);
+    vb_disown(peers);
     vb_cm_channels_forget();
     vb_cm_ids_forget();
     vb_cm_ports_forget();
@@ -225,13 +225,12 @@ static void forget_parent(void)
 
 int vb_cm_start(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_parent};
     static const struct vb_service service = {.receive = receive, .lose = lose, .endure = endure};
     int error = vb_progress_start();
 
     if (error)
         return error;
-    vb_fork_watch(VB_FORK_CM, &hooks);
+    vb_on_fork(forget_parent);
     vb_progress_lock();
     vb_link_serve(VB_SERVICE_CM, &service);
     return vb_cm_leave(0);

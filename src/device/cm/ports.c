@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/random.h"
 #include "device/cm/id.h"
 #include "device/port.h"
@@ -323,18 +324,7 @@ int vb_cm_port_dial(enum rdma_port_space space, const struct vb_cm_address *addr
                            address->port >= FIRST_PICKED ? &block : NULL, link, why);
 }
 
-/* The link layer closes the sockets. The claims stay listed, so as not to look like leaks. */
-static void set_aside(struct vb_list *list)
-{
-    static struct vb_list inherited;
-
-    for (struct vb_node *node; (node = vb_list_take_first(list));)
-        vb_list_append(&inherited, node);
-}
-
 void vb_cm_ports_forget(void)
 {
-    for (unsigned bucket = 0; bucket < BUCKET_COUNT; bucket++)
-        set_aside(&ports.buckets[bucket]);
-    set_aside(&ports.blocks);
+    vb_disown(ports);
 }

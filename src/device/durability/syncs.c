@@ -220,13 +220,12 @@ static void *work(void *argument)
 
 static int hire(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_syncs};
     struct worker *worker = &syncs.workers[syncs.worker_count];
     pthread_t thread;
     sigset_t all;
     sigset_t before;
 
-    vb_fork_watch(VB_FORK_SYNCS, &hooks);
+    vb_on_fork(forget_syncs);
     sem_init(&worker->has_work, 0, 0);
     /* The program's signals are for its own threads. */
     sigfillset(&all);

@@ -209,12 +209,11 @@ static void arm(unsigned fault)
 
 int vb_moments_arm(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_moments};
     int error = vb_faults_on_verbs ? vb_progress_start() : 0;
 
     if (error || !vb_faults_on_verbs)
         return error;
-    vb_fork_watch(VB_FORK_MOMENTS, &hooks);
+    vb_on_fork(forget_moments);
     vb_progress_lock();
     for (unsigned fault = 0; fault < VB_FAULTS_MAX; fault++)
         arm(fault);

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <verbatim/accelerator.h>
 
+#include "base/fd.h"
 #include "base/fork.h"
 #include "base/system.h"
 #include "device/peer/allocation_file.h"
-#include "device/peer/descriptors.h"
 #include "device/peer/pins.h"
 #include "memory/device_addresses.h"
 
@@ -50,9 +50,7 @@ static void forget_allocations(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_allocations};
-
-    vb_fork_watch(VB_FORK_ACCELERATOR, &hooks);
+    vb_on_fork(forget_allocations);
 }
 
 static struct allocation *allocation_of(struct vb_node *node)
@@ -95,7 +93,7 @@ static void drop(struct allocation *allocation)
 {
     if (--allocation->holds)
         return;
-    vb_private_descriptor_close(allocation->fd);
+    vb_fd_close(allocation->fd);
     free(allocation);
 }
 
@@ -233,7 +231,6 @@ static int allocate(size_t size, bool contiguous, void **address, char *why)
         free(made);
         return error;
     }
-    vb_private_descriptor_keep(made->fd);
     pthread_mutex_lock(&accelerator.mutex);
     error = vb_device_addresses.length ? 0 : start_up(why);
     if (!error && !(error = place(made, why)))

@@ -26,9 +26,7 @@ static void forget_memory(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_memory};
-
-    vb_fork_watch(VB_FORK_ADAPTER_MEMORY, &hooks);
+    vb_on_fork(forget_memory);
 }
 
 static size_t blocks_for(size_t length)

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <verbatim/accelerator.h>
 
+#include "base/fd.h"
 #include "base/system.h"
 
 #define PAGE VERBATIM_ACCELERATOR_PAGE_SIZE
@@ -63,7 +64,7 @@ int vb_allocation_file_create(struct vb_layout layout, int *fd, char why[VB_SENT
     }
     memcpy(trailer.signature, signature, sizeof(signature));
 
-    int made = memfd_create("verbatim-accelerator", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int made = vb_fd_make(memfd_create("verbatim-accelerator", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
     if (made >= 0 && ftruncate(made, (off_t)size) == 0 &&
         vb_write_at(made, &trailer, trailer_size, trailer_offset(layout)) &&
@@ -76,8 +77,7 @@ int vb_allocation_file_create(struct vb_layout layout, int *fd, char why[VB_SENT
 
     vb_fault(why, "its memfd could not be made%s: %m",
              error == EMFILE ? " (each allocation counts against ulimit -n)" : "");
-    if (made >= 0)
-        vb_close(made);
+    vb_fd_close(made);
     return error;
 }
 

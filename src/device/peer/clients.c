@@ -26,12 +26,17 @@ static void forget_pins(void)
     static struct verbatim_peer_client inherited[VB_MAX_PEER_CLIENTS] __attribute__((used));
 
     /* As vb_disown() does, for leak checkers. */
-    memcpy(inherited, clients, sizeof(clients));
+    memcpy(inherited, clients, slots_used * sizeof(clients[0]));
     for (size_t i = 0; i < slots_used; i++) {
         clients[i].pins = (struct vb_list){0};
         clients[i].askers = 0;
     }
-    unlock_clients();
+    mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    vb_on_fork(forget_pins);
 }
 
 /* Holds the mutex, and lets go of it while it waits. */
@@ -68,7 +73,6 @@ static struct verbatim_peer_client *find_vacancy(void)
 int verbatim_peer_client_register(const char *name, const struct verbatim_peer_ops *ops,
                                   void *context, struct verbatim_peer_client **client)
 {
-    static const struct vb_fork_hooks hooks = {lock_clients, unlock_clients, forget_pins};
     char quoted[64];
 
     if (client)
@@ -81,15 +85,16 @@ int verbatim_peer_client_register(const char *name, const struct verbatim_peer_o
         return vb_refuse(EINVAL, "%s was refused: %s is not 1 to %zu printable ASCII characters",
                          __func__, vb_quote(name, quoted, sizeof(quoted)),
                          sizeof(clients[0].name) - 1);
-    vb_fork_watch(VB_FORK_PEER_CLIENTS, &hooks);
     lock_clients();
 
     struct verbatim_peer_client *made = find_vacancy();
 
     if (made) {
+        vb_forks_exclude();
         *made = (struct verbatim_peer_client){
             .ops = *ops, .context = context, .state = VB_CLIENT_ACTIVE};
         vb_append(made->name, sizeof(made->name), "%s", name);
+        vb_forks_admit();
     }
     unlock_clients();
     *client = made;
@@ -158,6 +163,11 @@ int verbatim_peer_client_unregister(struct verbatim_peer_client *client)
 bool vb_clients_exist(void)
 {
     return vb_load_relaxed(&slots_used) != 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    vb_on_fork(forget_pins);
 }
 
 /* Holds the mutex, and lets go of it while the client thinks. */

@@ -10,8 +10,9 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "base/fd.h"
+#include "base/system.h"
 #include "device/peer/allocation_file.h"
-#include "device/peer/descriptors.h"
 #include "memory/arena.h"
 #include "memory/dma_buf.h"
 #include "memory/guard.h"
@@ -20,7 +21,6 @@
 
 #define fail(error, ...) (vb_fault(why, __VA_ARGS__), (error))
 
-/* Taken before the progress lock. */
 static struct imports {
     pthread_mutex_t mutex;
     struct vb_list all;
@@ -33,9 +33,7 @@ static void forget_imports(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_imports};
-
-    vb_fork_watch(VB_FORK_IMPORTS, &hooks);
+    vb_on_fork(forget_imports);
 }
 
 static int describe_file(int fd, struct vb_import *wanted, char *why)
@@ -149,10 +147,9 @@ static int map_dma_buf(struct vb_import *import, int fd, char *why)
                     "the CPU cannot map the dma-buf (mmap: %s), and this adapter is the "
                     "CPU" STAGE_INSTEAD,
                     strerror(error));
-    import->dma_buf = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    import->dma_buf = vb_fd_make(fcntl(fd, F_DUPFD_CLOEXEC, 0));
     if (import->dma_buf < 0)
         return fail(EMFILE, "each dma-buf takes a descriptor, and there is none left (ulimit -n)");
-    vb_private_descriptor_keep(import->dma_buf);
     import->run =
         (struct vb_run){0, import->length, import->device, import->inode, import->dma_buf};
     import->share = (struct vb_share){start, start + import->length, 1, &import->run};
@@ -163,7 +160,7 @@ static void close_import(struct vb_import *import)
 {
     vb_aperture_close(&import->aperture);
     if (import->dma_buf >= 0)
-        vb_private_descriptor_close(import->dma_buf);
+        vb_fd_close(import->dma_buf);
     free(import);
 }
 

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+#include "base/fd.h"
 #include "base/fork.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -45,8 +46,6 @@ static uint8_t pending[128 * VB_KIB];
 
 static void forget_trace(void)
 {
-    if (trace.is_open)
-        vb_close(trace.fd);
     memset(&trace, 0, sizeof(trace));
 }
 
@@ -124,13 +123,12 @@ bool vb_trace_begin(const char *path, char why[VB_SENTENCE_MAX])
 
 int vb_trace_open(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_trace};
     char why[VB_SENTENCE_MAX];
 
-    vb_fork_watch(VB_FORK_TRACE, &hooks);
+    vb_on_fork(forget_trace);
     vb_trace_lock();
     if (!trace.is_open)
-        trace.fd = open_file(vb_settings()->trace_file, false, why);
+        trace.fd = vb_fd_keep(open_file(vb_settings()->trace_file, false, why));
 
     bool is_open = trace.is_open = trace.fd >= 0;
 

@@ -86,10 +86,9 @@ void vb_xrc_lose(struct vb_link *link)
 /* Holds the progress lock. */
 static int enlist(struct vb_qp *handle, char *why)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_handles};
     int error = vb_link_dial(vb_name_of_qp(handle->number), &handle->xrc.home, why);
 
-    vb_fork_watch(VB_FORK_XRC_HANDLES, &hooks);
+    vb_on_fork(forget_handles);
     vb_paths_serve();
     if (error)
         return error == ECONNREFUSED ? EINVAL : error;

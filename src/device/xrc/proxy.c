@@ -100,11 +100,10 @@ void vb_xrc_proxies_lose(const struct vb_link *link)
 
 static struct proxy *create(uint32_t number, char *why)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_proxies};
     struct proxy *made = calloc(1, sizeof(*made));
     struct vb_path *home;
 
-    vb_fork_watch(VB_FORK_XRC_PROXIES, &hooks);
+    vb_on_fork(forget_proxies);
     vb_fault(why, "there is no memory to stand in for QP %#x", number);
     if (proxies.count >= proxies.sweep_at)
         sweep(NULL);

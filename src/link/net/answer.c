@@ -1,7 +1,7 @@
 /* The holder's end of a handshake, on a socket that a courier has brought. */
 #include <errno.h>
 
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/random.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -115,7 +115,7 @@ static void challenge(struct vb_call *call, bool came_by_other_user)
     if (!vb_handshake_verify(&call->handshake, &call->note)) {
         explain_stranger(call, "it has another key");
         vb_note_send_bare(fd, VB_NOTE_WRONG_KEY);
-        vb_close(fd);
+        vb_fd_close(fd);
         return;
     }
 
@@ -162,7 +162,7 @@ static void read_courier(struct vb_descriptor *socket)
     }
     if (form == VB_NOTE_IS_OF_OTHER_VERSION)
         vb_note_send_bare(call.socket.fd, VB_NOTE_OTHER_VERSION);
-    vb_close(call.socket.fd);
+    vb_fd_close(call.socket.fd);
 }
 
 void vb_answer_courier(int fd, bool is_other_user)
@@ -170,7 +170,7 @@ void vb_answer_courier(int fd, bool is_other_user)
     if (!vb_settings()->key_file) {
         vb_explain("a connection from another host or user was refused: this process has no key, "
                    "so " VB_KEY_ADVICE);
-        vb_close(fd);
+        vb_fd_close(fd);
         return;
     }
 

@@ -6,7 +6,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "link/net/notes.h"
@@ -84,7 +84,7 @@ static int open_socket(void)
     struct group_req membership = {.gr_interface = vb_home()->interface_index};
     socklen_t length = group_address(&membership.gr_group);
     int family = membership.gr_group.ss_family;
-    int fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = vb_fd_make(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
     if (fd < 0)
         return errno;
@@ -99,7 +99,7 @@ static int open_socket(void)
     int error = joined ? vb_descriptor_watch(&beacon.socket, false) : errno;
 
     if (error)
-        vb_close(fd);
+        vb_fd_close(fd);
     return error;
 }
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "link/net/notes.h"
@@ -281,7 +281,7 @@ static void take_welcome(struct vb_dial *dial)
     dial->stage = RESTING;
     vb_dial_cancel(dial);
     if (!link && !vb_stream_rewind(stream, received)) {
-        vb_close(fd);
+        vb_fd_close(fd);
         return;
     }
     vb_stream_connect(stream, fd);
@@ -402,7 +402,7 @@ static int await(struct vb_dial *dial, int fd, enum stage stage)
     int error = vb_descriptor_watch(&dial->call.socket, true);
 
     if (error)
-        vb_close(fd);
+        vb_fd_close(fd);
     else
         enter(dial, stage);
     return error;
@@ -427,7 +427,7 @@ static int call_host(struct vb_dial *dial)
 {
     struct sockaddr_storage address;
     socklen_t length = vb_host_export(&dial->call.peer.host, dial->call.peer.port, &address);
-    int fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = vb_fd_make(socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
     if (fd < 0)
         return errno;
@@ -438,7 +438,21 @@ static int call_host(struct vb_dial *dial)
 
     int error = errno;
 
-    vb_close(fd);
+    vb_fd_close(fd);
+    return error;
+}
+
+static int open_pair(int ends[2])
+{
+    vb_forks_exclude();
+
+    int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? 0 : errno;
+
+    if (!error) {
+        vb_fd_keep(ends[0]);
+        vb_fd_keep(ends[1]);
+    }
+    vb_forks_admit();
     return error;
 }
 
@@ -454,14 +468,12 @@ static void call_other_user(struct vb_dial *dial)
         give_up(dial, ENOENT, "has let go of it");
         return;
     }
-    if (!error && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-        error = errno;
-        vb_close(courier);
-    }
+    if (!error && (error = open_pair(ends)))
+        vb_fd_close(courier);
     if (!error) {
         vb_courier_deliver(courier, &greeting, ends[1]);
-        vb_close(courier);
-        vb_close(ends[1]);
+        vb_fd_close(courier);
+        vb_fd_close(ends[1]);
         error = await(dial, ends[0], PASSED_ON);
     }
     dial->silent_since = 0;

@@ -9,7 +9,7 @@
 #include <sys/un.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "link/net/lobby.h"
@@ -70,7 +70,7 @@ static void announce(struct vb_note greeting, int fd)
 
     if (error) {
         vb_note_send_bare(fd, error == ECONNREFUSED ? VB_NOTE_NOBODY : VB_NOTE_BUSY);
-        vb_close(fd);
+        vb_fd_close(fd);
         return;
     }
     vb_note_send_bare(fd, VB_NOTE_PASSED_ON);
@@ -82,7 +82,7 @@ static void announce(struct vb_note greeting, int fd)
         guest->courier = (struct vb_descriptor){.fd = courier, .ready = hand_over};
     }
     if (!guest || vb_descriptor_watch(&guest->courier, false) != 0)
-        vb_close(courier);
+        vb_fd_close(courier);
 }
 
 static void read_greeting(struct vb_descriptor *socket)
@@ -112,7 +112,7 @@ static void read_greeting(struct vb_descriptor *socket)
 static void accept_some(struct vb_descriptor *listener)
 {
     for (unsigned turn = 0; turn < ACCEPTS_PER_TURN; turn++) {
-        int fd = (int)syscall(SYS_accept4, listener->fd, NULL, NULL, SOCK_CLOEXEC);
+        int fd = vb_fd_make(syscall(SYS_accept4, listener->fd, NULL, NULL, SOCK_CLOEXEC));
 
         if (fd < 0 && errno == EAGAIN)
             return;
@@ -141,7 +141,7 @@ static int listen_at(const struct vb_host *host)
     const struct vb_home *home = vb_home();
     struct sockaddr_storage address;
     socklen_t length = vb_host_export(host, vb_settings()->port, &address);
-    int fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = vb_fd_make(socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
     if (fd < 0)
         return errno;
@@ -158,7 +158,7 @@ static int listen_at(const struct vb_host *host)
     int error = listening ? vb_descriptor_watch(&door.listener, true) : errno;
 
     if (error)
-        vb_close(fd);
+        vb_fd_close(fd);
     return error;
 }
 
@@ -172,7 +172,7 @@ static int open_sign(struct sockaddr_un *address, socklen_t *length)
     *length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
                           (size_t)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
                                            "verbatim/door/%u", vb_settings()->port));
-    return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    return vb_fd_make(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
 static void put_up_sign(void)
@@ -181,10 +181,8 @@ static void put_up_sign(void)
     socklen_t length;
     int fd = open_sign(&address, &length);
 
-    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && shutdown(fd, SHUT_RD) == 0)
-        vb_close_in_children(fd, true);
-    else if (fd >= 0)
-        vb_close(fd);
+    if (bind(fd, (struct sockaddr *)&address, length) != 0 || shutdown(fd, SHUT_RD) != 0)
+        vb_fd_close(fd);
 }
 
 static bool sign_is_up(void)
@@ -194,8 +192,7 @@ static bool sign_is_up(void)
     int fd = open_sign(&address, &length);
     bool found = fd >= 0 && syscall(SYS_connect, fd, &address, length) == 0;
 
-    if (fd >= 0)
-        vb_close(fd);
+    vb_fd_close(fd);
     return found;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/system.h"
 
 #define GUESTS_MAX 64
@@ -25,7 +26,7 @@ int vb_guest_release(struct vb_guest *guest)
 
 void vb_guest_dismiss(struct vb_guest *guest)
 {
-    vb_close(vb_guest_release(guest));
+    vb_fd_close(vb_guest_release(guest));
 }
 
 static void turn_out(struct vb_guest *guest)
@@ -54,7 +55,7 @@ struct vb_guest *vb_lobby_admit(struct vb_lobby *lobby, int fd,
                                    .connections = vb_network.connections};
     if (!guest || vb_descriptor_watch(&guest->call.socket, false) != 0) {
         free(guest);
-        vb_close(fd);
+        vb_fd_close(fd);
         return NULL;
     }
     vb_list_append(&lobby->guests, &guest->node);

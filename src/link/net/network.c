@@ -68,11 +68,9 @@ static int take_seat(void)
 
 int vb_network_start(void)
 {
-    static const struct vb_fork_hooks hooks = {.child = forget_network};
-
     if (!vb_settings()->key_file)
         return 0;
-    vb_fork_watch(VB_FORK_NETWORK, &hooks);
+    vb_on_fork(forget_network);
     vb_keys_set_recaller(vb_streams_recall);
     errno = vb_polling_start();
     if (errno)

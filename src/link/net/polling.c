@@ -8,7 +8,7 @@
  */
 #include <errno.h>
 
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/system.h"
 #include "link/net/stream.h"
 
@@ -151,13 +151,14 @@ int vb_polling_start(void)
     if (polling.epoll.watched)
         return 0;
     polling.alarm.expire = ring;
-    polling.epoll = (struct vb_descriptor){.fd = epoll_create1(EPOLL_CLOEXEC), .ready = discover};
+    polling.epoll =
+        (struct vb_descriptor){.fd = vb_fd_make(epoll_create1(EPOLL_CLOEXEC)), .ready = discover};
     if (polling.epoll.fd < 0)
         return errno;
 
     int error = vb_descriptor_watch(&polling.epoll, false);
 
     if (error)
-        vb_close(polling.epoll.fd);
+        vb_fd_close(polling.epoll.fd);
     return error;
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/system.h"
 
 #define SPREAD_PATIENCE (250 * VB_MILLISECOND)
@@ -170,8 +170,7 @@ static void disconnect(struct vb_stream *stream)
     stream->fd = -1;
     stream->is_heeded = stream->is_deferred;
     vb_unlock(&stream->lock);
-    vb_close_in_children(fd, false);
-    vb_close(fd);
+    vb_fd_close(fd);
 }
 
 bool vb_stream_rewind(struct vb_stream *stream, uint64_t received)
@@ -194,7 +193,6 @@ void vb_stream_connect(struct vb_stream *stream, int fd)
     vb_verbose("connected to process %u on %s, %s", stream->peer.pid,
                stream->peer.is_distant ? vb_host_text(&stream->peer.host) : "this host",
                stream->in.cipher.kind == VB_NO_CIPHER ? "in plain" : "encrypted");
-    vb_close_in_children(fd, true);
     vb_lock(&stream->lock);
     stream->fd = fd;
     stream->announced = stream->in.received;
