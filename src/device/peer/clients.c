@@ -165,11 +165,6 @@ bool vb_clients_exist(void)
     return vb_load_relaxed(&slots_used) != 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    vb_on_fork(forget_pins);
-}
-
 /* Holds the mutex, and lets go of it while the client thinks. */
 static bool ask(struct verbatim_peer_client *client, const struct vb_pin *pin)
 {
