@@ -17,5 +17,9 @@
 /* Added after 1.11. */
 #define VB_FI_INT128 ((enum fi_datatype)14)
 #define VB_FI_UINT128 ((enum fi_datatype)15)
-#define VB_FI_RESCAN (UINT64_C(1) << 35)
+#define VB_FI_MR_DMABUF (UINT64_C(1) << 40)
+#define VB_FI_AV_USER_ID (UINT64_C(1) << 41)
+#define VB_FI_FIREWALL_ADDR (UINT64_C(1) << 42)
+#define VB_FI_SOCKADDR_IP 17
+#define VB_FI_CNTR_EVENTS_BYTES ((enum fi_cntr_events)1)
 #define VB_FI_OPT_MAX_MSG_SIZE 12

@@ -109,7 +109,10 @@ static ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, struct r
 static ssize_t post_message(struct fid_ep *ep, const struct fi_msg_atomic *msg,
                             struct request request)
 {
-    int error = vb_fi_check_message(msg, request.flags, VB_FI_TRANSMIT_FLAGS & ~FI_TAGGED, CALL);
+    int error =
+        request.flags & FI_TAGGED
+            ? vb_refuse(FI_EBADFLAGS, CALL " was refused: its target cannot be a tagged receive")
+            : vb_fi_check_message(msg, &request.flags, VB_FI_TRANSMIT_FLAGS, CALL);
 
     return error ? -error : post(ep, msg, request);
 }

@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fabric/endpoint.h"
+#include "fabric/abi.h"
 #include "fabric/eq.h"
+#include "fabric/receive.h"
 #include "fabric/refusals.h"
 
 #define INSERTION_MAX (16 * 1024 * 1024)
+#define INSERTION_FLAGS (FI_MORE | VB_FI_AV_USER_ID | VB_FI_FIREWALL_ADDR)
 
 static struct vb_fi_av *av_of(struct fid_av *av)
 {
@@ -26,7 +28,7 @@ fi_addr_t vb_fi_av_find(const struct vb_fi_av *av, const struct vb_fi_address *a
 {
     for (fi_addr_t index = 0; index < av->end; index++) {
         if (vb_fi_av_get(av, index) && vb_fi_addresses_agree(&av->addresses[index], address))
-            return index;
+            return av->sources[index];
     }
     return FI_ADDR_NOTAVAIL;
 }
@@ -38,15 +40,18 @@ static int make_room(struct vb_fi_av *av, size_t count)
 
     size_t capacity = 2 * av->capacity + count;
     struct vb_fi_address *grown = reallocarray(av->addresses, capacity, sizeof(*grown));
+    fi_addr_t *sources = reallocarray(av->sources, capacity, sizeof(*sources));
 
-    if (!grown)
+    av->addresses = grown ? grown : av->addresses;
+    av->sources = sources ? sources : av->sources;
+    if (!grown || !sources)
         return vb_refuse(FI_ENOMEM, "there is no memory for %zu more addresses", count);
-    av->addresses = grown;
     av->capacity = capacity;
     return 0;
 }
 
-static fi_addr_t add(struct vb_fi_av *av, const struct vb_fi_address *address)
+static fi_addr_t add(struct vb_fi_av *av, const struct vb_fi_address *address,
+                     const fi_addr_t *user_id)
 {
     if (!address->family)
         return FI_ADDR_NOTAVAIL;
@@ -54,6 +59,7 @@ static fi_addr_t add(struct vb_fi_av *av, const struct vb_fi_address *address)
         av->first_free++;
     av->end = VB_MAX(av->end, av->first_free + 1);
     av->addresses[av->first_free] = *address;
+    av->sources[av->first_free] = user_id ? *user_id : av->first_free;
     av->changes++;
     return av->first_free++;
 }
@@ -69,7 +75,7 @@ static int check_insertion(const struct vb_fi_av *av, const void *source, size_t
                          count);
     if (av->inserts_by_event && !av->eq)
         return vb_refuse(FI_ENOEQ, "fi_av_insert was refused: FI_EVENT needs an event queue");
-    return vb_fi_check_flags(flags, FI_MORE | (av->inserts_by_event ? 0 : FI_SYNC_ERR),
+    return vb_fi_check_flags(flags, INSERTION_FLAGS | (av->inserts_by_event ? 0 : FI_SYNC_ERR),
                              "fi_av_insert");
 }
 
@@ -97,7 +103,8 @@ static int insert(struct fid_av *fid, const struct vb_fi_address *addresses, siz
         return -error;
     error = make_room(av, count);
     for (size_t i = 0; i < count && !error; i++) {
-        fi_addr_t index = add(av, &addresses[i]);
+        fi_addr_t index =
+            add(av, &addresses[i], indices && (flags & VB_FI_AV_USER_ID) ? &indices[i] : NULL);
 
         inserted += index != FI_ADDR_NOTAVAIL;
         if (indices)
@@ -108,6 +115,8 @@ static int insert(struct fid_av *fid, const struct vb_fi_address *addresses, siz
             error = vb_fi_eq_report(av->eq, FI_AV_COMPLETE,
                                     (struct fi_eq_entry){&fid->fid, context, i}, VB_FI_BAD_ADDRESS);
     }
+    vb_list_each (node, &av->endpoints)
+        vb_fi_note_new_addresses(vb_container_of(node, struct vb_fi_endpoint, in_av));
     vb_fi_leave(av->domain);
     if (error || !av->inserts_by_event)
         return error ? -error : (int)inserted;
@@ -260,6 +269,7 @@ static int close_av(struct fid *fid)
     vb_fi_eq_release(av->eq);
     av->domain->users--;
     free(av->addresses);
+    free(av->sources);
     vb_fi_object_free(av);
     return 0;
 }
@@ -295,7 +305,7 @@ int vb_fi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
         return -vb_refuse(FI_EINVAL, "fi_av_open was refused: it needs a map or a table");
     if (attr->name)
         return -vb_refuse_probe(FI_ENOSYS, "fi_av_open was refused: vectors cannot be shared");
-    if (vb_fi_check_flags(attr->flags, FI_EVENT | FI_SYMMETRIC, "fi_av_open"))
+    if (vb_fi_check_flags(attr->flags, FI_EVENT | FI_READ | FI_SYMMETRIC, "fi_av_open"))
         return -FI_EBADFLAGS;
 
     struct vb_fi_av *made =

@@ -8,6 +8,7 @@ struct vb_fi_av {
     struct fid_av fid;
     struct vb_fi_domain *domain;
     struct vb_fi_address *addresses; /* a free one has no family */
+    fi_addr_t *sources; /* what completions give for each: its index, or the program's own number */
     size_t end;
     size_t capacity;
     size_t first_free; /* none before it is */
@@ -32,5 +33,5 @@ static inline const struct vb_fi_address *vb_fi_av_get(const struct vb_fi_av *av
 /* Explains that `call` named an index that vb_fi_av_get() does not have. Returns FI_EINVAL. */
 VB_COLD int vb_fi_av_refuse(fi_addr_t index, const char *call);
 
-/* Searches. Gives FI_ADDR_NOTAVAIL if the address is not there. */
+/* Searches, and gives the source for a completion: FI_ADDR_NOTAVAIL if the address is not there. */
 fi_addr_t vb_fi_av_find(const struct vb_fi_av *av, const struct vb_fi_address *address);

@@ -172,8 +172,8 @@ int vb_fi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
     if (!attr)
         return -vb_refuse(FI_EINVAL, "fi_cntr_open was refused: its attributes are NULL");
     if (attr->events != FI_CNTR_EVENTS_COMP)
-        return -vb_refuse_probe(FI_ENOSYS,
-                                "fi_cntr_open was refused: only completions are counted");
+        vb_explain("fi_cntr_open ignores events %d: every counter counts completions",
+                   attr->events);
     if (vb_fi_check_flags(attr->flags, 0, "fi_cntr_open"))
         return -FI_EBADFLAGS;
 

@@ -54,6 +54,13 @@ int vb_fi_check_flags(uint64_t flags, uint64_t known, const char *call)
                           : 0;
 }
 
+uint64_t vb_fi_ignore_flags(uint64_t flags, uint64_t known, const char *call)
+{
+    vb_explain("%s ignores flags %#" PRIx64 ", which are not supported there", call,
+               flags & ~known);
+    return flags & known;
+}
+
 int vb_fi_enter_with_progress(struct vb_fi_domain *domain, const char *call)
 {
     vb_progress_lock();

@@ -105,3 +105,6 @@ int vb_fi_check_unused(uint32_t users, const char *noun);
 
 /* Returns 0, or FI_EBADFLAGS after explaining. */
 int vb_fi_check_flags(uint64_t flags, uint64_t known, const char *call);
+
+/* For the calls at which libfabric's own providers take any flag. Explains, and gives the known. */
+VB_COLD uint64_t vb_fi_ignore_flags(uint64_t flags, uint64_t known, const char *call);

@@ -8,6 +8,7 @@
 #include "fabric/limits.h"
 #include "fabric/receive.h"
 #include "fabric/refusals.h"
+#include "fabric/region.h"
 #include "fabric/service.h"
 
 static const uint64_t counter_flags[VB_FI_COUNTED_KINDS] = {
@@ -29,7 +30,7 @@ int vb_fi_refuse_caps(const struct vb_fi_endpoint *endpoint, uint64_t caps, cons
     if (!endpoint->usable_caps)
         return vb_refuse(FI_EOPBADSTATE, "%s was refused: the endpoint is not enabled", call);
     return vb_refuse(FI_EOPNOTSUPP,
-                     "%s was refused: the endpoint was opened without capabilities %#" PRIx64, call,
+                     "%s was refused: a datagram endpoint lacks capabilities %#" PRIx64, call,
                      caps & ~endpoint->usable_caps);
 }
 
@@ -49,8 +50,6 @@ static int bind_cq(struct vb_fi_endpoint *endpoint, struct vb_fi_cq *cq, uint64_
 {
     if (vb_fi_check_flags(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION, "fi_ep_bind"))
         return FI_EBADFLAGS;
-    if (!(flags & (FI_TRANSMIT | FI_RECV)))
-        return refuse_binding("a completion queue needs FI_TRANSMIT or FI_RECV");
     if (((flags & FI_TRANSMIT) && endpoint->tx.cq) || ((flags & FI_RECV) && endpoint->rx.cq))
         return refuse_binding("that direction has a completion queue already");
     if (flags & FI_TRANSMIT)
@@ -90,16 +89,27 @@ static int bind_av(struct vb_fi_endpoint *endpoint, struct vb_fi_av *av)
     return 0;
 }
 
+/* A second one replaces the first. */
+static int bind_eq(struct vb_fi_endpoint *endpoint, struct fid *other)
+{
+    struct vb_fi_eq *eq = NULL;
+    int error = vb_fi_eq_hold(other, &eq, "fi_ep_bind");
+
+    if (!error) {
+        vb_fi_eq_release(endpoint->eq);
+        endpoint->eq = eq;
+    }
+    return error;
+}
+
 static int bind_object(struct vb_fi_endpoint *endpoint, struct fid *other, uint64_t flags)
 {
     const struct vb_fi_domain *domain = endpoint->domain;
 
-    if (endpoint->usable_caps)
-        return vb_refuse(FI_EOPBADSTATE, "fi_ep_bind was refused: the endpoint is enabled");
     if (!other)
         return refuse_binding("the object is NULL");
     if (other->fclass == FI_CLASS_EQ)
-        return vb_fi_eq_hold(other, &endpoint->eq, "fi_ep_bind");
+        return bind_eq(endpoint, other);
     if (vb_fi_cq_from(other, domain))
         return bind_cq(endpoint, vb_fi_cq_from(other, domain), flags);
     if (vb_fi_counter_from(other, domain))
@@ -117,7 +127,13 @@ static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags)
     if (error)
         return -error;
     error = bind_object(endpoint, other, flags);
+
+    bool has_peers = !vb_list_is_empty(&endpoint->channels);
+
     vb_fi_leave(endpoint->domain);
+    /* Only the target can count, and peers may have been let in by themselves already. */
+    if (!error && has_peers && (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+        vb_fi_regions_close_direct_routes(endpoint->domain, "fi_ep_bind");
     return -error;
 }
 
@@ -156,7 +172,7 @@ static int enable(struct vb_fi_endpoint *endpoint)
     if (error)
         return error;
     vb_fi_enter(endpoint->domain, "fi_enable");
-    endpoint->usable_caps = endpoint->caps;
+    endpoint->usable_caps = vb_fi_caps_complete(endpoint->is_datagram ? FI_EP_DGRAM : FI_EP_RDM, 0);
     vb_gauge_say(endpoint->gauge->state, "ENABLED");
     vb_gauge_say(endpoint->gauge->address, "%s", vb_fi_spell(&endpoint->address));
     vb_fi_leave(endpoint->domain);
@@ -231,11 +247,9 @@ static ssize_t cancel(struct fid *fid, void *context)
 
     if (error)
         return -error;
-
-    bool found = vb_fi_cancel_receive(endpoint, context);
-
+    vb_fi_cancel_receive(endpoint, context);
     vb_fi_leave(endpoint->domain);
-    return found ? 0 : -FI_ENOENT;
+    return 0;
 }
 
 static bool read_option(const struct vb_fi_endpoint *endpoint, int name, size_t *value)
@@ -306,7 +320,7 @@ static ssize_t no_size_left(struct fid_ep *ep)
     return -vb_refuse_probe(FI_ENOSYS, "fi_tx_size_left and fi_rx_size_left are not supported");
 }
 
-static int read_source(struct vb_fi_endpoint *endpoint, const void *bytes, size_t size,
+static int read_source(struct vb_fi_address *source, const void *bytes, size_t size,
                        const char *call)
 {
     struct vb_fi_address address;
@@ -320,15 +334,43 @@ static int read_source(struct vb_fi_endpoint *endpoint, const void *bytes, size_
     /* Peers need an address that they can dial. */
     if (vb_host_is_wildcard(&address.host))
         address.host = vb_fi_own_address(address.family).host;
-    endpoint->address = address;
+    *source = address;
     return 0;
+}
+
+/* Holds both locks. One that is enabled is left at the new address, or else at the old. */
+static int move_to(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *address)
+{
+    struct vb_fi_address old = endpoint->address;
+
+    if (!vb_list_is_empty(&endpoint->channels))
+        return vb_refuse(FI_EOPBADSTATE, "fi_setname was refused: the endpoint has peers already");
+    vb_fi_service_leave(endpoint);
+    endpoint->address = *address;
+
+    int error = endpoint->usable_caps ? vb_fi_service_listen(endpoint) : 0;
+
+    if (error) {
+        endpoint->address = old;
+        vb_fi_service_listen(endpoint);
+    }
+    vb_gauge_say(endpoint->gauge->address, "%s", vb_fi_spell(&endpoint->address));
+    return error;
 }
 
 static int set_name(struct fid *fid, void *bytes, size_t size)
 {
-    if (endpoint_of(fid)->claim)
-        return -vb_refuse(FI_EOPBADSTATE, "fi_setname was refused: the endpoint has its address");
-    return -read_source(endpoint_of(fid), bytes, size, "fi_setname");
+    struct vb_fi_endpoint *endpoint = endpoint_of(fid);
+    struct vb_fi_address address;
+    int error = read_source(&address, bytes, size, "fi_setname");
+
+    if (!error)
+        error = vb_fi_enter_with_progress(endpoint->domain, "fi_setname");
+    if (error)
+        return -error;
+    error = move_to(endpoint, &address);
+    vb_fi_leave_with_progress(endpoint->domain);
+    return -error;
 }
 
 static int get_name(struct fid *fid, void *bytes, size_t *size)
@@ -382,12 +424,15 @@ static int configure(struct vb_fi_endpoint *endpoint, const struct fi_info *info
                          info->caps);
     endpoint->is_datagram = type == FI_EP_DGRAM;
     endpoint->message_max = endpoint->is_datagram ? VB_FI_DATAGRAM_MAX : VB_FI_MESSAGE_MAX;
+    endpoint->orders_after_sends =
+        info->tx_attr && (info->tx_attr->msg_order & VB_FI_ORDERS_AFTER_SENDS);
     endpoint->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & VB_FI_TX_OP_FLAGS : 0;
     endpoint->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & VB_FI_RX_OP_FLAGS : 0;
     endpoint->min_multi_recv = VB_FI_MIN_MULTI_RECV;
     endpoint->address = vb_fi_own_address(endpoint->domain->family);
-    return info->src_addr ? read_source(endpoint, info->src_addr, info->src_addrlen, "fi_endpoint")
-                          : 0;
+    return info->src_addr
+               ? read_source(&endpoint->address, info->src_addr, info->src_addrlen, "fi_endpoint")
+               : 0;
 }
 
 int vb_fi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,

@@ -30,7 +30,7 @@ struct vb_fi_side {
 struct vb_fi_endpoint {
     struct fid_ep fid;
     struct vb_fi_domain *domain;
-    uint64_t usable_caps; /* 0 until it is enabled */
+    uint64_t usable_caps; /* all that its type has, whatever was asked for; 0 until it is enabled */
     uint64_t message_max;
     struct vb_gauge *gauge;
     struct vb_fi_side tx;
@@ -48,6 +48,8 @@ struct vb_fi_endpoint {
 
     uint64_t caps;
     bool is_datagram;
+    bool orders_after_sends;
+    bool awaits_addresses; /* a receive may name one that is not inserted yet */
     struct vb_fi_address address;
     struct vb_claim *claim;
     struct vb_fi_entry in_ports;

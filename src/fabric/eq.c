@@ -40,7 +40,8 @@ static int add(struct vb_fi_eq *eq, uint32_t kind, enum vb_fi_fault fault, const
     if (!event)
         return FI_ENOMEM;
     *event = (struct event){.kind = kind, .fault = fault, .length = length};
-    memcpy(event->bytes, bytes, length);
+    if (length)
+        memcpy(event->bytes, bytes, length);
     vb_fi_gate_lock(&eq->gate);
     vb_list_append(&eq->events, &event->node);
     vb_fi_wait_wake(&eq->wait);
@@ -70,14 +71,12 @@ static ssize_t take(struct vb_fi_eq *eq, uint32_t *kind, void *buffer, size_t si
     if (event->fault)
         return -FI_EAVAIL;
 
-    size_t length = event->length;
+    size_t length = buffer ? VB_MIN(event->length, size) : 0;
 
-    if (size < length)
-        return -vb_refuse(FI_ETOOSMALL, "an event of %zu bytes does not fit a buffer of %zu",
-                          length, size);
     if (kind)
         *kind = event->kind;
-    memcpy(buffer, event->bytes, length);
+    if (length)
+        memcpy(buffer, event->bytes, length);
     if (!(flags & FI_PEEK))
         drop_first(eq);
     return (ssize_t)length;
@@ -130,10 +129,7 @@ static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *error, uin
 static ssize_t write_event(struct fid_eq *fid, uint32_t kind, const void *bytes, size_t length,
                            uint64_t flags)
 {
-    if (!eq_of(fid)->writable)
-        return -vb_refuse(FI_EINVAL, "fi_eq_write was refused: the queue was opened without "
-                                     "FI_WRITE");
-    if (!bytes || length > INT32_MAX)
+    if ((length && !bytes) || length > INT32_MAX)
         return -vb_refuse(FI_EINVAL, "fi_eq_write of %zu bytes at %p was refused", length, bytes);
 
     int error = add(eq_of(fid), kind, VB_FI_OK, bytes, length);
@@ -195,7 +191,6 @@ int vb_fi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
         return -error;
     }
     made->fid = (struct fid_eq){{FI_CLASS_EQ, context, &base_ops}, &eq_ops};
-    made->writable = attr->flags & FI_WRITE;
     made->fabric = vb_container_of(fabric, struct vb_fi_fabric, fid);
     made->fabric->users++;
     *eq = &made->fid;

@@ -11,7 +11,6 @@ struct vb_fi_eq {
     struct vb_fi_fabric *fabric;
     struct vb_list events;
     _Atomic uint32_t users;
-    bool writable;
 };
 
 int vb_fi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,

@@ -26,6 +26,8 @@ static const struct {
     [VB_FI_UNMAPPED] = {FI_EFAULT, "the target has no usable memory at that part of its region"},
     [VB_FI_BAD_ADDRESS] = {FI_EINVAL, "the address is not an IPv4 or IPv6 socket address"},
     [VB_FI_TARGET_FULL] = {FI_ENOSPC, "the target's completion queue has no room for the CQ data"},
+    [VB_FI_ACCESS_CUT] = {FI_ETRUNC,
+                          "the source of the read or write is longer than its destination"},
 };
 
 struct vb_verdict vb_fi_judge(uint64_t class, bool is_datagram)

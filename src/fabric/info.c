@@ -24,15 +24,20 @@
     (DATAGRAM_CAPS | VB_FI_MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT | FI_FENCE)
 #define TX_CAPS (VB_FI_MESSAGE_CAPS | VB_FI_MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
 #define RX_CAPS (RELIABLE_CAPS & ~(FI_SEND | FI_READ | FI_WRITE | FI_FENCE | DOMAIN_CAPS))
+/* Programs copy one set of capabilities to both sides, and each side passes over the other's. */
+#define TX_CAPS_UNOFFERED (FI_MULTICAST | FI_NAMED_RX_CTX)
+#define RX_CAPS_UNOFFERED FI_SOURCE_ERR
 
-/* Nothing is ordered after a send but a send, since a long one waits for its receive. */
 #define ORDERS                                                                                     \
     (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW |     \
      FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW |    \
      FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-/* Others come from utility providers, which would only put a slower protocol on top. */
-#define KNOWN_FLAGS (FI_SOURCE | FI_NUMERICHOST | VB_FI_RESCAN)
+/* Utility providers ask with this flag of libfabric's, and would only put a slower protocol on top.
+ */
+#define CORE_PROVIDERS_ONLY (UINT64_C(1) << 59)
+/* They ask with this one for a provider of collectives. */
+#define OFFLOAD_PROVIDERS_ONLY (UINT64_C(1) << 61)
 
 #define PROTOCOL (VB_FI_PROV_SPECIFIC | 0x7662)
 #define OBJECTS_MAX 65536
@@ -71,6 +76,7 @@ static uint64_t message_max(enum fi_ep_type type)
     return type == FI_EP_DGRAM ? VB_FI_DATAGRAM_MAX : VB_FI_MESSAGE_MAX;
 }
 
+/* libfabric's own providers refuse no other size, and answer with the limit that they have. */
 static bool sizes_fit(const struct wishes *wishes, enum fi_ep_type type, char *why)
 {
 #define SIZE(field, most) ((struct size){#field, wishes->field, most})
@@ -85,23 +91,13 @@ static bool sizes_fit(const struct wishes *wishes, enum fi_ep_type type, char *w
         SIZE(tx.rma_iov_limit, VB_FI_TARGETS_MAX),
         SIZE(rx.size, VB_FI_RECEIVES_MAX),
         SIZE(rx.iov_limit, VB_FI_IOV_MAX),
-        SIZE(ep.max_msg_size, message_max(type)),
-        SIZE(ep.max_order_raw_size, message_max(type)),
-        SIZE(ep.max_order_war_size, message_max(type)),
-        SIZE(ep.max_order_waw_size, message_max(type)),
+        SIZE(ep.max_msg_size, type == FI_EP_DGRAM ? VB_FI_DATAGRAM_MAX : SIZE_MAX),
         SIZE(ep.protocol_version, VB_PROTOCOL_VERSION),
         SIZE(ep.tx_ctx_cnt, 1),
         SIZE(ep.rx_ctx_cnt, 1),
         SIZE(ep.auth_key_size, 0),
-        SIZE(domain.mr_key_size, sizeof(uint64_t)),
         SIZE(domain.cq_data_size, sizeof(uint64_t)),
-        SIZE(domain.cq_cnt, OBJECTS_MAX),
         SIZE(domain.cntr_cnt, OBJECTS_MAX),
-        SIZE(domain.ep_cnt, VB_FI_ENDPOINTS_MAX),
-        SIZE(domain.max_ep_tx_ctx, 1),
-        SIZE(domain.max_ep_rx_ctx, 1),
-        SIZE(domain.max_ep_stx_ctx, 0),
-        SIZE(domain.max_ep_srx_ctx, 0),
         SIZE(domain.mr_iov_limit, 1),
         SIZE(domain.mr_cnt, VB_KEY_COUNT / 2),
         SIZE(domain.auth_key_size, 0),
@@ -125,13 +121,13 @@ static bool bits_fit(const struct wishes *wishes, enum fi_ep_type type, char *wh
         uint64_t lacking;
     } fields[] = {
         BITS(info.caps, caps),
-        BITS(tx.caps, caps),
-        BITS(rx.caps, caps),
+        BITS(tx.caps, caps | RX_CAPS_UNOFFERED),
+        BITS(rx.caps, caps | TX_CAPS_UNOFFERED),
         BITS(domain.caps, DOMAIN_CAPS),
         BITS(tx.op_flags, VB_FI_TX_OP_FLAGS),
         BITS(rx.op_flags, VB_FI_RX_OP_FLAGS | VB_FI_COMPLETION_LEVELS),
-        BITS(tx.msg_order, ORDERS),
-        BITS(rx.msg_order, ORDERS),
+        BITS(tx.msg_order, ORDERS | VB_FI_ORDERS_AFTER_SENDS),
+        BITS(rx.msg_order, ORDERS | VB_FI_ORDERS_AFTER_SENDS),
         BITS(tx.comp_order, 0),
         BITS(rx.comp_order, 0),
     };
@@ -161,7 +157,8 @@ static bool kinds_fit(const struct wishes *wishes, enum fi_ep_type type, char *w
 
     if (wishes->ep.type != FI_EP_UNSPEC && wishes->ep.type != type)
         return vb_fault(why, "the type of endpoint is %d", wishes->ep.type);
-    if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR && !family_of(format))
+    if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR && format != VB_FI_SOCKADDR_IP &&
+        !family_of(format))
         return vb_fault(why, "the address format is %u, and not FI_SOCKADDR_IN or FI_SOCKADDR_IN6",
                         format);
     if (wishes->ep.protocol != FI_PROTO_UNSPEC && wishes->ep.protocol != PROTOCOL)
@@ -208,27 +205,41 @@ static void describe_domain(const struct wishes *wishes, struct fi_domain_attr *
     domain->mr_cnt = VB_KEY_COUNT / 2;
 }
 
+/* A side's hint narrows that side alone, as fi_endpoint(3) has it. */
+static uint64_t side_caps(enum fi_ep_type type, uint64_t hint, uint64_t whole, uint64_t possible)
+{
+    uint64_t kinds = VB_FI_MESSAGE_CAPS | VB_FI_MEMORY_CAPS;
+
+    hint &= possible;
+    if (!hint)
+        return whole & possible;
+    return vb_fi_caps_complete(type, hint & kinds ? hint : hint | (whole & kinds)) & possible;
+}
+
 static void describe_endpoint(const struct wishes *wishes, enum fi_ep_type type,
                               struct fi_info *info)
 {
     uint64_t everything = type == FI_EP_DGRAM ? DATAGRAM_CAPS : RELIABLE_CAPS;
-    uint64_t wanted = wishes->info.caps | wishes->tx.caps | wishes->rx.caps;
+    uint64_t whole = vb_fi_caps_complete(type, OR_ELSE(wishes->info.caps, everything));
+    uint64_t tx_caps = side_caps(type, wishes->tx.caps, whole, TX_CAPS);
+    uint64_t rx_caps = side_caps(type, wishes->rx.caps, whole, RX_CAPS);
+    uint64_t orders = ORDERS | wishes->tx.msg_order | wishes->rx.msg_order;
 
-    info->caps = vb_fi_caps_complete(type, OR_ELSE(wanted, everything));
+    info->caps = (wishes->info.caps ? whole : DOMAIN_CAPS) | tx_caps | rx_caps;
     info->addr_format = wishes->source.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
     *info->tx_attr = (struct fi_tx_attr){
-        .caps = info->caps & TX_CAPS,
+        .caps = tx_caps,
         .op_flags = wishes->tx.op_flags,
-        .msg_order = ORDERS,
+        .msg_order = orders,
         .inject_size = VB_FI_INJECT_MAX,
         .size = OR_ELSE(wishes->tx.size, VB_FI_QUEUE_SIZE),
         .iov_limit = VB_FI_IOV_MAX,
         .rma_iov_limit = VB_FI_TARGETS_MAX,
     };
     *info->rx_attr = (struct fi_rx_attr){
-        .caps = info->caps & RX_CAPS,
+        .caps = rx_caps,
         .op_flags = wishes->rx.op_flags,
-        .msg_order = ORDERS,
+        .msg_order = orders,
         .size = OR_ELSE(wishes->rx.size, VB_FI_QUEUE_SIZE),
         .iov_limit = VB_FI_IOV_MAX,
     };
@@ -338,7 +349,7 @@ int vb_fi_getinfo(const struct vb_fi_allocator *allocator, uint32_t version, con
 
     if (error)
         return -error;
-    if (vb_settings()->error || (flags & ~KNOWN_FLAGS))
+    if (vb_settings()->error || (flags & (CORE_PROVIDERS_ONLY | OFFLOAD_PROVIDERS_ONLY)))
         return -FI_ENODATA;
     if (hints)
         read_hints(hints, &wishes);

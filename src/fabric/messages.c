@@ -103,7 +103,7 @@ VB_INLINE ssize_t post_send(struct fid_ep *ep, struct send send)
 
     if (vb_likely(send.count == 1 && send.iov && send.iov->iov_len <= VB_FI_INJECT_MAX &&
                   (send.iov->iov_base || !send.iov->iov_len) &&
-                  !(send.flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)) &&
+                  !(send.flags & (VB_FI_REMOTE_LEVELS | FI_FENCE)) &&
                   !(caps & ~endpoint->usable_caps) && !vb_load_relaxed(&vb_faults_on_fabric))) {
         int error = vb_fi_enter_for_data(endpoint->domain, "a send");
 
@@ -128,23 +128,29 @@ VB_INLINE ssize_t post_send(struct fid_ep *ep, struct send send)
     return send_slowly(endpoint, &copy);
 }
 
-VB_INLINE int find_source(const struct vb_fi_endpoint *endpoint, const struct receive *wish,
-                          struct vb_fi_address *source, const char *call)
+VB_INLINE void find_source(struct vb_fi_endpoint *endpoint, const struct receive *wish,
+                           struct vb_fi_address *source)
 {
     source->family = 0;
     if (wish->source == FI_ADDR_UNSPEC || !(endpoint->caps & FI_DIRECTED_RECV) ||
         (wish->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM)
-        return 0;
+        return;
 
     const struct vb_fi_address *address = vb_fi_av_get(endpoint->av, wish->source);
 
-    if (!address)
-        return vb_fi_av_refuse(wish->source, call);
-    *source = *address;
-    return 0;
+    *source = vb_likely(address) ? *address : vb_fi_await_address(endpoint, wish->source);
 }
 
-VB_INLINE int fill(const struct vb_fi_endpoint *endpoint, const struct receive *wish,
+/* Completions point into a multi-receive's buffer, so it cannot have a second. */
+static VB_COLD void keep_first_buffer(struct vb_fi_receive *receive)
+{
+    vb_explain("a receive with FI_MULTI_RECV uses only the first of its %u buffers",
+               receive->buffers.count);
+    receive->buffers.count = 1;
+    receive->capacity = receive->buffers.items[0].iov_len;
+}
+
+VB_INLINE int fill(struct vb_fi_endpoint *endpoint, const struct receive *wish,
                    struct vb_fi_receive *receive, const char *call)
 {
     size_t count = wish->flags & (FI_PEEK | FI_DISCARD) ? 0 : wish->count;
@@ -155,15 +161,15 @@ VB_INLINE int fill(const struct vb_fi_endpoint *endpoint, const struct receive *
         receive->capacity = wish->iov->iov_len;
     } else {
         error = vb_fi_buffers_add(&receive->buffers, wish->iov, count, &receive->capacity, call);
+        if (!error && count > 1 && (wish->flags & FI_MULTI_RECV))
+            keep_first_buffer(receive);
     }
     receive->context = wish->context;
     receive->flags = wish->flags | endpoint->rx.always;
     receive->posted.pattern.tag = wish->tag;
     receive->posted.pattern.ignore = wish->ignore;
-    if (!error && (wish->flags & FI_MULTI_RECV) && count != 1)
-        return vb_refuse(FI_EINVAL, "%s was refused: FI_MULTI_RECV takes one buffer, not %zu", call,
-                         count);
-    return error ? error : find_source(endpoint, wish, &receive->posted.pattern.source, call);
+    find_source(endpoint, wish, &receive->posted.pattern.source);
+    return error;
 }
 
 /* `injected` is the error that it is to complete with, or 0. */
@@ -220,14 +226,6 @@ static uint64_t rx_flags(struct fid_ep *ep, uint64_t kind)
     return (vb_fi_endpoint_of(ep)->rx.op_flags & ~(kind == FI_TAGGED ? FI_MULTI_RECV : 0)) | kind;
 }
 
-static int check_list(const struct iovec *iov, size_t count, size_t least, const char *call)
-{
-    if (iov && count >= least)
-        return 0;
-    return vb_refuse(FI_EINVAL, "%s was refused: its list of buffers is %s", call,
-                     iov ? "empty" : "NULL");
-}
-
 #define ONE(buffer, length) &(struct iovec){(void *)(buffer), length}, 1
 
 static ssize_t plain_recv(struct fid_ep *ep, void *buffer, size_t length, void *desc,
@@ -240,15 +238,13 @@ static ssize_t plain_recv(struct fid_ep *ep, void *buffer, size_t length, void *
 static ssize_t plain_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
                            fi_addr_t source, void *context)
 {
-    if (check_list(iov, count, 0, "fi_recvv"))
-        return -FI_EINVAL;
     return post_receive(ep,
                         &(struct receive){iov, count, source, rx_flags(ep, FI_MSG), 0, 0, context});
 }
 
 static ssize_t plain_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
-    int error = vb_fi_check_message(msg, flags, RECEIVE_FLAGS | FI_MULTI_RECV, "fi_recvmsg");
+    int error = vb_fi_check_message(msg, &flags, RECEIVE_FLAGS | FI_MULTI_RECV, "fi_recvmsg");
 
     if (error)
         return -error;
@@ -266,15 +262,15 @@ static ssize_t plain_send(struct fid_ep *ep, const void *buffer, size_t length, 
 static ssize_t plain_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
                            fi_addr_t destination, void *context)
 {
-    if (check_list(iov, count, 1, "fi_sendv"))
-        return -FI_EINVAL;
+    if (!count)
+        return -vb_refuse(FI_EINVAL, "fi_sendv was refused: its list of buffers is empty");
     return post_send(
         ep, (struct send){iov, count, destination, vb_fi_tx_flags(ep) | FI_MSG, 0, 0, context});
 }
 
 static ssize_t plain_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
-    int error = vb_fi_check_message(msg, flags, VB_FI_TRANSMIT_FLAGS, "fi_sendmsg");
+    int error = vb_fi_check_message(msg, &flags, VB_FI_TRANSMIT_FLAGS, "fi_sendmsg");
 
     if (error)
         return -error;
@@ -326,15 +322,13 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buffer, size_t length, void 
 static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
                             fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-    if (check_list(iov, count, 0, "fi_trecvv"))
-        return -FI_EINVAL;
     return post_receive(
         ep, &(struct receive){iov, count, source, rx_flags(ep, FI_TAGGED), tag, ignore, context});
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-    int error = vb_fi_check_message(msg, flags, RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD,
+    int error = vb_fi_check_message(msg, &flags, RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD,
                                     "fi_trecvmsg");
 
     if (!error && (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)) == FI_DISCARD)
@@ -357,15 +351,13 @@ static ssize_t tagged_send(struct fid_ep *ep, const void *buffer, size_t length,
 static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
                             fi_addr_t destination, uint64_t tag, void *context)
 {
-    if (check_list(iov, count, 1, "fi_tsendv"))
-        return -FI_EINVAL;
     return post_send(ep, (struct send){iov, count, destination, vb_fi_tx_flags(ep) | FI_TAGGED, tag,
                                        0, context});
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-    int error = vb_fi_check_message(msg, flags, VB_FI_TRANSMIT_FLAGS, "fi_tsendmsg");
+    int error = vb_fi_check_message(msg, &flags, VB_FI_TRANSMIT_FLAGS, "fi_tsendmsg");
 
     if (error)
         return -error;

@@ -9,9 +9,11 @@
 #include "fabric/info.h"
 #include "fabric/limits.h"
 
-/* Among an operation's flags: it came from an inject call, which gets no completion. */
+/* Among an operation's flags: it came from an inject call, which is only heard of if it fails. */
 #define VB_FI_SILENT (UINT64_C(1) << 63)
 #define VB_FI_INJECTED (FI_INJECT | VB_FI_SILENT)
+/* Among an operation's flags: its source is longer than its destination, and was cut to fit. */
+#define VB_FI_CUT (UINT64_C(1) << 62)
 
 /* Programs pass the flags of completions to the calls that post, and providers have let them. */
 #define VB_FI_HARMLESS_FLAGS                                                                       \
@@ -45,13 +47,15 @@ static inline uint64_t vb_fi_tx_flags(struct fid_ep *ep)
     return vb_fi_endpoint_of(ep)->tx.op_flags;
 }
 
-/* For the calls that take a structure and flags. */
-VB_INLINE int vb_fi_check_message(const void *message, uint64_t flags, uint64_t known,
+/* For the calls that take a structure and flags. Leaves only the flags that are `known`. */
+VB_INLINE int vb_fi_check_message(const void *message, uint64_t *flags, uint64_t known,
                                   const char *call)
 {
     if (vb_unlikely(!message))
         return vb_refuse(FI_EINVAL, "%s was refused: the message is NULL", call);
-    return vb_unlikely(flags & ~known) ? vb_fi_check_flags(flags, known, call) : 0;
+    if (vb_unlikely(*flags & ~known))
+        *flags = vb_fi_ignore_flags(*flags, known, call);
+    return 0;
 }
 
 /* Leaves the lists of buffers empty, and everything for the requester unset. */
@@ -88,11 +92,8 @@ VB_INLINE void vb_fi_report(struct vb_fi_endpoint *endpoint, uint64_t class, uin
     enum vb_fi_counted kind = class & FI_SEND   ? VB_FI_SENDS
                               : class & FI_READ ? VB_FI_READS
                                                 : VB_FI_WRITES;
-
-    /* An inject's failure goes to the queue only if there is no counter to show it. */
-    bool is_queued = flags & VB_FI_SILENT
-                         ? fault && !endpoint->counters[kind]
-                         : fault || ((flags | endpoint->tx.always) & FI_COMPLETION);
+    bool is_queued =
+        fault || (!(flags & VB_FI_SILENT) && ((flags | endpoint->tx.always) & FI_COMPLETION));
 
     if (is_queued && endpoint->tx.cq)
         vb_fi_cq_add(endpoint->tx.cq,

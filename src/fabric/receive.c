@@ -8,6 +8,9 @@
 #include "fabric/progress.h"
 #include "fabric/responder.h"
 
+/* The family of a source that is not in the address vector yet. */
+#define AWAITED UINT8_MAX
+
 _Static_assert(sizeof(struct vb_fi_message) + 16 <= VB_FI_ENVELOPE_COST, "the budget covers it");
 
 static struct vb_fi_receive *receive_of(struct vb_fi_posted *posted)
@@ -447,15 +450,57 @@ static void note_if_wanted(struct vb_fi_posted *posted, void *argument)
         search->found = receive_of(posted);
 }
 
-bool vb_fi_cancel_receive(struct vb_fi_endpoint *endpoint, void *context)
+void vb_fi_cancel_receive(struct vb_fi_endpoint *endpoint, void *context)
 {
     struct search search = {endpoint, context};
 
     search_receives(&search, note_if_wanted);
-    if (!search.found)
-        return false;
-    vb_fi_receive_fail(endpoint, search.found, VB_FI_CANCELLED);
-    return true;
+    if (search.found)
+        vb_fi_receive_fail(endpoint, search.found, VB_FI_CANCELLED);
+}
+
+/* It has port 0, as no sender does, and the index in place of a nonce. */
+struct vb_fi_address vb_fi_await_address(struct vb_fi_endpoint *endpoint, fi_addr_t index)
+{
+    vb_explain("a receive waits for address %#" PRIx64 ", which is not in the address vector yet",
+               index);
+    endpoint->awaits_addresses = true;
+    return (struct vb_fi_address){.nonce = (uint32_t)VB_MIN(index, UINT32_MAX), .family = AWAITED};
+}
+
+static void fill_in_source(struct vb_fi_posted *posted, void *argument)
+{
+    struct vb_fi_endpoint *endpoint = ((struct search *)argument)->endpoint;
+    struct vb_fi_address *source = &posted->pattern.source;
+
+    if (source->family != AWAITED)
+        return;
+    if (vb_fi_av_get(endpoint->av, source->nonce))
+        *source = *vb_fi_av_get(endpoint->av, source->nonce);
+    else
+        endpoint->awaits_addresses = true;
+}
+
+void vb_fi_note_new_addresses(struct vb_fi_endpoint *endpoint)
+{
+    if (!endpoint->awaits_addresses)
+        return;
+    endpoint->awaits_addresses = false;
+    search_receives(&(struct search){endpoint}, fill_in_source);
+    for (size_t i = 0; i < VB_COUNT(endpoint->matchers); i++) {
+        struct vb_fi_matcher *matcher = &endpoint->matchers[i];
+
+        vb_list_each (node, &matcher->arrivals) {
+            struct vb_fi_unexpected *arrival = vb_container_of(node, struct vb_fi_unexpected, node);
+            struct vb_fi_posted *posted =
+                vb_fi_match_receive(matcher, arrival->tag, &arrival->source);
+
+            if (posted) {
+                vb_fi_match_take(matcher, arrival);
+                deliver(endpoint, message_of(arrival), receive_of(posted));
+            }
+        }
+    }
 }
 
 static void fail_if_directed(struct vb_fi_posted *posted, void *argument)

@@ -53,8 +53,14 @@ void vb_fi_receive_peek(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
 int vb_fi_receive_claim(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive,
                         uint64_t flags);
 
-/* Returns whether a receive with the context was still waiting. */
-bool vb_fi_cancel_receive(struct vb_fi_endpoint *endpoint, void *context);
+/* Fails the oldest receive with the context that is still waiting, if there is one. */
+void vb_fi_cancel_receive(struct vb_fi_endpoint *endpoint, void *context);
+
+/* Gives a source that matches nothing until the address vector has the index. */
+VB_COLD struct vb_fi_address vb_fi_await_address(struct vb_fi_endpoint *endpoint, fi_addr_t index);
+
+/* After an insertion: gives receives the sources that they awaited, and then their messages. */
+void vb_fi_note_new_addresses(struct vb_fi_endpoint *endpoint);
 
 /* Fails the receives that are directed at a peer which has died. */
 void vb_fi_fail_receives_from(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *peer);

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
+#include "fabric/abi.h"
 #include "fabric/eq.h"
 #include "fabric/refusals.h"
 #include "memory/pages/validate.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
-#define KNOWN_ACCESS (REMOTE_ACCESS | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE)
 
 struct vb_fi_region *vb_fi_region_find(struct vb_fi_domain *domain, uint64_t key)
 {
@@ -86,6 +86,37 @@ static void close_direct_route(uint32_t key, const char *call)
     vb_key_destroy(key);
 }
 
+/* Gives 0 once no region from bucket `*place` on has one. */
+static uint32_t take_direct_key(struct vb_fi_domain *domain, size_t *place)
+{
+    for (; *place < vb_fi_index_size(&domain->regions); ++*place) {
+        vb_list_each (node, vb_fi_index_at(&domain->regions, *place)) {
+            struct vb_fi_region *region = vb_container_of(node, struct vb_fi_region, entry.node);
+            uint32_t key = region->direct_key;
+
+            region->direct_key = 0;
+            if (key)
+                return key;
+        }
+    }
+    return 0;
+}
+
+void vb_fi_regions_close_direct_routes(struct vb_fi_domain *domain, const char *call)
+{
+    /* The index may grow meanwhile, which moves entries only to later buckets. */
+    size_t place = 0;
+
+    while (vb_fi_enter(domain, call) == 0) {
+        uint32_t key = take_direct_key(domain, &place);
+
+        vb_fi_leave(domain);
+        if (!key)
+            break;
+        close_direct_route(key, call);
+    }
+}
+
 static void destroy(struct vb_fi_region *region)
 {
     close_direct_route(region->direct_key, "fi_close");
@@ -150,7 +181,7 @@ static int control(struct fid *fid, int command, void *argument)
 static struct fi_ops base_ops = VB_FI_BASE_OPS(close_region, bind_region, control);
 
 /* Only under FI_MR_ALLOCATED does a program promise to keep the same pages under a region. */
-static int prepare_for_peers(struct vb_fi_region *region)
+static void prepare_for_peers(struct vb_fi_region *region)
 {
     const struct vb_key_range *range = &region->range;
     bool writable = region->access & FI_REMOTE_WRITE;
@@ -160,16 +191,15 @@ static int prepare_for_peers(struct vb_fi_region *region)
         region->on_demand = vb_range_validate(range->address, range->length, writable, why) != 0;
         vb_fault(why, "the domain lacks FI_MR_ALLOCATED, so its pages may change");
     } else if (vb_pages_acquire(range->address, range->length, writable, &region->share, why)) {
-        return vb_refuse(FI_EFAULT,
-                         "fi_mr_reg of %" PRIu64 " bytes at %#" PRIx64 " was refused: %s",
-                         range->length, range->address, why);
+        region->on_demand = true;
+        vb_explain("accesses to the region of %" PRIu64 " bytes at %#" PRIx64 " may fail: %s",
+                   range->length, range->address, why);
     }
     if (!region->on_demand)
         open_direct_route(region);
     vb_verbose("the region of %" PRIu64 " bytes at %#" PRIx64 " %s: %s", range->length,
                range->address, region->share ? "has the mapped route" : "is not mapped by peers",
                why);
-    return 0;
 }
 
 static int enlist(struct vb_fi_region *region, uint64_t key)
@@ -190,21 +220,16 @@ static int enlist(struct vb_fi_region *region, uint64_t key)
     return error;
 }
 
-static int check(const struct iovec *iov, size_t count, uint64_t access, uint64_t offset,
-                 uint64_t flags)
+/* As in libfabric's own providers, the offset and any other access bits and flags mean nothing. */
+static int check(const struct iovec *iov, size_t count, uint64_t access, uint64_t flags)
 {
-    if (count > 1 || (count && !iov))
-        return vb_refuse(FI_EINVAL, "fi_mr_regv of %zu buffers at %p was refused: the limit is 1",
-                         count, (const void *)iov);
-    if (count && (uintptr_t)iov->iov_base + iov->iov_len < iov->iov_len)
-        return vb_refuse(FI_EINVAL, "fi_mr_reg of %zu bytes at %p was refused: it wraps around",
-                         iov->iov_len, iov->iov_base);
-    if ((access & ~KNOWN_ACCESS) || offset)
-        return vb_refuse(FI_EINVAL,
-                         "fi_mr_reg was refused: access %#" PRIx64
-                         " has unknown bits, or offset %" PRIu64 " is not 0",
-                         access, offset);
-    return vb_fi_check_flags(flags, FI_RMA_EVENT, "fi_mr_reg");
+    if (flags & VB_FI_MR_DMABUF)
+        return vb_refuse(FI_EBADFLAGS, "fi_mr_regattr was refused: FI_MR_DMABUF needs FI_HMEM");
+    if (count && !iov)
+        return vb_refuse(FI_EINVAL, "fi_mr_regv was refused: its list of buffers is NULL");
+    if (count > 1 && (access & REMOTE_ACCESS))
+        vb_explain("peers reach only the first of a region's %zu buffers: the limit is 1", count);
+    return 0;
 }
 
 static int register_vector(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
@@ -212,7 +237,7 @@ static int register_vector(struct fid *fid, const struct iovec *iov, size_t coun
                            void *context)
 {
     struct vb_fi_domain *domain = vb_container_of(fid, struct vb_fi_domain, fid.fid);
-    int error = domain->epoch == vb_epoch ? check(iov, count, access, offset, flags)
+    int error = domain->epoch == vb_epoch ? check(iov, count, access, flags)
                                           : vb_refuse_inherited("fi_mr_reg");
     struct vb_fi_region *made =
         error ? NULL : vb_fi_object_new(sizeof(*made), "fi_mr_reg", "libfabric region");
@@ -224,12 +249,11 @@ static int register_vector(struct fid *fid, const struct iovec *iov, size_t coun
     made->access = access;
     made->range.domain = VB_FI_KEY_DOMAIN;
     made->range.address = count ? (uintptr_t)iov->iov_base : 0;
-    made->range.length = count ? iov->iov_len : 0;
+    made->range.length = count ? VB_MIN(iov->iov_len, UINT64_MAX - made->range.address) : 0;
     made->range.start = domain->mr_mode & FI_MR_VIRT_ADDR ? made->range.address : 0;
     if ((access & REMOTE_ACCESS) && made->range.length)
-        error = prepare_for_peers(made);
-    if (!error)
-        error = enlist(made, key);
+        prepare_for_peers(made);
+    error = enlist(made, key);
     if (error) {
         destroy(made);
         return -error;

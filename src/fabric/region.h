@@ -28,6 +28,9 @@ struct vb_fi_region {
 
 extern struct fi_ops_mr vb_fi_region_ops;
 
+/* Makes the target execute every later access. Holds no lock, since it may wait for a peer. */
+void vb_fi_regions_close_direct_routes(struct vb_fi_domain *domain, const char *call);
+
 /* NULL if no region that peers may use has the key. Holds the domain's lock. */
 struct vb_fi_region *vb_fi_region_find(struct vb_fi_domain *domain, uint64_t key);
 

@@ -22,6 +22,8 @@ static struct vb_fi_requester *requester_of(struct vb_fi_channel *channel)
 static void report(struct vb_fi_endpoint *endpoint, const struct vb_fi_operation *operation,
                    enum vb_fi_fault fault)
 {
+    if (!fault && (operation->flags & VB_FI_CUT))
+        fault = VB_FI_ACCESS_CUT;
     /* A datagram is done when it has left, whatever becomes of it. */
     vb_fi_report(endpoint, vb_fi_operation_class(&operation->frame), operation->flags,
                  operation->context, endpoint->is_datagram ? VB_FI_OK : fault);
@@ -288,7 +290,7 @@ static bool needs_reply(const struct vb_fi_channel *channel, uint64_t flags)
 
     if (endpoint->is_datagram)
         return false;
-    if (flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))
+    if (flags & VB_FI_REMOTE_LEVELS)
         return true;
     return !channel->in.ring && !(channel->is_accepted && is_unheard);
 }
@@ -352,6 +354,7 @@ static int submit(struct vb_fi_requester *requester, struct vb_fi_operation *ope
     bool is_access = operation->frame.kind != VB_FI_MESSAGE;
 
     if (is_access && !requester->accesses && !requester->queued &&
+        !channel->endpoint->orders_after_sends &&
         vb_fi_access_directly(channel->remote, &requester->grants, operation)) {
         vb_gauge_note_route(channel->endpoint->gauge, VB_USED_MAPPED);
         report(channel->endpoint, operation, VB_FI_OK);

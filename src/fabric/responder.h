@@ -64,7 +64,7 @@ VB_INLINE fi_addr_t vb_fi_responder_source(struct vb_fi_responder *responder)
 {
     const struct vb_fi_endpoint *endpoint = responder->channel.endpoint;
 
-    if (!(endpoint->usable_caps & FI_SOURCE))
+    if (!(endpoint->caps & FI_SOURCE))
         return FI_ADDR_NOTAVAIL;
     if (vb_unlikely(responder->av_changes != endpoint->av->changes)) {
         responder->av_changes = endpoint->av->changes;

@@ -3,21 +3,42 @@
 
 #include "fabric/requester.h"
 
-static int check_targets(const struct fi_msg_rma *msg, uint64_t length, const char *call)
+/* Takes as much of the targets as the buffers have bytes. Gives how many the targets had. */
+static uint64_t add_targets(struct vb_fi_operation *operation, const struct fi_msg_rma *msg)
 {
+    uint64_t left = operation->frame.length;
     uint64_t total = 0;
 
-    if (!msg->rma_iov || msg->rma_iov_count - 1 >= VB_FI_TARGETS_MAX)
-        return vb_refuse(FI_EINVAL, "%s with %zu targets at %p was refused: it takes 1 to %d", call,
-                         msg->rma_iov_count, (const void *)msg->rma_iov, VB_FI_TARGETS_MAX);
-    for (size_t i = 0; i < msg->rma_iov_count; i++)
+    for (size_t i = 0; i < msg->rma_iov_count; i++) {
+        operation->targets[i] = msg->rma_iov[i];
+        operation->targets[i].len = VB_MIN(msg->rma_iov[i].len, left);
+        left -= operation->targets[i].len;
         total += VB_MIN(msg->rma_iov[i].len, VB_FI_MESSAGE_MAX + 1);
-    if (total != length && length <= VB_FI_MESSAGE_MAX)
-        return vb_refuse(FI_EINVAL,
-                         "%s was refused: its buffers have %" PRIu64
-                         " bytes, and its targets %" PRIu64,
-                         call, length, total);
-    return 0;
+    }
+    operation->frame.targets = (uint8_t)msg->rma_iov_count;
+    return total;
+}
+
+/* The shorter side decides how much moves. If that is the destination, the access fails. */
+static VB_COLD void fit(struct vb_fi_operation *operation, uint64_t remote, const char *call)
+{
+    bool writes = operation->frame.kind == VB_FI_WRITE;
+    struct vb_buffers *buffers = writes ? &operation->source : &operation->result;
+    uint64_t local = operation->frame.length;
+
+    if (local > VB_FI_MESSAGE_MAX)
+        return;
+    if (writes == (local > remote)) {
+        vb_explain("%s of %" PRIu64 " bytes was cut to the %" PRIu64 " that its destination has",
+                   call, VB_MAX(local, remote), VB_MIN(local, remote));
+        operation->flags |= VB_FI_CUT;
+    }
+    if (local > remote) {
+        struct vb_buffers whole = *buffers;
+
+        vb_buffers_slice(&whole, 0, remote, buffers);
+        operation->frame.length = remote;
+    }
 }
 
 static ssize_t post(struct fid_ep *ep, enum vb_fi_frame_kind kind, const struct fi_msg_rma *msg,
@@ -35,20 +56,24 @@ static ssize_t post(struct fid_ep *ep, enum vb_fi_frame_kind kind, const struct 
     int error = vb_fi_buffers_add(writes ? &operation.source : &operation.result, msg->msg_iov,
                                   msg->iov_count, &frame->length, call);
 
-    if (!error)
-        error = check_targets(msg, frame->length, call);
     if (error)
         return -error;
+    if (msg->rma_iov_count > VB_FI_TARGETS_MAX || (msg->rma_iov_count && !msg->rma_iov))
+        return -vb_refuse(FI_EINVAL, "%s with %zu targets at %p was refused: the limit is %d", call,
+                          msg->rma_iov_count, (const void *)msg->rma_iov, VB_FI_TARGETS_MAX);
+
+    uint64_t remote = add_targets(&operation, msg);
+
+    if (vb_unlikely(remote != frame->length))
+        fit(&operation, remote, call);
     operation.outgoing = writes ? frame->length : 0;
-    frame->targets = (uint8_t)msg->rma_iov_count;
-    memcpy(operation.targets, msg->rma_iov, msg->rma_iov_count * sizeof(*msg->rma_iov));
     return -vb_fi_transmit(vb_fi_endpoint_of(ep), msg->addr, &operation, call);
 }
 
 static ssize_t post_message(struct fid_ep *ep, enum vb_fi_frame_kind kind,
                             const struct fi_msg_rma *msg, uint64_t flags, const char *call)
 {
-    int error = vb_fi_check_message(msg, flags, VB_FI_TRANSMIT_FLAGS, call);
+    int error = vb_fi_check_message(msg, &flags, VB_FI_TRANSMIT_FLAGS, call);
 
     return error ? -error : post(ep, kind, msg, flags);
 }

@@ -380,6 +380,7 @@ void vb_fi_service_leave(struct vb_fi_endpoint *endpoint)
         return;
     vb_fi_index_remove(&ports.endpoints, &endpoint->in_ports);
     vb_name_release(endpoint->claim);
+    endpoint->claim = NULL;
     for (struct vb_node *node; (node = vb_list_take_first(&endpoint->channels));) {
         struct vb_fi_channel *channel = vb_container_of(node, struct vb_fi_channel, in_endpoint);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
@@ -19,9 +20,10 @@ int vb_fi_wait_open(struct vb_fi_wait *wait, enum fi_wait_obj kind, const char *
     wait->fd = -1;
     if (kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD)
         return 0;
-    if (kind != FI_WAIT_FD && kind != FI_WAIT_UNSPEC)
+    if (kind != FI_WAIT_FD && kind != FI_WAIT_POLLFD && kind != FI_WAIT_UNSPEC)
         return vb_refuse_probe(FI_ENOSYS, "%s was refused: wait object %d is not supported", call,
                                kind);
+    wait->is_list = kind == FI_WAIT_POLLFD;
     wait->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return wait->fd >= 0 ? 0 : vb_refuse(errno, "%s was refused: eventfd: %m", call);
 }
@@ -85,6 +87,18 @@ static int export_descriptor(struct vb_fi_wait *wait, int *fd)
     return 0;
 }
 
+/* The list never changes. */
+static int export_list(struct vb_fi_wait *wait, struct fi_wait_pollfd *list)
+{
+    bool fits = list->nfds >= 1;
+
+    list->change_index = list->nfds = 1;
+    if (!fits)
+        return FI_ETOOSMALL;
+    list->fd[0] = (struct pollfd){.fd = -1, .events = POLLIN};
+    return export_descriptor(wait, &list->fd[0].fd);
+}
+
 int vb_fi_wait_control(struct vb_fi_wait *wait, int command, void *argument)
 {
     if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
@@ -92,8 +106,10 @@ int vb_fi_wait_control(struct vb_fi_wait *wait, int command, void *argument)
     if (!argument)
         return vb_refuse(FI_EINVAL, "fi_control was refused: its argument is NULL");
     if (command == FI_GETWAIT)
-        return export_descriptor(wait, argument);
-    *(enum fi_wait_obj *)argument = wait->fd < 0 ? FI_WAIT_NONE : FI_WAIT_FD;
+        return wait->is_list ? export_list(wait, argument) : export_descriptor(wait, argument);
+    *(enum fi_wait_obj *)argument = wait->fd < 0    ? FI_WAIT_NONE
+                                    : wait->is_list ? FI_WAIT_POLLFD
+                                                    : FI_WAIT_FD;
     return 0;
 }
 

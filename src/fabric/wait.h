@@ -7,6 +7,7 @@ struct vb_fi_wait {
     uint32_t listeners; /* sleeping threads, and one for a descriptor that the program has */
     _Atomic uint32_t wakings;
     int fd;
+    bool is_list; /* the program gets the descriptor as FI_WAIT_POLLFD has it */
     bool exported;
     bool readable;
     bool outlasts_signals;

@@ -4,7 +4,7 @@ endif
 
 fabric_side = static_library('fabric_side', 'side.c', dependencies: [test_support, libfabric])
 
-foreach name : ['messages', 'matching', 'memory', 'objects', 'addresses', 'failures']
+foreach name : ['messages', 'matching', 'memory', 'objects', 'addresses', 'failures', 'leniency']
     device_tests += executable(
         'test_' + name,
         'test_' + name + '.c',
@@ -16,6 +16,7 @@ endforeach
 
 traits += {
     'fabric/test_addresses': ['shares', 'no data path'],
+    'fabric/test_leniency': ['shares', 'no data path', 'one host'],
     'fabric/test_matching': ['shares'],
     'fabric/test_objects': ['no data path'],
 }

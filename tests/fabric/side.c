@@ -16,6 +16,13 @@ static bool has_partner;
 static bool in_child;
 static struct peer partner;
 
+const char *provider_name(void)
+{
+    const char *name = getenv("TEST_PROVIDER");
+
+    return name ? name : "verbatim";
+}
+
 struct side default_side(void)
 {
     return (struct side){.type = FI_EP_RDM,
@@ -27,7 +34,7 @@ struct side default_side(void)
 __attribute__((constructor)) static void set_defaults(void)
 {
     *sender = *receiver = default_side();
-    setenv("FI_PROVIDER", "verbatim", true);
+    setenv("FI_PROVIDER", provider_name(), true);
 
     /* So that the cases need not each start libfabric. */
     struct fi_param *parameters;
@@ -81,6 +88,11 @@ static int free_info(void *info)
     return 0;
 }
 
+struct fi_info *keep_info(struct fi_info *info)
+{
+    return keep(info, free_info);
+}
+
 static int free_buffer(void *buffer)
 {
     free(buffer);
@@ -105,10 +117,11 @@ char *new_pattern(size_t size, uint64_t seed)
 
 struct fi_info *hints_for(const struct side *side)
 {
-    struct fi_info *hints = keep(fi_allocinfo(), free_info);
+    struct fi_info *hints = keep_info(fi_allocinfo());
 
     hints->caps = side->caps;
     hints->addr_format = side->addr_format;
+    hints->tx_attr->msg_order = side->order;
     hints->ep_attr->type = side->type;
     hints->domain_attr->mr_mode = side->mr_mode;
     hints->domain_attr->threading = side->threading;
@@ -145,8 +158,11 @@ void open_side(struct side *side)
     check_equal(get_info(FI_VERSION(1, 9), side->node, side->service,
                          side->node || side->service ? FI_SOURCE : 0, hints_for(side), &side->info),
                 0);
-    keep(side->info, free_info);
-    check(!strcmp(side->info->fabric_attr->name, "verbatim"));
+    keep_info(side->info);
+    /* libfabric fills this in, so it is missing where a test goes straight to the provider. */
+    const char *provider = side->info->fabric_attr->prov_name;
+
+    check(!strcmp(provider ? provider : side->info->fabric_attr->name, provider_name()));
     check_equal(open_fabric(side->info->fabric_attr, &side->fabric, NULL), 0);
     keep_fid(&side->fabric->fid);
     check_equal(fi_domain(side->fabric, side->info, &side->domain, NULL), 0);

@@ -34,6 +34,7 @@ struct side {
     const char *node; /* these two name its own address */
     const char *service;
     int mr_mode;
+    uint64_t order;
     enum fi_threading threading;
     enum fi_av_type av_type;
     enum fi_cq_format format;
@@ -67,6 +68,9 @@ extern __typeof__(fi_fabric) *open_fabric;
 #define at(side) for (bool once_ = is_here(side); once_; once_ = false)
 bool is_here(const struct side *side);
 
+/* "verbatim", unless TEST_PROVIDER names another. */
+const char *provider_name(void);
+
 struct side default_side(void);
 struct fi_info *hints_for(const struct side *side);
 void open_side(struct side *side);
@@ -88,6 +92,7 @@ void share(const struct side *owner, void *value, size_t size);
 
 /* Closed when the process finishes, or by dispose(). */
 void keep_fid(struct fid *fid);
+struct fi_info *keep_info(struct fi_info *info);
 
 /* Page-aligned and zeroed, or with a pattern. Freed when the process finishes. */
 char *new_buffer(size_t size);

@@ -75,6 +75,7 @@ static void sends_to_a_missing_endpoint_fail(void)
     POST(fi_tsend(sender->ep, bytes, 8, NULL, sender->peer, 4, CONTEXT(2)));
     check_failed_send(CONTEXT(2), FI_EHOSTUNREACH, "no endpoint");
     POST(fi_inject(sender->ep, bytes, 8, sender->peer));
+    check_equal(failure(sender->tx, 0, FI_EHOSTUNREACH).flags, FI_MSG | FI_SEND);
     check_equal(fi_cntr_readerr(sender->sent), 3);
     check_equal(fi_cntr_read(sender->sent), 0);
     expect_empty(sender->tx);
@@ -153,6 +154,7 @@ static void an_inject_to_a_peer_that_has_exited_fails(void)
     sender->peer = insert_address(sender, &receiver->address);
     POST(fi_inject(sender->ep, bytes, 8, sender->peer));
     POST(fi_tsend(sender->ep, bytes, 8, NULL, sender->peer, 4, CONTEXT(1)));
+    check_equal(failure(sender->tx, 0, FI_EHOSTUNREACH).flags, FI_MSG | FI_SEND);
     check_failed_send(CONTEXT(1), FI_EHOSTUNREACH, "no endpoint");
     wait_until(fi_cntr_readerr(sender->sent) == 2);
 }

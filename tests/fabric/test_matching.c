@@ -194,7 +194,7 @@ static void cancelling_a_receive(void)
                         FI_MULTI_RECV));
         check_equal(fi_cancel(&receiver->ep->fid, CONTEXT(1)), 0);
         check_equal(failure(receiver->rx, 1, FI_ECANCELED).flags, FI_TAGGED | FI_RECV);
-        check_equal(fi_cancel(&receiver->ep->fid, CONTEXT(1)), -FI_ENOENT);
+        check_equal(fi_cancel(&receiver->ep->fid, CONTEXT(1)), 0);
         check_equal(fi_cancel(&receiver->ep->fid, CONTEXT(3)), 0);
         check_equal(failure(receiver->rx, 3, FI_ECANCELED).flags, FI_MSG | FI_RECV | FI_MULTI_RECV);
     }

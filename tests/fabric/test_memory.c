@@ -224,7 +224,8 @@ static void bad_accesses_fail_and_change_nothing(void)
         expect_refusal(UINT64_MAX, 2, 1, FI_EACCES, "not all inside");
         expect_refusal(0, 1, 2, FI_EACCES, "does not allow");
         POST(fi_inject_write(sender->ep, "x", 1, sender->peer, 0, 3));
-        wait_until(fi_cntr_readerr(sender->sent) == 6);
+        check_equal(failure(sender->tx, 0, FI_EACCES).flags, FI_RMA | FI_WRITE);
+        check_equal(fi_cntr_readerr(sender->sent), 6);
         check_equal(fi_cntr_read(sender->sent), 2);
         expect_empty(sender->tx);
     }
@@ -275,13 +276,10 @@ static void bad_registrations_are_refused(void)
 
     check_equal(fi_mr_reg(receiver->domain, region.bytes, 8, READ_WRITE, 0, 9, 0, &mr, NULL),
                 -FI_ENOKEY);
-    check_equal(fi_mr_reg(receiver->domain, CONTEXT(4096), 8, READ_WRITE, 0, 1, 0, &mr, NULL),
-                -FI_EFAULT);
-    check_equal(fi_mr_reg(receiver->domain, region.bytes, SIZE_MAX, READ_WRITE, 0, 1, 0, &mr, NULL),
-                -FI_EINVAL);
+    check_equal(fi_mr_regv(receiver->domain, NULL, 1, READ_WRITE, 0, 1, 0, &mr, NULL), -FI_EINVAL);
     check_equal(
-        fi_mr_regv(receiver->domain, (struct iovec[2]){0}, 2, READ_WRITE, 0, 1, 0, &mr, NULL),
-        -FI_EINVAL);
+        fi_mr_reg(receiver->domain, region.bytes, 8, READ_WRITE, 0, 1, VB_FI_MR_DMABUF, &mr, NULL),
+        -FI_EBADFLAGS);
     expect_line("key 0x9", "in use");
 }
 

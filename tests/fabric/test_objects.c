@@ -127,7 +127,7 @@ static void event_queues(void)
     check_equal(fi_eq_sread(eq, &kind, &entry, sizeof(entry), 1, 0), -FI_EAGAIN);
     check_equal(fi_eq_write(eq, FI_NOTIFY, &entry, sizeof(entry), 0), sizeof(entry));
     check(is_readable(fd, 0));
-    check_equal(fi_eq_read(eq, &kind, &entry, 1, 0), -FI_ETOOSMALL);
+    check_equal(fi_eq_read(eq, &kind, &entry, 1, FI_PEEK), 1);
     check_equal(fi_eq_read(eq, &kind, &entry, sizeof(entry), FI_PEEK), sizeof(entry));
     check_equal(fi_eq_sread(eq, &kind, &entry, sizeof(entry), -1, 0), sizeof(entry));
     check(kind == FI_NOTIFY && entry.data == 5 && !is_readable(fd, 0));

@@ -81,7 +81,7 @@ static void a_send_is_cancelled(void)
     step();
 }
 
-static void an_inject_fails_on_its_counter_and_a_full_queue_at_once(void)
+static void an_inject_fails_later_and_a_full_queue_at_once(void)
 {
     connect_sides();
     at (sender) {
@@ -90,6 +90,7 @@ static void an_inject_fails_on_its_counter_and_a_full_queue_at_once(void)
         check_equal(fi_tinject(sender->ep, bytes, 8, sender->peer, 1), -FI_EAGAIN);
         check_equal(fi_tinject(sender->ep, bytes, 8, sender->peer, 1), 0);
         check_equal(fi_cntr_readerr(sender->sent), 1);
+        check_equal(failure(sender->tx, 0, FI_EIO).flags, FI_TAGGED | FI_SEND);
         expect_empty(sender->tx);
     }
     step();
@@ -155,7 +156,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(each_call_fails_once),
         CASE(a_send_is_cancelled),
-        CASE(an_inject_fails_on_its_counter_and_a_full_queue_at_once),
+        CASE(an_inject_fails_later_and_a_full_queue_at_once),
         CASE(a_receive_fails_and_leaves_its_message),
         CASE(accesses_fail),
         CASE(a_datagram_is_lost),
