@@ -81,7 +81,8 @@ static const struct loader_variable {
 /* No MPI picks a provider unasked, nor uses one between the ranks of a host. */
 static const char *const fabric_variables[][2] = {
     {"FI_PROVIDER", "verbatim"},
-    {"OMPI_MCA_pml", "cm"},
+    /* This picks cm, which outranks ob1. Open MPI 5.0.7 has no windows unless ob1 was tried too. */
+    {"OMPI_MCA_pml", "^ucx"},
     {"OMPI_MCA_mtl", "ofi"},
     {"OMPI_MCA_btl", "self,ofi"},
     {"OMPI_MCA_opal_common_ofi_provider_include", "verbatim"},
