@@ -3,6 +3,7 @@
  * runs on both libraries: so the system's vouches for the expectations.
  */
 #include <arpa/inet.h>
+#include <stdlib.h>
 
 #include "rpma/fixture.h"
 
@@ -252,6 +253,15 @@ static void only_what_asks_or_fails_completes(void)
     check_equal(expect_wc(client.cq, IBV_WC_REM_ACCESS_ERR).wr_id, 7);
 }
 
+/* From 1.3 on, the system's library shows the opcodes of the native operations. */
+static enum ibv_wc_opcode opcode_for(enum ibv_wc_opcode emulated, int native)
+{
+    return getenv("TEST_NATIVE_OPCODES") ? (enum ibv_wc_opcode)native : emulated;
+}
+
+#define WC_FLUSH opcode_for(IBV_WC_RDMA_READ, 8)
+#define WC_ATOMIC_WRITE opcode_for(IBV_WC_RDMA_WRITE, 9)
+
 static void an_atomic_write_follows_a_flush(void)
 {
     struct region near = new_region();
@@ -268,10 +278,10 @@ static void an_atomic_write_follows_a_flush(void)
 
     struct ibv_wc wc = expect_wc(client.cq, IBV_WC_SUCCESS);
 
-    check(wc.opcode == IBV_WC_RDMA_READ && wc.wr_id == 1);
+    check(wc.opcode == WC_FLUSH && wc.wr_id == 1);
     check_pattern(far.bytes + 64, 9000, 3);
     wc = expect_wc(client.cq, IBV_WC_SUCCESS);
-    check(wc.opcode == IBV_WC_RDMA_WRITE && wc.wr_id == 2);
+    check(wc.opcode == WC_ATOMIC_WRITE && wc.wr_id == 2);
     check(!memcmp(far.bytes + 8, "eight ch", 8));
     check_equal(rpma_atomic_write(client.conn, far.remote, 4, word, ALWAYS, NULL), RPMA_E_INVAL);
 }
@@ -288,7 +298,7 @@ static void a_flush_needs_its_usage_and_a_declaration(void)
     check_equal(rpma_flush(client.conn, durable.remote, 0, 8, VISIBILITY, ALWAYS, NULL),
                 RPMA_E_NOSUPP);
     ok(rpma_flush(client.conn, durable.remote, 0, REGION_SIZE, PERSISTENT, ALWAYS, NULL));
-    expect_opcode(client.cq, IBV_WC_RDMA_READ);
+    expect_opcode(client.cq, WC_FLUSH);
     declare_durable(client.conn, false);
     check_equal(rpma_flush(client.conn, durable.remote, 0, 8, PERSISTENT, ALWAYS, NULL),
                 RPMA_E_NOSUPP);

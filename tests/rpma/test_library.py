@@ -119,8 +119,10 @@ class Binaries(unittest.TestCase):
         self.assertEqual(set(re.findall(r" (/.*/librpma\.so.*)", maps)), {str(expected)})
 
     def test_both_libraries_pass_the_same_cases(self) -> None:
-        for library in ("verbatim", "system"):
-            on(library).run([HELPERS / "system-calls"])
+        on("verbatim").run([HELPERS / "system-calls"])
+        native = subprocess.run(["pkg-config", "--atleast-version=1.3", "librpma"]).returncode == 0
+        settings = ["TEST_NATIVE_OPCODES=1"] if native else []
+        on("system").run(["env", *settings, HELPERS / "system-calls"])
 
     def test_reads(self) -> None:
         program = HELPERS / "system-read"
