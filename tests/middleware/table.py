@@ -4,6 +4,7 @@ A row must not be able to pass without the device: its program has no other tran
 told to use no other and prints which it used.
 """
 
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +18,6 @@ class Middleware(Program):
     ready: str | None = None  # what a server prints once it is ready, if it has no port to watch
     fixed_port: int | None = None
     endless_server: bool = False
-    leaves: Sequence[str] = ()  # files that the program makes under names of its own
 
 
 DROPPED = r"was dropped: "
@@ -33,7 +33,6 @@ def pingpongs(device: str) -> Iterator[Program]:
     yield pingpong("ibv_srq_pingpong", flags)
     command = f"ibv_xsrq_pingpong -p {{port}} -n 200 {flags}"
     prints = [r"remote: LID \w+, QPN RECV \w+ SEND \w+", r"^success$"]
-    # The checker's row is here, and not with the others, since the program's file has a fixed name.
     for prefix in ("", "--check: "):
         yield Middleware(
             f"{prefix}ibv_xsrq_pingpong {flags}",
@@ -61,7 +60,20 @@ def rdmacm_examples() -> Iterator[Program]:
         ready="joined dgid",
         explains=DROPPED,  # the sender is a member too, and posts no receives
     )
-    yield Middleware(
+    yield cmtime()
+
+
+def cmtime() -> Program:
+    """Later releases rewrote it: the two sides meet over TCP first, and both count and end."""
+    usage = subprocess.run(["cmtime", "-h"], capture_output=True, text=True).stdout
+    if "num_threads" in usage:
+        prints = [r"^qp_conn +50$", r"^cm_conn +50$", r"\A(?![\s\S]*error)"]
+        return Program(
+            "cmtime",
+            Side("cmtime -s {address} -p {port} -c 50", prints),
+            Side("cmtime -b {address} -p {port} -c 50", prints),
+        )
+    return Middleware(
         "cmtime",
         Side("cmtime -s {address} -p {port} -c 50", [r"^connect +: ", r"\A(?![\s\S]*error)"]),
         Side("cmtime -b {address} -p {port}", []),
@@ -138,7 +150,8 @@ def fio(verb: str) -> Program:
 
 
 def over_ucx(transports: str = "rc_verbs,ud_verbs") -> dict[str, str]:
-    return {"UCX_TLS": transports, "UCX_LOG_LEVEL": "info"}
+    """UCX's file system of statistics needs /run/user/UID, which only a user who logged in has."""
+    return {"UCX_TLS": transports, "UCX_LOG_LEVEL": "info", "UCX_VFS_ENABLE": "n"}
 
 
 def ucx_perftest(test: str, size: int, transport: str = "rc_verbs") -> Program:
@@ -177,6 +190,7 @@ def open_mpi() -> Program:
         "Open MPI over UCX",
         Side("mpirun.openmpi --oversubscribe -n 3 ../prefix/mpi_exchange", prints),
         variables=over_ucx() | {f"OMPI_MCA_{name}": value for name, value in settings.items()},
+        leaves=["ompi.*"],
     )
 
 

@@ -1,12 +1,10 @@
 """Runs each row of the table. Usage: test_middleware.py DEVICE ROUTE [PART-OF-A-NAME...]"""
 
 import sys
-import threading
 import unittest
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from tests.build import BUILD
 from tests.middleware.table import Middleware, rows
@@ -19,8 +17,6 @@ from tools.harness.process import Process
 
 # Some rows sleep, and qperf's take the same time however busy the cores are.
 WIDTH = 6
-# Held by a row that makes files under fixed names.
-FIXED_NAMES = threading.Lock()
 
 
 class MiddlewareCase(ProgramCase):
@@ -33,7 +29,7 @@ class MiddlewareCase(ProgramCase):
         if self.row.ready:
             command = ["stdbuf", "--output=L", *command]
         variables = {"VERBATIM_DEVICE": self.device, **self.variables(), **self.row.variables}
-        return self.site.start(self.site.on_device(command, self.route), 30, variables)
+        return self.launch(command, 30, variables)
 
     @contextmanager
     def running(self, server: Side) -> Iterator[tuple[Process, Process]]:
@@ -59,14 +55,8 @@ class MiddlewareCase(ProgramCase):
     def outputs(self) -> list[tuple[Side, str]]:
         if not self.row.server:
             return super().outputs()
-        with FIXED_NAMES if self.row.leaves else threading.Lock():
-            new_files = [path for path in map(Path, self.row.leaves) if not path.exists()]
-            try:
-                with self.running(self.row.server) as pair:
-                    return list(zip((self.row.server, self.row.client), self.finish(*pair)))
-            finally:
-                for path in new_files:
-                    path.unlink(missing_ok=True)
+        with self.running(self.row.server) as pair:
+            return list(zip((self.row.server, self.row.client), self.finish(*pair)))
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import unittest
 from dataclasses import replace
 
 from tests.build import BUILD
-from tests.middleware.table import Middleware, ucx_perftest
+from tests.middleware.table import Middleware, over_ucx, ucx_perftest
 from tests.middleware.test_middleware import MiddlewareCase
 from tests.programs.table import Program, Side
 from tools.harness import tap
@@ -38,8 +38,7 @@ def over_dc(program: str) -> Program:
 
 def unasked(program: Program) -> Program:
     """Lets UCX choose among all its RDMA transports, those for mlx5's raw queues too."""
-    variables = {"UCX_TLS": "ib", "UCX_LOG_LEVEL": "info"}
-    return replace(Middleware(**vars(program)), variables=variables)
+    return replace(Middleware(**vars(program)), variables=over_ucx("ib"))
 
 
 GREETING = r'^DCT (0x\w+) got "hello, DCT \1" from DCI 0x\w+\n'

@@ -4,7 +4,7 @@ import os
 import re
 import unittest
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,9 +26,9 @@ RPING = ROWS["rping -V"]
 
 
 @contextmanager
-def hosts(count: int, ipv4: bool = True) -> Iterator[Network]:
+def hosts(count: int, ipv4: bool = True, mounts: Sequence[str] = ()) -> Iterator[Network]:
     try:
-        with network(count, ipv4) as made:
+        with network(count, ipv4, mounts) as made:
             yield made
     except NoNamespaces as reason:
         raise unittest.SkipTest(f"network namespaces cannot be made: {reason}") from None
@@ -76,11 +76,16 @@ def rows() -> Iterator[Row]:
 class RowCase(ProgramCase):
     def __init__(self, site: Installation, row: Row) -> None:
         super().__init__(site, "auto", row.program)
-        self.row = row
+        self.row, self.key = row, site.home / "key"
+        self.hosts: Sequence[Host] = []
 
     def id(self) -> str:
         family = ["IPv6" if self.row.has_ipv4 else "IPv6 alone"] if self.row.over_ipv6 else []
         return ", ".join(filter(None, [self.program.name, self.row.options, *family]))
+
+    def isolate(self, stack: ExitStack) -> list[int]:
+        self.hosts = stack.enter_context(hosts(2, self.row.has_ipv4, self.scratch.mounts)).hosts
+        return [host.pid for host in self.hosts]
 
     def address_of(self, host: Host) -> str:
         return host.ipv6 if self.row.over_ipv6 else host.ipv4
@@ -89,19 +94,18 @@ class RowCase(ProgramCase):
         # The pingpong programs swap their addresses over IPv4, whatever those are.
         address = self.address_of(server) if self.program.meeting is Meeting.CM else server.ipv4
         options = self.row.options.format(own=self.address_of(host)).split()
-        run: Command = [self.site.command, "run", "--key", "key", *options, "--"]
+        run: Command = [self.site.command, "run", "--key", self.key, *options, "--"]
         command = side.command.format(address=address, port=PORT).split()
         return host.start(self.site, [*run, *command], PROGRAM_SECONDS, self.variables())
 
     def outputs(self) -> list[tuple[Side, str]]:
         client, server = self.program.client, self.program.server
         assert server
-        with hosts(2, self.row.has_ipv4) as made:
-            here, there = made.hosts
-            places = (there, server), (here, client)
-            starts = [partial(self.start_at, *place, there) for place in places]
-            with running_pair(starts[0], starts[1], self.program.meeting, PORT, there.pid) as pair:
-                return list(zip((server, client), finish_pair(*pair)))
+        here, there = self.hosts
+        places = (there, server), (here, client)
+        starts = [partial(self.start_at, *place, there) for place in places]
+        with running_pair(starts[0], starts[1], self.program.meeting, PORT, there.pid) as pair:
+            return list(zip((server, client), finish_pair(*pair)))
 
 
 class Scenes(unittest.TestCase):
@@ -118,7 +122,6 @@ class Scenes(unittest.TestCase):
                 self.assertNotRegex(output, r"verbatim: (?!.*being flushed)")
 
     def key_of(self, site: Installation, name: str, text: str) -> Path:
-        # Not in the user's folder, which other cases search for leftovers.
         key = site.prefix / name
         key.write_bytes(text.encode())
         key.chmod(0o600)

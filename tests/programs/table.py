@@ -22,6 +22,7 @@ class Program:
     meeting: Meeting = Meeting.TCP
     explains: str | None = None  # a pattern for the only lines that Verbatim may add
     naps: bool = False  # whether it is run with naps.c
+    leaves: Sequence[str] = ()  # patterns for the files that the program makes and does not remove
 
 
 def pingpong(program: str, flags: str = "", size: int = 4096) -> Program:

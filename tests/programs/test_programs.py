@@ -1,19 +1,21 @@
 """Runs each row of the table. Usage: test_programs.py ROUTE [PART-OF-A-NAME...]"""
 
-import os
 import re
 import sys
-import time
 import unittest
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from tests.build import BUILD
 from tests.programs.table import PROGRAMS, Program, Side
 from tools.harness import tap
+from tools.harness.hosts import Mounts, NoNamespaces, own_mounts
 from tools.harness.installation import Installation, installed
 from tools.harness.pair import LOOPBACK, finish_pair, free_port, running_pair
-from tools.harness.process import Process, ProgramError
+from tools.harness.process import Command, Process, ProgramError
+from tools.harness.scratch import Scratch
 
 PROGRAM_SECONDS = 90
 # Several of the programs report a fault and still exit with 0.
@@ -25,31 +27,14 @@ NAPS = BUILD / "tests/programs/libnaps.so"
 WIDTH = 8
 
 
-def files_of(site: Installation) -> set[Path]:
-    """What the programs' user has where leftovers go. Our own user has more to do with /tmp."""
-    owner = site.user or os.geteuid()
-    found = set(site.home.iterdir())
-    for folder in ["/dev/shm"] + (["/tmp", "/var/tmp"] if site.user else []):
-        for path in Path(folder).glob("*"):
-            try:
-                found |= {path} if path.lstat().st_uid == owner else set()
-            except FileNotFoundError:
-                pass
-    return found
-
-
-def lasting(files: set[Path]) -> set[Path]:
-    """A file of a test that runs beside this one goes when that ends. A leftover stays."""
-    deadline = time.monotonic() + PROGRAM_SECONDS
-    while (files := set(filter(os.path.lexists, files))) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return files
-
-
 class ProgramCase(unittest.TestCase):
+    """Has a home and temporary folders of its own, in which it must leave nothing."""
+
     def __init__(self, site: Installation, route: str, program: Program) -> None:
         super().__init__()
-        self.site, self.route, self.program = site, route, program
+        self.site, self.route, self.program = site.with_new_home(), route, program
+        self.scratch = Scratch([site.prefix.parent, BUILD])
+        self.mounts: Mounts | None = None
 
     def id(self) -> str:
         return self.program.name
@@ -57,10 +42,15 @@ class ProgramCase(unittest.TestCase):
     def variables(self) -> dict[str, str]:
         return {"LD_PRELOAD": str(self.site.prefix / NAPS.name)} if self.program.naps else {}
 
+    def launch(self, command: Command, seconds: float, variables: Mapping[str, str]) -> Process:
+        on_device = self.site.on_device(command, self.route)
+        if self.mounts:
+            return self.mounts.start(self.site, on_device, seconds, variables)
+        return self.site.start(on_device, seconds, variables)
+
     def start(self, side: Side, port: int) -> Process:
         command = side.command.format(address=LOOPBACK, port=port).split()
-        command_line = self.site.on_device(command, self.route)
-        return self.site.start(command_line, PROGRAM_SECONDS, self.variables())
+        return self.launch(command, PROGRAM_SECONDS, self.variables())
 
     def outputs(self) -> list[tuple[Side, str]]:
         client, server = self.program.client, self.program.server
@@ -84,16 +74,33 @@ class ProgramCase(unittest.TestCase):
         for side, output in self.outputs():
             self.check(side, output)
 
-    def runTest(self) -> None:
-        before = files_of(self.site)
+    def isolate(self, stack: ExitStack) -> list[int]:
+        """Makes the namespaces for the programs, and gives a process of each."""
         try:
-            self.check_outputs()
-        except (ProgramError, AssertionError) as error:
-            if DISTURBED not in str(error):
-                raise
-            print(f"# {self.id()} could not time the processor's clock, and is run again")
-            self.check_outputs()
-        self.assertEqual(lasting(files_of(self.site) - before), set())
+            self.mounts = stack.enter_context(own_mounts(self.scratch.mounts))
+        except NoNamespaces as reason:
+            if any(name.startswith("/") for name in self.program.leaves):
+                self.skipTest(f"it needs a /tmp of its own, which cannot be made: {reason}")
+            return []
+        return [self.mounts.pid]
+
+    def check_leftovers(self, holders: list[int]) -> None:
+        files = [Path(path.name) for path in self.site.home.iterdir()]
+        files += [path for pid in holders for path in self.scratch.files(pid)]
+        unexpected = [path for path in files if not any(map(path.match, self.program.leaves))]
+        self.assertEqual(unexpected, [])
+
+    def runTest(self) -> None:
+        with ExitStack() as stack:
+            holders = self.isolate(stack)
+            try:
+                self.check_outputs()
+            except (ProgramError, AssertionError) as error:
+                if DISTURBED not in str(error):
+                    raise
+                print(f"# {self.id()} could not time the processor's clock, and is run again")
+                self.check_outputs()
+            self.check_leftovers(holders)
 
 
 def main() -> None:

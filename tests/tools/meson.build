@@ -3,4 +3,5 @@ script_tests += [
     {'module': 'tools.test_layers'},
     {'module': 'tools.test_packages'},
     {'module': 'tools.test_runner'},
+    {'module': 'tools.test_scratch'},
 ]

@@ -26,7 +26,7 @@ class NoNamespaces(Exception):
 @dataclass(frozen=True)
 class Namespace:
     pid: int
-    has_own_sysfs: bool
+    has_own_mounts: bool
 
     @property
     def path(self) -> Path:
@@ -36,7 +36,7 @@ class Namespace:
         """Without root, the command is root of a user namespace, and `user` must be None."""
         rights = ["--user", "--preserve-credentials"] if os.geteuid() else []
         rights += [f"--setuid={user}", f"--setgid={user}"] if user else []
-        mounts = ["--mount", "--wd=."] if self.has_own_sysfs else []
+        mounts = ["--mount", "--wd=."] if self.has_own_mounts else []
         return ["nsenter", f"--target={self.pid}", "--net", *mounts, *rights, "--", *command]
 
     def ip(self, *lines: str) -> None:
@@ -86,12 +86,12 @@ def _find(program: str) -> str:
     return found
 
 
-def _hold(stack: ExitStack, unshare: Command, sysfs: bool = False) -> int:
-    script = "mount -t sysfs sysfs /sys && " * sysfs + f"echo made && exec sleep {LIFETIME}"
-    command = [*unshare, "--net", *["--mount"] * sysfs, "sh", "-c", script]
+def _hold(stack: ExitStack, unshare: Command, mounts: Sequence[str] = ()) -> int:
+    script = " && ".join([*mounts, "echo made", f"exec sleep {LIFETIME}"])
+    command = [*unshare, *["--mount"] * bool(mounts), "bash", "-c", script]
     holder = stack.enter_context(Process(command, seconds=30, environment=clean_environment()))
     try:
-        holder.wait_until(lambda: holder.output.startswith("made"), "make a network namespace")
+        holder.wait_until(lambda: holder.output.startswith("made"), "make a namespace")
     except ProgramError:
         raise NoNamespaces(" ".join(holder.output.split())) from None
     return holder.pid
@@ -100,12 +100,14 @@ def _hold(stack: ExitStack, unshare: Command, sysfs: bool = False) -> int:
 def _make_first(stack: ExitStack) -> Namespace:
     _find("nsenter")
     rights = ["--map-root-user"] if os.geteuid() else []
-    return Namespace(_hold(stack, [_find("unshare"), *rights]), has_own_sysfs=False)
+    return Namespace(_hold(stack, [_find("unshare"), "--net", *rights]), has_own_mounts=False)
 
 
-def _make_hosts(stack: ExitStack, first: Namespace, count: int, sysfs: bool) -> list[Host]:
-    unshare = first.inside([_find("unshare")])
-    return [Host(_hold(stack, unshare, sysfs), sysfs, n) for n in range(1, count + 1)]
+def _make_hosts(
+    stack: ExitStack, first: Namespace, count: int, mounts: Sequence[str]
+) -> list[Host]:
+    unshare = first.inside([_find("unshare"), "--net"])
+    return [Host(_hold(stack, unshare, mounts), bool(mounts), n) for n in range(1, count + 1)]
 
 
 def _bring_up(host: Host, ipv4: bool) -> None:
@@ -128,12 +130,12 @@ def _await_carrier(host: Host) -> None:
 
 
 @contextmanager
-def network(count: int, ipv4: bool = True) -> Iterator[Network]:
-    """Raises NoNamespaces if this machine or this user cannot have one."""
+def network(count: int, ipv4: bool = True, mounts: Sequence[str] = ()) -> Iterator[Network]:
+    """Each host runs the commands of `mounts`. Raises NoNamespaces if there can be no hosts."""
     with ExitStack() as stack:
         switch = _make_first(stack)
         switch.ip("link add switch type bridge mcast_snooping 0", "link set switch up")
-        hosts = _make_hosts(stack, switch, count, sysfs=False)
+        hosts = _make_hosts(stack, switch, count, mounts)
         for host in hosts:
             switch.ip(
                 f"link add {host.port} type veth peer name {INTERFACE} netns {host.pid}",
@@ -147,13 +149,41 @@ def network(count: int, ipv4: bool = True) -> Iterator[Network]:
 def cabled_pair() -> Iterator[Sequence[Host]]:
     """The two ends of one veth pair, each with a /sys in which UCX can find its interface."""
     with ExitStack() as stack:
-        one, other = hosts = _make_hosts(stack, _make_first(stack), 2, sysfs=True)
+        mounts = ["mount -t sysfs sysfs /sys"]
+        one, other = hosts = _make_hosts(stack, _make_first(stack), 2, mounts)
         one.ip(f"link add {INTERFACE} type veth peer name {INTERFACE} netns {other.pid}")
         for host in hosts:
             _bring_up(host, ipv4=True)
         for host in hosts:
             _await_carrier(host)
         yield hosts
+
+
+@dataclass(frozen=True)
+class Mounts:
+    """A mount namespace on this host, in which programs keep their user."""
+
+    pid: int
+
+    def start(
+        self, site: Installation, command: Command, seconds: float, variables: Mapping[str, str]
+    ) -> Process:
+        user = [f"--setuid={site.user}", f"--setgid={site.user}"]
+        rights = user if site.user else ["--user", "--preserve-credentials"]
+        enter = [_find("nsenter"), f"--target={self.pid}", "--mount", *rights, "--"]
+        # The variables are for the program alone, which may be of another architecture.
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        inside: Command = [*enter, "env", f"--chdir={site.home}", *settings, *command]
+        return replace(site, user=None).start(inside, seconds)
+
+
+@contextmanager
+def own_mounts(mounts: Sequence[str]) -> Iterator[Mounts]:
+    """Runs the commands of `mounts` in a new namespace, or raises NoNamespaces."""
+    _find("nsenter")
+    rights = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
+    with ExitStack() as stack:
+        yield Mounts(_hold(stack, [_find("unshare"), *rights], mounts))
 
 
 def make_key(site: Installation, name: str = "key") -> Path:

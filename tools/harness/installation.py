@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools.harness.process import Command, Process, clean_environment
@@ -32,6 +32,12 @@ class Installation:
         copy.chmod(0o755)
         return copy
 
+    def with_new_home(self) -> "Installation":
+        home = Path(tempfile.mkdtemp(prefix="home-", dir=self.home.parent))
+        if self.user:
+            os.chown(home, self.user, self.user)
+        return replace(self, home=home)
+
     def on_device(self, command: Command, route: str = "auto") -> Command:
         return [self.command, "run", "--route", route, "--", *command]
 
@@ -40,8 +46,14 @@ class Installation:
     ) -> Process:
         folders = {"HOME": str(self.home), "TMPDIR": str(self.home)}
         environment = clean_environment() | folders | dict(variables or {})
+        # Without a terminal, a ucx_perftest that was built with MPI takes itself for a rank.
         return Process(
-            command, seconds=seconds, environment=environment, folder=self.home, user=self.user
+            command,
+            seconds=seconds,
+            environment=environment,
+            folder=self.home,
+            user=self.user,
+            terminal=True,
         )
 
     def run(self, command: Command, variables: Mapping[str, str] | None = None) -> str:

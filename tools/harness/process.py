@@ -13,7 +13,11 @@ from types import TracebackType
 
 Command = Sequence[str | Path]
 
-_INHERITED_SETTINGS = ("VERBATIM_", "UCX_", "LD_PRELOAD", "MAKEFLAGS", "MAKELEVEL", "MFLAGS")
+_INHERITED_SETTINGS = (
+    *("VERBATIM_", "LD_PRELOAD", "MAKEFLAGS", "MAKELEVEL", "MFLAGS"),
+    # A cluster's login scripts set these for its own adapters.
+    *("UCX_", "FI_", "OMPI_", "PMIX_", "PRTE_", "MPIR_", "MLX5_", "RDMAV_", "IBV_"),
+)
 
 
 class ProgramError(Exception):
@@ -46,7 +50,8 @@ def describe_status(status: int) -> str:
 class Process:
     """A running program, with stdout and stderr in one stream. Use it in a `with` block.
 
-    With `own_group` it leads a new process group, and all of that group ends with it.
+    With `own_group` it leads a new process group, and all of that group ends with it. With
+    `terminal` its stdin is a terminal at which nobody types, and otherwise it is empty.
     """
 
     def __init__(
@@ -58,15 +63,17 @@ class Process:
         folder: Path | None = None,
         user: int | None = None,
         own_group: bool = False,
+        terminal: bool = False,
     ) -> None:
         self.name = " ".join(map(str, command))
         self._seconds = seconds
         self.deadline = time.monotonic() + seconds
         self._own_group = own_group
         self._log = tempfile.TemporaryFile("a+b")
+        self._terminal = [open(end, "rb") for end in os.openpty()] if terminal else []
         self._child = subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=self._terminal[1] if terminal else subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             env=environment,
@@ -88,7 +95,8 @@ class Process:
         trace: TracebackType | None,
     ) -> None:
         self.end()
-        self._log.close()
+        for file in [self._log, *self._terminal]:
+            file.close()
 
     @property
     def output(self) -> str:

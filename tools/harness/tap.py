@@ -23,6 +23,8 @@ class Case:
     name: str
     verdict: Verdict
     reason: str = ""
+    # What came between the result before and its own, which is where cmocka's cases print.
+    output: str = field(default="", compare=False)
 
 
 @dataclass
@@ -48,6 +50,7 @@ def parse(output: str) -> Report:
     """Plans add up, since cmocka prints one for each group."""
     report = Report()
     comment = ""
+    lines: list[str] = []
     for line in output.splitlines():
         if plan := _PLAN.fullmatch(line):
             report.planned += int(plan[1])
@@ -57,10 +60,13 @@ def parse(output: str) -> Report:
             if directive is not None:
                 report.cases.append(_skipped(name, directive, comment))
             else:
-                report.cases.append(Case(name, Verdict.FAILED if failed else Verdict.PASSED))
-            comment = ""
+                verdict = Verdict.FAILED if failed else Verdict.PASSED
+                report.cases.append(Case(name, verdict, output="\n".join(lines)))
+            comment, lines = "", []
         elif line.startswith("# ") and not _GROUP_SUMMARY.fullmatch(line):
             comment = line[2:].strip()
+        else:
+            lines.append(line)
     return report
 
 
