@@ -15,6 +15,8 @@ base_sources = files(
     'run/run.c',
     'settings.c',
     'table.c',
+    'thread.c',
     'timer.c',
+    'users.c',
 )
 core_sources += base_sources

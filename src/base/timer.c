@@ -15,7 +15,7 @@ static struct timers {
     /* Soonest first. Timers of about one length share a list, so a new one belongs near its end. */
     struct vb_list running[LENGTHS];
     uint64_t alarm; /* when the descriptor goes off, or 0 */
-    int fd;
+    _Atomic int fd;
 } timers = {.fd = -1};
 
 static struct vb_timer *timer_of(struct vb_node *node)
@@ -23,25 +23,14 @@ static struct vb_timer *timer_of(struct vb_node *node)
     return vb_container_of(node, struct vb_timer, node);
 }
 
-void vb_timers_close(void)
-{
-    vb_fd_close(timers.fd);
-    timers.fd = -1;
-}
-
 static void forget_timers(void)
 {
     timers = (struct timers){.fd = -1};
 }
 
-int vb_timers_open(int *fd)
+__attribute__((constructor)) static void watch_forks(void)
 {
     vb_on_fork(forget_timers);
-    timers.fd = vb_fd_make(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-    if (timers.fd < 0)
-        return errno;
-    *fd = timers.fd;
-    return 0;
 }
 
 /* Also makes the descriptor unreadable. Holds the mutex. */
@@ -50,7 +39,8 @@ static void set_alarm(uint64_t deadline)
     struct itimerspec when = {.it_value = vb_timespec(deadline)};
 
     timers.alarm = deadline;
-    timerfd_settime(timers.fd, TFD_TIMER_ABSTIME, &when, NULL);
+    if (timers.fd >= 0)
+        timerfd_settime(timers.fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
 static void stop(struct vb_timer *timer)
@@ -92,6 +82,33 @@ static struct vb_timer *soonest(void)
             found = timer_of(list->first);
     }
     return found;
+}
+
+int vb_timers_open(int *fd)
+{
+    *fd = vb_fd_make(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+    if (*fd < 0)
+        return errno;
+    pthread_mutex_lock(&timers.mutex);
+    timers.fd = *fd;
+    set_alarm(soonest() ? soonest()->deadline : 0);
+    pthread_mutex_unlock(&timers.mutex);
+    return 0;
+}
+
+void vb_timers_close(void)
+{
+    pthread_mutex_lock(&timers.mutex);
+    vb_fd_close(atomic_exchange(&timers.fd, -1));
+    pthread_mutex_unlock(&timers.mutex);
+}
+
+bool vb_timers_ring(void)
+{
+    struct itimerspec at_once = {.it_value.tv_nsec = 1};
+    int fd = timers.fd;
+
+    return vb_fd_is_ours(fd) && timerfd_settime(fd, TFD_TIMER_ABSTIME, &at_once, NULL) == 0;
 }
 
 static struct vb_timer *take_expired(uint64_t now)

@@ -14,8 +14,16 @@ struct vb_timer {
 
 /* Makes the descriptor, which is readable when vb_timers_run() has work. */
 int vb_timers_open(int *fd);
-void vb_timers_close(void);
 void vb_timers_run(void);
+
+/* Timers that are running stay so, and expire once the descriptor has been made again. */
+void vb_timers_close(void);
+
+/*
+ * Makes the descriptor readable without taking a lock, so a timer that starts meanwhile may undo
+ * it. Returns false if there is none, or the program has closed it.
+ */
+bool vb_timers_ring(void);
 
 /* Starting a running timer moves its deadline. */
 void vb_timer_start(struct vb_timer *timer, uint64_t nanoseconds);

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "device/trace/trace.h"
 #include "link/host.h"
-#include "link/net/secret.h"
+#include "link/net/inheritance.h"
 
 #define LONGEST_TIME 86400
 
@@ -251,7 +251,7 @@ static int check_network(struct vb_options *options)
 
     if (!key_file)
         return check_keyless(options);
-    if (!vb_secret_read(key_file, &secret, why) ||
+    if (!vb_secret_find(key_file, &secret, why) ||
         !vb_home_find(text_in_force(options, VB_SETTING_LISTEN), &home, why)) {
         vb_print("%s", why);
         return EINVAL;

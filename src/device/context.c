@@ -9,6 +9,8 @@
 #include "base/lock.h"
 #include "base/run/holdings.h"
 #include "base/settings.h"
+#include "base/users.h"
+#include "link/link.h"
 
 static const struct {
     const char *name;
@@ -99,6 +101,14 @@ __attribute__((constructor)) static void watch_forks(void)
     vb_on_fork(renew_contexts);
 }
 
+/* The connection manager's own context and PD are never closed, so they must not count. */
+static bool hold_core(void)
+{
+    if (!vb_is_own_work())
+        vb_core_hold();
+    return !vb_is_own_work();
+}
+
 int vb_context_open(struct vb_context **context)
 {
     static const struct vb_event_kind kind = {"asynchronous event", "ibv_ack_async_event"};
@@ -128,7 +138,10 @@ int vb_context_open(struct vb_context **context)
         .num_comp_vectors = VB_COMPLETION_VECTORS,
         .abi_compat = __VERBS_ABI_IS_EXTENDED,
     };
+    made->epoch = vb_epoch;
+    made->holds_core = hold_core();
     vb_barriers_prepare();
+    vb_network_preload();
     begin_change();
     vb_list_append(&contexts, &made->node);
     end_change();
@@ -156,6 +169,7 @@ static struct vb_object *take_object(struct vb_list *objects)
 /* As the kernel does, so that peers stop reaching memory which the program may now free. */
 void vb_context_close(struct vb_context *context)
 {
+    bool holds_core = context->holds_core && context->epoch == vb_epoch;
     struct vb_list leftovers;
 
     context->closing = true;
@@ -169,11 +183,20 @@ void vb_context_close(struct vb_context *context)
     begin_change();
     vb_list_remove(&contexts, &context->node);
     end_change();
+    if (!vb_context_is_intact(context))
+        context->events.fd = -1;
     vb_event_queue_close(&context->events, &leftovers);
     free_events(&leftovers);
     vb_fd_close(context->verbs.context.cmd_fd);
     vb_let_go(context);
     free(context);
+    if (holds_core)
+        vb_core_release();
+}
+
+bool vb_context_is_intact(const struct vb_context *context)
+{
+    return vb_fd_is_ours(context->events.fd);
 }
 
 int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t limit)
@@ -208,6 +231,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
     }
     end_change();
     if (allowed) {
+        object->holds_core = hold_core();
         vb_hold(object, kinds[kind].name, kinds[kind].releasing_call);
         return whole;
     }
@@ -267,6 +291,8 @@ void vb_object_use_nothing(struct vb_object *object)
 
 void vb_object_free(struct vb_object *object, void *whole)
 {
+    bool holds_core = object->holds_core && object->epoch == vb_epoch;
+
     vb_object_use_nothing(object);
     vb_let_go(object);
     begin_change();
@@ -274,6 +300,8 @@ void vb_object_free(struct vb_object *object, void *whole)
     vb_list_remove(&object->context->objects[object->kind], &object->node);
     end_change();
     free(whole);
+    if (holds_core)
+        vb_core_release();
 }
 
 /* Holds the mutex. */
@@ -344,7 +372,8 @@ void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument),
 
 static void raise_copy(struct vb_context *context, void *event)
 {
-    raise_in(context, NULL, *(const struct ibv_async_event *)event);
+    if (vb_context_is_intact(context))
+        raise_in(context, NULL, *(const struct ibv_async_event *)event);
 }
 
 void vb_raise_everywhere(struct ibv_async_event event)

@@ -47,6 +47,8 @@ struct vb_context {
     struct vb_event_queue events;
     struct vb_node node;
     struct vb_list objects[VB_KIND_COUNT];
+    uint32_t epoch;
+    bool holds_core;
     bool closing; /* so nobody is left to acknowledge events */
 };
 
@@ -61,6 +63,7 @@ struct vb_object {
     int (*destroy)(struct vb_object *object);
     enum vb_kind kind;
     uint32_t epoch;
+    bool holds_core;
     uint32_t number; /* that the program knows it by, or 0 */
     struct vb_users *used[4];
     struct vb_event_source events;
@@ -77,6 +80,9 @@ struct ibv_device *vb_device(void);
 int vb_context_open(struct vb_context **context);
 void vb_context_close(struct vb_context *context);
 
+/* False once the program has closed its descriptor. */
+bool vb_context_is_intact(const struct vb_context *context);
+
 /*
  * Allocates `size` zeroed bytes with an object at `offset`, unless there are as many of its kind as
  * the device allows. NULL means ENOMEM, which has been explained.
@@ -90,7 +96,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
 /* Drops the object's waiting events, and waits for the others to be acknowledged. */
 void vb_object_settle(struct vb_object *object, const char *call);
 
-/* Frees `whole`, which vb_object_create() gave. */
+/* Frees `whole`, which vb_object_create() gave. It may stop the core, so it comes last. */
 void vb_object_free(struct vb_object *object, void *whole);
 
 /* Returns 0, or EIO if the object is from before a fork. */

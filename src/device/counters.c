@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/report.h"
 #include "base/settings.h"
+#include "base/users.h"
 
 static const char *const names[VB_COUNTER_COUNT] = {
     [VB_COUNT_NARROW_ENTRIES] = "rx_cqe_64",
@@ -61,20 +63,49 @@ static uint64_t sum_of_rows(enum vb_counter counter)
     return sum;
 }
 
-uint64_t vb_counter_read(enum vb_counter counter)
+/* From before the core last stopped. */
+static uint64_t earlier[VB_COUNTER_COUNT];
+
+static uint64_t total_of(enum vb_counter counter)
 {
     if (!vb_tables)
-        return 0;
-    return counter < VB_COUNTERS_IN_ROW ? sum_of_rows(counter) : *error_count(counter);
+        return earlier[counter];
+    return earlier[counter] +
+           (counter < VB_COUNTERS_IN_ROW ? sum_of_rows(counter) : *error_count(counter));
+}
+
+uint64_t vb_counter_read(enum vb_counter counter)
+{
+    vb_core_hold();
+
+    uint64_t total = total_of(counter);
+
+    vb_core_release();
+    return total;
+}
+
+static void carry_over(void)
+{
+    for (unsigned counter = 0; counter < VB_COUNTER_COUNT; counter++)
+        earlier[counter] = total_of(counter);
+}
+
+static void forget_counts(void)
+{
+    memset(earlier, 0, sizeof(earlier));
+}
+
+__attribute__((constructor)) static void watch_core(void)
+{
+    vb_on_fork(forget_counts);
+    vb_on_stop(VB_STOP_CONNECTIONS, carry_over);
 }
 
 /* At exit, since many programs never close the device. */
 __attribute__((destructor)) static void summarise(void)
 {
-    if (!vb_tables || !vb_settings()->verbose)
-        return;
     for (unsigned counter = 0; counter < VB_COUNTER_COUNT; counter++) {
-        uint64_t total = vb_counter_read(counter);
+        uint64_t total = total_of(counter);
 
         if (total)
             vb_verbose("process %d counted %s: %" PRIu64, getpid(), names[counter], total);

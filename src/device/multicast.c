@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/users.h"
 #include "device/path.h"
 #include "device/port.h"
 
@@ -23,6 +24,11 @@ static void forget_groups(void)
 {
     vb_disown(multicast);
     starting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+static void lose_seat(void)
+{
+    multicast.seat = NULL;
 }
 
 struct vb_name vb_multicast_name(const union ibv_gid *gid)
@@ -83,6 +89,7 @@ int vb_multicast_start(void)
     int error = vb_progress_start();
 
     vb_on_fork(forget_groups);
+    vb_on_stop(VB_STOP_MEMORY, lose_seat);
     pthread_mutex_lock(&starting);
     if (!error && !multicast.seat) {
         error = take_seat();

@@ -76,3 +76,10 @@ void vb_numbers_give(struct vb_numbers *numbers, uint32_t number)
     numbers->rows[numbers->row_of_block[vb_block_of(number)] - 1][number % VB_BLOCK_SIZE] = NULL;
     numbers->count--;
 }
+
+void vb_numbers_free(struct vb_numbers *numbers)
+{
+    for (uint32_t row = 0; row < numbers->row_count; row++)
+        free(numbers->rows[row]);
+    *numbers = (struct vb_numbers){0};
+}

@@ -23,6 +23,9 @@ int vb_numbers_take(struct vb_numbers *numbers, enum vb_space space, void *holde
                     uint32_t *number);
 void vb_numbers_give(struct vb_numbers *numbers, uint32_t number);
 
+/* When the core stops, which has freed the claims. */
+void vb_numbers_free(struct vb_numbers *numbers);
+
 /* Safe for any number. */
 VB_INLINE void *vb_numbers_find(const struct vb_numbers *numbers, uint32_t number)
 {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
+#include "base/users.h"
 #include "device/check/check.h"
 #include "device/dc.h"
 #include "device/multicast.h"
@@ -28,6 +29,11 @@ static void forget_qps(void)
     vb_disown(all);
 }
 
+static void close_numbers(void)
+{
+    vb_numbers_free(&numbers);
+}
+
 struct vb_qp *vb_qp_find(uint32_t number)
 {
     return vb_numbers_find(&numbers, number);
@@ -41,6 +47,7 @@ const struct vb_list *vb_qps(void)
 void vb_qps_add(struct vb_qp *qp)
 {
     vb_on_fork(forget_qps);
+    vb_on_stop(VB_STOP_MEMORY, close_numbers);
     vb_list_append(&all, &qp->node);
 }
 

@@ -204,8 +204,8 @@ void vb_requester_lose(struct vb_qp *qp, const struct vb_link *link)
         note_failed_dial(qp, link);
     else
         snprintf(requester->loss, sizeof(requester->loss), "%s", vb_link_loss(link));
-    /* A far peer can be there to dial again, and lose each link in the same way. */
-    if (vb_link_is_far(link) && vb_is_reliable(qp->transport))
+    /* The peer can be there to dial again, and lose each link in the same way. */
+    if (vb_is_reliable(qp->transport))
         requester->dial_failed = has_requests(qp) && requester->pause != VB_PAUSED_FOR_RETRY;
     if (requester->loss[0] && qp->transport != VB_UD &&
         (requester->pause == VB_PAUSED_FOR_RETRY || requester->dial_failed))

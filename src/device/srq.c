@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/users.h"
 #include "device/check/check.h"
 #include "device/path.h"
 #include "device/responder.h"
@@ -15,6 +16,11 @@ static struct vb_numbers numbers;
 static void forget_srqs(void)
 {
     vb_disown(numbers);
+}
+
+static void close_numbers(void)
+{
+    vb_numbers_free(&numbers);
 }
 
 static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
@@ -71,6 +77,7 @@ static int join_xrc_domain(struct vb_srq *srq, const struct ibv_srq_init_attr_ex
     if (error)
         return error;
     vb_on_fork(forget_srqs);
+    vb_on_stop(VB_STOP_MEMORY, close_numbers);
     vb_progress_lock();
     vb_paths_serve();
     error = vb_numbers_take(&numbers, VB_SPACE_SRQ_BLOCKS, srq, &srq->number);

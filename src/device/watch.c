@@ -149,7 +149,7 @@ int vb_watch_refresh(void)
 int vb_watch_renew(void)
 {
     static _Atomic uint32_t epoch;
-    int error = epoch == vb_epoch ? 0 : vb_watch_prepare();
+    int error = vb_watch_prepare();
 
     if (!error && epoch != vb_epoch)
         error = vb_moments_arm();

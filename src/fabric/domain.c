@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/users.h"
 #include "fabric/atomic.h"
 #include "fabric/av.h"
 #include "fabric/endpoint.h"
@@ -93,6 +94,7 @@ static int close_domain(struct fid *fid)
     vb_fi_index_free(&domain->regions);
     domain->fabric->users--;
     vb_fi_object_free(domain);
+    vb_core_release();
     return 0;
 }
 
@@ -130,16 +132,17 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
     if (!info || !info->domain_attr)
         return -vb_refuse(FI_EINVAL, "fi_domain was refused: it needs an fi_info from fi_getinfo");
 
+    vb_core_hold();
+
     int error = vb_progress_start();
-
-    if (error)
-        return -error;
-
-    struct vb_fi_domain *made = vb_fi_object_new(sizeof(*made), "fi_domain", "libfabric domain");
+    struct vb_fi_domain *made =
+        error ? NULL : vb_fi_object_new(sizeof(*made), "fi_domain", "libfabric domain");
     int mr_mode = info->domain_attr->mr_mode;
 
-    if (!made)
-        return -errno;
+    if (!made) {
+        vb_core_release();
+        return error ? -error : -errno;
+    }
     made->fid =
         (struct fid_domain){{FI_CLASS_DOMAIN, context, &base_ops}, &domain_ops, &vb_fi_region_ops};
     made->epoch = vb_epoch;

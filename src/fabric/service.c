@@ -448,8 +448,6 @@ int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct vb_fi_ad
 
     int error = vb_link_dial_at(peer->is_here ? NULL : &peer->host, name, NULL, &link, why);
 
-    if (error == EAGAIN)
-        return error;
     if (error)
         return vb_refuse(EHOSTUNREACH, "%s cannot be reached: %s", vb_fi_spell(peer), why);
     error = open_channel(endpoint, link, peer, channel);

@@ -58,8 +58,10 @@ void vb_descriptor_unwatch(struct vb_descriptor *descriptor)
     if (!descriptor->watched)
         return;
     /* Closing is not enough while a child that is being born still shares the file. */
-    epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
-    vb_table_remove(&watched, descriptor->index);
+    if (epoll_fd >= 0) {
+        epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
+        vb_table_remove(&watched, descriptor->index);
+    }
     descriptor->watched = false;
 }
 
@@ -84,6 +86,21 @@ void vb_descriptors_dispatch(const struct vb_readiness *readiness)
         if (descriptor)
             descriptor->ready(descriptor);
     }
+}
+
+bool vb_has_caller(int listener)
+{
+    /* Not poll(2), which the kernel refuses where the limit on descriptors is 0. */
+    static uint64_t set[(1 << 20) / 64];
+
+    if ((size_t)listener / 64 >= VB_COUNT(set))
+        return true;
+    set[listener / 64] = UINT64_C(1) << listener % 64;
+
+    long count = syscall(SYS_pselect6, listener + 1, set, NULL, NULL, &(struct timespec){0}, NULL);
+
+    set[listener / 64] = 0;
+    return count != 0;
 }
 
 int vb_send_with_descriptor(int socket, const void *message, size_t size, int fd)

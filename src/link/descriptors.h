@@ -15,6 +15,8 @@ struct vb_descriptor {
 
 /* All but the wait hold the progress lock. They return 0 or an errno value, and print nothing. */
 int vb_descriptors_open(void);
+
+/* Those that were watched are still their owners' to close. */
 void vb_descriptors_close(void);
 
 /* On edges it also hears of room to write. */
@@ -30,6 +32,9 @@ struct vb_readiness {
 /* Returns false if the program has closed our descriptor. */
 bool vb_descriptors_wait(struct vb_readiness *readiness, int milliseconds);
 void vb_descriptors_dispatch(const struct vb_readiness *readiness);
+
+/* Whether a connection waits: accept(2) runs out of descriptors before it looks. */
+bool vb_has_caller(int listener);
 
 /* One message with one descriptor, which is -1 if none came. Neither waits, nor needs the lock. */
 int vb_send_with_descriptor(int socket, const void *message, size_t size, int fd);

@@ -10,6 +10,9 @@
 #include "link/ring.h"
 #include "memory/pool.h"
 
+/* Follows the words for a peer. It may well have gone on to exit. */
+#define VB_HAS_CLOSED "has exited, or closed the device"
+
 /* Where peers tell a process that its links have something. */
 struct vb_signals {
     /*
@@ -75,7 +78,10 @@ struct vb_link {
     bool was_awaited;
     bool was_dialled;
     struct vb_name dialled;
+    struct vb_node node; /* while its socket is open */
     struct vb_timer breaking;
+    struct vb_timer probe; /* until a peer that was dialled has said hello */
+    uint64_t probe_interval;
     atomic_bool lost;
     char loss[240];
     char peer[80];
@@ -146,6 +152,23 @@ bool vb_links_were_deferred(void);
 
 /* Acts on whatever a lost peer left, and stops watching its ring. */
 void vb_link_stop_receiving(struct vb_link *link);
+
+/* Once the service thread has ended, these close every link within this host, and every name. */
+void vb_links_close(void);
+void vb_names_close(void);
+
+/* Shows diallers the user that this process has now, if that has changed. */
+void vb_names_follow_user(void);
+
+/* departure.c. Only the step holds the lock, and only the service thread takes it. */
+void vb_departure_ask(void);
+void vb_departure_step(bool is_exit);
+bool vb_departure_is_under_way(void);
+bool vb_departure_is_over(void);
+void vb_departure_reset(void);
+
+/* Wakes the service thread, and waits for as long as it gets on with the departure. */
+void vb_departure_watch(void);
 
 /* In the child of a fork. */
 void vb_links_forget_activity(void);

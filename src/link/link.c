@@ -28,10 +28,13 @@ struct vb_table vb_links;
 const struct vb_service *vb_services[VB_SERVICE_COUNT];
 
 static uint64_t links_made;
+/* Those with a socket, even if they are lost. */
+static struct vb_list open_links;
 
 static void forget_links(void)
 {
     vb_disown(vb_links);
+    vb_disown(open_links);
     vb_views_forget();
     vb_links_forget_activity();
     vb_links_forget_suspects();
@@ -115,20 +118,25 @@ void vb_link_break(struct vb_link *link)
     link->closed = true;
 }
 
+static const char *guess_fate(const struct vb_remote *remote)
+{
+    if (!remote)
+        return "has exited, or did not take the connection";
+    if (vb_is_alive(remote->guards.presence))
+        return "has exited, or closed its connection";
+    return remote->guards.presence->life == VB_LIFE_CLOSED ? VB_HAS_CLOSED : "has exited";
+}
+
 /* Stops all use of the peer's memory. */
 void vb_link_lose(struct vb_link *link)
 {
-    const struct vb_remote *remote = link->remote;
-
     if (link->lost)
         return;
     vb_link_stop_receiving(link);
     vb_link_stop_sending(link);
-    if (!link->loss[0] && remote && !vb_is_alive(remote->guards.presence))
-        snprintf(link->loss, sizeof(link->loss), "process %d has exited", link->pid);
-    else if (!link->loss[0])
-        snprintf(link->loss, sizeof(link->loss), "process %d has exited, or closed its connection",
-                 link->pid);
+    if (!link->loss[0])
+        snprintf(link->loss, sizeof(link->loss), "process %d %s", link->pid,
+                 guess_fate(link->remote));
     vb_store_release(&link->lost, true);
     vb_table_remove(&vb_links, link->index);
     for (unsigned id = 0; id < VB_SERVICE_COUNT; id++) {
@@ -152,12 +160,20 @@ static void close_link(struct vb_link *link)
 
     vb_link_lose(link);
     vb_timer_cancel(&link->breaking);
+    vb_timer_cancel(&link->probe);
+    vb_list_remove(&open_links, &link->node);
     vb_store_relaxed(&link->remote, NULL);
     if (remote)
         vb_remote_close(remote);
     vb_descriptor_close(&link->socket);
     vb_queue_memory_give(&link->memory);
     vb_link_put(link);
+}
+
+void vb_links_close(void)
+{
+    while (open_links.first)
+        close_link(vb_container_of(open_links.first, struct vb_link, node));
 }
 
 static int attach(struct vb_link *link, const struct hello *hello, int arena_fd)
@@ -172,6 +188,7 @@ static int attach(struct vb_link *link, const struct hello *hello, int arena_fd)
         vb_remote_close(remote);
         return ENOMEM;
     }
+    vb_timer_cancel(&link->probe);
     vb_store_release(&link->remote, remote);
     vb_store_release(&link->in.ring->accepted, 1);
 
@@ -292,6 +309,7 @@ int vb_link_open(int fd, pid_t pid, struct vb_link **link)
         free(made);
         return error;
     }
+    vb_list_append(&open_links, &made->node);
     *link = made;
     return 0;
 }

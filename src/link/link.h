@@ -15,6 +15,9 @@
 /* Starts the service thread if it is not running. Everything else here needs it. */
 int vb_progress_start(void);
 
+/* Reads the key and loads libsodium, before the program can give up root or change its root. */
+void vb_network_preload(void);
+
 /* Not recursive. Whoever holds it must not wait for a peer, nor register memory. */
 void vb_progress_lock(void);
 void vb_progress_unlock(void);
@@ -63,7 +66,8 @@ struct vb_claim;
 
 /*
  * Takes a name, at the cost of one descriptor. Returns 0, EADDRINUSE without explaining, or another
- * error that it has explained. Both calls hold the progress lock.
+ * error that it has explained. Both calls hold the progress lock. A stop of the core frees all
+ * claims.
  */
 int vb_name_claim(struct vb_name name, struct vb_claim **claim);
 void vb_name_release(struct vb_claim *claim);
@@ -96,7 +100,7 @@ bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_ho
 struct vb_host vb_link_host(const struct vb_link *link);
 
 /*
- * Why a far link was lost before it connected, or else 0. ENOENT: nobody holds the name. ETIMEDOUT
+ * Why a link was lost before it connected, or else 0. ENOENT: nobody holds the name. ETIMEDOUT
  * or EHOSTUNREACH: its host did not answer. Anything else: it was turned away.
  */
 int vb_link_dial_error(const struct vb_link *link);

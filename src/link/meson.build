@@ -1,4 +1,5 @@
 core_sources += files(
+    'departure.c',
     'descriptors.c',
     'far.c',
     'host.c',

@@ -1,5 +1,6 @@
 /* Names, which are abstract Unix sockets: holding them, and dialling their holders. */
 #include <errno.h>
+#include <poll.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,8 @@
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define ACCEPT_AGAIN (100 * VB_MILLISECOND)
+#define FIRST_PROBE (25 * VB_MILLISECOND)
+#define TAKES_NO_MORE "takes no more connections: it is out of descriptors (ulimit -n) or memory"
 #define OVERFLOW_UID 65534
 /* The length of an address that is no name. Couriers are known by having one. */
 #define UNNAMED sizeof(sa_family_t)
@@ -23,7 +26,12 @@ struct vb_claim {
     struct vb_descriptor listener;
     struct vb_timer retry;
     struct vb_name name;
+    struct vb_node node;
+    uid_t user;   /* that diallers see */
+    bool is_full; /* it cannot accept, and diallers are turned away */
 };
+
+static struct vb_list claims;
 
 /* Shown to peers, so that one who has a link already need not make another. */
 struct held_names {
@@ -172,10 +180,48 @@ static void welcome(int fd)
         vb_explain("a connection from process %d was refused: %s", pid, why);
 }
 
+static void forget_claims(void)
+{
+    vb_disown(claims);
+}
+
+/*
+ * Diallers see the user of the latest listen(2). Once one waits in a queue of no length the others
+ * get EAGAIN, which is the only way to tell them anything without a descriptor.
+ */
+static bool listen_anew(struct vb_claim *claim, bool is_full)
+{
+    claim->user = geteuid();
+    claim->is_full = is_full;
+    return listen(claim->listener.fd, is_full ? 0 : SOMAXCONN) == 0;
+}
+
+void vb_names_follow_user(void)
+{
+    uid_t user = geteuid();
+
+    vb_list_each (node, &claims) {
+        struct vb_claim *claim = vb_container_of(node, struct vb_claim, node);
+
+        if (claim->user != user)
+            listen_anew(claim, claim->is_full);
+    }
+}
+
+/* Its requests have failed, so the frames that it left must have no effect. */
+static bool has_given_up(int fd)
+{
+    struct pollfd request = {fd, POLLRDHUP};
+
+    return syscall(SYS_ppoll, &request, 1, &(struct timespec){0}, NULL, 0) > 0;
+}
+
 static void accept_all(struct vb_descriptor *listener)
 {
     struct vb_claim *claim = vb_container_of(listener, struct vb_claim, listener);
 
+    if (claim->user != geteuid())
+        vb_names_follow_user();
     for (;;) {
         struct sockaddr_un address;
         socklen_t length = sizeof(address);
@@ -184,15 +230,24 @@ static void accept_all(struct vb_descriptor *listener)
 
         if (fd < 0)
             break;
-        if (length > UNNAMED)
+        if (claim->is_full && has_given_up(fd))
+            vb_fd_close(fd);
+        else if (length > UNNAMED)
             vb_answer_courier(fd, !is_own_user(fd, &peer));
         else
             welcome(fd);
     }
-    if (errno != EAGAIN) {
-        vb_explain("a connection from another process has to wait: accept: %m");
+
+    int error = errno;
+    bool is_full = error != EAGAIN && vb_has_caller(listener->fd);
+
+    errno = error;
+    if (is_full && !claim->is_full)
+        vb_explain("connections from other processes cannot be taken: accept: %m");
+    if (is_full)
         vb_timer_start(&claim->retry, ACCEPT_AGAIN);
-    }
+    if (is_full != claim->is_full)
+        listen_anew(claim, is_full);
 }
 
 static void accept_again(struct vb_timer *timer)
@@ -210,7 +265,7 @@ static int listen_as(struct vb_claim *claim)
         return errno;
 
     bool listening = bind(claim->listener.fd, (struct sockaddr *)&address, length) == 0 &&
-                     listen(claim->listener.fd, SOMAXCONN) == 0;
+                     listen_anew(claim, false);
     int error = listening ? vb_descriptor_watch(&claim->listener, true) : errno;
 
     if (error)
@@ -235,9 +290,19 @@ int vb_name_claim(struct vb_name name, struct vb_claim **claim)
                    ? error
                    : vb_refuse(error, "no abstract Unix socket could be opened for peers: %m");
     }
+    vb_on_fork(forget_claims);
+    vb_list_append(&claims, &made->node);
     vb_name_show(name, true);
     *claim = made;
     return 0;
+}
+
+static void close_claim(struct vb_claim *claim)
+{
+    vb_timer_cancel(&claim->retry);
+    vb_descriptor_close(&claim->listener);
+    vb_list_remove(&claims, &claim->node);
+    free(claim);
 }
 
 void vb_name_release(struct vb_claim *claim)
@@ -245,9 +310,13 @@ void vb_name_release(struct vb_claim *claim)
     vb_name_show(claim->name, false);
     /* Whoever has dialled already gets an answer to its frames, and not a lost link. */
     accept_all(&claim->listener);
-    vb_timer_cancel(&claim->retry);
-    vb_descriptor_close(&claim->listener);
-    free(claim);
+    close_claim(claim);
+}
+
+void vb_names_close(void)
+{
+    vb_list_each (node, &claims)
+        close_claim(vb_container_of(node, struct vb_claim, node));
 }
 
 static bool is_at(const struct vb_link *link, const struct vb_host *host)
@@ -351,6 +420,27 @@ static int dial_far(const struct vb_host *host, struct vb_name name, const struc
     return ENOMEM;
 }
 
+/* A peer that is silent may be stopped, and is then waited for. One that is full turns this away.
+ */
+static void probe(struct vb_timer *timer)
+{
+    struct vb_link *link = vb_container_of(timer, struct vb_link, probe);
+    int fd = -1;
+    int error = vb_name_connect(link->dialled, false, &fd);
+
+    vb_fd_close(fd);
+    if (error != EAGAIN || link->loss[0]) {
+        link->probe_interval *= 2;
+        vb_timer_start(timer, link->probe_interval);
+        return;
+    }
+    snprintf(link->loss, sizeof(link->loss), "process %d " TAKES_NO_MORE, link->pid);
+    link->far.error = error;
+    vb_lock(&link->lock);
+    vb_link_break(link);
+    vb_unlock(&link->lock);
+}
+
 static int dial_here(struct vb_name name, struct vb_link **link, char *why)
 {
     pid_t pid;
@@ -359,6 +449,8 @@ static int dial_here(struct vb_name name, struct vb_link **link, char *why)
 
     if (error == ECONNREFUSED)
         snprintf(why, VB_SENTENCE_MAX, "no process on this host has it");
+    else if (error == EAGAIN)
+        snprintf(why, VB_SENTENCE_MAX, "its process " TAKES_NO_MORE);
     else if (error)
         snprintf(why, VB_SENTENCE_MAX, "its process could not be reached: %m");
     else if ((error = admit(fd, link, &pid, why)) == EACCES && vb_settings()->key_file)
@@ -367,6 +459,9 @@ static int dial_here(struct vb_name name, struct vb_link **link, char *why)
         return error;
     (*link)->was_dialled = true;
     (*link)->dialled = name;
+    (*link)->probe.expire = probe;
+    (*link)->probe_interval = FIRST_PROBE;
+    vb_timer_start(&(*link)->probe, FIRST_PROBE);
     return 0;
 }
 

@@ -7,12 +7,14 @@
  */
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/fork.h"
 #include "base/system.h"
+#include "base/thread.h"
 #include "base/timer.h"
+#include "base/users.h"
 #include "link/net/network.h"
 
 #define NAP_MILLISECONDS 1
@@ -24,7 +26,6 @@
 #define SPIN_TURN (500 * VB_MICROSECOND)
 #define SHORT_SLICE (100 * VB_MICROSECOND)
 #define MOVE_PATIENCE (20 * VB_MILLISECOND)
-#define EXIT_PATIENCE (100 * VB_MILLISECOND)
 
 #define POLLS_TO_NUDGE 64
 #define POLLS_TO_YIELD 1024
@@ -33,7 +34,10 @@ static struct progress {
     struct vb_lock lock;
     _Atomic uint32_t waiters; /* threads that poll stand back for them */
     _Atomic int thread_id;
+    _Atomic pid_t pid; /* of the process that has the thread: a child of vfork shares this memory */
+    pthread_t thread;
     atomic_bool is_ready;
+    atomic_bool is_stopping;
     atomic_bool napping;
     /* Since the service thread last looked: */
     atomic_bool polled;
@@ -158,10 +162,8 @@ void vb_progress_stand_down(void)
 {
     ask_to_be_rung();
     /* More may be waiting than one batch takes, and nobody will ring for those. */
-    if (vb_links_receive(VB_HELPER) || vb_links_were_deferred()) {
-        progress.alarm.expire = just_wake;
+    if (vb_links_receive(VB_HELPER) || vb_links_were_deferred())
         vb_timer_start(&progress.alarm, 0);
-    }
 }
 
 /* Returns whether frames are still coming. */
@@ -235,6 +237,9 @@ static int take_turn(const struct vb_readiness *readiness)
     vb_store_relaxed(&progress.napping, false);
     vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, 0);
     vb_progress_lock();
+    /* That is how libc's setuid() makes itself felt in other threads. */
+    if (readiness->count < 0)
+        vb_names_follow_user();
     vb_descriptors_dispatch(readiness);
     receive(VB_HELPER);
 
@@ -283,18 +288,37 @@ static void ask_for_short_slices(void)
     syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+/* Returns how long to wait for descriptors, given how long it would otherwise. */
+static int depart(int patience)
+{
+    vb_progress_lock();
+    vb_departure_step(!progress.is_stopping);
+    vb_progress_unlock();
+    return patience ? NAP_MILLISECONDS : 0;
+}
+
 static void *serve(void *unused)
 {
     struct vb_readiness readiness;
     int patience = 0;
+    int self = gettid();
 
     pthread_setname_np(pthread_self(), "verbatim");
     ask_for_short_slices();
     vb_lock_decline_favours();
-    stake_life(gettid());
-    vb_store_release(&progress.thread_id, gettid());
-    while (vb_descriptors_wait(&readiness, patience))
+    stake_life(self);
+    vb_store_release(&progress.thread_id, self);
+    while (vb_descriptors_wait(&readiness, patience)) {
+        if (vb_load_relaxed(&progress.thread_id) != self)
+            return NULL;
         patience = take_turn(&readiness);
+        if (vb_departure_is_under_way())
+            patience = depart(patience);
+        if (progress.is_stopping && vb_departure_is_over()) {
+            vb_store_relaxed(&vb_presence()->life, VB_LIFE_CLOSED);
+            return NULL;
+        }
+    }
     vb_explain("the device has stopped, since the program closed its descriptors");
     return NULL;
 }
@@ -328,24 +352,47 @@ static void run_timers(struct vb_descriptor *unused)
 
 static int create_thread(void)
 {
-    pthread_t thread;
-    sigset_t all;
-    sigset_t before;
-    unsigned round = 0;
+    int error = vb_thread_start(&progress.thread, serve, NULL);
 
-    /* The program's signals are for its own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
-    int error = pthread_create(&thread, NULL, serve, NULL);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)
         return error;
-    pthread_detach(thread);
-    while (!vb_load_acquire(&progress.thread_id))
+    for (unsigned round = 0; !vb_load_acquire(&progress.thread_id);)
         vb_back_off(&round);
+    progress.pid = getpid();
     return 0;
+}
+
+static void stop_thread(void)
+{
+    if (!progress.pid)
+        return;
+    vb_thread_retire();
+    progress.is_stopping = true;
+    vb_departure_ask();
+    /* Nothing can wake a thread whose descriptors the program has closed. */
+    if (vb_fd_is_ours(progress.timers.fd)) {
+        vb_timer_start(&progress.alarm, 0);
+        pthread_join(progress.thread, NULL);
+    } else {
+        pthread_detach(progress.thread);
+    }
+    progress.pid = 0;
+}
+
+static void close_connections(void)
+{
+    vb_pages_set_guard(NULL);
+    vb_progress_lock();
+    vb_descriptors_close();
+    vb_timers_close();
+    progress.timers.watched = false;
+    vb_links_close();
+    vb_network_close();
+    vb_names_close();
+    vb_departure_reset();
+    progress.thread_id = 0;
+    progress.is_ready = progress.is_stopping = progress.napping = false;
+    vb_progress_unlock();
 }
 
 static int start(void)
@@ -355,10 +402,13 @@ static int start(void)
 
     if (error)
         return error;
+    vb_on_stop(VB_STOP_THREADS, stop_thread);
+    vb_on_stop(VB_STOP_CONNECTIONS, close_connections);
     vb_barriers_prepare();
     vb_pages_set_guard(&guard);
     progress.spin = LONGEST_SPIN;
     progress.timers.ready = run_timers;
+    progress.alarm.expire = just_wake;
     error = vb_descriptors_open();
     if (!error)
         error = vb_timers_open(&progress.timers.fd);
@@ -397,6 +447,7 @@ int vb_progress_start(void)
 static void forget_progress(void)
 {
     vb_pages_set_guard(NULL);
+    vb_departure_reset();
     memset(&progress, 0, sizeof(progress));
 }
 
@@ -405,20 +456,10 @@ __attribute__((constructor)) static void watch_forks(void)
     vb_on_fork(forget_progress);
 }
 
-/* A program may see what a frame did, and exit, before the batch has been acknowledged. */
-__attribute__((destructor)) static void finish_batch(void)
+__attribute__((destructor)) static void leave(void)
 {
-    uint64_t deadline = vb_now() + EXIT_PATIENCE;
-    unsigned round = 0;
-
-    progress.waiters++;
-    while (vb_now() < deadline) {
-        if (vb_trylock(&progress.lock)) {
-            vb_network_leave();
-            vb_progress_unlock();
-            break;
-        }
-        vb_back_off(&round);
-    }
-    progress.waiters--;
+    if (progress.pid != getpid())
+        return;
+    vb_departure_ask();
+    vb_departure_watch();
 }

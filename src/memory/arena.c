@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/fork.h"
 #include "base/report.h"
+#include "base/users.h"
 
 #define FULL_SIZE (UINT64_C(1) << 62)
 #define GAP (64 * VB_GIB)
@@ -80,6 +81,7 @@ static int create_file(void)
 int vb_arena_open(void)
 {
     vb_on_fork(forget_arena);
+    vb_on_stop(VB_STOP_MEMORY, forget_arena);
     lock_arena();
 
     int error = arena.fd < 0 ? create_file() : 0;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/users.h"
 #include "memory/tables.h"
 
 #define CAPACITY (1 << 17)
@@ -24,6 +25,13 @@ static struct {
 static void forget_gauges(void)
 {
     memset(&gauges, 0, sizeof(gauges));
+}
+
+static void close_gauges(void)
+{
+    if (gauges.all)
+        munmap(gauges.all, gauges.capacity * sizeof(struct vb_gauge));
+    forget_gauges();
 }
 
 static void open_table(void)
@@ -62,6 +70,7 @@ static struct vb_gauge *find_free(void)
 struct vb_gauge *vb_gauge_take(void)
 {
     vb_on_fork(forget_gauges);
+    vb_on_stop(VB_STOP_MEMORY, close_gauges);
     pthread_mutex_lock(&gauges.mutex);
 
     struct vb_gauge *gauge = find_free();

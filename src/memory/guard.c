@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/report.h"
+#include "base/users.h"
 #include "memory/dma_buf.h"
 
 /* Threads that find every guard taken share this one, in turn. */
@@ -18,7 +19,7 @@ static struct registry {
     pthread_mutex_t mutex;
     pthread_mutex_t spare;
     struct vb_list peers;
-    bool taken[VB_GUARD_COUNT];
+    struct vb_guard **owners[VB_GUARD_COUNT]; /* each thread's vb_own_guard */
 } registry;
 
 static pthread_key_t at_thread_exit;
@@ -35,18 +36,34 @@ static void forget_guards(void)
     vb_own_guard = NULL;
 }
 
-static void return_guard(void *unused)
+static void return_guard(void *place)
+{
+    struct vb_guard ***owner = place;
+
+    pthread_mutex_lock(&registry.mutex);
+    if (*owner == &vb_own_guard)
+        *owner = NULL;
+    vb_own_guard = NULL;
+    pthread_mutex_unlock(&registry.mutex);
+}
+
+/* No thread is using the device, and each claims a guard in the new tables when it next does. */
+static void take_guards_back(void)
 {
     pthread_mutex_lock(&registry.mutex);
-    if (vb_own_guard)
-        registry.taken[vb_own_guard - own_table()] = false;
-    vb_own_guard = NULL;
+    for (uint32_t index = 0; index < VB_GUARD_COUNT; index++) {
+        if (registry.owners[index]) {
+            *registry.owners[index] = NULL;
+            registry.owners[index] = NULL;
+        }
+    }
     pthread_mutex_unlock(&registry.mutex);
 }
 
 __attribute__((constructor)) static void prepare_guards(void)
 {
     vb_on_fork(forget_guards);
+    vb_on_stop(VB_STOP_MEMORY, take_guards_back);
     have_key = pthread_key_create(&at_thread_exit, return_guard) == 0;
 }
 
@@ -55,10 +72,11 @@ VB_COLD struct vb_guard *vb_guard_claim(void)
     uint32_t index = SPARE + 1;
 
     pthread_mutex_lock(&registry.mutex);
-    while (index < VB_GUARD_COUNT && registry.taken[index])
+    while (index < VB_GUARD_COUNT && registry.owners[index])
         index++;
-    if (index < VB_GUARD_COUNT && have_key && pthread_setspecific(at_thread_exit, &registry) == 0) {
-        registry.taken[index] = true;
+    if (index < VB_GUARD_COUNT && have_key &&
+        pthread_setspecific(at_thread_exit, &registry.owners[index]) == 0) {
+        registry.owners[index] = &vb_own_guard;
         vb_own_guard = &own_table()[index];
     } else {
         index = SPARE;

@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "base/system.h"
+#include "base/users.h"
 #include "memory/guard.h"
 
 #define TAG_MASK ((UINT32_C(1) << VB_KEY_TAG_BITS) - 1)
@@ -24,6 +25,12 @@ static struct keys {
 static void forget_keys(void)
 {
     keys = (struct keys){0};
+}
+
+/* Serials go on, since records of failed syncs outlive the table. */
+static void start_over(void)
+{
+    keys = (struct keys){.serial = keys.serial};
 }
 
 static struct vb_key_entry *entry_at(uint32_t index)
@@ -56,6 +63,7 @@ int vb_key_create(uint32_t *key)
     if (error)
         return error;
     vb_on_fork(forget_keys);
+    vb_on_stop(VB_STOP_MEMORY, start_over);
     pthread_mutex_lock(&keys.mutex);
 
     bool fresh_left = keys.used + 1 < VB_KEY_COUNT;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #define LARGEST_PAGE (512 * VB_MIB)
 #define LARGEST_SLAB (1024 * VB_GIB)
@@ -190,6 +191,18 @@ void vb_pool_close(struct vb_pool *pool, void (*revoke)(uint32_t key))
 
         revoke(home->slab.key);
         vb_slab_destroy(&pool->source, &home->slab);
+        free(home);
+    }
+    vb_table_free(&pool->slabs);
+    vb_slab_source_close(&pool->source);
+}
+
+void vb_pool_abandon(struct vb_pool *pool)
+{
+    for (uint32_t number = 0; number < vb_table_count(&pool->slabs); number++) {
+        struct pool_slab *home = vb_table_get(&pool->slabs, number);
+
+        munmap(home->slab.base, pool->source.slab_size);
         free(home);
     }
     vb_table_free(&pool->slabs);

@@ -35,12 +35,15 @@ int vb_pool_give(struct vb_pool *pool, const struct verbatim_mailbox *mailbox);
 /* `revoke` ends all use of a slab's key. */
 void vb_pool_close(struct vb_pool *pool, void (*revoke)(uint32_t key));
 
+/* Closes it as an exit would: its keys and contents stay, for the peers that have the arena. */
+void vb_pool_abandon(struct vb_pool *pool);
+
 size_t vb_pool_out(struct vb_pool *pool);
 enum verbatim_pages vb_pool_pages(struct vb_pool *pool);
 
 /*
- * Zeroed memory for a queue or ring, which peers can map and write. Its slab is never unmapped, so
- * a late look at it is harmless.
+ * Zeroed memory for a queue or ring, which peers can map and write. Its slab stays mapped until the
+ * core stops, so a late look at it is harmless.
  */
 struct vb_queue_memory {
     void *address;

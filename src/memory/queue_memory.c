@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "base/fork.h"
+#include "base/users.h"
 #include "memory/advice.h"
 #include "memory/pool.h"
 
@@ -12,12 +13,25 @@
 static struct pools {
     pthread_mutex_t mutex;
     struct vb_pool by_exponent[40];
-    uint64_t open; /* a bit for each, whose value is its size */
+    uint64_t open;           /* a bit for each, whose value is its size */
+    atomic_bool is_stopping; /* peers may yet read what was left in the rings */
 } pools;
 
 static void forget_pools(void)
 {
     vb_disown(pools);
+}
+
+static void stop_wiping(void)
+{
+    pools.is_stopping = true;
+}
+
+static void close_pools(void)
+{
+    for (uint64_t open = pools.open; open; open &= open - 1)
+        vb_pool_abandon(&pools.by_exponent[__builtin_ctzll(open)]);
+    pools = (struct pools){0};
 }
 
 static int open_pool(struct vb_pool *pool, size_t size)
@@ -30,6 +44,8 @@ static int open_pool(struct vb_pool *pool, size_t size)
     };
 
     vb_on_fork(forget_pools);
+    vb_on_stop(VB_STOP_THREADS, stop_wiping);
+    vb_on_stop(VB_STOP_MEMORY, close_pools);
     pthread_mutex_lock(&pools.mutex);
 
     int error = pools.open & size ? 0 : vb_pool_open(pool, &shape);
@@ -64,7 +80,7 @@ int vb_queue_memory_take(size_t size, struct vb_queue_memory *memory)
 
 void vb_queue_memory_give(struct vb_queue_memory *memory)
 {
-    if (!memory->mailbox)
+    if (!memory->mailbox || pools.is_stopping)
         return;
     if (memory->size <= vb_page_size() || !vb_advice_is_heeded() ||
         madvise(memory->address, memory->size, MADV_REMOVE) != 0)

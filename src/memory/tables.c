@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/report.h"
 #include "base/settings.h"
+#include "base/users.h"
 
 char *vb_tables;
 uint64_t vb_identity;
@@ -19,6 +20,13 @@ static pthread_mutex_t opening;
 static void forget_tables(void)
 {
     opening = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    vb_tables = NULL;
+}
+
+static void close_tables(void)
+{
+    if (vb_tables)
+        munmap(vb_tables, VB_TABLES_SIZE);
     vb_tables = NULL;
 }
 
@@ -48,6 +56,7 @@ static int map_tables(void)
 int vb_tables_open(void)
 {
     vb_on_fork(forget_tables);
+    vb_on_stop(VB_STOP_MEMORY, close_tables);
     pthread_mutex_lock(&opening);
 
     int error = vb_tables ? 0 : map_tables();

@@ -21,6 +21,9 @@
 /* Read once for each view, so never mapped. */
 #define VB_AT_SHARES (64 * VB_MIB)
 
+/* In `life`: the process lives on, but has closed the device. */
+#define VB_LIFE_CLOSED (FUTEX_OWNER_DIED | FUTEX_TID_MASK)
+
 struct vb_presence {
     uint64_t identity;         /* random */
     uint64_t identity_address; /* where the copy route must find it, if the pid is right */

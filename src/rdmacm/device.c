@@ -62,7 +62,8 @@ int vb_front_device(struct vb_front_device **result)
     struct vb_front_device *device = atomic_load(&shared_device);
     struct vb_front_device *fresh;
 
-    if (device && device->epoch == vb_current_epoch()) {
+    if (device && device->epoch == vb_current_epoch() &&
+        vb_context_is_intact(vb_context_of(device->context))) {
         *result = device;
         return 0;
     }

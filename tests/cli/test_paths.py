@@ -97,7 +97,7 @@ class Paths(unittest.TestCase):
         self.assertEqual(result.stderr, "")
         self.assertNotIn("FAILS", result.stdout)
         tried = {line.split()[0] for line in result.stdout.splitlines()}
-        untried = exported(LIBRARIES / "libverbatim-paths.so") - tried
+        untried = exported(LIBRARIES / "libverbatim-paths.so") - tried - {"__register_atfork"}
         self.assertEqual(untried, {"getxattr", "lgetxattr", "listxattr", "llistxattr"})
 
     def test_child_programs_see_it(self) -> None:

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/users.h"
 #include "device/cm/id.h"
 
 #define ORPHANED "was closed along with its event channel"
@@ -27,7 +28,7 @@ static struct vb_cm_event *event_of(struct vb_node *node)
     return vb_container_of(node, struct vb_cm_event, queued.node);
 }
 
-int vb_cm_channel_open(struct rdma_event_channel **result)
+static int open_channel(struct rdma_event_channel **result)
 {
     static const struct vb_event_kind kind = {"connection manager event", "rdma_ack_cm_event"};
     int error = vb_cm_start();
@@ -49,6 +50,17 @@ int vb_cm_channel_open(struct rdma_event_channel **result)
     channel->users = 1;
     *result = &channel->visible;
     return 0;
+}
+
+int vb_cm_channel_open(struct rdma_event_channel **result)
+{
+    vb_core_hold();
+
+    int error = open_channel(result);
+
+    if (error)
+        vb_core_release();
+    return error;
 }
 
 static void retire_if_unused(struct vb_cm_channel *channel)
@@ -89,6 +101,7 @@ static void stop_using(void *argument)
     channel->closed = true;
     retire_if_unused(channel);
     vb_progress_unlock();
+    vb_core_release();
 }
 
 void vb_cm_channel_close(struct rdma_event_channel *visible)

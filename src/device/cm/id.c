@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "base/run/holdings.h"
+#include "base/users.h"
 #include "device/port.h"
 
 /* 4.096 microseconds times two to this power: 67 ms. */
@@ -146,6 +147,7 @@ int vb_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space spa
 
 void vb_cm_id_adopt(struct vb_cm_id *id, struct rdma_event_channel *channel, void *owner)
 {
+    vb_core_hold();
     vb_progress_lock();
     id->owner = owner;
     vb_cm_request_unlist(id);
@@ -195,4 +197,5 @@ void vb_cm_id_destroy(struct vb_cm_id *id)
         vb_progress_unlock();
     }
     free(id);
+    vb_core_release();
 }

@@ -205,6 +205,9 @@ int vb_cm_port_dial(enum rdma_port_space space, const struct vb_cm_address *addr
                     struct vb_link **link, char why[VB_SENTENCE_MAX]);
 void vb_cm_ports_forget(void);
 
+/* When the core stops, which has freed the claims. Holds no lock. */
+void vb_cm_ports_close(void);
+
 /* route.c */
 
 /* Chooses the GID to send from, once the id's own address is known. */

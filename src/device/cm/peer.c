@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "base/table.h"
+#include "base/users.h"
 #include "device/cm/id.h"
 #include "device/faults/faults.h"
 #include "device/limits.h"
@@ -226,11 +227,12 @@ static void forget_parent(void)
 int vb_cm_start(void)
 {
     static const struct vb_service service = {.receive = receive, .lose = lose, .endure = endure};
-    int error = vb_progress_start();
+    int error = vb_is_traced ? vb_watch_prepare() : 0;
 
-    if (error)
+    if (error || (error = vb_progress_start()))
         return error;
     vb_on_fork(forget_parent);
+    vb_on_stop(VB_STOP_MEMORY, vb_cm_ports_close);
     vb_progress_lock();
     vb_link_serve(VB_SERVICE_CM, &service);
     return vb_cm_leave(0);

@@ -328,3 +328,9 @@ void vb_cm_ports_forget(void)
 {
     vb_disown(ports);
 }
+
+void vb_cm_ports_close(void)
+{
+    for (struct vb_node *node; (node = vb_list_take_first(&ports.blocks));)
+        free(block_of(node));
+}

@@ -1,19 +1,20 @@
 /*
  * The threads that sync. There is one for each sync under way, so that a slow one delays no other.
- * They last as long as the process, and write to the heap only under the progress lock, so pages
+ * They last until the core stops, and write to the heap only under the progress lock, so pages
  * can move while they run.
  */
 #include <errno.h>
 #include <inttypes.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/system.h"
+#include "base/thread.h"
+#include "base/users.h"
 #include "device/durability/failures.h"
 #include "device/responder.h"
 #include "memory/guard.h"
@@ -36,8 +37,9 @@ struct sync {
 
 struct worker {
     struct vb_node node;
+    pthread_t thread;
     sem_t has_work;
-    struct sync *sync;
+    struct sync *sync;     /* NULL tells it to end */
     struct vb_flush flush; /* a copy, away from the heap */
     /* When its msync began, or 0 outside one. The surveyor's file is constant meanwhile. */
     _Atomic uint64_t began;
@@ -200,6 +202,8 @@ static void *work(void *argument)
     for (;;) {
         if (sem_wait(&worker->has_work) != 0)
             continue;
+        if (!worker->sync)
+            return NULL;
 
         /* Twice, since this wait may have included the waking of two threads. */
         bool is_in_demand = vb_now() - idle_since < 2 * LINGER;
@@ -215,28 +219,50 @@ static void *work(void *argument)
         if (is_in_demand)
             linger(worker, idle_since);
     }
-    return NULL;
+}
+
+static struct worker *await_idle_worker(void)
+{
+    for (unsigned round = 0;; vb_back_off(&round)) {
+        vb_progress_lock();
+
+        struct vb_node *idle = vb_list_take_first(&syncs.idle);
+
+        vb_progress_unlock();
+        if (idle)
+            return vb_container_of(idle, struct worker, node);
+    }
+}
+
+/* No queue pair is left to ask for another sync. */
+static void stop_workers(void)
+{
+    for (uint32_t i = 0; i < syncs.worker_count; i++) {
+        struct worker *worker = await_idle_worker();
+
+        vb_thread_retire();
+        worker->sync = NULL;
+        sem_post(&worker->has_work);
+        pthread_join(worker->thread, NULL);
+        vb_surveyor_close(&worker->surveyor);
+    }
+    syncs.worker_count = 0;
+    vb_pages_forget_helpers();
 }
 
 static int hire(void)
 {
     struct worker *worker = &syncs.workers[syncs.worker_count];
-    pthread_t thread;
-    sigset_t all;
-    sigset_t before;
 
     vb_on_fork(forget_syncs);
+    vb_on_stop(VB_STOP_THREADS, stop_workers);
+    *worker = (struct worker){0};
     sem_init(&worker->has_work, 0, 0);
-    /* The program's signals are for its own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
 
-    int error = pthread_create(&thread, NULL, work, worker);
+    int error = vb_thread_start(&worker->thread, work, worker);
 
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)
         return error;
-    pthread_detach(thread);
     syncs.worker_count++;
     vb_list_append(&syncs.idle, &worker->node);
     return 0;

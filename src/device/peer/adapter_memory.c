@@ -1,7 +1,9 @@
 #include "device/peer/adapter_memory.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
 
+#include "base/users.h"
 #include "memory/arena.h"
 #include "memory/copy.h"
 
@@ -24,9 +26,18 @@ static void forget_memory(void)
     memset(&memory, 0, sizeof(memory));
 }
 
+static void close_memory(void)
+{
+    if (!memory.base)
+        return;
+    munmap(memory.base, VB_MAX_DM_SIZE);
+    memory.base = NULL;
+}
+
 __attribute__((constructor)) static void watch_forks(void)
 {
     vb_on_fork(forget_memory);
+    vb_on_stop(VB_STOP_MEMORY, close_memory);
 }
 
 static size_t blocks_for(size_t length)

@@ -12,6 +12,7 @@
 #include "base/fork.h"
 #include "base/settings.h"
 #include "base/system.h"
+#include "base/users.h"
 #include "device/trace/packet.h"
 #include "device/trace/trace.h"
 
@@ -47,6 +48,15 @@ static uint8_t pending[128 * VB_KIB];
 static void forget_trace(void)
 {
     memset(&trace, 0, sizeof(trace));
+}
+
+static void close_trace(void)
+{
+    vb_trace_lock();
+    if (trace.is_open)
+        vb_fd_close(trace.fd);
+    trace.is_open = false;
+    vb_trace_unlock();
 }
 
 /* Byte 0 guards the header. A `length` of 0 reaches for ever. */
@@ -126,6 +136,7 @@ int vb_trace_open(void)
     char why[VB_SENTENCE_MAX];
 
     vb_on_fork(forget_trace);
+    vb_on_stop(VB_STOP_MEMORY, close_trace);
     vb_trace_lock();
     if (!trace.is_open)
         trace.fd = vb_fd_keep(open_file(vb_settings()->trace_file, false, why));

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/users.h"
 #include "device/responder.h"
 #include "device/xrc/calls.h"
 
@@ -34,11 +35,14 @@ int vb_xrc_target_create(const struct vb_xrc_identity *domain, uint32_t *number)
 
     int error = vb_qp_bring_up(made);
 
-    if (error)
+    if (error) {
         free(made);
-    else
-        *number = made->number;
-    return error;
+        return error;
+    }
+    /* Other processes may still have handles when this one has closed the device. */
+    vb_core_hold();
+    *number = made->number;
+    return 0;
 }
 
 static void destroy_if_unheld(struct vb_qp *target)
@@ -46,6 +50,7 @@ static void destroy_if_unheld(struct vb_qp *target)
     if (target && vb_list_is_empty(&target->xrc.holders)) {
         vb_qp_take_down(target);
         free(target);
+        vb_core_release_later();
     }
 }
 

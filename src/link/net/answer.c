@@ -17,6 +17,12 @@ void vb_answers_forget(void)
     vb_disown(lobbies);
 }
 
+void vb_answers_close(void)
+{
+    vb_lobby_empty(&lobbies.couriers);
+    vb_lobby_empty(&lobbies.challenged);
+}
+
 static void explain_stranger(const struct vb_call *call, const char *clause)
 {
     vb_explain("a connection from %s was refused: %s",
@@ -46,7 +52,7 @@ static enum vb_note_kind begin(const struct vb_call *call, struct vb_stream **st
                   ? vb_stream_new(vb_random() | 1, &call->peer, &ciphers)
                   : NULL;
     explicit_bzero(&ciphers, sizeof(ciphers));
-    return *stream ? VB_NOTE_WELCOME : VB_NOTE_CROSSED;
+    return *stream ? VB_NOTE_WELCOME : VB_NOTE_BUSY;
 }
 
 static enum vb_note_kind resume(const struct vb_call *call, struct vb_stream *stream)
@@ -74,7 +80,10 @@ static void grant_claim(struct vb_guest *guest)
         answer.stream = stream->id;
         answer.received = stream->in.received;
     }
-    vb_call_send(call, &answer);
+    if (answer.kind == VB_NOTE_BUSY)
+        vb_note_send_bare(call->socket.fd, VB_NOTE_BUSY);
+    else
+        vb_call_send(call, &answer);
     if (answer.kind != VB_NOTE_WELCOME) {
         vb_guest_dismiss(guest);
         return;

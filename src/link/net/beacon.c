@@ -29,6 +29,13 @@ void vb_beacon_forget(void)
     vb_disown(beacon);
 }
 
+void vb_beacon_close(void)
+{
+    vb_timer_cancel(&beacon.timer);
+    if (beacon.socket.watched)
+        vb_descriptor_close(&beacon.socket);
+}
+
 static socklen_t group_address(struct sockaddr_storage *address)
 {
     const struct vb_host ipv4 = vb_host_of_ipv4((uint8_t[]){239, 255, 47, 91});

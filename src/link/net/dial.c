@@ -25,6 +25,8 @@
 /* A host that refuses connections has no process left, unless something between is restarting. */
 #define REFUSAL_PATIENCE (500 * VB_MILLISECOND)
 #define GIVE_UP (20 * VB_SECOND)
+/* A process that turns connections away may only have had too many at once. */
+#define REBUFF_PATIENCE (2 * VB_SECOND)
 #define HANG_UPS_MAX 3
 
 enum stage {
@@ -52,10 +54,12 @@ struct vb_dial {
     uint64_t began;
     uint64_t hurried; /* when it began, or something new came to wait for it */
     bool is_awaited;
-    uint64_t silent_since;  /* 0 while the host takes connections */
-    uint64_t hung_up_since; /* 0 unless each is closed before the greeting is answered */
-    uint64_t last_passed_on;
-    int error; /* of the last attempt to connect */
+    uint64_t silent_since;   /* 0 while the host takes connections */
+    uint64_t hung_up_since;  /* 0 unless each is closed before the greeting is answered */
+    uint64_t rebuffed_since; /* when it last had cause to hope */
+    uint64_t last_tick;
+    uint64_t mute_for; /* how long greetings have been taken and not answered */
+    int error;         /* of the last attempt to connect */
     unsigned hang_ups;
     bool has_explained_wait;
 };
@@ -127,6 +131,12 @@ static VB_PRINTF(3) void give_up(struct vb_dial *dial, int error, const char *fo
         vb_stream_lose(stream, error, clause);
 }
 
+void vb_dials_close(void)
+{
+    while (dials.first)
+        give_up(dial_of(dials.first), ECONNRESET, "was left when this process closed the device");
+}
+
 static void find_nobody(struct vb_dial *dial)
 {
     give_up(dial, ENOENT, "%s", dial->link ? "has no process that holds it" : "has exited");
@@ -169,15 +179,36 @@ void vb_dial_hurry(struct vb_dial *dial)
 static void enter(struct vb_dial *dial, enum stage stage)
 {
     /* The holder may be stopped, and then each attempt waits in its queue with a descriptor. */
-    uint64_t for_holder = VB_MAX((vb_now() - dial->began) / 2, VB_SECOND);
+    uint64_t for_holder =
+        VB_MAX((vb_now() - dial->began) / 2, stage == PASSED_ON ? SHORTEST_SILENCE : VB_SECOND);
 
     dial->stage = stage;
     vb_timer_start(&dial->step, stage < PASSED_ON ? patience(dial) : for_holder);
 }
 
+/* The peer is there and running, but could not take the connection. Requests spend their budget. */
+static void take_rebuff(struct vb_dial *dial)
+{
+    struct vb_silence silence = {
+        .since = dial->rebuffed_since,
+        .length = vb_now() - dial->rebuffed_since,
+        .clause = "turns connections away: it is out of descriptors (ulimit -n) or memory",
+    };
+    enum vb_interest interest = VB_WAITING;
+
+    if (silence.length >= SHORTEST_SILENCE)
+        interest = dial->link ? vb_link_report(dial->link, &silence)
+                              : vb_stream_report(dial->stream, &silence);
+    if (dial->link && interest != VB_WAITING && silence.length >= REBUFF_PATIENCE)
+        give_up(dial, ECONNREFUSED, "%s", silence.clause);
+    else
+        vb_dial_again(dial);
+}
+
 static void fail_to_connect(struct vb_dial *dial, int error)
 {
     dial->error = errno = error;
+    dial->mute_for = 0;
     if (!dial->silent_since)
         dial->silent_since = dial->attempt_began;
     if (dial->link && error == ECONNREFUSED)
@@ -312,7 +343,6 @@ static bool obey(struct vb_dial *dial, enum vb_note_kind kind)
 {
     switch (kind) {
     case VB_NOTE_PASSED_ON:
-        dial->last_passed_on = vb_now();
         enter(dial, PASSED_ON);
         return true;
     case VB_NOTE_CHALLENGE:
@@ -329,6 +359,15 @@ static bool obey(struct vb_dial *dial, enum vb_note_kind kind)
     case VB_NOTE_WRONG_KEY:
         find_wrong_key(dial);
         return false;
+    case VB_NOTE_BUSY:
+        /* The door says that too when it has waited long enough for a stopped process. */
+        if (dial->stage != PASSED_ON) {
+            take_rebuff(dial);
+            return false;
+        }
+        dial->rebuffed_since = vb_now();
+        vb_dial_again(dial);
+        return false;
     default:
         vb_dial_again(dial);
         return false;
@@ -340,7 +379,7 @@ static bool take_note(struct vb_dial *dial)
     const struct vb_note *note = &dial->call.note;
     enum vb_note_form form = vb_note_form(note);
 
-    dial->silent_since = dial->hung_up_since = 0;
+    dial->silent_since = dial->hung_up_since = dial->mute_for = 0;
     if (form == VB_NOTE_IS_OF_OTHER_VERSION)
         give_up(dial, EPROTO,
                 "speaks version %u of Verbatim's protocol, and this process version %u",
@@ -368,13 +407,16 @@ static void suffer_hang_up(struct vb_dial *dial, int error)
 {
     if (dial->stream && dial->stage == GREETED)
         take_for_refusal(dial);
-    if (!dial->link || error != EPIPE || dial->stage == CLAIMED || ++dial->hang_ups < HANG_UPS_MAX)
+    if (!dial->link)
         vb_dial_again(dial);
+    else if (error != EPIPE || dial->stage == CLAIMED || ++dial->hang_ups < HANG_UPS_MAX)
+        take_rebuff(dial);
     else if (dial->stage == GREETED)
         give_up(dial, EPROTO, "does not speak Verbatim's protocol on TCP port %u",
                 dial->call.peer.port);
     else
-        give_up(dial, EACCES, "was started without a key: " VB_KEY_ADVICE);
+        give_up(dial, EACCES,
+                "is out of descriptors, or was started without a key: " VB_KEY_ADVICE);
 }
 
 static void read_socket(struct vb_descriptor *socket)
@@ -477,9 +519,8 @@ static void call_other_user(struct vb_dial *dial)
         error = await(dial, ends[0], PASSED_ON);
     }
     dial->silent_since = 0;
-    dial->last_passed_on = vb_now();
     if (error)
-        vb_dial_again(dial);
+        take_rebuff(dial);
 }
 
 static void attempt(struct vb_dial *dial)
@@ -509,10 +550,13 @@ static void take_step(struct vb_timer *step)
     }
     if (dial->stage == CONNECTING) {
         dial->error = ETIMEDOUT;
+        dial->mute_for = 0;
         dial->silent_since = dial->silent_since ? dial->silent_since : dial->attempt_began;
     } else if (dial->stage == GREETED) {
         dial->silent_since = dial->hung_up_since = 0;
     }
+    if (dial->stage != RESTING)
+        dial->rebuffed_since = dial->attempt_began;
     /* A process that is stopped takes its share of connections, and another may get the next. */
     hang_up(dial);
     attempt(dial);
@@ -560,12 +604,15 @@ static void take_stock(struct vb_timer *tick)
 {
     struct vb_dial *dial = vb_container_of(tick, struct vb_dial, tick);
     uint64_t now = vb_now();
+    /* No tick is longer, unless it is this process that was stopped. */
+    uint64_t passed = VB_MIN(now - dial->last_tick, VB_SECOND);
 
+    dial->last_tick = now;
     vb_timer_start(tick, VB_MIN(VB_MAX((now - dial->hurried) / 16, TICK), VB_SECOND));
     if (dial->silent_since && dial->error && now - dial->silent_since >= SHORTEST_SILENCE)
         endure_silence(dial, now - dial->silent_since);
     else if (!dial->silent_since && dial->stage == GREETED)
-        endure_mute_door(dial, now - VB_MAX(dial->last_passed_on, dial->began));
+        endure_mute_door(dial, dial->mute_for += passed);
 }
 
 static struct vb_dial *create(const struct vb_peer *peer, uint64_t silence)
@@ -579,6 +626,8 @@ static struct vb_dial *create(const struct vb_peer *peer, uint64_t silence)
                              .tick.expire = take_stock,
                              .began = vb_now(),
                              .hurried = vb_now(),
+                             .rebuffed_since = vb_now(),
+                             .last_tick = vb_now(),
                              .silent_since = vb_now() - silence};
     vb_list_append(&dials, &dial->node);
     vb_timer_start(&dial->tick, TICK);

@@ -15,7 +15,6 @@
 #include "link/net/lobby.h"
 
 #define ACCEPTS_PER_TURN 32
-#define ACCEPT_AGAIN (100 * VB_MILLISECOND)
 #define LISTEN_AGAIN VB_SECOND
 /* A connection that says nothing stays in the kernel for this many seconds. */
 #define DEFER_SECONDS 5
@@ -25,11 +24,25 @@ static struct door {
     struct vb_timer timer;
     struct vb_lobby lobby;
     struct vb_lobby announced;
+    bool has_sign;
+    int sign;
 } door;
 
 void vb_door_forget(void)
 {
     vb_disown(door);
+}
+
+void vb_door_close(void)
+{
+    vb_lobby_empty(&door.lobby);
+    vb_lobby_empty(&door.announced);
+    vb_timer_cancel(&door.timer);
+    if (door.listener.watched)
+        vb_descriptor_close(&door.listener);
+    if (door.has_sign)
+        vb_fd_close(door.sign);
+    door = (struct door){0};
 }
 
 static long read_byte(int fd)
@@ -109,6 +122,17 @@ static void read_greeting(struct vb_descriptor *socket)
     vb_guest_dismiss(vb_guest_of(socket));
 }
 
+/* A reset takes no descriptor. Each dialler tries again, and may get another process. */
+static void turn_all_away(int listener, int error)
+{
+    if (!vb_has_caller(listener))
+        return;
+    errno = error;
+    vb_explain("connections from other hosts cannot be taken: accept: %m");
+    shutdown(listener, SHUT_RD);
+    listen(listener, SOMAXCONN);
+}
+
 static void accept_some(struct vb_descriptor *listener)
 {
     for (unsigned turn = 0; turn < ACCEPTS_PER_TURN; turn++) {
@@ -117,8 +141,7 @@ static void accept_some(struct vb_descriptor *listener)
         if (fd < 0 && errno == EAGAIN)
             return;
         if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
-            vb_explain("a connection from another host has to wait: accept: %m");
-            vb_timer_start(&door.timer, ACCEPT_AGAIN);
+            turn_all_away(listener->fd, errno);
             return;
         }
 
@@ -181,7 +204,10 @@ static void put_up_sign(void)
     socklen_t length;
     int fd = open_sign(&address, &length);
 
-    if (bind(fd, (struct sockaddr *)&address, length) != 0 || shutdown(fd, SHUT_RD) != 0)
+    door.sign = fd;
+    door.has_sign =
+        bind(fd, (struct sockaddr *)&address, length) == 0 && shutdown(fd, SHUT_RD) == 0;
+    if (!door.has_sign)
         vb_fd_close(fd);
 }
 

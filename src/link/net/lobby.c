@@ -29,6 +29,12 @@ void vb_guest_dismiss(struct vb_guest *guest)
     vb_fd_close(vb_guest_release(guest));
 }
 
+void vb_lobby_empty(struct vb_lobby *lobby)
+{
+    vb_list_each (node, &lobby->guests)
+        vb_guest_dismiss(vb_container_of(node, struct vb_guest, node));
+}
+
 static void turn_out(struct vb_guest *guest)
 {
     vb_note_send_bare(guest->call.socket.fd, VB_NOTE_BUSY);

@@ -34,3 +34,5 @@ struct vb_guest *vb_lobby_admit(struct vb_lobby *lobby, int fd,
 /* Both free the guest. The first closes its socket, and the second gives it to the caller. */
 void vb_guest_dismiss(struct vb_guest *guest);
 int vb_guest_release(struct vb_guest *guest);
+
+void vb_lobby_empty(struct vb_lobby *lobby);

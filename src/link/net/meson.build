@@ -9,6 +9,7 @@ core_sources += parser_sources + files(
     'beacon.c',
     'dial.c',
     'door.c',
+    'inheritance.c',
     'lobby.c',
     'network.c',
     'notes.c',

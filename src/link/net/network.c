@@ -2,17 +2,15 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "base/clock.h"
 #include "base/fork.h"
 #include "base/random.h"
 #include "base/settings.h"
+#include "link/net/inheritance.h"
 #include "link/net/sodium.h"
 #include "link/net/stream.h"
 #include "memory/keys.h"
 
 #define SEAT_TRIES 64
-/* An exiting process waits for as long as its frames move, but this long for each step. */
-#define EXIT_PATIENCE (500 * VB_MILLISECOND)
 
 struct vb_network vb_network;
 
@@ -21,21 +19,29 @@ static char obstacle[VB_SENTENCE_MAX];
 /* Once, so that a child, or a server that has given up root, need not read the file again. */
 static void load_key(void)
 {
-    struct vb_home home;
-
-    if (vb_secret_read(vb_settings()->key_file, &vb_network.secret, obstacle) &&
-        vb_home_find(vb_settings()->listen, &home, obstacle))
+    if (vb_secret_find(vb_settings()->key_file, &vb_network.secret, obstacle))
         vb_sodium_load(obstacle);
+}
+
+void vb_network_preload(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    if (vb_settings()->key_file)
+        pthread_once(&once, load_key);
 }
 
 int vb_network_prepare(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    char why[VB_SENTENCE_MAX];
+    struct vb_home home;
 
-    if (!vb_settings()->key_file)
+    vb_network_preload();
+    if (!vb_settings()->key_file ||
+        (!obstacle[0] &&
+         (!vb_settings()->listen || vb_home_find(vb_settings()->listen, &home, why))))
         return 0;
-    pthread_once(&once, load_key);
-    return obstacle[0] ? vb_refuse(EINVAL, "the network cannot be joined: %s", obstacle) : 0;
+    return vb_refuse(EINVAL, "the network cannot be joined: %s", obstacle[0] ? obstacle : why);
 }
 
 static void forget_network(void)
@@ -81,52 +87,40 @@ int vb_network_start(void)
     return error ? error : vb_door_open();
 }
 
-/* Grows while frames move, and is 0 once there are none left to. */
-static uint64_t measure_departure(void)
+bool vb_network_is_drained(uint64_t *written)
 {
-    uint64_t progress = 1;
-    bool is_done = !vb_dials_hold_frames();
+    bool is_drained = true;
 
+    *written = 0;
     vb_streams_each (stream) {
         vb_lock(&stream->lock);
-        progress += stream->out.written;
-        is_done &= stream->out.written == stream->out.end && !vb_stream_is_in_transit(stream);
+        *written += stream->out.written;
+        is_drained &= stream->out.written == stream->out.end && !vb_stream_is_in_transit(stream);
         vb_unlock(&stream->lock);
     }
-    return is_done ? 0 : progress;
+    return is_drained;
 }
 
-/* Holds the progress lock, and lets the service thread have it meanwhile. */
-static void await_departure(void)
+void vb_network_say_goodbye(bool is_exit)
 {
-    uint64_t last = 0;
-    uint64_t deadline = 0;
-    unsigned round = 0;
-
-    for (uint64_t progress; (progress = measure_departure()); last = progress) {
-        if (progress != last)
-            deadline = vb_now() + EXIT_PATIENCE;
-        else if (vb_now() >= deadline)
-            return;
-        vb_progress_unlock();
-        vb_back_off(&round);
-        vb_progress_lock();
-    }
-}
-
-void vb_network_leave(void)
-{
-    if (!vb_network.claim)
-        return;
-    if (vb_dials_hold_frames())
-        await_departure();
     vb_network.is_leaving = true;
     vb_streams_each (stream) {
-        vb_stream_tell(stream, (struct vb_prefix){.kind = VB_PREFIX_GOODBYE});
+        vb_stream_tell(stream, (struct vb_prefix){.kind = VB_PREFIX_GOODBYE, .number = !is_exit});
         /* Nobody would come back to a stream that is cut off now. */
         if (!vb_stream_is_connected(stream))
             vb_stream_lose(stream, ECONNRESET, "was out of reach when this process exited");
     }
-    /* Closing a socket that has unread bytes throws away the unsent ones. */
-    await_departure();
+}
+
+void vb_network_close(void)
+{
+    vb_streams_each (stream)
+        vb_stream_lose(stream, ECONNRESET, "was left when this process closed the device");
+    vb_dials_close();
+    vb_door_close();
+    vb_answers_close();
+    vb_beacon_close();
+    vb_polling_close();
+    vb_network.claim = NULL;
+    vb_network.is_leaving = false;
 }

@@ -12,8 +12,15 @@ int vb_network_prepare(void);
 /* Opens the port, if there is a key. It explains a failure. */
 int vb_network_start(void);
 
-/* At exit: lets what has been sent reach its peers, and tells them. */
-void vb_network_leave(void);
+/* Whether the peers' hosts have all that was sent. `written` grows while frames move. */
+bool vb_network_is_drained(uint64_t *written);
+bool vb_dials_hold_frames(void);
+
+/* Tells the peers that this process is going, and takes no new ones. */
+void vb_network_say_goodbye(bool is_exit);
+
+/* Once the service thread has ended. */
+void vb_network_close(void);
 
 /* Finds a stream for a link that has none yet, or has the link lost. Returns 0 or ENOMEM. */
 int vb_dial_for_link(struct vb_link *link, const struct vb_name *fallback);

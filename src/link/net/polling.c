@@ -31,6 +31,13 @@ void vb_polling_forget(void)
     vb_active_streams = 0;
 }
 
+void vb_polling_close(void)
+{
+    vb_timer_cancel(&polling.alarm);
+    if (polling.epoll.watched)
+        vb_descriptor_close(&polling.epoll);
+}
+
 void vb_stream_update_events(struct vb_stream *stream)
 {
     uint32_t events =

@@ -80,7 +80,7 @@ static bool act_on(struct batch *batch, const struct vb_item *item)
     if (vb_likely(prefix->kind == VB_PREFIX_FRAME || prefix->kind == VB_PREFIX_DIVISIBLE))
         return deliver(batch, item, &item->part);
     if (prefix->kind == VB_PREFIX_GOODBYE)
-        return end_with(batch, ECONNRESET, "has exited");
+        return end_with(batch, ECONNRESET, prefix->number ? VB_HAS_CLOSED : "has exited");
     if (prefix->kind != VB_PREFIX_ALONE)
         vb_stream_note_name(batch->stream, (struct vb_name){prefix->service, prefix->number},
                             prefix->kind == VB_PREFIX_SHOW);

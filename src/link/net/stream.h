@@ -159,6 +159,7 @@ void vb_stream_drain(struct vb_stream *stream);
 /* polling.c */
 
 int vb_polling_start(void);
+void vb_polling_close(void);
 void vb_polling_forget(void);
 void vb_stream_deactivate(struct vb_stream *stream);
 
@@ -200,12 +201,15 @@ void vb_dial_hurry(struct vb_dial *dial);
 /* The one that has sent its claim to a process and not heard back; and to make it start over. */
 struct vb_dial *vb_dial_claiming(uint64_t identity);
 void vb_dial_again(struct vb_dial *dial);
-bool vb_dials_hold_frames(void);
+void vb_dials_close(void);
 void vb_dials_forget(void);
 
 /* door.c, answer.c and beacon.c */
 
 int vb_door_open(void);
+void vb_door_close(void);
 void vb_door_forget(void);
+void vb_answers_close(void);
 void vb_answers_forget(void);
+void vb_beacon_close(void);
 void vb_beacon_forget(void);

@@ -80,7 +80,7 @@ enum vb_prefix_kind {
     VB_PREFIX_ALONE,     /* it only acknowledges, or makes the other host do so */
     VB_PREFIX_SHOW,      /* the sender has the name that `service` and `number` make */
     VB_PREFIX_HIDE,
-    VB_PREFIX_GOODBYE, /* the sender is exiting */
+    VB_PREFIX_GOODBYE, /* the sender is exiting, or with a `number` closing the device */
     VB_PREFIX_KIND_COUNT,
 };
 
