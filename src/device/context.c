@@ -188,6 +188,7 @@ void vb_context_close(struct vb_context *context)
     vb_event_queue_close(&context->events, &leftovers);
     free_events(&leftovers);
     vb_fd_close(context->verbs.context.cmd_fd);
+    vb_resource_unlist(&context->listing);
     vb_let_go(context);
     free(context);
     if (holds_core)
@@ -241,6 +242,22 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
     return NULL;
 }
 
+struct vb_resource *vb_object_list(struct vb_object *object, enum vb_resource_kind kind,
+                                   struct vb_users *users)
+{
+    lock_contexts();
+
+    struct vb_resource *record = vb_resource_list(&object->listing, kind);
+
+    if (record) {
+        vb_resource_list(&object->context->listing, VB_RESOURCE_CONTEXT);
+        record->parent = vb_resource_id(&object->context->listing);
+        users->listing = &object->listing;
+    }
+    unlock_contexts();
+    return record;
+}
+
 void vb_object_settle(struct vb_object *object, const char *call)
 {
     struct vb_list withdrawn = {0};
@@ -265,6 +282,19 @@ static bool uses(const struct vb_object *object, const struct vb_users *users)
     return false;
 }
 
+/* Holds the mutex. */
+static void count_user(struct vb_users *users, enum vb_kind kind, int change)
+{
+    struct vb_resource *record = users->listing ? vb_resource_of(users->listing) : NULL;
+
+    users->counts[kind] += (uint32_t)change;
+    if (!record)
+        return;
+    record->users = 0;
+    for (unsigned each = 0; each < VB_KIND_COUNT; each++)
+        record->users += users->counts[each];
+}
+
 void vb_object_use(struct vb_object *object, struct vb_users *users)
 {
     size_t place = 0;
@@ -275,7 +305,7 @@ void vb_object_use(struct vb_object *object, struct vb_users *users)
         place++;
     begin_change();
     object->used[place] = users;
-    users->counts[object->kind]++;
+    count_user(users, object->kind, 1);
     end_change();
 }
 
@@ -283,7 +313,7 @@ void vb_object_use_nothing(struct vb_object *object)
 {
     begin_change();
     for (size_t i = 0; i < VB_COUNT(object->used) && object->used[i]; i++) {
-        object->used[i]->counts[object->kind]--;
+        count_user(object->used[i], object->kind, -1);
         object->used[i] = NULL;
     }
     end_change();
@@ -294,6 +324,7 @@ void vb_object_free(struct vb_object *object, void *whole)
     bool holds_core = object->holds_core && object->epoch == vb_epoch;
 
     vb_object_use_nothing(object);
+    vb_resource_unlist(&object->listing);
     vb_let_go(object);
     begin_change();
     counts[object->kind]--;

@@ -8,6 +8,7 @@
 #include "base/report.h"
 #include "device/abi.h"
 #include "device/limits.h"
+#include "device/resources.h"
 
 /* Users come before what they use, which is the order of destruction. */
 enum vb_kind {
@@ -47,6 +48,7 @@ struct vb_context {
     struct vb_event_queue events;
     struct vb_node node;
     struct vb_list objects[VB_KIND_COUNT];
+    struct vb_listing listing;
     uint32_t epoch;
     bool holds_core;
     bool closing; /* so nobody is left to acknowledge events */
@@ -55,6 +57,7 @@ struct vb_context {
 /* What keeps an object from being destroyed. Starts zeroed. */
 struct vb_users {
     uint32_t counts[VB_KIND_COUNT];
+    const struct vb_listing *listing; /* that shows their number, or NULL */
 };
 
 struct vb_object {
@@ -67,6 +70,7 @@ struct vb_object {
     uint32_t number; /* that the program knows it by, or 0 */
     struct vb_users *used[4];
     struct vb_event_source events;
+    struct vb_listing listing;
 };
 
 static inline struct vb_context *vb_context_of(struct ibv_context *context)
@@ -92,6 +96,13 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
 
 #define vb_object_new(type, context, kind, destroy)                                                \
     ((type *)vb_object_create(context, kind, sizeof(type), offsetof(type, object), destroy))
+
+/*
+ * Lists a PD or a CQ, and its context with it: a program that only queries the device is spared an
+ * arena. Gives the object's record, or NULL.
+ */
+struct vb_resource *vb_object_list(struct vb_object *object, enum vb_resource_kind kind,
+                                   struct vb_users *users);
 
 /* Drops the object's waiting events, and waits for the others to be acknowledged. */
 void vb_object_settle(struct vb_object *object, const char *call);

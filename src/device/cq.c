@@ -66,6 +66,12 @@ static void fail_queue_pairs(struct vb_timer *timer)
     vb_qps_fail_for_overrun(vb_container_of(timer, struct vb_cq, aftermath));
 }
 
+static void show_size(struct vb_resource *record, const struct vb_cq *cq)
+{
+    if (record)
+        record->cq_size = cq->mask;
+}
+
 static int destroy(struct vb_object *object)
 {
     return vb_cq_destroy(vb_container_of(object, struct vb_cq, object));
@@ -110,6 +116,7 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     }
     made->ring = made->ring_memory.address;
     made->page = made->page_memory.address;
+    show_size(vb_object_list(&made->object, VB_RESOURCE_CQ, &made->users), made);
     *cq = made;
     return 0;
 }
@@ -151,6 +158,7 @@ static int move_to(struct vb_cq *cq, int size, struct vb_private_memory *memory)
     cq->first = 0;
     cq->mask = capacity_for(size);
     __atomic_store_n(&cq->ibv.cqe, (int)cq->mask, __ATOMIC_RELAXED);
+    show_size(vb_resource_of(&cq->object.listing), cq);
     *memory = old;
     return 0;
 }

@@ -10,6 +10,7 @@
 #include "device/port.h"
 #include "device/responder.h"
 #include "device/trace/trace.h"
+#include "device/traffic.h"
 #include "device/watch.h"
 
 #define MULTICAST_QP 0xffffff
@@ -158,6 +159,8 @@ static enum vb_step send_to_group(struct vb_qp *qp, const struct vb_request *req
     if (vb_unlikely(vb_is_traced))
         vb_trace_sent(&request->destination, &fan.frame, &fan.payload, fan.size);
     vb_name_visit(members, send_copy, &fan);
+    vb_flow_add(&vb_traffic()->sent, 1, request->length);
+    vb_traffic()->multicasts_sent++;
     return sent(qp);
 }
 
@@ -185,6 +188,7 @@ static enum vb_step send_over(struct vb_qp *qp, const struct vb_request *request
         vb_trace_sent(&request->destination, &frame, payload, size_of(&frame));
     vb_link_commit(path->link, VB_SERVICE_TRANSPORT, &frame);
     vb_gauge_note_route(qp->gauge, path->route);
+    vb_flow_add(&qp->gauge->framed, 1, request->length);
     return sent(qp);
 }
 
@@ -338,12 +342,19 @@ void vb_datagram_receive(const struct vb_arrival *datagram)
     struct vb_qp *qp = vb_qp_find(frame->target);
 
     if (frame->length > VB_PORT_MTU_BYTES ||
-        datagram->length != size_of(frame) + (to_group ? sizeof(union ibv_gid) : 0))
+        datagram->length != size_of(frame) + (to_group ? sizeof(union ibv_gid) : 0)) {
         explain_loss(frame->target, frame, "it is malformed");
-    else if (to_group)
+        return;
+    }
+    if (to_group)
         deliver_to_group(datagram);
     else if (!qp)
         explain_loss(frame->target, frame, "there is no such QP, or no longer");
     else if (!must_wait(qp, datagram))
         deliver(qp, frame, datagram->payload);
+    /* One that has to wait comes again. */
+    if (vb_link_has_deferred(datagram->link))
+        return;
+    vb_flow_add(&vb_traffic()->received, 1, frame->length);
+    vb_traffic()->multicasts_received += to_group;
 }

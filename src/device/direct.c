@@ -377,7 +377,10 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
     vb_note_traffic();
     if (job->traits & VB_TAKES_RECEIVE)
         *arming = complete_receive(job, in_entry ? &buffers : NULL);
-    vb_direct_move_cursor(&job->qp->requester, job->length);
+    vb_direct_move_cursor(job->qp, job->length);
+    /* That counted the response, and this is the request. */
+    if (job->traits & VB_FETCHES)
+        job->qp->gauge->direct.packets++;
     if (count == 1 && job->wr->num_sge == 1)
         remember_keys(job, spans[0].key);
     return true;

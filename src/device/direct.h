@@ -11,6 +11,7 @@
 #include "device/formats.h"
 #include "device/path.h"
 #include "device/requester.h"
+#include "device/traffic.h"
 
 /* Returns whether the request has been executed. */
 bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
@@ -45,10 +46,15 @@ VB_INLINE bool vb_direct_session_holds(const struct vb_requester *requester)
            vb_is_alive(direct->presence);
 }
 
-VB_INLINE void vb_direct_move_cursor(struct vb_requester *requester, uint32_t length)
+/* Counts the message too. */
+VB_INLINE void vb_direct_move_cursor(struct vb_qp *qp, uint32_t length)
 {
-    requester->psn = vb_psn_add(requester->psn, vb_packets(length, requester->direct.terms.mtu));
+    struct vb_requester *requester = &qp->requester;
+    uint32_t packets = vb_packets(length, requester->direct.terms.mtu);
+
+    requester->psn = vb_psn_add(requester->psn, packets);
     vb_store_relaxed(&requester->direct.cursor->psn, requester->psn);
+    vb_flow_add(&qp->gauge->direct, packets, length);
 }
 
 /* Returns the CQ's arming. */

@@ -120,7 +120,7 @@ bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
     struct vb_news news = {length, flags, .payload = from};
     uint32_t arming = complete(direct, index, &news);
 
-    vb_direct_move_cursor(&qp->requester, length);
+    vb_direct_move_cursor(qp, length);
     vb_section_close(&section);
     if (vb_unlikely(arming & VB_ARMED))
         vb_direct_notify(qp, wr, arming);

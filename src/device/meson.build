@@ -1,5 +1,6 @@
 core_sources += files(
     'ah.c',
+    'census.c',
     'channel.c',
     'context.c',
     'counters.c',
@@ -26,6 +27,7 @@ core_sources += files(
     'qp_state.c',
     'replies.c',
     'requester.c',
+    'resources.c',
     'responder.c',
     'sge.c',
     'site.c',

@@ -33,6 +33,8 @@ int vb_pd_create(struct ibv_context *context, struct ibv_pd **pd)
     while (made->domain == VB_DEVICE_DOMAIN)
         made->domain = ++last_domain;
     made->ibv = (struct ibv_pd){context, made->domain};
+    if (made->object.holds_core)
+        vb_object_list(&made->object, VB_RESOURCE_PD, &made->users);
     *pd = &made->ibv;
     return 0;
 }
@@ -78,6 +80,25 @@ int vb_parent_domain_create(struct ibv_context *context,
         vb_object_use(&made->object, &td_of(attr->td)->users);
     *pd = &made->ibv;
     return 0;
+}
+
+static struct vb_pd *unwrap(struct ibv_pd *pd)
+{
+    while (vb_pd_of(pd)->parent.pd)
+        pd = vb_pd_of(pd)->parent.pd;
+    return vb_pd_of(pd);
+}
+
+uint32_t vb_pd_id(struct ibv_pd *pd)
+{
+    return pd ? vb_resource_id(&unwrap(pd)->object.listing) : 0;
+}
+
+void vb_object_use_pd(struct vb_object *object, struct ibv_pd *pd)
+{
+    /* A parent process's PD, and the connection manager's own, are listed once they are used. */
+    vb_object_list(&unwrap(pd)->object, VB_RESOURCE_PD, &unwrap(pd)->users);
+    vb_object_use(object, &vb_pd_of(pd)->users);
 }
 
 int vb_pd_destroy(struct ibv_pd *pd)

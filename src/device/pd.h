@@ -27,14 +27,14 @@ int vb_parent_domain_create(struct ibv_context *context,
                             const struct ibv_parent_domain_init_attr *attr, struct ibv_pd **pd);
 int vb_pd_destroy(struct ibv_pd *pd);
 
+/* The id in the record of a PD, or of the one that a parent domain wraps. 0 for NULL. */
+uint32_t vb_pd_id(struct ibv_pd *pd);
+
 int vb_td_create(struct ibv_context *context, const struct ibv_td_init_attr *attr,
                  struct ibv_td **td);
 int vb_td_destroy(struct ibv_td *td);
 
-static inline void vb_object_use_pd(struct vb_object *object, struct ibv_pd *pd)
-{
-    vb_object_use(object, &vb_pd_of(pd)->users);
-}
+void vb_object_use_pd(struct vb_object *object, struct ibv_pd *pd);
 
 /* Memory that only this process uses, from a parent domain's allocator if it has one. */
 struct vb_private_memory {

@@ -12,6 +12,7 @@
 #include "device/numbers.h"
 #include "device/path.h"
 #include "device/requester.h"
+#include "device/traffic.h"
 #include "device/watch.h"
 #include "device/xrc.h"
 
@@ -228,6 +229,7 @@ static void take_gauge(struct vb_qp *qp)
     gauge->send_depth = qp->sq.depth;
     gauge->receive_depth = qp->lane.receives.depth;
     vb_gauge_say(gauge->type, "%s", vb_transport_name(qp->transport));
+    vb_resource_list(&qp->object.listing, VB_RESOURCE_QP);
     vb_qp_show(qp);
 }
 
@@ -301,7 +303,8 @@ void vb_qp_take_down(struct vb_qp *qp)
     vb_qps_remove(qp);
     vb_numbers_give(&numbers, qp->number);
     free_shared_queues(qp);
-    vb_gauge_give(qp->gauge);
+    vb_traffic_retire_gauge(qp->gauge);
+    vb_resource_unlist(&qp->object.listing);
 }
 
 /* `sign` is 1 for a queue pair that comes, and -1 for one that goes. */
@@ -396,6 +399,9 @@ int vb_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
         return error;
     }
     use_objects(made);
+    vb_lock(&made->lock);
+    vb_qp_show(made); /* only now is its PD sure to be listed */
+    vb_unlock(&made->lock);
     attr->cap = made->attr.cap;
     *qp = made;
     return 0;

@@ -302,7 +302,7 @@ void vb_qp_publish(struct vb_qp *qp);
     (vb_gauge_say((qp)->gauge->error, format, __VA_ARGS__),                                        \
      vb_explain("QP %#x: " format, (qp)->number, __VA_ARGS__))
 
-/* Brings the state and the peer in its gauge up to date. */
+/* Brings its gauge and its resource record up to date. */
 void vb_qp_show(const struct vb_qp *qp);
 
 /* Moves to ERR, and flushes. `cause` completes "flushed, since"; NULL keeps the one given. */

@@ -99,8 +99,25 @@ void vb_qp_publish(struct vb_qp *qp)
     vb_store_release(&qp->record->session, session);
 }
 
+static void describe(const struct vb_qp *qp, struct vb_resource *record)
+{
+    record->type = qp->transport == VB_XRC_RECV ? IBV_QPT_XRC_RECV : qp->public.qp.qp_type;
+    record->state = qp->state;
+    record->port = qp->attr.port_num;
+    record->parent = vb_pd_id(qp->public.qp.pd);
+    record->qp.number = qp->number;
+    record->qp.peer_number = qp->attr.dest_qp_num;
+    record->qp.send_psn = qp->attr.sq_psn;
+    record->qp.receive_psn = qp->attr.rq_psn;
+    record->qp.srq = qp->srq ? vb_resource_id(&qp->srq->object.listing) : 0;
+}
+
 void vb_qp_show(const struct vb_qp *qp)
 {
+    struct vb_resource *record = vb_resource_of(&qp->object.listing);
+
+    if (record)
+        describe(qp, record);
     vb_gauge_say(qp->gauge->state, "%s", vb_state_name(qp->state));
     qp->gauge->peer_number = qp->attr.dest_qp_num;
 }

@@ -67,7 +67,7 @@ VB_INLINE bool vb_repeat_write(struct vb_qp *qp, const struct ibv_send_wr *wr, c
     if (vb_unlikely(!to || !vb_repeat_enter(qp, wr, target, &section)))
         return false;
     vb_copy_in_order(to, from, length);
-    vb_direct_move_cursor(&qp->requester, length);
+    vb_direct_move_cursor(qp, length);
     vb_section_close(&section);
     return true;
 }
@@ -110,7 +110,7 @@ VB_INLINE bool vb_repeat_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
     uint32_t arming =
         vb_direct_complete(direct, index, length, VB_LANE_PAYLOAD_HERE | vb_lane_solicitation(wr));
 
-    vb_direct_move_cursor(&qp->requester, length);
+    vb_direct_move_cursor(qp, length);
     vb_section_close(&section);
     if (vb_unlikely(arming & VB_ARMED))
         vb_direct_notify(qp, wr, arming);

@@ -10,6 +10,7 @@
 #include "device/lending.h"
 #include "device/path.h"
 #include "device/requester.h"
+#include "device/traffic.h"
 #include "device/watch.h"
 
 #define RETRY_FOR_EVER 7
@@ -298,6 +299,7 @@ static void take_response(struct vb_qp *qp, const struct vb_arrival *response)
     requester->path->fetching -= piece.length;
     requester->fetched_offset += piece.length;
     if (requester->fetched_offset == piece.total) {
+        vb_flow_add_message(&vb_traffic()->received, piece.total, qp->attr.path_mtu);
         requester->fetched_offset = 0;
         complete_oldest(qp);
     }

@@ -283,6 +283,7 @@ static enum vb_step send_piece(struct vb_qp *qp, struct vb_request *request)
     if (requester->sent_offset < request->length)
         return VB_GO_ON;
     requester->sent_offset = 0;
+    vb_flow_add_request(&qp->gauge->framed, traits, (uint32_t)request->length, qp->attr.path_mtu);
     requester->psn =
         vb_psn_add(request->psn, vb_packets((uint32_t)request->length, qp->attr.path_mtu));
     if (!vb_is_reliable(qp->transport))

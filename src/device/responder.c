@@ -11,6 +11,7 @@
 #include "device/lending.h"
 #include "device/path.h"
 #include "device/trace/trace.h"
+#include "device/traffic.h"
 #include "device/watch.h"
 #include "device/xrc.h"
 
@@ -470,6 +471,16 @@ static enum vb_refusal deliver(struct job *job)
     return VB_ACCEPTED;
 }
 
+static void count_traffic(const struct job *job)
+{
+    uint32_t traits = job->operation->traits;
+    uint32_t mtu = job->qp->attr.path_mtu;
+
+    vb_flow_add_request(&vb_traffic()->received, traits, job->piece.total, mtu);
+    if (traits & VB_FETCHES)
+        vb_flow_add_message(&vb_traffic()->sent, job->piece.total, mtu);
+}
+
 static enum vb_refusal execute(struct job *job)
 {
     struct vb_responder *responder = &job->qp->responder;
@@ -486,13 +497,17 @@ static enum vb_refusal execute(struct job *job)
     if (vb_unlikely(responder->borrower) && job->frame->code != IBV_WR_RDMA_READ)
         vb_responder_recall(job->qp);
     refusal = job->operation->traits & VB_FETCHES ? respond(job) : deliver(job);
-    if (!refusal && !job->is_last && !responder->flush_ticket) {
-        responder->in_message = true;
-        responder->psn = job->frame->psn;
-        responder->attempt = job->frame->attempt;
-        responder->offset = job->piece.offset + job->piece.length;
+    if (refusal)
+        return refusal;
+    if (job->is_last || responder->flush_ticket) {
+        count_traffic(job);
+        return VB_ACCEPTED;
     }
-    return refusal;
+    responder->in_message = true;
+    responder->psn = job->frame->psn;
+    responder->attempt = job->frame->attempt;
+    responder->offset = job->piece.offset + job->piece.length;
+    return VB_ACCEPTED;
 }
 
 static const char *name_of(const struct vb_frame *frame)

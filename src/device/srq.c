@@ -108,6 +108,17 @@ static uint32_t nominal_number(void)
     return 1 + created++ % (VB_BLOCK_SIZE - 1);
 }
 
+static void list(struct vb_srq *srq)
+{
+    struct vb_resource *record = vb_resource_list(&srq->object.listing, VB_RESOURCE_SRQ);
+
+    if (!record)
+        return;
+    record->type = srq->xrcd ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
+    record->parent = vb_pd_id(srq->ibv.pd);
+    record->srq_cq = srq->cq ? vb_resource_id(&srq->cq->object.listing) : 0;
+}
+
 static void release(struct vb_srq *srq)
 {
     vb_queue_memory_give(&srq->memory);
@@ -148,6 +159,7 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
     }
     attr->attr.max_wr = made->receives.depth;
     attr->attr.max_sge = made->receives.max_sge;
+    list(made);
     *srq = &made->ibv;
     return 0;
 }

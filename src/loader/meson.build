@@ -19,9 +19,16 @@ endforeach
 drop_ins += {
     'name': 'verbatim-paths',
     'sources': files(
+        'facts.c',
         'fork.c',
+        'netlink/calls.c',
+        'netlink/message.c',
+        'netlink/nldev.c',
+        'netlink/resources.c',
+        'netlink/socket.c',
         'paths/attributes.c',
         'paths/calls.c',
+        'paths/counters.c',
         'paths/next.c',
         'paths/tree.c',
         'paths/ucx.c',

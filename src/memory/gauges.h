@@ -15,6 +15,11 @@ enum vb_gauge_route {
     VB_USED_TCP = 1 << 3,
 };
 
+struct vb_flow {
+    uint64_t packets;
+    uint64_t bytes;
+};
+
 /* Each count has one writer at a time, who holds the lock of its queue. */
 struct vb_gauge {
     _Alignas(VB_CACHE_LINE) _Atomic uint64_t requests; /* that have completed */
@@ -37,7 +42,11 @@ struct vb_gauge {
         char peer[64];
         char address[64]; /* of an endpoint, which has no number */
     };
-    char error[352];
+    char error[320];
+
+    /* For the port's counters: what a queue pair moved on the direct routes, and sent as frames. */
+    struct vb_flow direct;
+    struct vb_flow framed;
 };
 
 _Static_assert(sizeof(struct vb_gauge) == 512, "shared layout");

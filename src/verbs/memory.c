@@ -41,12 +41,25 @@ static int dealloc_td(struct ibv_td *td)
     return as_status(vb_unless_injected("ibv_dealloc_td", vb_td_destroy(td)));
 }
 
+static struct ibv_mr *listed(struct ibv_mr *mr)
+{
+    struct vb_resource *record = vb_resource_list(&vb_mr_of(mr)->object.listing, VB_RESOURCE_MR);
+
+    if (record) {
+        record->parent = vb_pd_id(mr->pd);
+        record->mr.iova = vb_mr_of(mr)->iova;
+        record->mr.length = mr->length;
+        record->mr.key = mr->lkey;
+    }
+    return mr;
+}
+
 static struct ibv_mr *create_region(struct vb_registration wanted)
 {
     struct ibv_mr *mr;
 
     return as_pointer(vb_unless_injected(vb_mr_call(wanted.source), vb_mr_create(&wanted, &mr)),
-                      mr);
+                      listed(mr));
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -169,7 +182,10 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
         wanted.pd = pd;
     if (flags & IBV_REREG_MR_CHANGE_ACCESS)
         wanted.access = (unsigned)access;
-    return as_status(error ? error : vb_mr_change(mr, &wanted)) ? IBV_REREG_MR_ERR_INPUT : 0;
+    if (as_status(error ? error : vb_mr_change(mr, &wanted)))
+        return IBV_REREG_MR_ERR_INPUT;
+    listed(mr);
+    return 0;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)

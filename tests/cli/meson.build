@@ -5,6 +5,7 @@ script_tests += [
     {'module': 'cli.test_doctor', 'needs': [without]},
     {'module': 'cli.test_install', 'alone': true},
     {'module': 'cli.test_paths'},
+    {'module': 'cli.test_rdma_tool', 'sleeps': true},
     {'module': 'cli.test_symbols'},
     {'module': 'cli.test_vendors'},
     {'module': 'shipping.test_archives'},

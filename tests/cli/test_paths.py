@@ -1,4 +1,4 @@
-"""/dev/infiniband and /sys/class/infiniband, as ordinary programs on the device see them."""
+"""The kernel's folders for RDMA in /dev and /sys, as ordinary programs on the device see them."""
 
 import re
 import socket
@@ -37,8 +37,9 @@ def field(devinfo: str, name: str) -> str:
 class Paths(unittest.TestCase):
     def check_agreement(self, device: str) -> dict[str, str]:
         files, devinfo = attributes(device), shell("ibv_devinfo -v", device)
-        for name in ("node_guid", "sys_image_guid", "fw_ver"):
+        for name in ("node_guid", "sys_image_guid", "fw_ver", "board_id"):
             self.assertEqual(files[name], field(devinfo, name))
+        self.assertTrue(files["hca_type"].endswith(field(devinfo, "vendor_part_id")))
         self.assertEqual(files["ports/1/link_layer"], field(devinfo, "link_layer"))
         for name, theirs, base in [
             ("lid", "port_lid", 10),
@@ -98,18 +99,67 @@ class Paths(unittest.TestCase):
         self.assertNotIn("FAILS", result.stdout)
         tried = {line.split()[0] for line in result.stdout.splitlines()}
         untried = exported(LIBRARIES / "libverbatim-paths.so") - tried - {"__register_atfork"}
+        netlink_tests = Path("tests/compatibility/test_netlink.c").read_text()
+        untried -= set(re.findall(r"(\w+)[(\"]", netlink_tests))
         self.assertEqual(untried, {"getxattr", "lgetxattr", "listxattr", "llistxattr"})
 
     def test_child_programs_see_it(self) -> None:
         self.assertEqual(shell(f"ls {DEVICE}/device/net/"), "lo\n")
-        self.assertRegex(shell("ls -l /dev/infiniband"), r"\Atotal 0\ncrw-rw-rw-.* uverbs0\n\Z")
+        nodes = r"\Atotal 0\ncrw-rw-rw-.* rdma_cm\ncrw-rw-rw-.* uverbs0\n\Z"
+        self.assertRegex(shell("ls -l /dev/infiniband"), nodes)
         self.assertEqual(shell("cat /sys//class/./infiniband/*/ports/1/state"), "4: ACTIVE\n")
         self.assertEqual(shell(f"realpath -e {DEVICE}/../.."), "/sys/class\n")
+
+    def test_the_verbs_and_the_connection_manager_have_their_paths(self) -> None:
+        verbs, manager = "/sys/class/infiniband_verbs", "/sys/class/misc/rdma_cm"
+        for path, text in [
+            (f"{verbs}/abi_version", "6"),
+            (f"{verbs}/uverbs0/abi_version", "1"),
+            (f"{verbs}/uverbs0/ibdev", "vbt0"),
+            (f"{verbs}/uverbs0/device/numa_node", "-1"),
+            (f"{verbs}/uverbs0/device/infiniband/vbt0/node_type", "1: CA"),
+            (f"{DEVICE}/device/infiniband_verbs/uverbs0/ibdev", "vbt0"),
+            (f"{manager}/abi_version", "4"),
+        ]:
+            self.assertEqual(shell(f"cat {path}"), text + "\n", path)
+        for folder in (f"{verbs}/uverbs0", manager):
+            node = f"/dev/infiniband/{Path(folder).name}"
+            self.assertEqual(shell(f"cat {folder}/dev"), shell(f"stat -c %t:%T {node}"))
+        self.assertEqual(shell(f"realpath {verbs}/uverbs0/device"), f"{DEVICE}/device\n")
+
+    def test_the_standard_counters_are_those_of_the_kernel(self) -> None:
+        names = """excessive_buffer_overrun_errors link_downed link_error_recovery
+            local_link_integrity_errors multicast_rcv_packets multicast_xmit_packets
+            port_rcv_constraint_errors port_rcv_data port_rcv_errors port_rcv_packets
+            port_rcv_remote_physical_errors port_rcv_switch_relay_errors
+            port_xmit_constraint_errors port_xmit_data port_xmit_discards port_xmit_packets
+            port_xmit_wait symbol_error unicast_rcv_packets unicast_xmit_packets VL15_dropped"""
+        self.assertCountEqual(shell(f"ls {DEVICE}/ports/1/counters").split(), names.split())
+
+    def test_peer_memory_modules_are_hidden(self) -> None:
+        hidden = [
+            "/sys/module/nvidia_peermem/version",
+            "/sys/module/nv_peer_mem/version",
+            "/sys/module/efa_nv_peermem/version",
+            "/sys/kernel/mm/memory_peers/nv_mem/version",
+            "/sys/kernel/mm/memory_peers/nv_mem_nc/version",
+        ]
+        files = " ".join([*hidden, "/sys/module/nvidia/version"])
+        make = f"""mount -t tmpfs none /sys/module && mount -t tmpfs none /sys/kernel/mm &&
+            for file in {files}; do mkdir -p ${{file%/*}} && echo 1 >$file; done && exec "$@" """
+        look = f"for file in {files}; do [ -e $file ] || cat $file 2>&- && echo $file; done"
+        namespace = ["unshare", "--map-root-user", "--mount", "sh", "-c", make, "-"]
+        outside = run(*namespace, "sh", "-c", look)
+        if outside.stderr:
+            self.skipTest(f"no modules can be made up: {outside.stderr.splitlines()[0]}")
+        self.assertEqual(outside.stdout.split(), files.split())
+        inside = run(*namespace, COMMAND, "run", "sh", "-c", look)
+        self.assertEqual(inside.stdout, "/sys/module/nvidia/version\n")
 
     def test_wrong_paths_fail_as_the_kernels_would(self) -> None:
         for path, error in [
             ("/sys/class/infiniband/mlx5_0", "No such file"),
-            ("/dev/infiniband/rdma_cm", "No such file"),
+            ("/dev/infiniband/umad0", "No such file"),
             (f"{DEVICE}/node_type/", "Not a directory"),
             (f"{DEVICE}/ports/1/gid_attrs/ndevs/0", "Invalid argument"),
             (f"{DEVICE}/{'x/' * 2030}", "No such file"),
@@ -117,11 +167,12 @@ class Paths(unittest.TestCase):
         ]:
             self.assertIn(error, shell(f"cat {path}"))
 
-    def test_nothing_can_be_written_but_the_node(self) -> None:
+    def test_nothing_can_be_written_but_the_nodes(self) -> None:
         for path in (f"{DEVICE}/node_desc", f"{DEVICE}/new", "/dev/infiniband/new"):
             self.assertIn("Permission denied", shell(f"echo x >{path}"))
             self.assertIn("Permission denied", shell(f"echo x | tee {path}"))
-        self.assertEqual(shell("echo x >/dev/infiniband/uverbs0 && echo fine"), "fine\n")
+        for node in ("uverbs0", "rdma_cm"):
+            self.assertEqual(shell(f"echo x >/dev/infiniband/{node} && echo fine"), "fine\n")
 
     def test_other_files_are_left_alone(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 # What particular programs assume of an adapter, beyond the ABI and the manual pages.
 
-foreach topic : ['adapter_habits', 'arming', 'program_habits']
+foreach topic : ['adapter_habits', 'arming', 'netlink', 'port_counters', 'program_habits']
     device_tests += executable(
         'test_' + topic,
         'test_@0@.c'.format(topic),
@@ -8,3 +8,18 @@ foreach topic : ['adapter_habits', 'arming', 'program_habits']
         dependencies: [test_support, system_rdma, cc.find_library('dl', required: false)],
     )
 endforeach
+
+traits += {'compatibility/test_netlink': ['shares', 'no data path', 'one host']}
+
+ucx = dependency('ucx', required: get_option('tests'), include_type: 'system')
+mpi = dependency('ompi-c', required: get_option('tests'), include_type: 'system')
+
+if ucx.found() and mpi.found()
+    script_tests += {
+        'module': 'compatibility.test_ucx',
+        'needs': [
+            executable('ucx_fence', 'ucx_fence.c', dependencies: ucx),
+            executable('mpi_one_sided', 'mpi_one_sided.c', dependencies: mpi),
+        ],
+    }
+endif

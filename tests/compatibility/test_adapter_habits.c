@@ -51,6 +51,8 @@ static void ucx_and_mooncake_find_a_device_node(void)
     check_ok(access(path, R_OK | W_OK));
     snprintf(path, sizeof(path), "%s/../..", device->ibdev_path);
     check(realpath(path, resolved));
+    snprintf(path, sizeof(path), "%s/ibdev", device->dev_path);
+    check_ok(access(path, R_OK));
     /* With an index, UCX would ask the kernel about the device over netlink. */
     check_equal(ibv_get_device_index(device), -1);
 }

@@ -162,6 +162,7 @@ void vb_cm_abandon(struct vb_cm_id *id, const char *ending)
     id->events.abandoned = true;
     vb_cm_take_leave(id);
     vb_cm_close(id, ending);
+    vb_resource_unlist(&id->listing);
     vb_cm_port_unbind(id);
     vb_cm_request_unlist(id);
     vb_cm_turn_away_held(id, VB_CM_NO_LISTENER);
@@ -174,6 +175,7 @@ void vb_cm_discard(struct vb_cm_id *id)
     vb_cm_take_leave(id);
     vb_cm_close(id, "is being destroyed");
     vb_cm_request_unlist(id);
+    vb_resource_unlist(&id->listing);
     free(id);
 }
 

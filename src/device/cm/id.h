@@ -5,6 +5,7 @@
 #pragma once
 
 #include "device/cm/wire.h"
+#include "device/resources.h"
 
 enum vb_cm_state {
     VB_CM_IDLE,
@@ -76,6 +77,7 @@ struct vb_cm_id {
     uint32_t epoch;
     void *owner;
     struct vb_node node; /* once it is the program's */
+    struct vb_listing listing;
 
     struct {
         struct vb_cm_channel *channel; /* NULL in a request that is not adopted yet */

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/timer.h"
 #include "device/cm/id.h"
+#include "device/port.h"
 
 #define INFINIBAND_TIME(exponent) (UINT64_C(4096) << (exponent))
 
@@ -49,11 +50,45 @@ static void start_waiting(struct vb_cm_id *id)
     keep_ticking();
 }
 
+/* The values of the kernel's enum rdma_cm_state, which no header exports. */
+static uint8_t kernel_state(enum vb_cm_state state)
+{
+    static const uint8_t unpaired[] = {
+        [VB_CM_IDLE] = 0,  [VB_CM_ADDRESS_RESOLVED] = 2, [VB_CM_ROUTE_RESOLVED] = 4,
+        [VB_CM_BOUND] = 7, [VB_CM_LISTENING] = 8,
+    };
+    const uint8_t connect = 5;
+    const uint8_t disconnect = 6;
+
+    if (state < VB_COUNT(unpaired))
+        return unpaired[state];
+    return state < VB_CM_DISCONNECT_RECEIVED ? connect : disconnect;
+}
+
+/* As in the kernel, an id is a resource of the device once it has an address there, or listens. */
+static void show(struct vb_cm_id *id)
+{
+    struct vb_resource *record = vb_cm_has_device(id) || id->state == VB_CM_LISTENING
+                                     ? vb_resource_list(&id->listing, VB_RESOURCE_CM_ID)
+                                     : vb_resource_of(&id->listing);
+
+    if (!record)
+        return;
+    record->type = id->qp_type;
+    record->state = kernel_state(id->state);
+    record->port = vb_cm_has_device(id) ? VB_PORT_NUMBER : 0;
+    record->cm.local = id->local;
+    record->cm.remote = id->remote;
+    record->cm.space = id->space;
+    record->cm.qp_number = id->terms.qp_number;
+}
+
 void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state)
 {
     vb_list_remove(id->state == VB_CM_REQUEST_RECEIVED ? &waits.unanswered : &waits.timed,
                    &id->wait.node);
     id->state = state;
+    show(id);
     if (state == VB_CM_REQUEST_RECEIVED)
         vb_list_append(&waits.unanswered, &id->wait.node);
     else if (TIMED_STATES & 1U << state)

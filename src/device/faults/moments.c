@@ -2,6 +2,7 @@
 #include "device/cm/cm.h"
 #include "device/faults/faults.h"
 #include "device/port.h"
+#include "device/traffic.h"
 
 /* Under the progress lock. */
 struct moment {
@@ -44,8 +45,10 @@ static void end_outage(struct vb_timer *timer)
 
 static void begin_outage(struct moment *moment, uint64_t length)
 {
-    if (!moment->holds_port_down && moments.outages++ == 0)
+    if (!moment->holds_port_down && moments.outages++ == 0) {
+        vb_traffic()->outages++;
         raise_for_port(IBV_EVENT_PORT_ERR);
+    }
     moment->holds_port_down = true;
     moment->end.expire = end_outage;
     if (length)

@@ -1,43 +1,24 @@
 #include "loader/paths/attributes.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <net/if.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_cm.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/report.h"
-#include "base/run/holdings.h"
-#include "device/context.h"
-#include "device/counters.h"
-#include "device/port.h"
+#include "device/options.h"
+#include "loader/facts.h"
+#include "loader/paths/counters.h"
 
-#define COUNTERS "ports/1/hw_counters/"
+#define DEVICE "/sys/class/infiniband/*/"
+#define PORT DEVICE "ports/*/"
+#define VERBS "/sys/class/infiniband_verbs/"
+#define CM "/sys/class/misc/rdma_cm/"
 #define SAY(text, ...) vb_append(text, VB_ATTRIBUTE_MAX, __VA_ARGS__)
-
-/* The answers of the verbs themselves, so that the files cannot disagree with them. */
-struct facts {
-    struct ibv_device_attr device;
-    struct ibv_port_attr port;
-    /* At the index that the file is named after, if any. All zeros if the entry is not in use. */
-    struct ibv_gid_entry gid;
-    bool has_gid;
-    __be16 pkey;
-};
-
-/* The queries need no open device, and opening one would cost `cat` a thread. */
-static void gather(uint32_t index, struct facts *facts)
-{
-    struct ibv_context unopened = {.device = vb_device()};
-
-    *facts = (struct facts){0};
-    vb_own_work_begin();
-    ibv_query_device(&unopened, &facts->device);
-    (ibv_query_port)(&unopened, VB_PORT_NUMBER, (struct _compat_ibv_port_attr *)&facts->port);
-    ibv_query_pkey(&unopened, VB_PORT_NUMBER, 0, &facts->pkey);
-    facts->has_gid = ibv_query_gid_ex(&unopened, VB_PORT_NUMBER, index, &facts->gid, 0) == 0;
-    vb_own_work_end();
-}
 
 static void say_in_groups(char *text, const void *data, size_t size)
 {
@@ -70,7 +51,16 @@ enum attribute {
     SYSTEM_GUID,
     DESCRIPTION,
     FIRMWARE,
+    BOARD,
+    ADAPTER_TYPE,
+    REVISION,
     NUMA_NODE,
+    VERBS_ABI,
+    DRIVER_ABI,
+    CM_ABI,
+    VERBS_NODE,
+    CM_NODE,
+    NAME,
     STATE,
     PHYSICAL_STATE,
     LINK_LAYER,
@@ -89,33 +79,42 @@ enum attribute {
 
 /* One with no last name is a folder of numbered files. */
 static const struct {
-    const char *folder;
+    const char *folder; /* a pattern */
     const char *last_name;
 } files[ATTRIBUTE_COUNT] = {
-    [NODE_TYPE] = {"", "node_type"},
-    [NODE_GUID] = {"", "node_guid"},
-    [SYSTEM_GUID] = {"", "sys_image_guid"},
-    [DESCRIPTION] = {"", "node_desc"},
-    [FIRMWARE] = {"", "fw_ver"},
-    [NUMA_NODE] = {"device/", "numa_node"},
-    [STATE] = {"ports/1/", "state"},
-    [PHYSICAL_STATE] = {"ports/1/", "phys_state"},
-    [LINK_LAYER] = {"ports/1/", "link_layer"},
-    [RATE] = {"ports/1/", "rate"},
-    [LID] = {"ports/1/", "lid"},
-    [MANAGER_LID] = {"ports/1/", "sm_lid"},
-    [MANAGER_LEVEL] = {"ports/1/", "sm_sl"},
-    [LID_MASK] = {"ports/1/", "lid_mask_count"},
-    [CAPABILITIES] = {"ports/1/", "cap_mask"},
-    [PKEY] = {"ports/1/pkeys/"},
-    [GID] = {"ports/1/gids/"},
-    [GID_TYPE] = {"ports/1/gid_attrs/types/"},
-    [GID_INTERFACE] = {"ports/1/gid_attrs/ndevs/"},
+    [NODE_TYPE] = {DEVICE, "node_type"},
+    [NODE_GUID] = {DEVICE, "node_guid"},
+    [SYSTEM_GUID] = {DEVICE, "sys_image_guid"},
+    [DESCRIPTION] = {DEVICE, "node_desc"},
+    [FIRMWARE] = {DEVICE, "fw_ver"},
+    [BOARD] = {DEVICE, "board_id"},
+    [ADAPTER_TYPE] = {DEVICE, "hca_type"},
+    [REVISION] = {DEVICE, "hw_rev"},
+    [NUMA_NODE] = {DEVICE "device/", "numa_node"},
+    [VERBS_ABI] = {VERBS, "abi_version"},
+    [DRIVER_ABI] = {VERBS "*/", "abi_version"},
+    [CM_ABI] = {CM, "abi_version"},
+    [VERBS_NODE] = {VERBS "*/", "dev"},
+    [CM_NODE] = {CM, "dev"},
+    [NAME] = {VERBS "*/", "ibdev"},
+    [STATE] = {PORT, "state"},
+    [PHYSICAL_STATE] = {PORT, "phys_state"},
+    [LINK_LAYER] = {PORT, "link_layer"},
+    [RATE] = {PORT, "rate"},
+    [LID] = {PORT, "lid"},
+    [MANAGER_LID] = {PORT, "sm_lid"},
+    [MANAGER_LEVEL] = {PORT, "sm_sl"},
+    [LID_MASK] = {PORT, "lid_mask_count"},
+    [CAPABILITIES] = {PORT, "cap_mask"},
+    [PKEY] = {PORT "pkeys/"},
+    [GID] = {PORT "gids/"},
+    [GID_TYPE] = {PORT "gid_attrs/types/"},
+    [GID_INTERFACE] = {PORT "gid_attrs/ndevs/"},
 };
 
-static void say_of_device(char *text, enum attribute attribute, const struct facts *facts)
+static void say_of_device(char *text, enum attribute attribute, const struct vb_facts *facts)
 {
-    const struct ibv_device_attr *device = &facts->device;
+    const struct ibv_device_attr *device = &facts->attr;
 
     switch (attribute) {
     case NODE_TYPE:
@@ -125,17 +124,34 @@ static void say_of_device(char *text, enum attribute attribute, const struct fac
     case SYSTEM_GUID:
         return say_in_groups(text, &device->sys_image_guid, sizeof(device->sys_image_guid));
     case DESCRIPTION:
-        return SAY(text, "Verbatim %s", vb_device()->name);
+        return SAY(text, "Verbatim %s", facts->device->name);
     case FIRMWARE:
         return SAY(text, "%s", device->fw_ver);
+    case BOARD:
+        return SAY(text, "VBT_%010u", device->vendor_part_id);
+    case ADAPTER_TYPE:
+        return SAY(text, "%s%u", vb_is_mlx5() ? "MT" : "VBT", device->vendor_part_id);
+    case REVISION:
+        return SAY(text, "%x", device->hw_ver);
     case NUMA_NODE:
         return SAY(text, "-1");
+    case VERBS_ABI:
+        return SAY(text, "%d", IB_USER_VERBS_ABI_VERSION);
+    case DRIVER_ABI:
+        return SAY(text, "1");
+    case CM_ABI:
+        return SAY(text, "%d", RDMA_USER_CM_ABI_VERSION);
+    case VERBS_NODE:
+    case CM_NODE:
+        return SAY(text, "1:3"); /* /dev/null, which the nodes are */
+    case NAME:
+        return SAY(text, "%s", facts->device->name);
     default:
         return;
     }
 }
 
-static void say_of_port(char *text, enum attribute attribute, const struct facts *facts)
+static void say_of_port(char *text, enum attribute attribute, const struct vb_facts *facts)
 {
     const struct ibv_port_attr *port = &facts->port;
 
@@ -164,17 +180,20 @@ static void say_of_port(char *text, enum attribute attribute, const struct facts
     }
 }
 
-static void say_of_entry(char *text, enum attribute attribute, const struct facts *facts)
+static void say_of_entry(char *text, enum attribute attribute, const struct vb_facts *facts,
+                         uint32_t index)
 {
+    struct ibv_gid_entry entry;
+    bool is_in_use = vb_facts_gid(facts, index, &entry);
     char interface[IF_NAMESIZE];
 
     if (attribute == PKEY)
         SAY(text, "0x%04x", be16toh(facts->pkey));
     else if (attribute == GID)
-        say_in_groups(text, &facts->gid.gid, sizeof(facts->gid.gid));
-    else if (attribute == GID_TYPE && facts->has_gid)
-        SAY(text, facts->gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
-    else if (attribute == GID_INTERFACE && if_indextoname(facts->gid.ndev_ifindex, interface))
+        say_in_groups(text, &entry.gid, sizeof(entry.gid));
+    else if (attribute == GID_TYPE && is_in_use)
+        SAY(text, entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+    else if (attribute == GID_INTERFACE && if_indextoname(entry.ndev_ifindex, interface))
         SAY(text, "%s", interface);
 }
 
@@ -188,50 +207,58 @@ static bool is_called(enum attribute attribute, const char *last_name)
     return digits >= 1 && digits <= 2 && last_name[digits] == '\0';
 }
 
-/* VB_COUNTER_COUNT if there is none. */
-static enum vb_counter counter_called(const char *last_name)
-{
-    unsigned counter = 0;
-
-    while (counter < VB_COUNTER_COUNT && strcmp(last_name, vb_counter_name(counter)) != 0)
-        counter++;
-    return counter;
-}
-
-static void say_counter(char *text, enum vb_counter counter)
-{
-    if (counter < VB_COUNTER_COUNT)
-        SAY(text, "%" PRIu64, vb_counter_read(counter));
-}
-
 bool vb_attribute_may_be_called(const char *last_name)
 {
     for (unsigned attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
         if (is_called(attribute, last_name))
             return true;
     }
-    return counter_called(last_name) < VB_COUNTER_COUNT;
+    return vb_counter_file_exists(last_name);
 }
 
-int vb_attribute_read(const char *name, char text[VB_ATTRIBUTE_MAX])
+/* ATTRIBUTE_COUNT if it is none. */
+static enum attribute attribute_at(const char *path)
 {
     for (unsigned attribute = 0; attribute < ATTRIBUTE_COUNT; attribute++) {
-        size_t skipped = strlen(files[attribute].folder);
-        struct facts facts;
+        char pattern[VB_ATTRIBUTE_MAX] = "";
 
-        if (strncmp(name, files[attribute].folder, skipped) != 0 ||
-            !is_called(attribute, name + skipped))
-            continue;
-        gather((uint32_t)strtoul(name + skipped, NULL, 10), &facts);
-        if (attribute < STATE)
-            say_of_device(text, attribute, &facts);
-        else if (attribute < PKEY)
-            say_of_port(text, attribute, &facts);
-        else
-            say_of_entry(text, attribute, &facts);
+        SAY(pattern, "%s*", files[attribute].folder);
+        if (is_called(attribute, basename(path)) && fnmatch(pattern, path, FNM_PATHNAME) == 0)
+            return attribute;
     }
-    if (!strncmp(name, COUNTERS, strlen(COUNTERS)))
-        say_counter(text, counter_called(name + strlen(COUNTERS)));
+    return ATTRIBUTE_COUNT;
+}
+
+static void say_attribute(char *text, enum attribute attribute, const char *path)
+{
+    const char *ports = strstr(path, "/ports/");
+    struct vb_facts facts;
+
+    vb_facts_of_device(0, &facts);
+    if (ports)
+        vb_facts_choose_port(&facts, (uint32_t)strtoul(ports + strlen("/ports/"), NULL, 10));
+    if (attribute < STATE)
+        say_of_device(text, attribute, &facts);
+    else if (attribute < PKEY)
+        say_of_port(text, attribute, &facts);
+    else
+        say_of_entry(text, attribute, &facts, (uint32_t)strtoul(basename(path), NULL, 10));
+}
+
+int vb_attribute_read(const char *path, char text[VB_ATTRIBUTE_MAX])
+{
+    enum attribute attribute = attribute_at(path);
+
+    if (attribute < ATTRIBUTE_COUNT) {
+        say_attribute(text, attribute, path);
+    } else if (vb_counter_file_exists(basename(path))) {
+        uint64_t count;
+        int error = vb_counter_file_read(basename(path), &count);
+
+        if (error)
+            return error;
+        SAY(text, "%" PRIu64, count);
+    }
     if (!*text)
         return EINVAL;
     SAY(text, "\n");

@@ -1,4 +1,4 @@
-/* The contents of the files under /sys/class/infiniband/vbt0, in the kernel's formats. */
+/* The contents of the tree's files, in the kernel's formats. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +9,7 @@
 bool vb_attribute_may_be_called(const char *last_name);
 
 /*
- * `name` is the path under the device's folder, and `text` starts empty. Returns 0, or EINVAL for a
+ * `path` has no links in it, and `text` starts empty. Returns 0 or an errno value: EINVAL for a
  * file that has no value, such as the type of a GID that is not in use.
  */
-int vb_attribute_read(const char *name, char text[VB_ATTRIBUTE_MAX]);
+int vb_attribute_read(const char *path, char text[VB_ATTRIBUTE_MAX]);

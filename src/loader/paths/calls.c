@@ -15,16 +15,6 @@
 
 _Static_assert(sizeof(long) == 8, "each call and its 64-bit form are taken to be the same");
 
-/* Under a name of its own in C, since libc's headers rename, inline and annotate the real one. */
-#define DEFINE(type, name, ...)                                                                    \
-    type our_##name(__VA_ARGS__) __asm__(#name);                                                   \
-    type our_##name(__VA_ARGS__)
-
-#define ALIAS(other, name)                                                                         \
-    extern __typeof__(our_##name) our_##other __asm__(#other) __attribute__((alias(#name)))
-
-#define NEXT(name) ((__typeof__(our_##name) *)vb_next(VB_CALL_##name))
-
 static int fail(int error)
 {
     errno = error;
@@ -222,19 +212,21 @@ DEFINE(ssize_t, llistxattr, const char *path, char *names, size_t size)
     return NEXT(llistxattr)(vb_redirect(path), names, size);
 }
 
-/* A path in the tree resolves to itself, tidied, and not to where the tree is kept. */
+/* A path in the tree resolves to where it seems to be, and not to where the tree is kept. */
 DEFINE(char *, realpath, const char *path, char *resolved)
 {
     if (!vb_tree_claims(path))
         return NEXT(realpath)(path, resolved);
 
-    char *tidy = alloca(PATH_MAX);
+    char *real = alloca(PATH_MAX);
 
-    if (our_access(path, F_OK) != 0 || !vb_tree_tidy(path, tidy))
+    if (!NEXT(realpath)(vb_redirect(path), real))
         return NULL;
-    if (!vb_tree_claims(tidy))
-        return NEXT(realpath)(tidy, resolved);
-    return resolved ? memcpy(resolved, tidy, strlen(tidy) + 1) : strdup(tidy);
+
+    const char *seeming =
+        vb_tree_is_node(path) && vb_tree_tidy(path, real) ? real : vb_tree_disguise(real);
+
+    return resolved ? memcpy(resolved, seeming, strlen(seeming) + 1) : strdup(seeming);
 }
 
 DEFINE(char *, __realpath_chk, const char *path, char *resolved, size_t room)

@@ -8,12 +8,17 @@
     X(__readlink_chk, NULL)                                                                        \
     X(__readlinkat_chk, NULL)                                                                      \
     X(__realpath_chk, NULL)                                                                        \
+    X(__recv_chk, NULL)                                                                            \
+    X(__recvfrom_chk, NULL)                                                                        \
     X(access, NULL)                                                                                \
+    X(bind, NULL)                                                                                  \
     X(chdir, NULL)                                                                                 \
+    X(connect, NULL)                                                                               \
     X(euidaccess, NULL)                                                                            \
     X(faccessat, NULL)                                                                             \
     X(fopen, NULL)                                                                                 \
     X(fstatat, NULL)                                                                               \
+    X(getsockname, NULL)                                                                           \
     X(getxattr, NULL)                                                                              \
     X(glob, "GLIBC_2.27")                                                                          \
     X(lgetxattr, NULL)                                                                             \
@@ -26,7 +31,15 @@
     X(readlink, NULL)                                                                              \
     X(readlinkat, NULL)                                                                            \
     X(realpath, "GLIBC_2.3")                                                                       \
+    X(recv, NULL)                                                                                  \
+    X(recvfrom, NULL)                                                                              \
+    X(recvmsg, NULL)                                                                               \
     X(scandir, NULL)                                                                               \
+    X(send, NULL)                                                                                  \
+    X(sendmsg, NULL)                                                                               \
+    X(sendto, NULL)                                                                                \
+    X(setsockopt, NULL)                                                                            \
+    X(socket, NULL)                                                                                \
     X(stat, NULL)                                                                                  \
     X(statx, NULL)
 
@@ -37,3 +50,13 @@ enum vb_call {
 };
 
 void *vb_next(enum vb_call call);
+
+/* Under a name of its own in C, since libc's headers rename, inline and annotate the real one. */
+#define DEFINE(type, name, ...)                                                                    \
+    type our_##name(__VA_ARGS__) __asm__(#name);                                                   \
+    type our_##name(__VA_ARGS__)
+
+#define ALIAS(other, name)                                                                         \
+    extern __typeof__(our_##name) our_##other __asm__(#other) __attribute__((alias(#name)))
+
+#define NEXT(name) ((__typeof__(our_##name) *)vb_next(VB_CALL_##name))

@@ -15,10 +15,23 @@
 
 /* From the folder of this library. make-tree fills it. */
 #define TREE "/loader/tree"
-#define DEVICE_NODE "/dev/infiniband/uverbs0"
-#define DEVICE_FOLDER "/sys/class/infiniband/vbt0/"
 
-static const char *const roots[] = {"/dev/infiniband", "/sys/class/infiniband"};
+static const char *const nodes[] = {"/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"};
+
+static const char *const roots[] = {
+    "/dev/infiniband",
+    "/sys/class/infiniband",
+    "/sys/class/infiniband_verbs",
+    "/sys/class/misc/rdma_cm",
+    /*
+     * The tree lacks the rest, which hides them. NCCL and UCX would take them to mean that the
+     * device can register a GPU's memory by its address.
+     */
+    "/sys/kernel/mm/memory_peers",
+    "/sys/module/efa_nv_peermem",
+    "/sys/module/nv_peer_mem",
+    "/sys/module/nvidia_peermem",
+};
 
 static char tree[PATH_MAX];
 
@@ -55,7 +68,20 @@ static bool is_under(const char *path, const char *root)
 
 bool vb_tree_claims(const char *path)
 {
-    return path && (is_under(path, roots[0]) || is_under(path, roots[1]));
+    for (size_t i = 0; path && i < VB_COUNT(roots); i++) {
+        if (is_under(path, roots[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool is_node(const char *tidy)
+{
+    for (size_t i = 0; i < VB_COUNT(nodes); i++) {
+        if (!strcmp(tidy, nodes[i]))
+            return true;
+    }
+    return false;
 }
 
 bool vb_tree_tidy(const char *path, char tidy[PATH_MAX])
@@ -94,14 +120,29 @@ const char *vb_tree_translate(const char *path, char buffer[PATH_MAX])
     size_t prefix_length = strlen(prefix);
     size_t length = strlen(buffer);
 
-    /* Programs only check that the node is a character device that they may use. */
-    if (!strcmp(buffer, DEVICE_NODE))
+    /* Programs only check that a node is a character device that they may use. */
+    if (is_node(buffer))
         return *ending ? "/dev/null/" : "/dev/null";
     if (prefix_length + length + strlen(ending) >= PATH_MAX)
         return "";
     memmove(buffer + prefix_length, buffer, length);
     memcpy(mempcpy(buffer, prefix, prefix_length) + length, ending, strlen(ending) + 1);
     return buffer;
+}
+
+const char *vb_tree_disguise(const char *real)
+{
+    const char *folder = tree_folder();
+    size_t length = strlen(folder);
+
+    return !strncmp(real, folder, length) && real[length] == '/' ? real + length : real;
+}
+
+bool vb_tree_is_node(const char *path)
+{
+    char tidy[PATH_MAX];
+
+    return vb_tree_tidy(path, tidy) && is_node(tidy);
 }
 
 bool vb_tree_is_read_only(const char *path)
@@ -111,10 +152,10 @@ bool vb_tree_is_read_only(const char *path)
 
     char *tidy = alloca(PATH_MAX);
 
-    return vb_tree_tidy(path, tidy) && vb_tree_claims(tidy) && strcmp(tidy, DEVICE_NODE) != 0;
+    return vb_tree_tidy(path, tidy) && vb_tree_claims(tidy) && !is_node(tidy);
 }
 
-/* Gives the part of an open file's path after the device's folder, or NULL if it is elsewhere. */
+/* Gives the path that an open file of the tree seems to have, or NULL for any other. */
 static const char *attribute_behind(int fd, char target[PATH_MAX])
 {
     char link[sizeof("/proc/thread-self/fd/2147483647")];
@@ -124,16 +165,10 @@ static const char *attribute_behind(int fd, char target[PATH_MAX])
     ssize_t length = readlink(link, target, PATH_MAX - 1);
 
     target[VB_MAX(length, 0)] = '\0';
-    if (!strstr(target, TREE DEVICE_FOLDER))
-        return NULL;
 
-    const char *folder = tree_folder();
-    size_t skipped = strlen(folder);
+    const char *seeming = strstr(target, TREE "/sys/") ? vb_tree_disguise(target) : target;
 
-    if (strncmp(target, folder, skipped) != 0 ||
-        strncmp(target + skipped, DEVICE_FOLDER, strlen(DEVICE_FOLDER)) != 0)
-        return NULL;
-    return target + skipped + strlen(DEVICE_FOLDER);
+    return seeming == target ? NULL : seeming;
 }
 
 static int replace_contents(int fd, const char *text)
@@ -173,5 +208,7 @@ int vb_tree_fill(const char *path, int fd)
     /* A program that walks the tree opens files by their last names alone. */
     if (!vb_attribute_may_be_called(slash ? slash + 1 : path))
         return 0;
-    return *path != '/' || strstr(path, "/infiniband/") ? fill_if_ours(fd) : 0;
+    return *path != '/' || strstr(path, "/infiniband") || strstr(path, "/rdma_cm/")
+               ? fill_if_ours(fd)
+               : 0;
 }

@@ -1,7 +1,7 @@
 /*
- * /dev/infiniband and /sys/class/infiniband, for programs that look there.
+ * The kernel's folders for RDMA in /dev and /sys, for programs that look there.
  *
- * Both lead into a tree of folders and empty files that is installed with the libraries, so the
+ * They lead into a tree of folders and empty files that is installed with the libraries, so the
  * kernel does the listing and the walking, and nothing is written at run time for a crash to leave
  * behind. A file gets its contents as it is opened.
  */
@@ -23,7 +23,13 @@ const char *vb_tree_translate(const char *path, char buffer[PATH_MAX]);
 #define vb_redirect(path)                                                                          \
     (vb_tree_claims(path) ? vb_tree_translate(path, alloca(PATH_MAX)) : (path))
 
-/* Whether opening `path` to change it must fail: all but the device node is read-only. */
+/* Gives the part of a real path that is under the tree, or else all of it. */
+const char *vb_tree_disguise(const char *real);
+
+/* Whether a claimed path names one of the character devices. */
+bool vb_tree_is_node(const char *path);
+
+/* Whether opening `path` to change it must fail: all but the device nodes is read-only. */
 bool vb_tree_is_read_only(const char *path);
 
 /*

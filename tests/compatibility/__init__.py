@@ -1,0 +1,1 @@
+"""What particular programs assume of an adapter."""
