@@ -5,8 +5,11 @@
 
 #include "memory/keys.h"
 
+/* A permission to put queues where a confidential guest does not protect them. None needs it. */
+#define ALLOW_CC_UNPROTECTED_ALLOC (1 << 2)
 #define PARENT_DOMAIN_MASKS                                                                        \
-    (IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+    (IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |             \
+     ALLOW_CC_UNPROTECTED_ALLOC)
 
 static struct vb_td *td_of(struct ibv_td *td)
 {

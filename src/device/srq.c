@@ -1,6 +1,7 @@
 #include "device/srq.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "base/users.h"
 #include "device/check/check.h"
@@ -50,23 +51,58 @@ static int check_attributes(const struct ibv_srq_init_attr_ex *attr)
     return error ? error : vb_check_limit(call, "max_sge", attr->attr.max_sge, VB_MAX_SGE);
 }
 
-static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
+static uint32_t depth_for(uint32_t max_wr)
+{
+    return UINT32_C(1) << vb_log2_ceil(max_wr);
+}
+
+static int take_memory(const struct vb_srq *srq, uint32_t depth, struct vb_srq_memory *memory)
+{
+    int error = vb_queue_memory_take((size_t)depth * srq->receives.stride, &memory->entries);
+
+    return error ? error
+                 : vb_private_memory_take(srq->ibv.pd, VB_KIND_SRQ, depth * sizeof(uint64_t),
+                                          &memory->wr_ids);
+}
+
+static void give_memory(struct vb_srq_memory *memory)
+{
+    vb_queue_memory_give(&memory->entries);
+    vb_private_memory_give(&memory->wr_ids);
+}
+
+/* Moves the receives that are posted to a ring in `memory`, and leaves the old ring there. */
+static void move_to(struct vb_srq *srq, uint32_t max_wr, struct vb_srq_memory *memory)
 {
     struct vb_receives *receives = &srq->receives;
+    struct vb_receives old = {receives->entries, receives->wr_ids, receives->stride,
+                              receives->ring_size, receives->depth};
+    struct vb_srq_memory old_memory = srq->memory;
 
-    receives->depth = UINT32_C(1) << vb_log2_ceil(wanted->max_wr);
-    receives->ring_size = receives->depth;
-    srq->asked_depth = wanted->max_wr;
-    receives->max_sge = VB_MAX(wanted->max_sge, 1);
-    receives->stride = vb_receive_stride(receives->max_sge);
+    srq->memory = *memory;
+    *memory = old_memory;
+    srq->asked_depth = max_wr;
+    receives->depth = receives->ring_size = depth_for(max_wr);
+    receives->entries = srq->memory.entries.address;
+    receives->wr_ids = srq->memory.wr_ids.address;
+    for (uint64_t index = receives->taken; index != receives->posted; index++) {
+        memcpy(vb_receives_at(receives, index), vb_receives_at(&old, index), old.stride);
+        receives->wr_ids[index & (receives->depth - 1)] = old.wr_ids[index & (old.depth - 1)];
+    }
+}
 
-    int error = vb_queue_memory_take((size_t)receives->ring_size * receives->stride, &srq->memory);
+static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
+{
+    struct vb_srq_memory memory = {0};
+
+    srq->receives.max_sge = VB_MAX(wanted->max_sge, 1);
+    srq->receives.stride = vb_receive_stride(srq->receives.max_sge);
+
+    int error = take_memory(srq, depth_for(wanted->max_wr), &memory);
 
     if (!error)
-        error = vb_private_memory_take(srq->ibv.pd, VB_KIND_SRQ, receives->depth * sizeof(uint64_t),
-                                       &srq->wr_id_memory);
-    receives->entries = srq->memory.address;
-    receives->wr_ids = srq->wr_id_memory.address;
+        move_to(srq, wanted->max_wr, &memory);
+    give_memory(&memory);
     return error;
 }
 
@@ -121,8 +157,7 @@ static void list(struct vb_srq *srq)
 
 static void release(struct vb_srq *srq)
 {
-    vb_queue_memory_give(&srq->memory);
-    vb_private_memory_give(&srq->wr_id_memory);
+    give_memory(&srq->memory);
     vb_object_free(&srq->object, srq);
 }
 
@@ -181,7 +216,58 @@ int vb_srq_destroy(struct vb_srq *srq)
     return 0;
 }
 
-int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
+/* Holds the lock. */
+static int check_resizing(const struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+    uint64_t held = srq->receives.posted - srq->receives.taken;
+
+    if (held > attr->max_wr)
+        return vb_refuse(EINVAL,
+                         "ibv_modify_srq was refused: the SRQ holds %" PRIu64
+                         " receives, which is more than max_wr %u",
+                         held, attr->max_wr);
+    return vb_check_limit("ibv_modify_srq", "srq_limit",
+                          mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit,
+                          depth_for(attr->max_wr));
+}
+
+static int resize(struct vb_srq *srq, struct ibv_srq_attr *attr, int mask)
+{
+    struct vb_srq_memory memory = {0};
+    int error = attr->max_wr
+                    ? vb_check_limit("ibv_modify_srq", "max_wr", attr->max_wr, VB_MAX_SRQ_WR)
+                    : vb_refuse(EINVAL, "ibv_modify_srq was refused: max_wr is 0");
+
+    if (!error)
+        error = take_memory(srq, depth_for(attr->max_wr), &memory);
+    if (!error) {
+        vb_progress_lock();
+        vb_lock(&srq->lock);
+        error = check_resizing(srq, attr, mask);
+        if (!error)
+            move_to(srq, attr->max_wr, &memory);
+        vb_unlock(&srq->lock);
+        vb_progress_unlock();
+    }
+    give_memory(&memory);
+    if (!error)
+        attr->max_wr = depth_for(attr->max_wr);
+    return error;
+}
+
+static int set_limit(struct vb_srq *srq, uint32_t limit)
+{
+    vb_lock(&srq->lock);
+
+    int error = vb_check_limit("ibv_modify_srq", "srq_limit", limit, srq->receives.depth);
+
+    if (!error)
+        srq->limit = limit;
+    vb_unlock(&srq->lock);
+    return error;
+}
+
+int vb_srq_modify(struct vb_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
     const char *call = "ibv_modify_srq";
     int error = vb_object_check(&srq->object, call);
@@ -189,18 +275,20 @@ int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
     if (!error && (mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR)))
         error = vb_refuse(EINVAL, "%s was refused: mask %#x has unknown bits", call, mask);
     if (!error && (mask & IBV_SRQ_MAX_WR))
-        error = vb_refuse_probe(EOPNOTSUPP, "%s was refused: an SRQ cannot be resized", call);
-    if (error || !(mask & IBV_SRQ_LIMIT))
-        return error;
-    error = vb_check_limit(call, "srq_limit", attr->srq_limit, srq->receives.depth);
-    if (!error)
-        srq->limit = attr->srq_limit;
-    return error;
+        error = resize(srq, attr, mask);
+    return error || !(mask & IBV_SRQ_LIMIT) ? error : set_limit(srq, attr->srq_limit);
 }
 
-void vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr)
+int vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr)
 {
+    int error = vb_object_check(&srq->object, "ibv_query_srq");
+
+    if (error)
+        return error;
+    vb_lock(&srq->lock);
     *attr = (struct ibv_srq_attr){srq->receives.depth, srq->receives.max_sge, srq->limit};
+    vb_unlock(&srq->lock);
+    return 0;
 }
 
 static int check_receive(const struct vb_receives *receives, const struct ibv_recv_wr *wr)

@@ -301,12 +301,20 @@ static void add_atomic_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addre
     set_inline_data(qp, (void *)value, sizeof(uint64_t));
 }
 
-int builder_check(enum ibv_qp_type type, uint64_t operations)
+static uint64_t operations_of(enum ibv_qp_type type)
 {
+    uint64_t operations = 0;
+
     for (uint32_t opcode = 0; opcode < VB_WR_COUNT; opcode++) {
         if (vb_qp_type_has_opcode(type, opcode))
-            operations &= ~operation_bits[opcode];
+            operations |= operation_bits[opcode];
     }
+    return operations;
+}
+
+int builder_check(enum ibv_qp_type type, uint64_t operations)
+{
+    operations &= ~operations_of(type);
     if (!operations)
         return 0;
     return vb_refuse_probe(EOPNOTSUPP,
@@ -323,6 +331,9 @@ int builder_attach(struct vb_qp *qp, uint64_t operations)
 
     if (!builder)
         return vb_refuse_memory("ibv_create_qp");
+    /* mlx5 allows whatever the QP's type has, and programs do use what they never asked for. */
+    if (vb_is_mlx5())
+        operations = operations_of(qp->public.qp.qp_type);
     *builder = (struct builder){.stride = stride, .operations = operations};
     qp->builder = builder;
     ex->wr_start = start;

@@ -23,13 +23,17 @@
 
 #define CAPABILITIES                                                                               \
     (IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |         \
-     IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC |                          \
+     IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC |  \
      IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 /* The kernel's bits for global and persistent flushes and for atomic writes. */
 #define PLACEMENT_CAPABILITIES (UINT64_C(7) << 38)
 #define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
+/* Older headers lack these. */
+#define ODP_FLUSH (1 << 6)
+#define ODP_ATOMIC_WRITE (1 << 7)
 #define ODP_ALL                                                                                    \
-    (ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
+    (ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC |        \
+     ODP_FLUSH | ODP_ATOMIC_WRITE)
 
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
 static void give(void *to, size_t room, const void *from, size_t size)

@@ -126,11 +126,7 @@ int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_a
 
 int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-    int error = vb_inject("ibv_query_srq");
-
-    if (!error)
-        vb_srq_query(vb_srq_of(srq), srq_attr);
-    return as_status(error);
+    return as_status(vb_unless_injected("ibv_query_srq", vb_srq_query(vb_srq_of(srq), srq_attr)));
 }
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)

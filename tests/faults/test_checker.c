@@ -301,6 +301,22 @@ static void a_queue_pair_that_has_gone_makes_room(void)
     expect_no_report();
 }
 
+static void a_resized_srq_keeps_its_receives_in_view(void)
+{
+    struct ibv_srq_init_attr init = {.attr = {.max_wr = 2, .max_sge = 1}};
+
+    end_open_device(target);
+    target->init.srq = keep_srq(ibv_create_srq(target->pd, &init));
+    connect_ends(initiator, target);
+    post_receive(target, 0, 8);
+    check_equal(ibv_modify_srq(target->init.srq, &(struct ibv_srq_attr){32}, IBV_SRQ_MAX_WR), 0);
+    for (size_t i = 1; i < 20; i++)
+        post_receive(target, 8 * i, 8);
+    expect_no_report();
+    post_receive(target, 4, 2);
+    expect_reports(1, "overlaps", "an SRQ");
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -316,6 +332,7 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(unmapped_memory_fails_its_request, victims),
         CASE(receives_may_touch_follow_each_other_and_share_a_header),
         CASE(receives_overlap_across_queues_and_regions),
+        CASE(a_resized_srq_keeps_its_receives_in_view),
         CASE(sends_count_against_a_cq_as_they_are_signalled),
         CASE(a_receive_queue_counts_from_its_first_receive),
         CASE(a_queue_pair_that_has_gone_makes_room),

@@ -1,4 +1,5 @@
 /* The ibv_wr_* interface, and the two operations that only it offers. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/support.h"
@@ -278,11 +279,66 @@ static void flush_follows_earlier_writes(void)
         check_pattern(target->buffer, 20000, 1);
 }
 
+static void flush_and_atomic_write_work_on_demand(void)
+{
+    const uint32_t odp_flush_and_atomic_write = 3 << 6;
+    struct ibv_device_attr_ex attr;
+
+    require_verbatim("older libraries have no slot for these builders");
+    check_equal(ibv_query_device_ex(open_device(), NULL, &attr), 0);
+    check_equal(attr.odp_caps.per_transport_caps.rc_odp_caps & odp_flush_and_atomic_write,
+                odp_flush_and_atomic_write);
+    check_equal(attr.odp_caps.per_transport_caps.uc_odp_caps & odp_flush_and_atomic_write, 0);
+    target->access |= ACCESS_FLUSH_GLOBAL | IBV_ACCESS_ON_DEMAND;
+    connect_extended(WITH_FLUSH | WITH_ATOMIC_WRITE);
+    on (initiator) {
+        write_atomically(0, IBV_WC_SUCCESS);
+
+        struct ibv_qp_ex *qp = start_batch();
+
+        later_builders(qp)->flush(qp, initiator->remote.rkey, initiator->remote.address, 8,
+                                  FLUSH_GLOBAL, FLUSH_RANGE);
+        finish_batch(qp, IBV_WC_SUCCESS);
+    }
+    on (target)
+        check_pattern(target->buffer, 8, 1);
+}
+
+static const struct personality {
+    const char *name;
+    int error;
+} personalities[] = {{"ib", EINVAL}, {"mlx5", 0}};
+
+static void only_mlx5_allows_an_operation_that_was_not_named(void)
+{
+    const struct personality *personality = case_row();
+
+    check_equal(setenv("VERBATIM_DEVICE", personality->name, true), 0);
+    require_verbatim("others have no function in that slot");
+    initiator->send_ops = IBV_QP_EX_WITH_SEND;
+    connect_pair();
+    on (initiator) {
+        fill_pattern(initiator->buffer, 8, 1);
+        prepare(initiator, IBV_WR_RDMA_WRITE, 8);
+        check_equal(try_post(initiator), personality->error);
+        if (personality->error)
+            expect_explanation("send_ops_flags");
+        else
+            expect_completion(initiator->cq, IBV_WC_SUCCESS);
+    }
+    on (target) {
+        if (!personality->error)
+            check_pattern(target->buffer, 8, 1);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         PAIR_CASE_FOR_EACH(every_operation_works, rc_operations),
         CASE(lists_are_concatenated),
+        CASE(flush_and_atomic_write_work_on_demand),
+        CASE_FOR_EACH(only_mlx5_allows_an_operation_that_was_not_named, personalities),
         CASE(batch_runs_in_order_with_inline_data_copied_at_once),
         CASE_FOR_EACH(batch_is_all_or_nothing, endings),
         CASE(operations_that_a_qp_cannot_do_are_refused),

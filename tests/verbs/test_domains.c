@@ -105,12 +105,26 @@ static void what_an_allocator_gives_is_returned(void)
     check_equal(outstanding, 0);
 }
 
+static void unprotected_allocation_may_be_allowed(void)
+{
+    const uint32_t allow_cc_unprotected_alloc = 1 << 2;
+    struct ibv_parent_domain_init_attr init = {.comp_mask = allow_cc_unprotected_alloc};
+
+    require_verbatim("older libraries do not know the bit");
+    open_in_parent(initiator, init);
+    connect_ends(initiator, target);
+    perform(initiator, IBV_WR_RDMA_WRITE, 8);
+    init = (struct ibv_parent_domain_init_attr){target->pd, .comp_mask = 1 << 3};
+    check_refused(ibv_alloc_parent_domain(target->context, &init), EINVAL);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         PAIR_CASE(parent_stands_for_its_pd),
         CASE(parent_holds_its_parts_and_is_held_by_its_objects),
         CASE(what_an_allocator_gives_is_returned),
+        CASE(unprotected_allocation_may_be_allowed),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

@@ -334,6 +334,100 @@ static void killed_senders_take_no_receive_with_them(void)
     }
 }
 
+static int try_resize(struct ibv_srq *srq, uint32_t depth)
+{
+    struct ibv_srq_attr attr = {.max_wr = depth};
+    int error = ibv_modify_srq(srq, &attr, IBV_SRQ_MAX_WR);
+
+    check(error || (attr.max_wr >= depth && query_srq(srq).max_wr == attr.max_wr));
+    return error;
+}
+
+static void require_resizing(void)
+{
+    require_feature(query_device(open_device()).device_cap_flags & IBV_DEVICE_SRQ_RESIZE,
+                    "resizing SRQs");
+}
+
+static void resizing_keeps_the_receives_in_order(void)
+{
+    static const uint32_t depths[] = {100, DEPTH, 6, 1000, 6};
+    uint64_t ids[6 * COUNT_OF(depths)] = {0};
+    uint64_t posted = 0;
+    uint64_t taken = 0;
+
+    require_resizing();
+    connect_with_srq();
+    for (size_t round = 0; round < COUNT_OF(depths); round++) {
+        on (target) {
+            for (; posted < taken + 6; posted++)
+                ids[posted] = post_receive(target, posted * 8, 8);
+            check_equal(try_resize(target->init.srq, depths[round]), 0);
+        }
+        on (initiator) {
+            fill_pattern(initiator->buffer, 8, round);
+            for (int i = 0; i < 5; i++)
+                perform(initiator, IBV_WR_SEND, 8);
+        }
+        on (target) {
+            for (int i = 0; i < 5; i++, taken++) {
+                expect_id(target->cq, IBV_WC_SUCCESS, ids[taken]);
+                check_pattern(target->buffer + taken * 8, 8, round);
+            }
+        }
+    }
+}
+
+static void a_resized_srq_holds_its_new_depth(void)
+{
+    struct end end = default_end();
+
+    require_resizing();
+    give_srq(&end);
+    end_open(&end);
+    check_equal(try_resize(end.init.srq, 4 * DEPTH), 0);
+    for (uint32_t left = query_srq(end.init.srq).max_wr; left; left--)
+        post_receive(&end, 0, 8);
+    check_equal(try_post_receive(&end, NULL, 0), ENOMEM);
+}
+
+static void a_bad_resizing_changes_nothing(void)
+{
+    struct end end = default_end();
+    struct ibv_srq_attr both = {.max_wr = 4 * DEPTH, .srq_limit = 1000};
+
+    require_resizing();
+    give_srq(&end);
+    end_open(&end);
+
+    struct ibv_srq *srq = end.init.srq;
+    uint32_t depth = query_srq(srq).max_wr;
+
+    check_equal(try_resize(srq, 0), EINVAL);
+    check_equal(try_resize(srq, (uint32_t)query_device(end.context).max_srq_wr + 1), EINVAL);
+    check_equal(ibv_modify_srq(srq, &both, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT), EINVAL);
+    require_verbatim("others round the depth up before they compare it with what is posted");
+    for (int i = 0; i < 5; i++)
+        post_receive(&end, 0, 8);
+    check_equal(try_resize(srq, 4), EINVAL);
+    expect_explanation("holds", decimal(5), "max_wr");
+    check_equal(query_srq(srq).max_wr, depth);
+}
+
+static void resizing_under_traffic_loses_no_receive(void)
+{
+    require_resizing();
+    connect_with_srq();
+    for (uint64_t i = 0; i < MESSAGES && is_here(initiator); i++)
+        perform(initiator, IBV_WR_SEND, 8);
+    for (uint64_t i = 0; i < MESSAGES && is_here(target); i++) {
+        uint64_t id = post_receive(target, 0, 8);
+
+        check_equal(try_resize(target->init.srq, 1U << i % 9), 0);
+        expect_id(target->cq, IBV_WC_SUCCESS, id);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -348,6 +442,10 @@ int main(int argc, char **argv)
         PAIR_CASE(srq_may_be_in_another_pd),
         CASE(processes_compete_for_receives),
         CASE(killed_senders_take_no_receive_with_them),
+        PAIR_CASE(resizing_keeps_the_receives_in_order),
+        CASE(a_resized_srq_holds_its_new_depth),
+        CASE(a_bad_resizing_changes_nothing),
+        CASE(resizing_under_traffic_loses_no_receive),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

@@ -10,7 +10,8 @@ struct vb_receive_audit {
     struct vb_node node;
     const struct vb_receives *receives;
     const struct vb_qp *qp;
-    const struct vb_srq *srq;
+    struct vb_srq *srq;
+    uint32_t depth;         /* for an SRQ, the greatest that it can be resized to */
     struct vb_list extents; /* the oldest first */
     _Atomic(struct vb_caller *) callers[];
 };
@@ -38,7 +39,7 @@ static void forget_posted(void)
 
 static _Atomic(struct vb_caller *) *caller_at(struct vb_receive_audit *queue, uint64_t index)
 {
-    return &queue->callers[index & (queue->receives->depth - 1)];
+    return &queue->callers[index & (queue->depth - 1)];
 }
 
 static const char *name(const struct vb_receive_audit *queue, uint64_t wr_id,
@@ -151,14 +152,14 @@ static void note(struct vb_receive_audit *queue, const struct ibv_recv_wr *wr, u
 
 /* NULL without memory. */
 static struct vb_receive_audit *audit_of(struct vb_receives *receives, const struct vb_qp *qp,
-                                         const struct vb_srq *srq)
+                                         struct vb_srq *srq)
 {
+    uint32_t depth = srq ? VB_MAX_SRQ_WR : receives->depth;
     struct vb_receive_audit *made =
-        receives->audit ? NULL
-                        : calloc(1, sizeof(*made) + receives->depth * sizeof(made->callers[0]));
+        receives->audit ? NULL : calloc(1, sizeof(*made) + depth * sizeof(made->callers[0]));
 
     if (made) {
-        *made = (struct vb_receive_audit){.receives = receives, qp, srq};
+        *made = (struct vb_receive_audit){.receives = receives, qp, srq, depth};
         vb_list_append(&posted.queues, &made->node);
         receives->audit = made;
     }
@@ -251,6 +252,26 @@ static bool uses_key(const struct vb_receives *receives, uint64_t index, uint32_
     return count;
 }
 
+/* Gives how many posted receives use the key, and the index and the wr_id of the first. */
+static unsigned count_users(const struct vb_receive_audit *queue, uint32_t key, uint64_t *first,
+                            uint64_t *wr_id)
+{
+    const struct vb_receives *receives = queue->receives;
+    unsigned count = 0;
+
+    if (queue->srq)
+        vb_lock(&queue->srq->lock);
+    for (uint64_t index = receives->taken; index != receives->posted; index++) {
+        if (uses_key(receives, index, key) && count++ == 0) {
+            *first = index;
+            *wr_id = receives->wr_ids[index & (receives->depth - 1)];
+        }
+    }
+    if (queue->srq)
+        vb_unlock(&queue->srq->lock);
+    return count;
+}
+
 void vb_check_receives_use(uint32_t key, const char *call)
 {
     char user[VB_SENTENCE_MAX];
@@ -258,18 +279,13 @@ void vb_check_receives_use(uint32_t key, const char *call)
     pthread_mutex_lock(&posted.mutex);
     vb_list_each (node, &posted.queues) {
         struct vb_receive_audit *queue = vb_container_of(node, struct vb_receive_audit, node);
-        const struct vb_receives *receives = queue->receives;
         uint64_t first = 0;
-        unsigned count = 0;
+        uint64_t wr_id = 0;
+        unsigned count = count_users(queue, key, &first, &wr_id);
 
-        for (uint64_t index = receives->taken; index != receives->posted; index++) {
-            if (uses_key(receives, index, key) && count++ == 0)
-                first = index;
-        }
         if (count && can_receive(queue))
-            vb_report_revocation(key, call,
-                                 name(queue, receives->wr_ids[first & (receives->depth - 1)], user),
-                                 *caller_at(queue, first), count - 1);
+            vb_report_revocation(key, call, name(queue, wr_id, user), *caller_at(queue, first),
+                                 count - 1);
     }
     pthread_mutex_unlock(&posted.mutex);
 }
