@@ -19,6 +19,7 @@ static VB_COLD int refuse_full(const struct vb_qp *qp, const struct ibv_send_wr 
 {
     const struct vb_send_queue *sq = &qp->sq;
     uint32_t unsignalled = sq->completed - sq->signalled;
+    char clause[VB_SENTENCE_MAX] = "";
 
     for (uint32_t i = sq->completed; i != sq->posted; i++) {
         bool signalled =
@@ -26,10 +27,14 @@ static VB_COLD int refuse_full(const struct vb_qp *qp, const struct ibv_send_wr 
 
         unsignalled = signalled ? 0 : unsignalled + 1;
     }
+    if (unsignalled == 1)
+        vb_fault(clause, ", and the last request was never signalled");
+    else if (unsignalled)
+        vb_fault(clause, ", and the last %u requests were never signalled", unsignalled);
     return refuse_request(ENOMEM,
                           "the send queue is full: its %u slots come free only as completions are "
-                          "polled, and the last %u request%s never signalled",
-                          sq->depth, unsignalled, unsignalled == 1 ? " was" : "s were");
+                          "polled%s",
+                          sq->depth, clause);
 }
 
 /* For the requests that need more than their list to be looked at. */

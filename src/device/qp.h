@@ -215,6 +215,7 @@ struct vb_qp {
     bool may_be_in_use;   /* by a peer that began before the record was withdrawn */
     struct vb_timer flush_timer;
     bool flush_explained;
+    bool flush_was_asked_for; /* by the program, so it is no failure */
     char flush_cause[128];
 
     uint32_t create_flags;
@@ -252,8 +253,8 @@ void vb_qp_shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call)
 int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 
-/* Says why the program is about to move a queue pair to ERR, for the explanation of its flush. */
-void vb_qp_blame(struct ibv_qp *qp, const char *cause);
+/* Says why a library is about to move a queue pair to ERR, for the explanation of its flush. */
+void vb_qp_blame(struct ibv_qp *qp, const char *cause, bool was_asked_for);
 
 /* As ibv_post_send and ibv_post_recv. */
 int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);

@@ -124,27 +124,37 @@ void vb_qp_show(const struct vb_qp *qp)
 
 void vb_qp_explain_flush(struct vb_qp *qp, uint64_t wr_id)
 {
-    if (!qp->flush_explained)
-        vb_explain("QP %#x: its work requests are being flushed, from wr_id %" PRIu64
-                   " on, since %s",
-                   qp->number, wr_id, qp->flush_cause);
+    char sentence[VB_SENTENCE_MAX];
+
+    if (qp->flush_explained)
+        return;
     qp->flush_explained = true;
+    vb_fault(sentence,
+             "QP %#x: its work requests are being flushed, from wr_id %" PRIu64 " on, since %s",
+             qp->number, wr_id, qp->flush_cause);
+    if (qp->flush_was_asked_for)
+        vb_verbose("%s", sentence);
+    else
+        vb_explain("%s", sentence);
 }
 
 void vb_qp_note_cause(struct vb_qp *qp, const char *cause)
 {
     snprintf(qp->flush_cause, sizeof(qp->flush_cause), "%s", cause);
+    qp->flush_was_asked_for = false;
 }
 
-void vb_qp_blame(struct ibv_qp *qp, const char *cause)
+void vb_qp_blame(struct ibv_qp *qp, const char *cause, bool was_asked_for)
 {
     struct vb_qp *own = vb_qp_of(qp);
 
     if (own->object.epoch != vb_epoch)
         return;
     vb_lock(&own->lock);
-    if (own->state != IBV_QPS_ERR)
+    if (own->state != IBV_QPS_ERR) {
         vb_qp_note_cause(own, cause);
+        own->flush_was_asked_for = was_asked_for;
+    }
     vb_unlock(&own->lock);
 }
 
@@ -287,7 +297,11 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state to, const struct ibv_qp_at
         return;
     }
     if (to == IBV_QPS_ERR) {
-        vb_qp_fail(qp, qp->flush_cause[0] ? NULL : "the program moved it to ERR (ibv_modify_qp)");
+        if (!qp->flush_cause[0]) {
+            vb_qp_note_cause(qp, "the program moved it to ERR (ibv_modify_qp)");
+            qp->flush_was_asked_for = true;
+        }
+        vb_qp_fail(qp, NULL);
         return;
     }
     qp->state = to;

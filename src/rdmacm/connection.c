@@ -122,8 +122,7 @@ int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 int rdma_disconnect(struct rdma_cm_id *id)
 {
     struct rdma_cm_id *waiter = vb_front_id(id)->connected ? vb_front_waiter(id) : NULL;
-    int error =
-        vb_unless_injected("rdma_disconnect", vb_front_break_qp(id, "rdma_disconnect was called"));
+    int error = vb_unless_injected("rdma_disconnect", vb_front_disconnect_qp(id));
 
     if (!error)
         error = vb_cm_disconnect(vb_front_id(id)->core);

@@ -102,8 +102,9 @@ void vb_front_release_event(struct rdma_cm_id *id);
 /* Connects the id's queue pair on its peer's response. ECONNRESET is as in vb_cm_establish(). */
 int vb_front_finish_connecting(struct rdma_cm_id *id);
 
-/* queues.c: both do nothing for an id without a queue pair */
+/* queues.c: these do nothing for an id without a queue pair */
 int vb_front_connect_qp(struct rdma_cm_id *id);
+int vb_front_disconnect_qp(struct rdma_cm_id *id);
 
 /* `cause` completes "its work requests are being flushed, since". */
 int vb_front_break_qp(struct rdma_cm_id *id, const char *cause);

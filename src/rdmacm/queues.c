@@ -33,14 +33,24 @@ int vb_front_connect_qp(struct rdma_cm_id *id)
     return id->qp ? advance_qp(id, id->qp, IBV_QPS_RTS) : 0;
 }
 
-int vb_front_break_qp(struct rdma_cm_id *id, const char *cause)
+static int move_to_error(struct rdma_cm_id *id, const char *cause, bool was_asked_for)
 {
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
 
     if (!id->qp)
         return 0;
-    vb_qp_blame(id->qp, cause);
+    vb_qp_blame(id->qp, cause, was_asked_for);
     return ibv_modify_qp(id->qp, &attr, IBV_QP_STATE);
+}
+
+int vb_front_break_qp(struct rdma_cm_id *id, const char *cause)
+{
+    return move_to_error(id, cause, false);
+}
+
+int vb_front_disconnect_qp(struct rdma_cm_id *id)
+{
+    return move_to_error(id, "rdma_disconnect was called", true);
 }
 
 /* Gives `wanted` the id's own queue, which is made now if need be, unless it has one already. */

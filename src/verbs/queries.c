@@ -1,5 +1,6 @@
 /* What the device and its port say about themselves. */
 
+#include "base/run/holdings.h"
 #include "device/datagram.h"
 #include "device/faults/faults.h"
 #include "device/port.h"
@@ -184,15 +185,26 @@ int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed
     return as_status(error);
 }
 
-/* Programs walk these tables until a call fails, so a bad index is a probe. */
-static int check_index(uint32_t port, uint32_t index, uint32_t size, const char *call)
+/*
+ * Programs walk up the table until a call fails, or past the entries that are empty. So a refusal
+ * is explained only if the index before it has not been asked for.
+ */
+static int check_gid_index(uint32_t port, uint32_t index, bool must_be_in_use, const char *call)
 {
+    static atomic_bool was_asked[UINT8_MAX + 1];
+    uint32_t count = vb_port()->gid_count;
+    bool is_probe = vb_is_own_work() || (index - 1 < VB_COUNT(was_asked) && was_asked[index - 1]);
     int error = check_port(port, call);
+    char sentence[VB_SENTENCE_MAX];
 
-    if (error || index < size)
+    if (index < VB_COUNT(was_asked) && !vb_is_own_work())
+        was_asked[index] = true;
+    if (error || index < (must_be_in_use ? count : VB_GID_TABLE_SIZE))
         return error;
-    return vb_refuse_probe(EINVAL, "%s was refused: the index is %d, and the table's size %u", call,
-                           (int)index, size);
+    error = index < VB_GID_TABLE_SIZE ? ENODATA : EINVAL;
+    vb_fault(sentence, "%s was refused: the GID index is %d, and the port has GIDs 0 to %u", call,
+             (int)index, count - 1);
+    return is_probe ? vb_refuse_probe(error, "%s", sentence) : vb_refuse(error, "%s", sentence);
 }
 
 static struct ibv_gid_entry gid_entry(uint32_t index)
@@ -210,9 +222,8 @@ static struct ibv_gid_entry gid_entry(uint32_t index)
 
 int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
-    int error =
-        vb_unless_injected("ibv_query_gid", check_index(port_num, (uint32_t)index,
-                                                        VB_GID_TABLE_SIZE, "ibv_query_gid"));
+    int error = vb_unless_injected(
+        "ibv_query_gid", check_gid_index(port_num, (uint32_t)index, false, "ibv_query_gid"));
 
     if (!error)
         *gid = vb_port()->gids[index].gid;
@@ -233,9 +244,9 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
         vb_unless_injected("ibv_query_gid", check_extension(flags, entry_size, "ibv_query_gid_ex"));
 
     if (!error)
-        error = check_index(port_num, gid_index, VB_GID_TABLE_SIZE, "ibv_query_gid_ex");
-    if (error || gid_index >= vb_port()->gid_count)
-        return as_status(error ? error : ENODATA);
+        error = check_gid_index(port_num, gid_index, true, "ibv_query_gid_ex");
+    if (error)
+        return as_status(error);
 
     struct ibv_gid_entry answer = gid_entry(gid_index);
 
@@ -267,7 +278,7 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 /* The type is 1 for RoCE v2, and otherwise 0. */
 static int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, unsigned *type)
 {
-    int error = check_index(port, index, VB_GID_TABLE_SIZE, "ibv_query_gid_type");
+    int error = check_gid_index(port, index, false, "ibv_query_gid_type");
 
     if (!error)
         *type = vb_port_is_roce() && index < vb_port()->gid_count;
@@ -276,10 +287,20 @@ static int query_gid_type(struct ibv_context *context, uint8_t port, unsigned in
 
 VB_EXPORT_PRIVATELY(query_gid_type)
 
+/* Programs walk the table until a call fails, so a bad index is a probe. */
+static int check_pkey_index(uint32_t port, int index)
+{
+    int error = check_port(port, "ibv_query_pkey");
+
+    if (error || index == 0)
+        return error;
+    return vb_refuse_probe(
+        EINVAL, "ibv_query_pkey was refused: the index is %d, and the table's size 1", index);
+}
+
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-    int error = vb_unless_injected("ibv_query_pkey",
-                                   check_index(port_num, (uint32_t)index, 1, "ibv_query_pkey"));
+    int error = vb_unless_injected("ibv_query_pkey", check_pkey_index(port_num, index));
 
     if (!error)
         *pkey = htobe16(VB_DEFAULT_PKEY);

@@ -262,7 +262,7 @@ static void disconnecting_takes_both_sides_and_ends_with_timewait(void)
         check_ok(rdma_disconnect(side.id));
     }
     expect_id(side.end.cq, IBV_WC_WR_FLUSH_ERR, receive);
-    expect_explanation(hex(side.id->qp->qp_num), "flushed", "rdma_disconnect");
+    expect_silence();
     check_ok(rdma_disconnect(side.id));
     expect_event(side.channel, TIMEWAIT_EXIT);
     expect_no_event(side.channel);

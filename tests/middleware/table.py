@@ -119,7 +119,7 @@ def qperf(tests: Sequence[str], flags: str = "-i vbt0") -> Program:
         Side(f"qperf {{address}} -lp {{port}} {flags} -t 1 {' '.join(tests)} quit", prints),
         Side("qperf -lp {port}", []),
         # It floods the unreliable transports, and stops with requests under way.
-        explains=f"{STILL_USED}|{DROPPED}|since rdma_disconnect was called",
+        explains=f"{STILL_USED}|{DROPPED}",
     )
 
 

@@ -119,7 +119,7 @@ class Scenes(unittest.TestCase):
         with running_pair(server, client, Meeting.CM, PORT, at.pid) as pair:
             for output in finish_pair(*pair):
                 self.assertIn("rdma-ping-4", output)
-                self.assertNotRegex(output, r"verbatim: (?!.*being flushed)")
+                self.assertNotIn("verbatim: ", output)
 
     def key_of(self, site: Installation, name: str, text: str) -> Path:
         key = site.prefix / name

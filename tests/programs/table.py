@@ -89,7 +89,6 @@ PROGRAMS = [
         Side("rping -c -a {address} -p {port} -C 20 -V -v", PINGS),
         Side("rping -s -a {address} -p {port} -C 20 -V -v", PINGS),
         Meeting.CM,
-        explains="being flushed.*disconnect",  # each side still has a receive posted
     ),
     Program(
         "ucmatose",

@@ -112,6 +112,81 @@ static void capability_probes_are_silent(void)
     expect_silence();
 }
 
+static void flush_on_request(void)
+{
+    require_verbatim("only it explains");
+    connect_ends(initiator, target);
+    post_receive(target, 0, 8);
+    move_qp(target->qp, IBV_QPS_ERR);
+    post_send(target, IBV_WR_SEND, 8);
+    expect_completion(target->cq, IBV_WC_WR_FLUSH_ERR);
+    expect_completion(target->cq, IBV_WC_WR_FLUSH_ERR);
+}
+
+static void a_flush_that_was_asked_for_is_silent(void)
+{
+    flush_on_request();
+    expect_silence();
+    /* A later one that was not asked for is heard. */
+    move_qp(target->qp, IBV_QPS_RESET);
+    end_raise(target, IBV_QPS_RTS);
+    post_receive(target, 0, 8);
+    prepare(target, IBV_WR_SEND, 8)->sg_list->lkey ^= 0xff;
+    complete(target, IBV_WC_LOC_PROT_ERR);
+    expect_explanation("flushed", "local protection error");
+}
+
+static void verbose_explains_that_flush_too(void)
+{
+    check_equal(setenv("VERBATIM_VERBOSE", "1", 1), 0);
+    flush_on_request();
+    expect_explanation(hex(target->qp->qp_num), "flushed", "ibv_modify_qp");
+}
+
+static void a_gid_index_out_of_the_blue_is_explained(void)
+{
+    struct ibv_gid_entry entry;
+
+    require_verbatim("only it explains");
+
+    struct ibv_context *context = open_device();
+
+    check_equal(ibv_query_gid(context, PORT, 16, &entry.gid), -1);
+    expect_explanation("ibv_query_gid was refused", "GID index", decimal(16));
+    check_equal(ibv_query_gid_ex(context, PORT, 99, &entry, 0), EINVAL);
+    expect_explanation("ibv_query_gid_ex", "GID index", decimal(99));
+    check_equal(ibv_query_gid(context, PORT, -1, &entry.gid), -1);
+    expect_explanation("GID index is -1");
+}
+
+static void walking_past_the_last_gid_is_silent(void)
+{
+    struct ibv_gid_entry entry;
+    uint32_t found = 0;
+
+    require_verbatim("only it explains");
+
+    struct ibv_context *context = open_device();
+
+    for (uint32_t i = 0; i < 256; i++)
+        found += ibv_query_gid_ex(context, PORT, i, &entry, 0) == 0;
+    for (int i = 0; ibv_query_gid(context, PORT, i, &entry.gid) == 0; i++)
+        continue;
+    check(found >= 2 && found <= 16);
+    expect_silence();
+}
+
+static void a_full_queue_of_signalled_requests_is_not_called_unsignalled(void)
+{
+    require_verbatim("only it explains");
+    connect_ends(initiator, target);
+    do
+        prepare(initiator, IBV_WR_RDMA_WRITE, 8);
+    while (try_post(initiator) == 0);
+    expect_explanation("send queue is full", "polled");
+    check_equal(count_explanations("never signalled"), 0);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -121,6 +196,11 @@ int main(int argc, char **argv)
         CASE(repeated_faults_do_not_flood),
         CASE(quiet_means_silent),
         CASE(capability_probes_are_silent),
+        CASE(a_flush_that_was_asked_for_is_silent),
+        CASE(verbose_explains_that_flush_too),
+        CASE(a_gid_index_out_of_the_blue_is_explained),
+        CASE(walking_past_the_last_gid_is_silent),
+        CASE(a_full_queue_of_signalled_requests_is_not_called_unsignalled),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
