@@ -3,19 +3,20 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 PYTHON ?= python3
-export PREFIX DESTDIR UCX_PREFIX LIBFABRIC_PREFIX
+export PREFIX DESTDIR SUITE UCX_PREFIX LIBFABRIC_PREFIX
 MAKEFLAGS += --no-print-directory
 
 # These are the quickest to build and run, and a sanitizer's report needs only line numbers.
 SANITIZED = -Dtests=enabled -Doptimization=g -Ddebug=false -Dc_args=-g1
 
 .PHONY: all demo test test-reference test-exporters soak bench lint format install clean
-.PHONY: deb dist test-packages test-fresh test-aarch64
+.PHONY: deb dist test-packages test-fresh test-headers test-aarch64
 .NOTPARALLEL:
 
+# OPTIONS goes to Meson, and the build folder keeps it: make OPTIONS=-Dlibfabric=disabled
 all:
 	@tools/install-packages build
-	@tools/build "$(BUILD)" product
+	@tools/build "$(BUILD)" product $(OPTIONS)
 
 demo:
 	@tools/install-packages build programs
@@ -50,9 +51,15 @@ test-packages:
 	@TEST_BUILD="$(BUILD)" $(PYTHON) -m tests.shipping.in_fresh_systems $(ARGS)
 
 # `make demo` and `make test` in a clone in a fresh system. It needs root. ARGS goes to the latter.
+# SUITE names another release than this machine's: make test-fresh SUITE=trixie
 test-fresh:
 	@tools/install-packages roots
 	@tools/test-fresh "$(BUILD)" $(ARGS)
+
+# A build against the headers of Debian 13, or of the release that SUITE names.
+test-headers:
+	@tools/install-packages build test
+	@tools/test-headers "$(BUILD)-headers/$(or $(SUITE),trixie)" "$(or $(SUITE),trixie)"
 
 # A cross-build, and its tests under qemu-user. ARGS picks tests by name.
 test-aarch64:
@@ -92,4 +99,4 @@ dist: all
 	@tools/make-dist "$(BUILD)" "$(BUILD)/packages"
 
 clean:
-	rm -rf "$(BUILD)" $(foreach kind,asan tsan gcc clang aarch64,"$(BUILD)-$(kind)")
+	rm -rf "$(BUILD)" $(foreach kind,asan tsan gcc clang headers aarch64,"$(BUILD)-$(kind)")
