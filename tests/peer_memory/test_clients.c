@@ -257,7 +257,7 @@ static void bad_arguments_are_refused(void)
     struct verbatim_peer_ops lacking = {claim_nothing, never_pin};
     struct verbatim_peer_client *client;
     const struct verbatim_peer_range *range;
-    const void *view;
+    const void *view = NULL;
 
     check_equal(verbatim_peer_client_register(NULL, &idle_ops, NULL, &client), EINVAL);
     check_equal(verbatim_peer_client_register("a", NULL, NULL, &client), EINVAL);

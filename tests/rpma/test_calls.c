@@ -268,7 +268,7 @@ static void an_atomic_write_follows_a_flush(void)
     struct region far = offer(allocate_pages(REGION_SIZE), REGION_SIZE,
                               RPMA_MR_USAGE_WRITE_DST | RPMA_MR_USAGE_FLUSH_TYPE_VISIBILITY);
     struct side client = connect_link(NULL, NULL).client;
-    char word[8] = "eight ch";
+    char word[] = "eight ch";
 
     fill_pattern(near.bytes, 9000, 3);
     ok(rpma_write(client.conn, far.remote, 64, near.local, 0, 9000, ON_ERROR, NULL));
