@@ -1,9 +1,11 @@
 #include "cli/environment.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/report.h"
 #include "cli/libraries.h"
@@ -114,6 +116,14 @@ static bool extend(const struct loader_variable *variable, const char *folder)
     return done;
 }
 
+static bool has_provider(const char *folder)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/libverbatim-fi.so", folder);
+    return access(path, F_OK) == 0;
+}
+
 int vb_environment_apply(const char *folder, const struct vb_options *options)
 {
     bool done = true;
@@ -121,6 +131,10 @@ int vb_environment_apply(const char *folder, const struct vb_options *options)
     for (unsigned id = 0; done && id < VB_SETTING_COUNT; id++) {
         if (options->values[id])
             done = setenv(vb_setting_table[id].variable, options->values[id], true) == 0;
+    }
+    if (done && fabric_variable_count() && !has_provider(folder)) {
+        vb_print("--fabric cannot be used: this Verbatim was built without the libfabric provider");
+        return ENOENT;
     }
     for (size_t i = 0; done && i < VB_COUNT(loader_variables); i++)
         done = extend(&loader_variables[i], folder);

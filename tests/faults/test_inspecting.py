@@ -7,7 +7,7 @@ import unittest
 from collections.abc import Callable
 from typing import Any
 
-from tests.build import BUILD
+from tests.build import BUILD, require_provider
 from tests.faults.running import pair, start, verbatim
 from tools.harness import tap
 from tools.harness.installation import installed
@@ -84,6 +84,7 @@ class Ps(unittest.TestCase):
             self.assertIn("\n    last error: SEND (wr_id 2) was dropped", verbatim("ps").output)
 
     def test_it_shows_endpoints_of_libfabric(self) -> None:
+        require_provider()
         stall = "--fabric --fault fi_send:nth=5:delay=3000s"
         with pair("fi_pingpong -e rdm -S 64", "--fabric", stall) as (_, client):
             entry = entry_of(client, lambda e: e["endpoints"][0]["receives"] == 4)

@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from tests.build import BUILD, COMMAND
+from tests.build import BUILD, COMMAND, HAS_PROVIDER, require_provider
 from tests.faults.running import outcome_of, pair, run_pair, start, verbatim
 from tests.rpma.programs import EXAMPLES, LOG, Place, append_command, disk_folder, write_lines
 from tools.harness import tap
@@ -63,6 +63,7 @@ class Faults(unittest.TestCase):
             self.assertEqual(outcome.status, 0, outcome.output)
 
     def test_a_send_of_fi_pingpong_is_cancelled(self) -> None:
+        require_provider()
         fault = "--fabric --fault send:nth=3:FI_ECANCELED"
         with pair("fi_pingpong -e rdm -S 1048576", "--fabric", fault) as (_, client):
             outcome = outcome_of(client)
@@ -195,9 +196,9 @@ class NoFalseReport(unittest.TestCase):
             "ibv_uc_pingpong -n 100",
             "ibv_ud_pingpong -n 100 -e",
             "ibv_srq_pingpong -n 200",
-            "fi_pingpong -e rdm -I 10 -S 64",
+            *["fi_pingpong -e rdm -I 10 -S 64"] * HAS_PROVIDER,
         ]:
-            options = f"{STRICT} --fabric"
+            options = f"{STRICT} --fabric" if HAS_PROVIDER else STRICT
             for outcome in run_pair(program, options, options):
                 self.assertEqual(outcome.status, 0, f"{program}:\n{outcome.output}")
 

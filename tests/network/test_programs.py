@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from tests.build import BUILD
+from tests.build import BUILD, require_provider
 from tests.network.test_keys import DIGITS, PASTED
 from tests.programs.table import PROGRAMS, Program, Side, pingpong
 from tests.programs.test_programs import NAPS, PROGRAM_SECONDS, ProgramCase
@@ -84,6 +84,8 @@ class RowCase(ProgramCase):
         return ", ".join(filter(None, [self.program.name, self.row.options, *family]))
 
     def isolate(self, stack: ExitStack) -> list[int]:
+        if "--fabric" in self.row.options:
+            require_provider()
         self.hosts = stack.enter_context(hosts(2, self.row.has_ipv4, self.scratch.mounts)).hosts
         return [host.pid for host in self.hosts]
 
@@ -176,6 +178,7 @@ class Scenes(unittest.TestCase):
         return launcher
 
     def test_mpirun_across_four_hosts(self) -> None:
+        require_provider()
         checks = self.site.add(BUILD / "tests/fabric/mpi_checks")
         # Entering the other namespaces takes the rights that made them.
         site = replace(self.site, user=None, home=self.site.prefix)

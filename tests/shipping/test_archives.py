@@ -10,7 +10,7 @@ import unittest
 from functools import cache
 from pathlib import Path
 
-from tests.build import BUILD, COMMAND
+from tests.build import BUILD, COMMAND, require_provider
 from tests.cli.test_command import environment_of, run
 from tests.cli.test_install import USES_MAILBOXES
 from tests.shipping.action import DEFINITION, Job, read_variables
@@ -115,6 +115,7 @@ class Action(InFolder):
         return read_variables(self.job.file("ENV"))
 
     def test_later_steps_get_what_verbatim_run_gives(self) -> None:
+        require_provider()
         variables = self.use("--device roce\n--fabric\n")
         command = Path(read_variables(self.job.file("OUTPUT"))["prefix"], "bin/verbatim")
         expected = environment_of(command, "run", "--device", "roce", "--fabric")
