@@ -46,6 +46,8 @@ void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event)
 
     pthread_mutex_lock(&queue->mutex);
     vb_list_append(&queue->events, &event->node);
+    if (event->source)
+        vb_list_append(&event->source->waiting, &event->in_source);
     /* Under the mutex, so that a withdrawal finds the count. Not write(3): it can be cancelled. */
     syscall(SYS_write, queue->fd, &one, sizeof(one));
     pthread_mutex_unlock(&queue->mutex);
@@ -53,6 +55,7 @@ void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event)
 
 static void hand_out(const struct vb_event_queue *queue, struct vb_event_source *source)
 {
+    vb_list_take_first(&source->waiting);
     if (source->taken++ == source->acknowledged)
         vb_hold(source, queue->kind->noun, queue->kind->remedy);
 }
@@ -88,16 +91,16 @@ static void uncount(struct vb_event_queue *queue)
     syscall(SYS_preadv2, queue->fd, &buffer, 1, -1L, -1L, RWF_NOWAIT);
 }
 
-void vb_event_queue_withdraw(struct vb_event_queue *queue, const struct vb_event_source *source,
+void vb_event_queue_withdraw(struct vb_event_queue *queue, struct vb_event_source *source,
                              struct vb_list *withdrawn)
 {
     pthread_mutex_lock(&queue->mutex);
-    vb_list_each (node, &queue->events) {
-        if (vb_container_of(node, struct vb_event, node)->source == source) {
-            vb_list_remove(&queue->events, node);
-            vb_list_append(withdrawn, node);
-            uncount(queue);
-        }
+    for (struct vb_node *own; (own = vb_list_take_first(&source->waiting));) {
+        struct vb_node *node = &vb_container_of(own, struct vb_event, in_source)->node;
+
+        vb_list_remove(&queue->events, node);
+        vb_list_append(withdrawn, node);
+        uncount(queue);
     }
     pthread_mutex_unlock(&queue->mutex);
 }

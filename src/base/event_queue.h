@@ -13,12 +13,14 @@
 struct vb_event_source {
     uint32_t taken;
     uint32_t acknowledged;
+    struct vb_list waiting; /* so that withdrawing them costs nothing for the others' */
 };
 
 /* To be embedded in the user's own event. */
 struct vb_event {
     struct vb_node node;
     struct vb_event_source *source; /* may be NULL */
+    struct vb_node in_source;
 };
 
 struct vb_event_kind {
@@ -48,7 +50,7 @@ void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event);
 int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event);
 
 /* Moves the waiting events of `source` to `withdrawn`, in order. */
-void vb_event_queue_withdraw(struct vb_event_queue *queue, const struct vb_event_source *source,
+void vb_event_queue_withdraw(struct vb_event_queue *queue, struct vb_event_source *source,
                              struct vb_list *withdrawn);
 
 /* Acknowledging more than were taken is forgiven. */

@@ -4,6 +4,7 @@
 #include "base/run/run.h"
 #include "device/counters.h"
 #include "device/faults/faults.h"
+#include "device/path.h"
 #include "device/port.h"
 #include "device/responder.h"
 #include "device/site.h"
@@ -157,6 +158,7 @@ bool vb_landing_await(struct vb_qp *qp, struct vb_srq *srq, struct vb_link *link
         return false;
     stop_starving(responder);
     responder->starved_link = link;
+    vb_path_enrol(qp);
     responder->is_awaited = !srq;
     if (srq) {
         responder->starved_list = &srq->starved;

@@ -15,7 +15,9 @@
 #define NEAR_FETCH_WINDOW (7 * VB_PAYLOAD_MAX)
 #define FAR_FETCH_WINDOW (32 * VB_PAYLOAD_MAX)
 
-/* A process keeps its blocks for life, so an entry holds until its link is lost. */
+static struct vb_list roaming;
+
+/* A process keeps its blocks while it has links, so an entry holds until its link is lost. */
 static _Atomic(struct vb_path *) *entry_for(struct vb_site *site, struct vb_name name)
 {
     return &site->paths[(name.space == VB_SPACE_SRQ_BLOCKS) * VB_BLOCK_NAMES + name.number];
@@ -85,6 +87,43 @@ int vb_path_dial_qp(struct vb_site *site, uint32_t qp_number, struct vb_path **p
     return error;
 }
 
+static bool has_one_peer(const struct vb_qp *qp)
+{
+    return qp->transport == VB_RC || qp->transport == VB_UC;
+}
+
+static struct vb_list *company_of(const struct vb_qp *qp)
+{
+    struct vb_path *path = qp->requester.path;
+    const struct vb_link *own = path ? path->link : NULL;
+    const struct vb_responder *responder = &qp->responder;
+
+    if (!qp->node.linked)
+        return NULL;
+    if (!has_one_peer(qp) || (responder->starved_link && responder->starved_link != own) ||
+        (responder->borrower && responder->borrower != own))
+        return &roaming;
+    return path ? &path->members : NULL;
+}
+
+void vb_path_enrol(struct vb_qp *qp)
+{
+    struct vb_list *company = company_of(qp);
+
+    if (company == qp->company)
+        return;
+    if (qp->company)
+        vb_list_remove(qp->company, &qp->in_company);
+    if (company)
+        vb_list_append(company, &qp->in_company);
+    qp->company = company;
+}
+
+const struct vb_list *vb_roaming_qps(void)
+{
+    return &roaming;
+}
+
 void vb_path_choose(struct vb_qp *qp, struct vb_path *path)
 {
     struct vb_requester *requester = &qp->requester;
@@ -101,6 +140,8 @@ void vb_path_choose(struct vb_qp *qp, struct vb_path *path)
     requester->path = path;
     requester->direct.session = 0;
     requester->direct.refused_session = 0;
+    if (has_one_peer(qp))
+        vb_path_enrol(qp);
     if (path && qp->transport != VB_UD && qp->transport != VB_DCI)
         vb_gauge_say(qp->gauge->peer, "%s", vb_link_peer(path->link));
 }
@@ -213,37 +254,43 @@ static void receive_part(struct vb_link *link, const void *header, const struct 
         act_on(&arrival);
 }
 
+static enum vb_interest tell_of_silence(struct vb_qp *qp, struct vb_link *link,
+                                        const struct vb_silence *silence, enum vb_interest others)
+{
+    vb_lock(&qp->lock);
+
+    enum vb_interest interest = qp->transport == VB_DCI ? vb_dci_endure(qp, link, silence)
+                                                        : vb_requester_endure(qp, link, silence);
+
+    vb_unlock(&qp->lock);
+    return VB_MAX(others, interest);
+}
+
 static enum vb_interest endure(struct vb_link *link, const struct vb_silence *silence)
 {
     const struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
     enum vb_interest greatest = VB_INDIFFERENT;
 
-    for (struct vb_node *node = vb_qps()->first; path && node; node = node->next) {
-        struct vb_qp *qp = vb_qp_in_list(node);
-
-        vb_lock(&qp->lock);
-
-        enum vb_interest interest = qp->transport == VB_DCI
-                                        ? vb_dci_endure(qp, link, silence)
-                                        : vb_requester_endure(qp, link, silence);
-
-        vb_unlock(&qp->lock);
-        greatest = VB_MAX(greatest, interest);
+    if (!path)
+        return greatest;
+    /* A host that has gone silent also concerns those that have only responded to it. */
+    if (silence->length) {
+        vb_list_each (node, vb_qps())
+            greatest = tell_of_silence(vb_qp_in_list(node), link, silence, greatest);
+        return greatest;
     }
+    vb_list_each (node, &path->members)
+        greatest = tell_of_silence(vb_qp_in_company(node), link, silence, greatest);
+    vb_list_each (node, &roaming)
+        greatest = tell_of_silence(vb_qp_in_company(node), link, silence, greatest);
     return greatest;
 }
 
-static void lose(struct vb_link *link)
+static void tell_of_loss(const struct vb_list *company, struct vb_link *link,
+                         const struct vb_path *path)
 {
-    struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
-    struct vb_site *site = path ? path->site : NULL;
-
-    for (uint32_t block = 0; site && block < VB_COUNT(site->paths); block++) {
-        if (vb_load_relaxed(&site->paths[block]) == path)
-            vb_store_relaxed(&site->paths[block], NULL);
-    }
-    vb_list_each (node, vb_qps()) {
-        struct vb_qp *qp = vb_qp_in_list(node);
+    vb_list_each (node, company) {
+        struct vb_qp *qp = vb_qp_in_company(node);
 
         vb_lock(&qp->lock);
 
@@ -255,10 +302,30 @@ static void lose(struct vb_link *link)
             vb_requester_lose(qp, link);
         vb_unlock(&qp->lock);
     }
+}
+
+static void lose(struct vb_link *link)
+{
+    struct vb_path *path = *vb_link_state(link, VB_SERVICE_TRANSPORT);
+    struct vb_site *site = path ? path->site : NULL;
+
+    for (uint32_t block = 0; site && block < VB_COUNT(site->paths); block++) {
+        if (vb_load_relaxed(&site->paths[block]) == path)
+            vb_store_relaxed(&site->paths[block], NULL);
+    }
+    if (path)
+        tell_of_loss(&path->members, link, path);
+    tell_of_loss(&roaming, link, path);
     vb_xrc_lose(link);
     if (path)
         free(path->gathered);
     free(path);
+}
+
+static void forget_traffic(void)
+{
+    vb_disown(roaming);
+    vb_responder_forget();
 }
 
 void vb_paths_serve(void)
@@ -266,6 +333,6 @@ void vb_paths_serve(void)
     static const struct vb_service service = {
         receive, vb_responder_acknowledge, lose, share_room, receive_part, endure};
 
-    vb_on_fork(vb_responder_forget);
+    vb_on_fork(forget_traffic);
     vb_link_serve(VB_SERVICE_TRANSPORT, &service);
 }

@@ -2,7 +2,7 @@
  * Paths: the links that lead to other processes' queue pairs.
  *
  * A path may be used under any queue pair's lock. When its link is lost it is taken out of the
- * table, and freed once every queue pair has been locked and has let go of it.
+ * table, and freed once every queue pair that may know it has been locked and has let go of it.
  */
 #pragma once
 
@@ -19,6 +19,7 @@ struct vb_path {
     char *gathered; /* for a trace: the parts of a payload so far */
     pthread_mutex_t mutex;
     struct vb_list waiting; /* queue pairs that wait for room in its ring */
+    struct vb_list members; /* those that have no other link; under the progress lock */
 };
 
 static inline struct vb_name vb_name_of_qp(uint32_t qp_number)
@@ -50,5 +51,19 @@ struct vb_path *vb_path_of(struct vb_link *link);
  */
 void *vb_path_reserve(struct vb_qp *qp, uint32_t length);
 
-/* Makes a path, which may be NULL, the requester's. Holds the queue pair's lock. */
+/*
+ * Files a queue pair by the links whose loss concerns it, after those may have changed. Holds the
+ * progress lock. One of RC or UC that knows only its path's link is that path's member, and any
+ * other roams.
+ */
+void vb_path_enrol(struct vb_qp *qp);
+const struct vb_list *vb_roaming_qps(void);
+
+static inline struct vb_qp *vb_qp_in_company(struct vb_node *node)
+{
+    return vb_container_of(node, struct vb_qp, in_company);
+}
+
+/* Makes a path, which may be NULL, the requester's. Holds the queue pair's lock, and for RC and UC
+ * the progress lock. */
 void vb_path_choose(struct vb_qp *qp, struct vb_path *path);

@@ -50,11 +50,13 @@ void vb_qps_add(struct vb_qp *qp)
     vb_on_fork(forget_qps);
     vb_on_stop(VB_STOP_MEMORY, close_numbers);
     vb_list_append(&all, &qp->node);
+    vb_path_enrol(qp);
 }
 
 void vb_qps_remove(struct vb_qp *qp)
 {
     vb_list_remove(&all, &qp->node);
+    vb_path_enrol(qp);
 }
 
 /* VB_TRANSPORT_COUNT if there is none. Of the driver's two types it gives the first. */

@@ -221,6 +221,8 @@ struct vb_qp {
     uint32_t create_flags;
     uint32_t groups; /* that it is attached to */
     struct vb_node node;
+    struct vb_list *company; /* see vb_path_enrol() */
+    struct vb_node in_company;
     struct vb_queue_memory queue_memory;
     struct vb_private_memory request_memory;
     struct vb_private_memory wr_id_memory;

@@ -387,6 +387,7 @@ static VB_NOINLINE bool lend_response(const struct job *job, const struct vb_fra
     if (!vb_lend_response(job->arrival->link, reply, access, job->piece, responder))
         return false;
     responder->borrower = job->arrival->link;
+    vb_path_enrol(job->qp);
     if (job->is_last)
         move_cursor(job);
     return true;

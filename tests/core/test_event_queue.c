@@ -44,7 +44,7 @@ static void expect_empty(void)
     check_equal(vb_event_queue_take(&queue, &event), EAGAIN);
 }
 
-static size_t withdraw(const struct vb_event_source *source)
+static size_t withdraw(struct vb_event_source *source)
 {
     struct vb_list withdrawn = {0};
     size_t count = 0;

@@ -102,6 +102,7 @@ struct vb_cm_id {
 
     struct {
         struct vb_link *link;
+        struct vb_node node; /* among the ids of that link */
         uint64_t local_handle;
         uint64_t remote_handle;
         bool disconnect_is_due; /* as soon as the connection is established */

@@ -1,5 +1,6 @@
 /* Carries frames between ids, any number of them over one link, and checks what arrives. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/fork.h"
@@ -17,15 +18,31 @@ static struct peers {
     uint32_t serial;
 } peers;
 
+/* NULL if the link has never had one, or is lost. */
+static struct vb_list *ids_of(struct vb_link *link)
+{
+    return *vb_link_state(link, VB_SERVICE_CM);
+}
+
+static struct vb_cm_id *id_of(struct vb_node *node)
+{
+    return vb_container_of(node, struct vb_cm_id, peer.node);
+}
+
 /* A handle is an index in the table, under a serial number that makes a stale handle miss. */
 int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_link *link, uint64_t remote_handle)
 {
     uint32_t index;
+    bool is_live = !vb_link_loss(link);
 
-    if (vb_table_add(&peers.ids, id, &index) != 0)
+    if (is_live && !ids_of(link))
+        *vb_link_state(link, VB_SERVICE_CM) = calloc(1, sizeof(struct vb_list));
+    if ((is_live && !ids_of(link)) || vb_table_add(&peers.ids, id, &index) != 0)
         return vb_refuse(ENOMEM, "there is no memory for another connection");
     if (++peers.serial == 0)
         peers.serial = 1;
+    if (is_live)
+        vb_list_append(ids_of(link), &id->peer.node);
     id->peer.link = vb_link_get(link);
     id->peer.local_handle = (uint64_t)peers.serial << 32 | index;
     id->peer.remote_handle = remote_handle;
@@ -37,6 +54,7 @@ void vb_cm_peer_detach(struct vb_cm_id *id)
     if (!id->peer.link)
         return;
     vb_table_remove(&peers.ids, (uint32_t)id->peer.local_handle);
+    vb_list_remove(ids_of(id->peer.link), &id->peer.node);
     vb_link_put(id->peer.link);
     id->peer.link = NULL;
 }
@@ -190,11 +208,11 @@ static void lose(struct vb_link *link)
 {
     int error = vb_link_dial_error(link);
 
-    for (uint32_t index = 0; index < peers.ids.end; index++) {
-        struct vb_cm_id *id = vb_table_get(&peers.ids, index);
+    if (!ids_of(link))
+        return;
+    for (struct vb_node *node; (node = vb_list_take_first(ids_of(link)));) {
+        struct vb_cm_id *id = id_of(node);
 
-        if (!id || id->peer.link != link)
-            continue;
         if (error == ETIMEDOUT || error == EHOSTUNREACH)
             vb_cm_find_unreachable(id, error, vb_link_loss(link));
         else if (error == ENOENT)
@@ -202,16 +220,16 @@ static void lose(struct vb_link *link)
         else
             vb_cm_lose_peer(id, vb_link_loss(link));
     }
+    free(ids_of(link));
+    *vb_link_state(link, VB_SERVICE_CM) = NULL;
 }
 
 static enum vb_interest endure(struct vb_link *link, const struct vb_silence *silence)
 {
-    for (uint32_t index = 0; silence->length && index < peers.ids.end; index++) {
-        struct vb_cm_id *id = vb_table_get(&peers.ids, index);
-
-        if (id && id->peer.link == link)
-            vb_cm_endure_silence(id);
-    }
+    if (!silence->length || !ids_of(link))
+        return VB_INDIFFERENT;
+    vb_list_each (node, ids_of(link))
+        vb_cm_endure_silence(id_of(node));
     return VB_INDIFFERENT;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/users.h"
+#include "device/path.h"
 #include "device/responder.h"
 #include "device/xrc/calls.h"
 
@@ -107,8 +108,8 @@ static void let_go(struct vb_qp *target, const struct vb_link *link, const uint6
 
 void vb_xrc_targets_lose(const struct vb_link *link)
 {
-    vb_list_each (node, vb_qps())
-        let_go(vb_qp_in_list(node), link, NULL);
+    vb_list_each (node, vb_roaming_qps())
+        let_go(vb_qp_in_company(node), link, NULL);
 }
 
 static void heed_proxy(struct vb_qp *target, const struct vb_frame *frame)
