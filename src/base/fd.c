@@ -18,6 +18,19 @@ static _Atomic size_t words_used;
 /* A sandbox has refused a tag, so its absence proves nothing. */
 static atomic_bool tags_are_refused;
 
+int vb_fd_lift(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+
+    int lifted = (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+    if (lifted < 0)
+        return fd;
+    vb_close(fd);
+    return lifted;
+}
+
 void vb_fd_tag(int fd)
 {
     if (fd >= 0 && syscall(SYS_fcntl, fd, F_SETSIG, TAG) != 0)
@@ -31,12 +44,15 @@ bool vb_fd_is_ours(int fd)
 
 int vb_fd_keep(int fd)
 {
-    size_t word = (size_t)fd / 64;
-    size_t used = words_used;
     int saved_errno = errno;
 
+    fd = vb_fd_lift(fd);
     vb_fd_tag(fd);
     errno = saved_errno;
+
+    size_t word = (size_t)fd / 64;
+    size_t used = words_used;
+
     if (word >= VB_COUNT(kept))
         return fd;
     while (used <= word && !atomic_compare_exchange_weak(&words_used, &used, word + 1))

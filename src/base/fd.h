@@ -7,12 +7,17 @@
 
 #include "base/fork.h"
 
+/*
+ * Gives a new descriptor a number above 2, if it can. A daemon that has closed its standard streams
+ * may still print, and expects its next files to take their numbers.
+ */
+int vb_fd_lift(int fd);
+
 /* Both do nothing for -1. The second is false for a descriptor that is closed, or another file. */
 void vb_fd_tag(int fd);
 bool vb_fd_is_ours(int fd);
 
-/* Tags a descriptor, and has children close it. Gives it back, even if it is -1, and keeps errno.
- */
+/* Lifts and tags a descriptor, and has children close it. It may be -1. It keeps errno. */
 int vb_fd_keep(int fd);
 
 /* The same for the result of a call that never waits, with no fork between the two. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/lock.h"
@@ -125,10 +126,11 @@ int vb_context_open(struct vb_context **context)
         return error;
     }
 
+    made->events.fd = vb_fd_lift(made->events.fd);
     vb_fd_tag(made->events.fd);
 
     /* No command goes through it, but programs duplicate it to share the context. */
-    int command_fd = fcntl(made->events.fd, F_DUPFD_CLOEXEC, 0);
+    int command_fd = fcntl(made->events.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 
     made->verbs.sz = sizeof(made->verbs);
     made->verbs.context = (struct ibv_context){

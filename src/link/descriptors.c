@@ -137,7 +137,7 @@ long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
     if (length >= 0 && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
         control.header.cmsg_type == SCM_RIGHTS)
         memcpy(fd, CMSG_DATA(&control.header), sizeof(int));
-    vb_fd_keep(*fd);
+    *fd = vb_fd_keep(*fd);
     vb_forks_admit();
     return length;
 }

@@ -16,6 +16,7 @@
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define ACCEPT_AGAIN (100 * VB_MILLISECOND)
+#define CHILD_PATIENCE (250 * VB_MILLISECOND)
 #define FIRST_PROBE (25 * VB_MILLISECOND)
 #define TAKES_NO_MORE "takes no more connections: it is out of descriptors (ulimit -n) or memory"
 #define OVERFLOW_UID 65534
@@ -32,6 +33,12 @@ struct vb_claim {
 };
 
 static struct vb_list claims;
+
+/* A child that is being born may still have the sockets of these. */
+static struct {
+    struct vb_name names[16];
+    unsigned next;
+} released;
 
 /* Shown to peers, so that one who has a link already need not make another. */
 struct held_names {
@@ -273,6 +280,41 @@ static int listen_as(struct vb_claim *claim)
     return error;
 }
 
+static bool is_same_name(struct vb_name one, struct vb_name other)
+{
+    return one.space == other.space && one.number == other.number;
+}
+
+static bool was_released(struct vb_name name)
+{
+    for (size_t i = 0; i < VB_COUNT(released.names); i++) {
+        if (is_same_name(released.names[i], name))
+            return true;
+    }
+    return false;
+}
+
+static bool is_shut(struct vb_name name)
+{
+    int fd = -1;
+    int error = vb_name_connect(name, false, &fd);
+
+    vb_fd_close(fd);
+    return error == ECONNREFUSED;
+}
+
+static int listen_once_free(struct vb_claim *claim)
+{
+    uint64_t deadline = vb_now() + CHILD_PATIENCE;
+    unsigned round = 0;
+    int error;
+
+    while ((error = listen_as(claim)) == EADDRINUSE && was_released(claim->name) &&
+           is_shut(claim->name) && vb_now() < deadline)
+        vb_back_off(&round);
+    return error;
+}
+
 int vb_name_claim(struct vb_name name, struct vb_claim **claim)
 {
     struct vb_claim *made = malloc(sizeof(*made));
@@ -281,7 +323,7 @@ int vb_name_claim(struct vb_name name, struct vb_claim **claim)
     if (made) {
         *made = (struct vb_claim){
             .listener.ready = accept_all, .retry.expire = accept_again, .name = name};
-        error = listen_as(made);
+        error = listen_once_free(made);
     }
     if (error) {
         free(made);
@@ -300,6 +342,9 @@ int vb_name_claim(struct vb_name name, struct vb_claim **claim)
 static void close_claim(struct vb_claim *claim)
 {
     vb_timer_cancel(&claim->retry);
+    released.names[released.next++ % VB_COUNT(released.names)] = claim->name;
+    if (vb_fd_is_ours(claim->listener.fd))
+        shutdown(claim->listener.fd, SHUT_RDWR);
     vb_descriptor_close(&claim->listener);
     vb_list_remove(&claims, &claim->node);
     free(claim);
@@ -340,8 +385,7 @@ static bool leads_to(const struct vb_link *link, struct vb_name name)
         return false;
     if (link->remote || link->far.stream)
         return shows(link, name);
-    return link->was_dialled && link->dialled.space == name.space &&
-           link->dialled.number == name.number;
+    return link->was_dialled && is_same_name(link->dialled, name);
 }
 
 /* Two processes that dial each other at once get two links, and so does one that dials itself. */

@@ -60,7 +60,7 @@ static int create_file(void)
                          "file size (ulimit -f) is %" PRIu64,
                          SMALLEST_SIZE, size);
 
-    int fd = memfd_create(VB_ARENA_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = vb_fd_lift(memfd_create(VB_ARENA_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
     if (fd < 0)
         return vb_refuse(errno, "no shared memory could be made: memfd_create: %m");

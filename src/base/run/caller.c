@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <execinfo.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <link.h>
 #include <pthread.h>
@@ -16,13 +15,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/fork.h"
+#include "base/system.h"
 
 /* Our own libraries account for up to a dozen. */
 #define FRAMES 20
 #define LOOKED_UP 5
 #define SHOWN 3
 #define HELPER_STACK (64 * VB_KIB)
+#define OUTPUT_MAX (64 * VB_KIB)
 
 struct vb_caller {
     void *frames[FRAMES];
@@ -125,9 +127,14 @@ static bool is_ours(const char *path)
                      strstr(last_name(path), "san.so"));
 }
 
+struct workspace {
+    char stack[HELPER_STACK];
+    char output[OUTPUT_MAX];
+};
+
 struct errand {
     char *const *arguments;
-    posix_spawn_file_actions_t actions;
+    int output;
 };
 
 static int spawn_and_wait(void *argument)
@@ -136,45 +143,39 @@ static int spawn_and_wait(void *argument)
     const struct errand *errand = argument;
     pid_t child;
 
-    if (posix_spawnp(&child, errand->arguments[0], &errand->actions, NULL, errand->arguments,
-                     no_variables) == 0)
+    /* The helper has a table of descriptors to itself. */
+    dup2(errand->output, STDOUT_FILENO);
+    vb_close(STDERR_FILENO);
+    if (posix_spawnp(&child, errand->arguments[0], NULL, NULL, errand->arguments, no_variables) ==
+        0)
         waitpid(child, NULL, 0);
     return 0;
 }
 
 /*
- * Gives its output, or NULL. The program must get no SIGCHLD, nor a child to wait for. So the
- * parent is a helper in our memory, whose own end sends no signal.
+ * The program must get no SIGCHLD, nor a child to wait for. So the parent is a helper in our
+ * memory, whose own end sends no signal. Nothing here allocates: the program may be exiting from a
+ * signal handler that has interrupted malloc.
  */
-static FILE *run_addr2line(char *const *arguments)
+static void run_addr2line(char *const *arguments, struct workspace *workspace)
 {
-    struct errand errand = {arguments};
-    int output = memfd_create("places", MFD_CLOEXEC);
-    char *stack = malloc(HELPER_STACK);
+    struct errand errand = {arguments, vb_fd_make(memfd_create("places", MFD_CLOEXEC))};
     sigset_t all;
     sigset_t before;
 
-    posix_spawn_file_actions_init(&errand.actions);
-    posix_spawn_file_actions_adddup2(&errand.actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&errand.actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    if (errand.output < 0)
+        return;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
 
-    pid_t helper = output >= 0 && stack ? clone(spawn_and_wait, stack + HELPER_STACK,
-                                                CLONE_VM | CLONE_VFORK, &errand)
-                                        : -1;
+    pid_t helper =
+        clone(spawn_and_wait, workspace->stack + HELPER_STACK, CLONE_VM | CLONE_VFORK, &errand);
 
     if (helper > 0)
         waitpid(helper, NULL, __WCLONE);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    posix_spawn_file_actions_destroy(&errand.actions);
-    free(stack);
-
-    FILE *file = output >= 0 && lseek(output, 0, SEEK_SET) == 0 ? fdopen(output, "r") : NULL;
-
-    if (!file && output >= 0)
-        close(output);
-    return file;
+    vb_read_at(errand.output, workspace->output, OUTPUT_MAX - 1, 0);
+    vb_fd_close(errand.output);
 }
 
 /* Upstream's headers have calls of their own, which a program compiles in. */
@@ -197,22 +198,21 @@ struct lookup {
 };
 
 /* Each address is followed by a function and a place, and more if that function was inlined. */
-static void read_places(FILE *output, const struct lookup *lookup, char *text)
+static void read_places(char *output, const struct lookup *lookup, char *text)
 {
-    char function[256];
-    char place[PATH_MAX];
+    char *function;
+    char *place;
     unsigned frame = 0;
     unsigned shown = 0;
 
-    while (shown < SHOWN && fgets(function, sizeof(function), output)) {
+    while (shown < SHOWN && (function = strsep(&output, "\n"))) {
         if (strncmp(function, "0x", 2) == 0) {
             frame++;
             continue;
         }
-        if (*function == '?' || frame - 1 >= lookup->count || !fgets(place, sizeof(place), output))
+        if (*function == '?' || frame - 1 >= lookup->count || !(place = strsep(&output, "\n")))
             return;
-        function[strcspn(function, "(\n")] = '\0';
-        place[strcspn(place, "\n")] = '\0';
+        function[strcspn(function, "(")] = '\0';
         *(strstr(place, " (discriminator") ?: place + strlen(place)) = '\0';
         if (!shown && is_from_header(function, place))
             continue;
@@ -242,12 +242,14 @@ static void look_up(const char *path, const struct lookup *lookup, char *text)
         arguments[3 + i] = offsets[i];
     }
 
-    FILE *output = run_addr2line(arguments);
+    struct workspace *workspace =
+        mmap(NULL, sizeof(*workspace), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    if (!output)
+    if (workspace == MAP_FAILED)
         return;
-    read_places(output, lookup, text);
-    fclose(output);
+    run_addr2line(arguments, workspace);
+    read_places(workspace->output, lookup, text);
+    munmap(workspace, sizeof(*workspace));
 }
 
 /* The frames of the first file that is not ours. */

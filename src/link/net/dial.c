@@ -491,8 +491,8 @@ static int open_pair(int ends[2])
     int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? 0 : errno;
 
     if (!error) {
-        vb_fd_keep(ends[0]);
-        vb_fd_keep(ends[1]);
+        ends[0] = vb_fd_keep(ends[0]);
+        ends[1] = vb_fd_keep(ends[1]);
     }
     vb_forks_admit();
     return error;
