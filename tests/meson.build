@@ -46,6 +46,7 @@ foreach folder : [
     'faults',
     'middleware',
     'network',
+    'guest',
     'upstream',
     'tools',
 ]

@@ -326,6 +326,35 @@ static void what_was_sent_before_an_exit_arrives(void)
         expect_completion(end.cq, IBV_WC_SUCCESS);
 }
 
+static void time_spent_partitioned_is_not_held_against_the_port(void)
+{
+    connect_with_budget(21, 7);
+    on (initiator) {
+        partition();
+        post_send(initiator, IBV_WR_RDMA_WRITE, 8);
+        sleep_ms(4500);
+        stop_child(target_process());
+        heal();
+        sleep_ms(1200);
+        resume_child(target_process());
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);
+    }
+    expect_silence();
+}
+
+static void port_that_stays_mute_is_explained(void)
+{
+    initiator->attr.timeout = 0;
+    heal();
+    open_pair();
+    on (initiator) {
+        stop_child(target_process());
+        end_raise(initiator, IBV_QPS_RTS);
+        expect_explanation("takes connections and does not answer");
+        resume_child(target_process());
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -340,6 +369,8 @@ int main(int argc, char **argv)
         CASE(host_without_a_process_rejects),
         CASE(stopped_bystanders_do_not_prevent_connecting),
         CASE(what_was_sent_before_an_exit_arrives),
+        CASE(time_spent_partitioned_is_not_held_against_the_port),
+        CASE(port_that_stays_mute_is_explained),
         CASE(host_that_never_answers_exceeds_the_retries),
         CASE(path_that_drops_long_packets_exceeds_the_retries),
     };
