@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/fork.h"
+#include "base/users.h"
 #include "device/xrc.h"
 #include "rdmacm/front.h"
 
@@ -68,11 +69,14 @@ int vb_front_device(struct vb_front_device **result)
         return 0;
     }
 
+    /* Its context is no user of the core, so whatever opening it starts has to stop again. */
+    vb_core_hold();
     vb_own_work_begin();
 
     int error = open_device(&fresh);
 
     vb_own_work_end();
+    vb_core_release();
     if (error)
         return error;
     fresh->parents = device;

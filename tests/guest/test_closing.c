@@ -91,6 +91,20 @@ static void connect_by_manager(void)
     join_child(side.peer);
 }
 
+static void use_managers_context(void)
+{
+    struct ibv_context **list = rdma_get_devices(NULL);
+
+    check(list);
+    create_cq(list[0], 1, NULL);
+    rdma_free_devices(list);
+}
+
+static void list_managers_devices(void)
+{
+    rdma_free_devices(rdma_get_devices(NULL));
+}
+
 static const struct use {
     const char *name;
     void (*run)(void);
@@ -103,6 +117,8 @@ static const struct use {
     {"objects left to the close", leave_objects_to_the_close},
     /* As upstream's, it keeps a context open. */
     {"the connection manager", connect_by_manager, 2},
+    {"its context", use_managers_context, 2},
+    {"its list of devices", list_managers_devices, 2},
 };
 
 static void use_and_close(void (*run)(void))
