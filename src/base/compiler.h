@@ -39,8 +39,11 @@
 VB_INLINE void vb_fence(void)
 {
 #if defined(__x86_64__)
-    /* Several times cheaper than the mfence that some compilers choose. */
-    __asm__ volatile("lock addl $0, -132(%%rsp)" ::: "memory", "cc");
+    /*
+     * Several times cheaper than the mfence that some compilers choose. The word is the red zone's
+     * last: the least likely to be in use, and the lowest that valgrind lets a program touch.
+     */
+    __asm__ volatile("lock addl $0, -128(%%rsp)" ::: "memory", "cc");
 #else
     atomic_thread_fence(memory_order_seq_cst);
 #endif

@@ -2,21 +2,46 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/eventfd.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
+#include <sys/ioctl.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/report.h"
 #include "base/run/holdings.h"
 
-/* The descriptor counts the waiting events. */
-#define COUNTER_FLAGS (EFD_CLOEXEC | EFD_SEMAPHORE)
+/*
+ * The descriptor is a timer that has expired while an event waits. Unlike an eventfd it is never
+ * writable, and it can be made unreadable by a call that cannot block.
+ */
+
+/* From <linux/timerfd.h>, which clashes with libc's headers. */
+#define TFD_IOC_SET_TICKS _IOW('T', 0, uint64_t)
+
+/* Holds the mutex. Where the ticks cannot be set, as under gVisor, an interrupt makes the one. */
+static void make_readable(const struct vb_event_queue *queue)
+{
+    static const struct itimerspec long_ago = {.it_value.tv_nsec = 1};
+    static const uint64_t one = 1;
+    int saved_errno = errno;
+
+    if (ioctl(queue->fd, TFD_IOC_SET_TICKS, &one) != 0)
+        timerfd_settime(queue->fd, TFD_TIMER_ABSTIME, &long_ago, NULL);
+    errno = saved_errno;
+}
+
+/* Holds the mutex. */
+static void make_unreadable(const struct vb_event_queue *queue)
+{
+    static const struct itimerspec never;
+
+    timerfd_settime(queue->fd, 0, &never, NULL);
+}
 
 int vb_event_queue_open(struct vb_event_queue *queue, const struct vb_event_kind *kind)
 {
-    *queue = (struct vb_event_queue){.fd = eventfd(0, COUNTER_FLAGS), .kind = kind};
+    *queue =
+        (struct vb_event_queue){.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), .kind = kind};
     if (queue->fd < 0)
         return vb_refuse(errno, "no descriptor could be made for events: %m");
     return 0;
@@ -30,8 +55,8 @@ void vb_event_queue_close(struct vb_event_queue *queue, struct vb_list *leftover
 
 void vb_event_queue_renew(struct vb_event_queue *queue)
 {
-    int blocking = fcntl(queue->fd, F_GETFL) & O_NONBLOCK ? EFD_NONBLOCK : 0;
-    int fresh = eventfd(0, COUNTER_FLAGS | blocking);
+    int blocking = fcntl(queue->fd, F_GETFL) & O_NONBLOCK ? TFD_NONBLOCK : 0;
+    int fresh = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | blocking);
 
     *queue = (struct vb_event_queue){.fd = queue->fd, .kind = queue->kind};
     if (fresh >= 0) {
@@ -42,14 +67,11 @@ void vb_event_queue_renew(struct vb_event_queue *queue)
 
 void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event)
 {
-    const uint64_t one = 1;
-
     pthread_mutex_lock(&queue->mutex);
     vb_list_append(&queue->events, &event->node);
     if (event->source)
         vb_list_append(&event->source->waiting, &event->in_source);
-    /* Under the mutex, so that a withdrawal finds the count. Not write(3): it can be cancelled. */
-    syscall(SYS_write, queue->fd, &one, sizeof(one));
+    make_readable(queue);
     pthread_mutex_unlock(&queue->mutex);
 }
 
@@ -60,35 +82,35 @@ static void hand_out(const struct vb_event_queue *queue, struct vb_event_source 
         vb_hold(source, queue->kind->noun, queue->kind->remedy);
 }
 
-int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event)
+/* NULL if none waits. A read has made the descriptor unreadable, however many do. */
+static struct vb_event *take_first(struct vb_event_queue *queue, bool has_read)
 {
-    struct vb_node *node = NULL;
+    pthread_mutex_lock(&queue->mutex);
 
-    /* The event that a count stood for may be withdrawn before we get to it. */
-    while (!node) {
-        uint64_t count;
+    struct vb_node *node = vb_list_take_first(&queue->events);
+    struct vb_event *event = node ? vb_container_of(node, struct vb_event, node) : NULL;
 
-        if (read(queue->fd, &count, sizeof(count)) < 0)
-            return errno;
-        pthread_mutex_lock(&queue->mutex);
-        node = vb_list_take_first(&queue->events);
-        if (node) {
-            *event = vb_container_of(node, struct vb_event, node);
-            if ((*event)->source)
-                hand_out(queue, (*event)->source);
-        }
-        pthread_mutex_unlock(&queue->mutex);
-    }
-    return 0;
+    if (event && event->source)
+        hand_out(queue, event->source);
+    if (event && vb_list_is_empty(&queue->events))
+        make_unreadable(queue);
+    else if (event && has_read)
+        make_readable(queue);
+    pthread_mutex_unlock(&queue->mutex);
+    return event;
 }
 
-/* Must not block, whatever the program made of the descriptor: a taker may have the last count. */
-static void uncount(struct vb_event_queue *queue)
+int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event)
 {
-    uint64_t count;
-    struct iovec buffer = {&count, sizeof(count)};
+    uint64_t ticks;
 
-    syscall(SYS_preadv2, queue->fd, &buffer, 1, -1L, -1L, RWF_NOWAIT);
+    pthread_testcancel();
+    /* The event that ended a read may be taken or withdrawn before we get to it. */
+    for (bool has_read = false; !(*event = take_first(queue, has_read)); has_read = true) {
+        if (read(queue->fd, &ticks, sizeof(ticks)) < 0)
+            return errno;
+    }
+    return 0;
 }
 
 void vb_event_queue_withdraw(struct vb_event_queue *queue, struct vb_event_source *source,
@@ -100,7 +122,8 @@ void vb_event_queue_withdraw(struct vb_event_queue *queue, struct vb_event_sourc
 
         vb_list_remove(&queue->events, node);
         vb_list_append(withdrawn, node);
-        uncount(queue);
+        if (vb_list_is_empty(&queue->events))
+            make_unreadable(queue);
     }
     pthread_mutex_unlock(&queue->mutex);
 }

@@ -1,7 +1,8 @@
 /*
  * A queue of events behind a descriptor that behaves like the kernel's: it is readable exactly
- * while an event waits, takes O_NONBLOCK, and a blocked call follows SA_RESTART and can be
- * cancelled. Completion channels, asynchronous events and the connection manager all use it.
+ * while an event waits, is never writable, takes O_NONBLOCK, and a blocked call follows SA_RESTART
+ * and can be cancelled. Completion channels, asynchronous events and the connection manager all use
+ * it.
  */
 #pragma once
 

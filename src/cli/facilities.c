@@ -1,6 +1,7 @@
 #include "cli/facilities.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "memory/arena.h"
 #include "memory/pages.h"
 
@@ -49,14 +51,17 @@ static int unix_socket(void)
 
 static void listen_on_abstract_name(int peer, const void *argument)
 {
-    struct abstract_name name = {{AF_UNIX}, sizeof(name.address)};
+    struct abstract_name name = {{AF_UNIX}};
     struct sockaddr *address = (struct sockaddr *)&name.address;
     int fd = unix_socket();
 
-    /* With no name given, the kernel picks a free abstract one. */
-    vb_require(bind(fd, address, sizeof(sa_family_t)) == 0, "bind");
+    /* Not one of the kernel's choice, since gVisor cannot choose. */
+    snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
+             "verbatim/doctor/%" PRIx64, vb_random());
+    name.length =
+        (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name.address.sun_path + 1));
+    vb_require(bind(fd, address, name.length) == 0, "bind");
     vb_require(listen(fd, 1) == 0, "listen");
-    vb_require(getsockname(fd, address, &name.length) == 0, "getsockname");
     vb_swap(peer, &name, sizeof(name));
     vb_meet(peer);
 }

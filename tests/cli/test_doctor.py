@@ -58,6 +58,11 @@ class Doctor(unittest.TestCase):
         self.assertRegex(output, r"abstract sockets +no +bind: Operation not permitted")
         self.assertEqual(len(re.findall(r" closed +bind: ", output)), 3, output)
 
+    def test_sockets_work_where_the_kernel_cannot_name_them(self) -> None:
+        output = self.examine(without="autobind")
+        self.assertRegex(output, r"abstract sockets +yes ")
+        self.assertNotIn("bind:", output)
+
     def test_a_setting_that_rules_routes_out_is_pointed_out(self) -> None:
         output = self.examine("--route", "message")
         self.assertRegex(output, r"\n  mapped +open ")

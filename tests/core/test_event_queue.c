@@ -1,6 +1,12 @@
 /* The queue behind completion channels, asynchronous events and the connection manager. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 #include <stdatomic.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/event_queue.h"
 #include "support/case.h"
@@ -173,6 +179,86 @@ static void renewed_queue_is_apart_from_the_parents(void)
     expect_empty();
 }
 
+static void descriptor_is_never_writable(void)
+{
+    open_with(0);
+
+    struct pollfd writable = {queue.fd, POLLOUT};
+
+    check_equal(poll(&writable, 1, 0), 0);
+    push(0);
+    check_equal(poll(&writable, 1, 0), 0);
+    check_equal(write(queue.fd, &(uint64_t){1}, sizeof(uint64_t)), -1);
+}
+
+static void each_event_is_an_edge(void)
+{
+    int watcher = epoll_create1(0);
+    struct epoll_event edge = {EPOLLIN | EPOLLOUT | EPOLLET};
+
+    open_with(0);
+    check_equal(epoll_ctl(watcher, EPOLL_CTL_ADD, queue.fd, &edge), 0);
+    for (size_t i = 0; i < 3; i++) {
+        check_equal(epoll_wait(watcher, &edge, 1, 0), 0);
+        push(i);
+        check_equal(epoll_wait(watcher, &edge, 1, PATIENCE_MS), 1);
+        check_equal(edge.events, EPOLLIN);
+    }
+}
+
+static void *take_one(void *unused)
+{
+    take();
+    return NULL;
+}
+
+static void a_burst_wakes_every_taker_and_leaves_the_rest_readable(void)
+{
+    pthread_t threads[3];
+
+    open_with(0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        threads[i] = start_thread(take_one, NULL);
+    poll(NULL, 0, WATCH_MS);
+    for (size_t i = 0; i <= COUNT_OF(threads); i++)
+        push(i);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        join_thread(threads[i]);
+    check(is_readable(queue.fd, PATIENCE_MS));
+    check_equal(take(), COUNT_OF(threads));
+    expect_empty();
+}
+
+static void forbid(unsigned call, int error)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (unsigned)error),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {COUNT_OF(steps), steps};
+
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+        skip_case("system calls cannot be filtered");
+}
+
+/* Such as gVisor. */
+static void it_works_on_a_kernel_with_fewer_calls(void)
+{
+    forbid(SYS_preadv2, EOPNOTSUPP);
+    forbid(SYS_ioctl, ENOTTY);
+    open_with(3);
+    check(is_readable(queue.fd, PATIENCE_MS));
+    check_equal(withdraw(&sources[1]), 1);
+    check_equal(take(), 0);
+    check(is_readable(queue.fd, 0));
+    check_equal(withdraw(&sources[0]), 1);
+    check(!is_readable(queue.fd, WATCH_MS));
+    expect_empty();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -182,6 +268,10 @@ int main(int argc, char **argv)
         CASE(cancelled_taker_leaves_the_queue_working),
         CASE(each_event_is_taken_or_withdrawn),
         CASE(renewed_queue_is_apart_from_the_parents),
+        CASE(descriptor_is_never_writable),
+        CASE(each_event_is_an_edge),
+        CASE(a_burst_wakes_every_taker_and_leaves_the_rest_readable),
+        CASE(it_works_on_a_kernel_with_fewer_calls),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
