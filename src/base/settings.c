@@ -143,6 +143,18 @@ static const char *read_text(enum vb_setting_id id, char *copy, size_t size)
     return *copy ? copy : NULL;
 }
 
+/*
+ * Valgrind's memcheck cannot see a peer write to this process, and takes the moving of whole pages
+ * for a use of their unset bytes. With frames, each process moves only its own messages.
+ */
+static enum vb_route fastest_route(void)
+{
+    const char *preloads = getenv("LD_PRELOAD");
+
+    return preloads && strstr(preloads, "/vgpreload_memcheck-") ? VB_ROUTE_MESSAGE
+                                                                : VB_ROUTE_MAPPED;
+}
+
 static void read_environment(void)
 {
     /* What is cut short at these lengths was too long to name anything. */
@@ -153,6 +165,8 @@ static void read_environment(void)
 
     settings.device = (enum vb_personality)read_variable(VB_SETTING_DEVICE);
     settings.route = (enum vb_route)read_variable(VB_SETTING_ROUTE);
+    if (settings.route == VB_ROUTE_MAPPED)
+        settings.route = fastest_route();
     settings.quiet = read_variable(VB_SETTING_QUIET);
     settings.verbose = read_variable(VB_SETTING_VERBOSE);
     settings.hides_dmabuf = read_variable(VB_SETTING_DMABUF);

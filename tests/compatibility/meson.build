@@ -11,6 +11,9 @@ endforeach
 
 traits += {'compatibility/test_netlink': ['shares', 'no data path', 'one host']}
 
+plain_program = executable('plain_program', 'plain_program.c', dependencies: [test_support, system_rdma])
+script_tests += {'module': 'compatibility.test_memcheck', 'needs': [plain_program]}
+
 ucx = dependency('ucx', required: get_option('tests'), include_type: 'system')
 mpi = dependency('ompi-c', required: get_option('tests'), include_type: 'system')
 
