@@ -41,7 +41,7 @@ def excuse(result: Result) -> Result:
         # A failure with a reason is the runner's own finding, such as a missed deadline.
         if case.verdict is not Verdict.FAILED or case.reason:
             return case
-        reason = excuse_for(result.test.program, case.name)
+        reason = excuse_for(result.test.program, case)
         return Case(case.name, Verdict.SKIPPED, reason) if reason else case
 
     return replace(result, cases=[judge(case) for case in result.cases])
