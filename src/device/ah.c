@@ -51,8 +51,11 @@ int vb_ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_a
 
 int vb_ah_destroy(struct ibv_ah *ah)
 {
-    vb_object_free(&vb_ah_of(ah)->object, vb_ah_of(ah));
-    return 0;
+    int error = vb_object_check_open(&vb_ah_of(ah)->object, "ibv_destroy_ah");
+
+    if (!error)
+        vb_object_free(&vb_ah_of(ah)->object, vb_ah_of(ah));
+    return error;
 }
 
 static bool is_ipv4(const union ibv_gid *gid)

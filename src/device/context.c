@@ -43,6 +43,7 @@ struct async_event {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list contexts;
 static uint32_t counts[VB_KIND_COUNT];
+static struct vb_list orphans;
 
 struct ibv_device *vb_device(void)
 {
@@ -168,6 +169,37 @@ static struct vb_object *take_object(struct vb_list *objects)
     return node ? vb_container_of(node, struct vb_object, node) : NULL;
 }
 
+/*
+ * libibverbs never frees an object that its device was closed under, and garbage collectors such as
+ * Python's do destroy one afterwards. So its memory stays, and its context's. Holds the mutex.
+ */
+static void orphan(struct vb_object *object)
+{
+    object->epoch = VB_ORPHANED;
+    object->context->has_orphans = true;
+    vb_list_append(&orphans, &object->node);
+}
+
+int vb_object_refuse(const struct vb_object *object, const char *call)
+{
+    if (object->epoch != VB_ORPHANED)
+        return vb_refuse_inherited(call);
+    return vb_refuse(EBADF, "%s was refused: ibv_close_device has destroyed the %s already", call,
+                     kinds[object->kind].name);
+}
+
+static void destroy_with_device(struct vb_object *object)
+{
+    vb_let_leak(object);
+    if (object->epoch == vb_epoch) {
+        object->destroy(object);
+        return;
+    }
+    begin_change();
+    orphan(object);
+    end_change();
+}
+
 /* As the kernel does, so that peers stop reaching memory which the program may now free. */
 void vb_context_close(struct vb_context *context)
 {
@@ -176,11 +208,8 @@ void vb_context_close(struct vb_context *context)
 
     context->closing = true;
     for (unsigned kind = 0; kind < VB_KIND_COUNT; kind++) {
-        for (struct vb_object *object; (object = take_object(&context->objects[kind]));) {
-            vb_let_leak(object);
-            if (object->epoch == vb_epoch)
-                object->destroy(object);
-        }
+        for (struct vb_object *object; (object = take_object(&context->objects[kind]));)
+            destroy_with_device(object);
     }
     begin_change();
     vb_list_remove(&contexts, &context->node);
@@ -192,7 +221,8 @@ void vb_context_close(struct vb_context *context)
     vb_fd_close(context->verbs.context.cmd_fd);
     vb_resource_unlist(&context->listing);
     vb_let_go(context);
-    free(context);
+    if (!context->has_orphans)
+        free(context);
     if (holds_core)
         vb_core_release();
 }
@@ -324,6 +354,7 @@ void vb_object_use_nothing(struct vb_object *object)
 void vb_object_free(struct vb_object *object, void *whole)
 {
     bool holds_core = object->holds_core && object->epoch == vb_epoch;
+    bool is_orphaned = object->context->closing;
 
     vb_object_use_nothing(object);
     vb_resource_unlist(&object->listing);
@@ -331,8 +362,11 @@ void vb_object_free(struct vb_object *object, void *whole)
     begin_change();
     counts[object->kind]--;
     vb_list_remove(&object->context->objects[object->kind], &object->node);
+    if (is_orphaned)
+        orphan(object);
     end_change();
-    free(whole);
+    if (!is_orphaned)
+        free(whole);
     if (holds_core)
         vb_core_release();
 }

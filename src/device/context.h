@@ -52,6 +52,7 @@ struct vb_context {
     uint32_t epoch;
     bool holds_core;
     bool closing; /* so nobody is left to acknowledge events */
+    bool has_orphans;
 };
 
 /* What keeps an object from being destroyed. Starts zeroed. */
@@ -59,6 +60,9 @@ struct vb_users {
     uint32_t counts[VB_KIND_COUNT];
     const struct vb_listing *listing; /* that shows their number, or NULL */
 };
+
+/* The epoch of an object whose device has been closed. */
+#define VB_ORPHANED UINT32_MAX
 
 struct vb_object {
     struct vb_node node;
@@ -107,13 +111,22 @@ struct vb_resource *vb_object_list(struct vb_object *object, enum vb_resource_ki
 /* Drops the object's waiting events, and waits for the others to be acknowledged. */
 void vb_object_settle(struct vb_object *object, const char *call);
 
-/* Frees `whole`, which vb_object_create() gave. It may stop the core, so it comes last. */
+/* Frees `whole`, which vb_object_create() gave, unless its device is being closed. */
 void vb_object_free(struct vb_object *object, void *whole);
 
-/* Returns 0, or EIO if the object is from before a fork. */
+/* Explains that `call` was given a parent's object (EIO), or one of a closed device (EBADF). */
+VB_COLD int vb_object_refuse(const struct vb_object *object, const char *call);
+
+/* Returns 0 or one of those errors. */
 VB_INLINE int vb_object_check(const struct vb_object *object, const char *call)
 {
-    return vb_likely(object->epoch == vb_epoch) ? 0 : vb_refuse_inherited(call);
+    return vb_likely(object->epoch == vb_epoch) ? 0 : vb_object_refuse(object, call);
+}
+
+/* The same for the kinds that a child may keep. */
+static inline int vb_object_check_open(const struct vb_object *object, const char *call)
+{
+    return object->epoch == VB_ORPHANED ? vb_object_refuse(object, call) : 0;
 }
 
 /* Counts an object among some users, once, until it is freed or the second is called. */

@@ -232,7 +232,7 @@ VB_INLINE int take(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t *tim
 VB_INLINE int poll_for(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t *timestamp)
 {
     if (vb_unlikely(cq->object.epoch != vb_epoch))
-        return -vb_refuse_inherited("ibv_poll_cq");
+        return -vb_object_refuse(&cq->object, "ibv_poll_cq");
     if (!may_have_some(cq)) {
         if (vb_unlikely(vb_load_relaxed(&cq->overrun)))
             return -EOVERFLOW;

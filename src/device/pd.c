@@ -107,8 +107,10 @@ void vb_object_use_pd(struct vb_object *object, struct ibv_pd *pd)
 int vb_pd_destroy(struct ibv_pd *pd)
 {
     struct vb_pd *own = vb_pd_of(pd);
-    int error = vb_users_check(&own->users, "ibv_dealloc_pd", "PD");
+    int error = vb_object_check_open(&own->object, "ibv_dealloc_pd");
 
+    if (!error)
+        error = vb_users_check(&own->users, "ibv_dealloc_pd", "PD");
     if (error)
         return error;
     vb_object_free(&own->object, own);
@@ -134,8 +136,10 @@ int vb_td_create(struct ibv_context *context, const struct ibv_td_init_attr *att
 
 int vb_td_destroy(struct ibv_td *td)
 {
-    int error = vb_users_check(&td_of(td)->users, "ibv_dealloc_td", "thread domain");
+    int error = vb_object_check_open(&td_of(td)->object, "ibv_dealloc_td");
 
+    if (!error)
+        error = vb_users_check(&td_of(td)->users, "ibv_dealloc_td", "thread domain");
     if (!error)
         vb_object_free(&td_of(td)->object, td_of(td));
     return error;

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-# The release whose suite this list describes.
-RDMA_CORE_VERSION = "44"
+# The releases whose suites this list describes: those of Debian 12 and 13.
+RDMA_CORE_VERSIONS = ("44", "56")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,11 @@ EXPECTED_SKIPS = [
         ["test_flow.*", "test_rss_traffic.*", "*_raw_qp", "*_raw_qp*_attr"],
         NO_RAW_QP,
     ),
-    Skip("needs a GPU", ["test_cuda_dmabuf.*", "test_mlx5_cuda_umem.*"], "(?i)cuda"),
+    Skip(
+        "needs a GPU",
+        ["test_cuda_dmabuf.*", "test_mlx5_cuda_umem.*", "test_mlx5_dmabuf.*"],
+        "(?i)cuda",
+    ),
     Skip("needs a GPU's dma-buf", ["test_mr.DmaBuf*"], "(?i)dma-?buf|/dev/dri"),
     Skip(
         "needs huge pages to be reserved",
@@ -58,12 +62,12 @@ EXPECTED_SKIPS = [
     Skip("needs an EFA adapter", ["test_efa*"], "non EFA device"),
     Skip("needs an mlx5 adapter's PCI function", ["test_mlx5_vfio.*"], "PCI device"),
     on_mlx5("needs raw Ethernet", ["timestamp.*_raw_traffic"], NO_RAW_QP),
-    on_mlx5("DEVX is unsupported", ["devx.*", "dm_ops.*", "pp.*"], NO_DEVX),
+    on_mlx5("DEVX is unsupported", ["devx.*", "dm_ops.*", "pp.*"], f"{NO_DEVX}|scapy"),
     on_mlx5("raw queues are unsupported", ["uar.*", "var.*"], "[UV]AR allocation"),
     on_mlx5(
         "flow steering is unsupported",
         ["dr.*", "flow.*"],
-        f"{NO_RAW_QP}|{NO_DEVX}|Eswitch|scapy",
+        f"{NO_RAW_QP}|{NO_DEVX}|Eswitch|scapy|PCI device",
     ),
     on_mlx5("crypto is unsupported", ["crypto.*"], "Crypto login details"),
     on_mlx5(
@@ -73,6 +77,7 @@ EXPECTED_SKIPS = [
     ),
     on_mlx5("LAG is unsupported", ["lag_affinity.*"], f"{NO_RAW_QP}|LAG affinity"),
     on_mlx5("an embedded switch is unsupported", ["query_port.*"], "mlx5dv_query_port"),
+    on_mlx5("receiving out of order is unsupported", ["ooo_qp.*"], "OOO feature"),
     on_mlx5("scheduling is unsupported", ["sched.*"], "schedule elements"),
     on_mlx5("needs an Ethernet link layer", ["udp_sport.*"], "No supported port"),
     Skip(

@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from tests.build import BUILD
-from tests.upstream.expected_skips import RDMA_CORE_VERSION, expected_skip
+from tests.upstream.expected_skips import RDMA_CORE_VERSIONS, expected_skip
 from tools.harness import tap
 from tools.harness.installation import Installation, installed
 from tools.harness.process import describe_status, exit_on_signals
@@ -32,11 +32,11 @@ def unpack(folder: Path) -> None:
         copy.chmod(0o644)
 
 
-def is_the_listed_version() -> bool:
+def is_a_listed_version() -> bool:
     version = subprocess.check_output(
         ["dpkg-query", "--show", "--showformat", "${Version}", "python3-pyverbs"], text=True
     )
-    return version.partition(".")[0] == RDMA_CORE_VERSION
+    return version.partition(".")[0] in RDMA_CORE_VERSIONS
 
 
 class UpstreamCase(unittest.TestCase):
@@ -66,7 +66,7 @@ class UpstreamCase(unittest.TestCase):
         elif self.skips_are_known:
             self.fail(f"it skipped unexpectedly: {self.message}")
         else:
-            self.skipTest(f"unlisted, in another suite than {RDMA_CORE_VERSION}'s: {self.message}")
+            self.skipTest(f"unlisted, in a release that has no list: {self.message}")
 
 
 def run_suite(site: Installation, device: str, words: list[str]) -> list[UpstreamCase]:
@@ -93,7 +93,7 @@ def main() -> None:
     if not (SUITE / "run_tests.py").exists():
         sys.exit(MISSING)
     exit_on_signals()
-    UpstreamCase.skips_are_known = is_the_listed_version()
+    UpstreamCase.skips_are_known = is_a_listed_version()
     with installed(BUILD) as site:
         cases = run_suite(site, device, words)
     del sys.argv[1:]

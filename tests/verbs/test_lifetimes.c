@@ -274,6 +274,40 @@ static void closing_the_device_ends_its_connections(void)
         check_zeros(target->buffer, 8);
 }
 
+/* As Python's garbage collector makes pyverbs do. */
+static void destroying_after_the_device_is_closed_is_refused(void)
+{
+    struct end end = default_end();
+    struct ibv_srq_init_attr srq_attr = {.attr = {.max_wr = 1, .max_sge = 1}};
+
+    require_verbatim("upstream's library reads the context that it has freed");
+    end_open(&end);
+
+    struct ibv_ah_attr address = address_of(end.context, &end.card);
+    struct ibv_ah *ah = ibv_create_ah(end.pd, &address);
+    struct ibv_srq *srq = ibv_create_srq(end.pd, &srq_attr);
+    struct ibv_mw *mw = ibv_alloc_mw(end.pd, IBV_MW_TYPE_1);
+    struct ibv_td *td = ibv_alloc_td(end.context, &(struct ibv_td_init_attr){0});
+    struct ibv_dm *dm = ibv_alloc_dm(end.context, &(struct ibv_alloc_dm_attr){.length = 64});
+
+    check(ah && srq && mw && td && dm);
+    forget(end.qp);
+    forget(end.mr);
+    forget(end.cq);
+    forget(end.pd);
+    dispose(end.context);
+    check_equal(ibv_destroy_qp(end.qp), EBADF);
+    check_equal(ibv_dereg_mr(end.mr), EBADF);
+    check_equal(ibv_destroy_cq(end.cq), EBADF);
+    check_equal(ibv_destroy_ah(ah), EBADF);
+    check_equal(ibv_destroy_srq(srq), EBADF);
+    check_equal(ibv_dealloc_mw(mw), EBADF);
+    check_equal(ibv_dealloc_td(td), EBADF);
+    check_equal(ibv_free_dm(dm), EBADF);
+    check_equal(ibv_dealloc_pd(end.pd), EBADF);
+    expect_explanation("ibv_destroy_cq", "ibv_close_device has destroyed the CQ");
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -289,6 +323,7 @@ int main(int argc, char **argv)
         CASE(thousands_of_connections_leak_nothing),
         CASE(reopening_the_device_leaks_nothing),
         CASE(closing_the_device_ends_its_connections),
+        CASE(destroying_after_the_device_is_closed_is_refused),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
