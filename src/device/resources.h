@@ -79,7 +79,7 @@ struct vb_listing {
     uint64_t identity; /* of the tables, which a fork or a stop of the core replaces */
 };
 
-/* Lists an object, unless it is listed already, for a user of the core. Gives its record or NULL. */
+/* For a user of the core. Lists an object if it is not yet, and gives its record or NULL. */
 struct vb_resource *vb_resource_list(struct vb_listing *listing, enum vb_resource_kind kind);
 void vb_resource_unlist(struct vb_listing *listing);
 

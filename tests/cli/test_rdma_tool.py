@@ -122,9 +122,12 @@ class RdmaTool(unittest.TestCase):
         self.assertIn(f"type BASIC lqpn {','.join(map(str, numbers))} ", srqs)
 
     def test_statistics_are_those_of_the_hosts_processes(self) -> None:
-        self.assertEqual(self.rows("statistic")[0]["rx_cqe_64"], 0)
+        def entries() -> int:
+            return int(self.rows("statistic")[0]["rx_cqe_64"])
+
+        self.assertEqual(entries(), 0)
         with self.connected_rpings("mlx5") as (_, client):
-            client.wait_until(lambda: self.rows("statistic")[0]["rx_cqe_64"] > 0, "count")
+            client.wait_until(lambda: entries() > 0, "count")
 
     def test_a_change_is_refused_with_the_reason(self) -> None:
         with self.start("rdma link add rxe0 type rxe netdev lo") as process:

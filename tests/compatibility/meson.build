@@ -11,7 +11,11 @@ endforeach
 
 traits += {'compatibility/test_netlink': ['shares', 'no data path', 'one host']}
 
-plain_program = executable('plain_program', 'plain_program.c', dependencies: [test_support, system_rdma])
+plain_program = executable(
+    'plain_program',
+    'plain_program.c',
+    dependencies: [test_support, system_rdma],
+)
 script_tests += {'module': 'compatibility.test_memcheck', 'needs': [plain_program]}
 
 ucx = dependency('ucx', required: get_option('tests'), include_type: 'system')

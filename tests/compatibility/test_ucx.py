@@ -145,7 +145,9 @@ class Choices(unittest.TestCase):
             for _ in range(2):
                 file = ctypes.c_void_p(libc.fopen(sys.argv[2].encode(), b"r"))
                 text = ctypes.create_string_buffer(200)
-                print(file and libc.fread(text, 1, 199, file) and text.value.decode() or "", end="|")
+                if file:
+                    libc.fread(text, 1, 199, file)
+                print(text.value.decode(), end="|")
         """
         copy = shutil.copy(LIBRARIES / "libibverbs-alias.so", self.folder / library)
         result = run(COMMAND, "run", sys.executable, "-c", script, copy, self.folder / "ucx.conf")
