@@ -3,7 +3,7 @@
 
 core_sources = []
 # Each has 'name' and 'sources', and may have 'soversion', 'symbols' (a version script), 'soname',
-# 'needs' (names of earlier ones) and 'core' (false if it does not call the core).
+# 'c_args', 'needs' (names of earlier ones) and 'core' (false if it does not call the core).
 drop_ins = []
 cli_sources = []
 
@@ -63,6 +63,7 @@ foreach drop_in : drop_ins
             drop_in['sources'],
             include_directories: includes,
             dependencies: threads,
+            c_args: drop_in.get('c_args', []),
             link_with: needed,
             install: true,
             install_dir: private_libdir,

@@ -62,16 +62,26 @@ static void require_zero(int error, const char *call)
     vb_require(error == 0, call);
 }
 
+static void *load(const struct trial *trial, const char *file)
+{
+    char path[2 * PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/%s", trial->folder, file);
+
+    void *loaded = dlopen(path, RTLD_NOW);
+
+    if (!loaded)
+        vb_conclude(false, "%s", dlerror());
+    return loaded;
+}
+
 static struct ibv_pd *open_device(const struct trial *trial)
 {
     const struct vb_setting *route = &vb_setting_table[VB_SETTING_ROUTE];
-    char path[2 * PATH_MAX];
 
     setenv(route->variable, route->choices[trial->route], true);
-    snprintf(path, sizeof(path), "%s/libibverbs.so.1", trial->folder);
-    library = dlopen(path, RTLD_NOW);
-    if (!library)
-        vb_conclude(false, "%s", dlerror());
+    load(trial, "libverbatim-hooks.so"); /* without which no page is adopted */
+    library = load(trial, "libibverbs.so.1");
 
     struct ibv_device **devices = CALL(ibv_get_device_list)(NULL);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "memory/arena.h"
+#include "memory/hooks.h"
 #include "memory/pages.h"
 
 #define REGION_SIZE VB_MIB
@@ -135,9 +137,12 @@ struct vb_finding vb_try_copying(void)
 
 static void *keep_company(void *company)
 {
+    sem_t never;
+
+    sem_init(&never, 0, 0);
     for (;;) {
         if (*(const enum vb_company *)company == VB_SLEEPING_THREAD)
-            pause();
+            sem_wait(&never);
     }
     return NULL;
 }
@@ -153,6 +158,8 @@ static void adopt(int peer, const void *company)
 
     vb_require(region != MAP_FAILED, "mmap");
     memset(region, 1, REGION_SIZE);
+    /* A program would have them, and this makes none of the calls that they are for. */
+    vb_hooks_are_loaded = true;
     errno = kind == VB_NO_OTHER_THREAD ? 0 : pthread_create(&thread, NULL, keep_company, &kind);
     vb_require(errno == 0, "pthread_create");
     /* A new thread takes a moment to fall asleep. */

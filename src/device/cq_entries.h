@@ -32,15 +32,23 @@ VB_INLINE bool vb_lane_place(const struct vb_lane *lane, uint64_t index, const c
 
     if (vb_unlikely(length > room))
         return false;
-    if (vb_unlikely(first->length < length ||
-                    !vb_key_allows(vb_own_key(access.key), access, &address)))
+
+    struct vb_guard *guard = vb_placing_begin();
+
+    if (vb_unlikely(!guard))
         return vb_lane_scatter(lane, receive, payload, length);
+    if (vb_unlikely(first->length < length ||
+                    !vb_key_allows(vb_own_key(access.key), access, &address))) {
+        vb_placing_end(guard);
+        return vb_lane_scatter(lane, receive, payload, length);
+    }
     if (room <= VB_TAIL)
         vb_copy_tail((char *)address, payload, length);
     else if (length <= VB_LANE_PAYLOAD)
         vb_copy_small((char *)address, payload, length);
     else
         memcpy((char *)address, payload, length);
+    vb_placing_end(guard);
     return true;
 }
 

@@ -23,12 +23,9 @@ VB_NOINLINE bool vb_lane_scatter(const struct vb_lane *lane, const struct vb_rec
 {
     struct ibv_sge items[VB_MAX_SGE];
     struct vb_sges sges = {items, vb_receive_entry_read(receive, lane->receives.max_sge, items)};
-    struct vb_buffers buffers;
 
-    if (!vb_sges_resolve(sges, lane->domain, VB_STILL_WRITABLE, length, &buffers, NULL))
-        return false;
-    vb_scatter(&buffers, 0, payload, length);
-    return true;
+    return length <= vb_sges_length(sges) &&
+           vb_sges_store_through(sges, lane->domain, VB_STILL_WRITABLE, payload, length);
 }
 
 void vb_lane_reject(struct ibv_wc *wc)

@@ -14,6 +14,7 @@ struct vb_flush {
     struct vb_frame frame;
     uint64_t ticket; /* given by vb_sync_begin(): never 0, and never repeated */
     uint64_t key_serial;
+    uint32_t region; /* its key, which a window's is not */
     uintptr_t address;
     uint64_t length;
 };

@@ -68,10 +68,14 @@ bool vb_take_into_sges(struct vb_link *link, struct vb_sges sges, uint32_t domai
     vb_sges_guard(sges, vb_identity, &section);
     vb_section_enter(&section);
 
+    bool is_direct = vb_sges_are_direct(sges);
     bool allowed =
         vb_sges_resolve(sges, domain, VB_LKEY | VB_LOCAL_WRITE, piece->total, &buffers, why);
 
-    if (allowed) {
+    /* Bytes that are not taken come again from the link's own buffer. */
+    if (allowed && !is_direct) {
+        piece->length = 0;
+    } else if (allowed) {
         vb_buffers_slice(&buffers, piece->offset, piece->length, &slice);
         piece->length = vb_link_take(link, &slice);
     }

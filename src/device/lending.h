@@ -20,7 +20,7 @@ bool vb_lend_response(struct vb_link *link, const struct vb_frame *frame, struct
 bool vb_take_into_sges(struct vb_link *link, struct vb_sges sges, uint32_t domain,
                        struct vb_piece *piece, char why[VB_SENTENCE_MAX]);
 
-/* Both store what has arrived, with or without bytes. For the second the caller's guard is open. */
+/* Stores what has arrived, with or without bytes. */
 VB_INLINE bool vb_arrival_store(const struct vb_arrival *arrival, struct vb_sges sges,
                                 uint32_t domain, struct vb_piece *piece, char why[VB_SENTENCE_MAX])
 {
@@ -28,12 +28,17 @@ VB_INLINE bool vb_arrival_store(const struct vb_arrival *arrival, struct vb_sges
                                        : vb_take_into_sges(arrival->link, sges, domain, piece, why);
 }
 
-VB_INLINE void vb_arrival_place(const struct vb_arrival *arrival, void *memory,
-                                struct vb_piece *piece)
+/*
+ * Stores `length` bytes of a piece from `done` on. The caller's guard is open. A piece without
+ * bytes is shortened to what had come, or to nothing unless it is to be stored all in one place.
+ */
+VB_INLINE void vb_arrival_place(const struct vb_arrival *arrival, void *memory, size_t done,
+                                size_t length, struct vb_piece *piece)
 {
     if (vb_likely(arrival->payload))
-        vb_relay_out_in_order(memory, arrival->payload, piece->length);
+        vb_relay_out_in_order(memory, (const char *)arrival->payload + done, length);
+    else if (length == piece->length)
+        piece->length = vb_link_take(arrival->link, &(struct vb_buffers){1, {{memory, length}}});
     else
-        piece->length =
-            vb_link_take(arrival->link, &(struct vb_buffers){1, {{memory, piece->length}}});
+        piece->length = 0;
 }

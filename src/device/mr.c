@@ -143,8 +143,8 @@ static uint32_t kind_of(const struct vb_mr *mr)
 static void open_key(const struct vb_mr *mr)
 {
     uint32_t key = mr->ibv.lkey;
+    uint32_t flags = (mr->access & VB_KEY_RIGHTS) | VB_KEY_REGION;
     const struct vb_share *share = vb_backing_share(&mr->backing);
-    bool shared = share && vb_key_share(key, share);
     struct vb_key_range range = {
         .start = mr->access & IBV_ACCESS_ZERO_BASED ? 0 : mr->iova,
         .length = mr->ibv.length,
@@ -153,9 +153,12 @@ static void open_key(const struct vb_mr *mr)
     };
 
     vb_own_key(key)->dma_buf = mr->backing.dma_buf;
-    vb_key_publish(key, &range,
-                   (mr->access & VB_KEY_RIGHTS) | VB_KEY_REGION | kind_of(mr) |
-                       (shared ? VB_KEY_SHARED : 0));
+    if (share && vb_key_share(key, share))
+        flags |= VB_KEY_SHARED;
+    if (mr->backing.umem)
+        vb_umem_publish(mr->backing.umem, key, &range, flags);
+    else
+        vb_key_publish(key, &range, flags | kind_of(mr));
 }
 
 /* A revocation that came since the pin was mapped counts as one that followed the registration. */
@@ -257,7 +260,7 @@ static void withdraw(struct vb_mr *mr, const char *call)
     if (pin)
         pthread_mutex_lock(&pin->mutex);
     vb_region_revoke(mr->ibv.lkey, call);
-    vb_key_retire(mr->ibv.lkey);
+    vb_umem_retire(mr->ibv.lkey);
     if (pin) {
         pin->key = 0;
         pthread_mutex_unlock(&pin->mutex);

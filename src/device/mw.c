@@ -173,8 +173,12 @@ static bool bind_window(struct vb_mw *mw, const struct vb_bind *bind, uint32_t d
     if (bind->length) {
         uint32_t kind = vb_load_relaxed(&region->state) & (VB_KEY_ON_DEMAND | VB_KEY_DMA_BUF);
 
+        /* Nothing tells a window when its region's pages move, so it always asks. */
+        if (vb_key_has(region, bind->region_key, VB_KEY_UMEM))
+            kind = VB_KEY_INDIRECT;
         region->windows++;
         mw->region_key = bind->region_key;
+        vb_own_key(mw->key)->region = bind->region_key;
         vb_own_key(mw->key)->dma_buf = region->dma_buf;
         vb_key_publish(mw->key, &range, (bind->access & REMOTE_RIGHTS) | kind);
     }

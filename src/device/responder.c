@@ -29,6 +29,7 @@ struct job {
     enum ibv_wc_status injected; /* into its receive */
     char why[VB_SENTENCE_MAX];
 };
+#include "memory/umem.h"
 
 #define refuse(job, refusal, ...) (vb_fault((job)->why, __VA_ARGS__), (refusal))
 
@@ -280,6 +281,7 @@ static VB_NOINLINE enum vb_refusal begin_sync(struct job *job, const struct vb_a
         .link = job->arrival->link,
         .frame = *job->frame,
         .key_serial = vb_load_relaxed(&entry->serial),
+        .region = vb_key_region(access->key),
         .address = (uintptr_t)start,
         .length = whole ? entry->range.length : access->length,
     };
@@ -293,6 +295,47 @@ static VB_NOINLINE enum vb_refusal begin_sync(struct job *job, const struct vb_a
     job->qp->responder.flush_ticket = flush.ticket;
     job->is_last = false; /* vb_responder_conclude() does the rest */
     return VB_ACCEPTED;
+}
+
+struct touch {
+    struct job *job;
+    struct vb_operands operands;
+    char *response;
+};
+
+/* Acts on `length` contiguous bytes, which are `done` bytes into the piece. */
+VB_INLINE void touch_stretch(const struct touch *touch, char *memory, size_t done, size_t length)
+{
+    struct job *job = touch->job;
+    uint32_t traits = job->operation->traits;
+
+    if (traits & VB_CARRIES_DATA) {
+        vb_arrival_place(job->arrival, memory, done, length, &job->piece);
+    } else if (traits & VB_ONE_WORD) {
+        uint64_t before = vb_apply_atomic(job->frame->code, memory, touch->operands);
+
+        memcpy(touch->response, &before, sizeof(before));
+    } else {
+        vb_relay_in(&job->qp->pace, touch->response + done, memory, length);
+    }
+}
+
+static void visit_stretch(void *touch, char *memory, size_t done, size_t length)
+{
+    touch_stretch(touch, memory, done, length);
+}
+
+static VB_NOINLINE enum vb_refusal touch_indirectly(struct touch *touch, const char *registered)
+{
+    struct job *job = touch->job;
+    struct vb_umem_range range = {vb_key_region(job->frame->key), (uintptr_t)registered,
+                                  job->operation->traits & VB_ONE_WORD ? sizeof(uint64_t)
+                                                                       : job->piece.length};
+
+    return vb_umem_visit(range, job->operation->right & VB_WRITING_RIGHTS, visit_stretch, touch,
+                         job->why)
+               ? VB_ACCEPTED
+               : VB_ACCESS_VIOLATION;
 }
 
 /* Checks the whole request each time, so that none of it is done if any of it is forbidden. */
@@ -321,19 +364,14 @@ static enum vb_refusal touch_memory(struct job *job, struct vb_operands operands
 
     if (vb_unlikely(vb_is_checked) && !vb_check_target(frame, memory, job->piece.length, job->why))
         return VB_ACCESS_VIOLATION;
-    if (traits & VB_CARRIES_DATA) {
-        vb_arrival_place(job->arrival, memory, &job->piece);
-    } else if (traits & VB_ONE_WORD) {
-        uint64_t before = vb_apply_atomic(frame->code, memory, operands);
-
-        memcpy(response, &before, sizeof(before));
-    } else if (traits & VB_FETCHES) {
-        vb_relay_in(&job->qp->pace, response, memory, job->piece.length);
-    } else if (vb_is_persistent_flush(frame->code, operands)) {
+    if (vb_is_persistent_flush(frame->code, operands))
         return begin_sync(job, &access, start, whole);
-    } else {
+    if (frame->code == VB_WR_FLUSH)
         vb_fence();
-    }
+    else if (vb_unlikely(vb_key_is_indirect(frame->key)))
+        return touch_indirectly(&(struct touch){job, operands, response}, memory);
+    else
+        touch_stretch(&(struct touch){job, operands, response}, memory, 0, job->piece.length);
     return VB_ACCEPTED;
 }
 

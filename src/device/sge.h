@@ -42,7 +42,8 @@ VB_INLINE void vb_sges_take_as_given(struct vb_sges sges, struct vb_buffers *buf
 
 /*
  * Checks the elements that the first `length` bytes touch, for keys with `flags`. With a `why` it
- * allows every kind of region and says what was wrong; without, it allows only plain ones.
+ * allows every kind of region and says what was wrong; without, it allows only plain ones. The
+ * buffer of an indirect key is where its bytes were registered, which they may have left.
  */
 VB_INLINE bool vb_sges_resolve(struct vb_sges sges, uint32_t domain, uint32_t flags,
                                uint32_t length, struct vb_buffers *buffers, char *why)
@@ -71,7 +72,11 @@ VB_INLINE bool vb_sges_resolve(struct vb_sges sges, uint32_t domain, uint32_t fl
     return true;
 }
 
-/* The same for a list of plain regions and kernel dma-bufs, whose accesses it begins. */
+/* Whether the guard has found no key of the list indirect. */
+bool vb_sges_are_direct(struct vb_sges sges);
+
+/* As vb_sges_resolve() for a list of plain regions and kernel dma-bufs, whose accesses it begins.
+ */
 bool vb_sges_begin_dma_bufs(struct vb_sges sges, uint32_t domain, uint32_t flags, uint32_t length,
                             struct vb_buffers *buffers);
 
@@ -90,3 +95,7 @@ bool vb_sges_store(struct vb_sges sges, uint32_t domain, struct vb_piece piece, 
                    char why[VB_SENTENCE_MAX]);
 bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, struct vb_pace *pace,
                   void *to, char why[VB_SENTENCE_MAX]);
+
+/* As vb_sges_store() for a whole message, through keys with `flags`. */
+bool vb_sges_store_through(struct vb_sges sges, uint32_t domain, uint32_t flags, const void *from,
+                           uint32_t length);

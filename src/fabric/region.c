@@ -53,11 +53,17 @@ enum vb_fi_fault vb_fi_region_resolve(struct vb_fi_domain *domain, const struct 
 
     uint64_t address = found->range.address + (target->addr - found->range.start);
 
-    if (found->on_demand && target->len &&
-        !vb_fault_in(address, target->len, rights & FI_REMOTE_WRITE))
+    if (found->umem ? !(address = vb_umem_find(found->umem, address, target->len))
+                    : found->on_demand && target->len &&
+                          !vb_fault_in(address, target->len, rights & FI_REMOTE_WRITE))
         return refuse_access(found, target, rights, VB_FI_UNMAPPED);
     *bytes = (char *)address;
     return VB_FI_OK;
+}
+
+static bool is_shared(const struct vb_fi_region *region)
+{
+    return region->umem && vb_umem_is_shared(region->umem);
 }
 
 /* Without a key the target does all the work, which is also faster than the kernel's copy. */
@@ -67,12 +73,12 @@ static void open_direct_route(struct vb_fi_region *region)
                       (region->access & FI_REMOTE_WRITE ? VB_REMOTE_WRITE | VB_LOCAL_WRITE : 0);
     uint32_t key;
 
-    if ((!region->share && vb_settings()->route != VB_ROUTE_COPY) || vb_key_create(&key) != 0)
+    if ((!is_shared(region) && vb_settings()->route != VB_ROUTE_COPY) || vb_key_create(&key) != 0)
         return;
-
-    bool shared = region->share && vb_key_share(key, region->share);
-
-    vb_key_publish(key, &region->range, rights | VB_KEY_PLAIN | (shared ? VB_KEY_SHARED : 0));
+    if (region->umem)
+        vb_umem_publish(region->umem, key, &region->range, rights);
+    else
+        vb_key_publish(key, &region->range, rights | VB_KEY_PLAIN);
     region->direct_key = key;
 }
 
@@ -82,7 +88,7 @@ static void close_direct_route(uint32_t key, const char *call)
     if (!key)
         return;
     vb_key_revoke(key, call);
-    vb_key_retire(key);
+    vb_umem_retire(key);
     vb_key_destroy(key);
 }
 
@@ -120,8 +126,7 @@ void vb_fi_regions_close_direct_routes(struct vb_fi_domain *domain, const char *
 static void destroy(struct vb_fi_region *region)
 {
     close_direct_route(region->direct_key, "fi_close");
-    if (region->share)
-        vb_pages_release(region->share);
+    vb_umem_put(region->umem);
     if (region->counter)
         region->counter->users--;
     vb_fi_object_free(region);
@@ -187,10 +192,12 @@ static void prepare_for_peers(struct vb_fi_region *region)
     bool writable = region->access & FI_REMOTE_WRITE;
     char why[VB_SENTENCE_MAX];
 
-    if (!(region->domain->mr_mode & FI_MR_ALLOCATED)) {
+    if (!range->length) {
+        vb_fault(why, "it is empty");
+    } else if (!(region->domain->mr_mode & FI_MR_ALLOCATED)) {
         region->on_demand = vb_range_validate(range->address, range->length, writable, why) != 0;
         vb_fault(why, "the domain lacks FI_MR_ALLOCATED, so its pages may change");
-    } else if (vb_pages_acquire(range->address, range->length, writable, &region->share, why)) {
+    } else if (vb_umem_get(range->address, range->length, writable, &region->umem, why)) {
         region->on_demand = true;
         vb_explain("accesses to the region of %" PRIu64 " bytes at %#" PRIx64 " may fail: %s",
                    range->length, range->address, why);
@@ -198,8 +205,8 @@ static void prepare_for_peers(struct vb_fi_region *region)
     if (!region->on_demand)
         open_direct_route(region);
     vb_verbose("the region of %" PRIu64 " bytes at %#" PRIx64 " %s: %s", range->length,
-               range->address, region->share ? "has the mapped route" : "is not mapped by peers",
-               why);
+               range->address,
+               is_shared(region) ? "has the mapped route" : "is not mapped by peers", why);
 }
 
 static int enlist(struct vb_fi_region *region, uint64_t key)

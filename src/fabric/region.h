@@ -9,7 +9,7 @@
 
 #include "fabric/counter.h"
 #include "fabric/fault.h"
-#include "memory/keys.h"
+#include "memory/umem.h"
 
 /* No protection domain of the verbs device gets this far. */
 #define VB_FI_KEY_DOMAIN UINT32_MAX
@@ -22,8 +22,8 @@ struct vb_fi_region {
     uint64_t access;
     bool on_demand; /* not all of it was usable when it was registered */
     struct vb_fi_counter *counter;
-    struct vb_share *share;
-    uint32_t direct_key; /* or 0 */
+    struct vb_umem *umem; /* under FI_MR_ALLOCATED */
+    uint32_t direct_key;  /* or 0 */
 };
 
 extern struct fi_ops_mr vb_fi_region_ops;

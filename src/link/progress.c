@@ -26,6 +26,7 @@
 #define SPIN_TURN (500 * VB_MICROSECOND)
 #define SHORT_SLICE (100 * VB_MICROSECOND)
 #define MOVE_PATIENCE (20 * VB_MILLISECOND)
+#define URGENT_MOVE_PATIENCE (100 * VB_MILLISECOND)
 
 #define POLLS_TO_NUDGE 64
 #define POLLS_TO_YIELD 1024
@@ -323,15 +324,37 @@ static void *serve(void *unused)
     return NULL;
 }
 
-static bool hold_writers(void)
+/*
+ * Goes after those who were waiting, so that the steps of a long move cannot starve them. The
+ * holder may itself be waiting for the caller, by way of malloc.
+ */
+static bool lock_for_a_move(bool (*is_urgent)(void))
+{
+    uint64_t start = vb_now();
+    unsigned round = 0;
+
+    while (vb_load_relaxed(&progress.waiters) && vb_now() - start < MOVE_PATIENCE)
+        vb_back_off(&round);
+    progress.waiters++;
+
+    bool is_locked;
+
+    for (round = 0; !(is_locked = vb_trylock(&progress.lock)); vb_back_off(&round)) {
+        if (vb_now() - start > (is_urgent() ? URGENT_MOVE_PATIENCE : VB_SECOND))
+            break;
+    }
+    progress.waiters--;
+    return is_locked;
+}
+
+static bool hold_writers(bool (*is_urgent)(void))
 {
     vb_store_relaxed(&vb_presence()->moving, 1);
-    if (!vb_guards_wait(VB_TOKEN_COPY_ROUTE, 0, MOVE_PATIENCE, "moving pages")) {
-        vb_store_relaxed(&vb_presence()->moving, 0);
-        return false;
-    }
-    vb_progress_lock();
-    return true;
+    if (vb_guards_wait(VB_TOKEN_COPY_ROUTE, 0, MOVE_PATIENCE, "moving pages") &&
+        lock_for_a_move(is_urgent))
+        return true;
+    vb_store_relaxed(&vb_presence()->moving, 0);
+    return false;
 }
 
 static void release_writers(void)

@@ -37,6 +37,22 @@ drop_ins += {
     'needs': ['ibverbs'],
 }
 
+# A sanitizer calls some of the hooks before it is ready to check anything.
+hook_arguments = ['-fno-sanitize=all']
+sleep_hooks = files('hooks/sleeps.c', 'interpose.c')
+drop_ins += {
+    'name': 'verbatim-hooks',
+    'sources': sleep_hooks + files(
+        'hooks/copies.c',
+        'hooks/forks.c',
+        'hooks/malloc.c',
+        'hooks/mappings.c',
+        'hooks/syscall.c',
+    ),
+    'symbols': meson.current_source_dir() / 'hooks/hooks.map',
+    'c_args': hook_arguments,
+}
+
 # It has the same place relative to the libraries in the build tree and in a prefix. It is made
 # afresh there, since Meson would install what its links point to.
 make_tree = find_program('paths/make-tree')

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "memory/arena.h"
+#include "memory/unlocked.h"
 
 #define NOTHING (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
@@ -14,9 +15,9 @@ int vb_aperture_reserve(size_t length, size_t alignment, struct vb_aperture *ape
     if (length > SIZE_MAX - slack)
         return ENOMEM;
 
-    char *room = mmap(NULL, length + slack, PROT_NONE, NOTHING, -1, 0);
+    char *room = vb_map_unlocked(length + slack, PROT_NONE, NOTHING, -1, 0);
 
-    if (room == MAP_FAILED)
+    if (!room)
         return ENOMEM;
 
     size_t lead = vb_round_up((uintptr_t)room, alignment) - (uintptr_t)room;

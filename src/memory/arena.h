@@ -11,6 +11,9 @@
 /* Offsets below this are never handed out: they hold the tables that peers start from. */
 #define VB_ARENA_FIXED_SIZE (96 * VB_MIB)
 
+/* Stays unused after each range, in case mremap(2) grows a mapping of it behind our back. */
+#define VB_ARENA_GAP (64 * VB_GIB)
+
 /* What /proc/PID/maps shows after "/memfd:". */
 #define VB_ARENA_NAME "verbatim"
 
@@ -20,14 +23,19 @@ int vb_arena_open(void);
 /* Valid after vb_arena_open(), and in the child of a fork until its pages are its own. */
 int vb_arena_fd(void);
 
+/* 0 if there is none, or the program has closed the descriptor. */
+uint64_t vb_arena_inode(void);
+
 /*
  * Hands out `length` bytes of zeros, at an offset that is a multiple of 1 GiB when the file is
- * large enough for that. No offset is handed out twice, and 64 GiB after each range stay unused, in
- * case mremap(2) grows a mapping of it. Returns 0, or ENOSPC without explaining.
+ * large enough for that. Returns 0, or ENOSPC without explaining.
  */
 int vb_arena_reserve(uint64_t length, uint64_t *offset);
 
-/* Whether ranges have that gap after them. They do not under a limit on the size of files. */
+/* Takes back a range that nobody will touch again, with its memory. */
+void vb_arena_free(uint64_t offset, uint64_t length);
+
+/* Whether ranges have the gap after them. They do not under a limit on the size of files. */
 bool vb_arena_has_gaps(void);
 
 /* Gives the memory of a range back to the kernel. */

@@ -157,7 +157,7 @@ static bool find_claimant(enum claim claim, uint64_t token, bool among_peers, in
          node = node->next) {
         const struct vb_guards *peer = vb_container_of(node, struct vb_guards, node);
 
-        found = any_claims(peer, claim, token);
+        found = any_claims(peer, claim, token) && vb_is_alive(peer->presence);
         *pid = peer->pid;
     }
     pthread_mutex_unlock(&registry.mutex);
@@ -202,4 +202,18 @@ bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience,
 void vb_guards_wait_here(enum vb_token_kind kind, uint32_t number, const char *call)
 {
     wait_for(kind, number, false, VB_FOR_EVER, call);
+}
+
+void vb_guards_wait_for_placing(void)
+{
+    uint32_t count = vb_load_relaxed(&vb_presence()->guard_count);
+    unsigned round = 0;
+
+    if (!vb_barrier_works(VB_THIS_PROCESS))
+        return;
+    vb_barrier(VB_THIS_PROCESS);
+    for (struct vb_guard *guard = own_table(); guard < own_table() + count; guard++) {
+        while (guard != vb_own_guard && vb_load_acquire(&guard->is_placing))
+            vb_back_off(&round);
+    }
 }

@@ -27,6 +27,7 @@ struct vb_guard {
     _Atomic uint32_t leased; /* how many of the tokens */
     uint32_t streak;         /* of sections since a token changed */
     _Atomic uint64_t tokens[VB_GUARD_TOKENS];
+    atomic_bool is_placing;
 };
 
 _Static_assert(sizeof(struct vb_guard) == 384, "shared layout");
@@ -115,6 +116,29 @@ VB_INLINE void vb_section_close(const struct vb_section *section)
     else
         vb_section_leave(section);
 }
+
+/*
+ * A cheaper section, for the poller's copy of a few bytes from a completion to its receive. It
+ * holds every key, but only against being made indirect. NULL if it cannot be had.
+ */
+VB_INLINE struct vb_guard *vb_placing_begin(void)
+{
+    struct vb_guard *guard = vb_own_guard;
+
+    if (vb_unlikely(!guard || !vb_barrier_works(VB_THIS_PROCESS)))
+        return NULL;
+    vb_store_relaxed(&guard->is_placing, true);
+    /* The membarrier in vb_guards_wait_for_placing() makes this a full fence when it matters. */
+    atomic_signal_fence(memory_order_seq_cst);
+    return guard;
+}
+
+VB_INLINE void vb_placing_end(struct vb_guard *guard)
+{
+    vb_store_release(&guard->is_placing, false);
+}
+
+void vb_guards_wait_for_placing(void);
 
 /* The guards of one process. */
 struct vb_guards {

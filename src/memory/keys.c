@@ -100,6 +100,7 @@ bool vb_key_share(uint32_t key, const struct vb_share *share)
 {
     struct vb_key_share record = {share->start, share->end, share->run_count, share->runs[0]};
     struct rlimit limit;
+    bool written = true;
 
     /*
      * The program may have lowered it since the arena was made, and a write past it raises SIGXFSZ.
@@ -112,11 +113,15 @@ bool vb_key_share(uint32_t key, const struct vb_share *share)
         size_t size = share->run_count * sizeof(struct vb_run);
 
         record.run = (struct vb_run){.length = vb_round_up(size, vb_page_size())};
-        if (vb_arena_reserve(record.run.length, &record.run.offset) != 0 ||
-            !vb_write_at(vb_arena_fd(), share->runs, size, record.run.offset))
+        if (vb_arena_reserve(record.run.length, &record.run.offset) != 0)
             return false;
+        written = vb_write_at(vb_arena_fd(), share->runs, size, record.run.offset);
     }
-    return vb_write_at(vb_arena_fd(), &record, sizeof(record), vb_key_share_offset(key));
+    if (written && vb_write_at(vb_arena_fd(), &record, sizeof(record), vb_key_share_offset(key)))
+        return true;
+    if (share->run_count > 1)
+        vb_arena_free(record.run.offset, record.run.length);
+    return false;
 }
 
 static void withdraw_share(uint32_t key)
@@ -125,7 +130,12 @@ static void withdraw_share(uint32_t key)
 
     if (vb_read_at(vb_arena_fd(), &record, sizeof(record), vb_key_share_offset(key)) &&
         record.run_count > 1)
-        vb_arena_release(record.run.offset, record.run.length);
+        vb_arena_free(record.run.offset, record.run.length);
+}
+
+static void renew_serial(uint32_t key)
+{
+    vb_store_relaxed(&vb_own_key(key)->serial, atomic_fetch_add(&keys.serial, 1) + 1);
 }
 
 void vb_key_publish(uint32_t key, const struct vb_key_range *range, uint32_t flags)
@@ -133,7 +143,7 @@ void vb_key_publish(uint32_t key, const struct vb_key_range *range, uint32_t fla
     struct vb_key_entry *entry = vb_own_key(key);
 
     entry->range = *range;
-    vb_store_relaxed(&entry->serial, atomic_fetch_add(&keys.serial, 1) + 1);
+    renew_serial(key);
     vb_store_release(&entry->state, (uint64_t)key << 32 | flags | VB_KEY_LIVE | VB_KEY_HELD);
 }
 
@@ -167,4 +177,43 @@ void vb_key_retire(uint32_t key)
 
     if (atomic_fetch_and(&vb_own_key(key)->state, ~flags) & VB_KEY_SHARED)
         withdraw_share(key);
+}
+
+/* In one step, since a key that is neither plain nor indirect would be taken to name addresses. */
+static void change_kind(uint32_t key, uint64_t kind)
+{
+    _Atomic uint64_t *state = &vb_own_key(key)->state;
+    uint64_t kinds = VB_KEY_PLAIN | VB_KEY_INDIRECT;
+    uint64_t old = vb_load_relaxed(state);
+
+    while (!atomic_compare_exchange_weak(state, &old, (old & ~kinds) | kind))
+        continue;
+}
+
+bool vb_key_divert(uint32_t key, uint64_t patience, const char *call)
+{
+    change_kind(key, VB_KEY_INDIRECT);
+    if (!vb_guards_wait(VB_TOKEN_KEY, key, patience, call))
+        return false;
+    if (vb_load_relaxed(&vb_own_key(key)->receiver))
+        vb_guards_wait_for_placing();
+    return true;
+}
+
+void vb_key_make_plain(uint32_t key)
+{
+    change_kind(key, VB_KEY_PLAIN);
+}
+
+void vb_key_unshare(uint32_t key)
+{
+    if (atomic_fetch_and(&vb_own_key(key)->state, ~(uint64_t)VB_KEY_SHARED) & VB_KEY_SHARED)
+        withdraw_share(key);
+    renew_serial(key);
+}
+
+void vb_key_reshare(uint32_t key, const struct vb_share *share)
+{
+    if (vb_key_share(key, share))
+        atomic_fetch_or(&vb_own_key(key)->state, VB_KEY_SHARED);
 }

@@ -24,11 +24,13 @@ enum vb_key_flag {
     VB_KEY_HELD = 1 << 17, /* accesses that have begun may finish */
     VB_KEY_SHARED = 1 << 18,
     VB_KEY_REGION = 1 << 19, /* not a window, so it may be an lkey */
-    VB_KEY_PLAIN = 1 << 20,  /* neither a window nor one of these: */
+    VB_KEY_PLAIN = 1 << 20,  /* it names addresses: it is no window, nor one of the next four */
     VB_KEY_ON_DEMAND = 1 << 21,
     VB_KEY_NULL = 1 << 22,
-    VB_KEY_DMA_BUF = 1 << 23, /* of the kernel's, so each access must be bracketed */
+    VB_KEY_DMA_BUF = 1 << 23,  /* of the kernel's, so each access must be bracketed */
+    VB_KEY_INDIRECT = 1 << 25, /* its bytes are reached only by the calls in umem.h */
 
+    VB_KEY_UMEM = 1 << 26,    /* it is plain or indirect, and may change between the two */
     VB_KEY_REVOKED = 1 << 24, /* by a peer memory client; it only chooses the explanation */
 };
 
@@ -60,8 +62,11 @@ struct vb_key_entry {
         uint32_t next_vacant;
         uint32_t window; /* a window's place in the device's table of them */
     };
-    uint32_t windows; /* how many are bound to a region */
-    int dma_buf;      /* the descriptor, with VB_KEY_DMA_BUF */
+    union {
+        uint32_t windows; /* how many are bound to a region */
+        uint32_t region;  /* the key of the one that a window is bound to */
+    };
+    int dma_buf; /* the descriptor, with VB_KEY_DMA_BUF */
 };
 
 #define VB_MANY_RECEIVERS UINT32_MAX
@@ -102,6 +107,17 @@ VB_INLINE bool vb_key_has(const struct vb_key_entry *entry, uint32_t key, uint32
     return (vb_load_acquire(&entry->state) & ((uint64_t)UINT32_MAX << 32 | flags)) == wanted;
 }
 
+static inline bool vb_key_is_indirect(uint32_t key)
+{
+    return vb_key_has(vb_own_key(key), key, VB_KEY_INDIRECT);
+}
+
+/* The key itself, or for a window its region's. */
+static inline uint32_t vb_key_region(uint32_t key)
+{
+    return vb_key_has(vb_own_key(key), key, VB_KEY_REGION) ? key : vb_own_key(key)->region;
+}
+
 VB_INLINE bool vb_range_covers(const struct vb_key_range *range, uint64_t start, uint64_t length)
 {
     uint64_t offset = start - range->start;
@@ -130,8 +146,9 @@ VB_INLINE bool vb_key_allows(const struct vb_key_entry *entry, struct vb_access 
 
 /*
  * Checks an access to our own memory through queue pair `qp`, and makes on-demand pages present or
- * a dma-buf coherent. `*memory` is NULL for a null region. On failure `why` gets a clause about the
- * `noun`, such as "write". The caller's section holds the key, and the access ends with it.
+ * a dma-buf coherent. `*memory` is NULL for a null region, and for an indirect key is only where
+ * the bytes were registered. On failure `why` gets a clause about the `noun`, such as "write". The
+ * caller's section holds the key, and the access ends with it.
  */
 bool vb_key_resolve(const struct vb_access *access, uint32_t qp, const char *noun, void **memory,
                     char why[VB_SENTENCE_MAX]);
@@ -161,6 +178,16 @@ uint64_t vb_key_last_serial(void);
 /* Returns when no access through the key is under way. It stays held until it is retired. */
 void vb_key_revoke(uint32_t key, const char *call);
 void vb_key_retire(uint32_t key);
+
+/* Makes a plain key indirect. False if those who saw it plain did not finish in time. */
+bool vb_key_divert(uint32_t key, uint64_t patience, const char *call);
+void vb_key_make_plain(uint32_t key);
+
+/* Has peers drop their views of a key that is not plain. */
+void vb_key_unshare(uint32_t key);
+
+/* Lets peers map the pages of a live key that had none shared. */
+void vb_key_reshare(uint32_t key, const struct vb_share *share);
 
 /* Has refusals of the key blame its peer memory client, until it is published again. */
 static inline void vb_key_mark_revoked(uint32_t key)

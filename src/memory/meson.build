@@ -7,6 +7,8 @@ core_sources += files(
     'dma_buf.c',
     'gauges.c',
     'guard.c',
+    'heap.c',
+    'intervals.c',
     'key_faults.c',
     'keys.c',
     'pool.c',
@@ -14,8 +16,10 @@ core_sources += files(
     'relay.c',
     'remote.c',
     'slab.c',
+    'sleepers.c',
     'tables.c',
     'transfer.c',
+    'unlocked.c',
     'views.c',
 )
 

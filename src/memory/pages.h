@@ -30,6 +30,8 @@ struct vb_share {
 };
 
 /*
+ * For memory that stays as it is while it is shared: the program's own needs a umem (umem.h).
+ *
  * Checks that a range may be registered, and shares as many of the whole pages in it as is safe.
  * Returns 0, or EFAULT if part of it is unmapped or lacks the protection. `share` is NULL when
  * nothing was shared. Either way `why` gets a clause that says what was done and why, such as
@@ -41,17 +43,13 @@ int vb_pages_acquire(uintptr_t address, size_t length, bool writable, struct vb_
 /* Gives back the pages that no other share holds. No peer may still be using them through it. */
 void vb_pages_release(struct vb_share *share);
 
-/* Keeps adopted pages, present and future, out of children: what ibv_fork_init asks for. */
-void vb_pages_keep_from_children(void);
-bool vb_pages_are_kept_from_children(void);
-
 /* How the layers above keep their writers away from the program's memory while pages move. */
 struct vb_move_guard {
     /*
      * Holds off the service thread, and peers on the copy route. Returns false, holding nothing, if
-     * a peer does not leave in time, as a stopped one will not. It may write to the heap.
+     * they do not leave in time, as a stopped peer will not. That time is short once `is_urgent`.
      */
-    bool (*hold)(void);
+    bool (*hold)(bool (*is_urgent)(void));
     void (*release)(void);
     /* The id of the service thread, which is no danger while held off; 0 if there is none. */
     int (*service_thread)(void);

@@ -10,6 +10,7 @@
 #include "base/system.h"
 #include "memory/aperture.h"
 #include "memory/keys.h"
+#include "memory/unlocked.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
@@ -74,8 +75,8 @@ static char *map_aligned(uint64_t offset, size_t length, size_t alignment)
 
     if (vb_aperture_reserve(length, alignment, &room) != 0)
         return NULL;
-    if (mmap(room.base, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, vb_arena_fd(),
-             (off_t)offset) == MAP_FAILED) {
+    if (!vb_map_unlocked_at(room.base, length, PROT_READ | PROT_WRITE, MAP_SHARED, vb_arena_fd(),
+                            offset)) {
         vb_aperture_close(&room);
         return NULL;
     }
@@ -113,6 +114,8 @@ static void unmap_slab(const struct vb_slab_source *source, const struct vb_slab
     /* Peers may still have it mapped. */
     madvise(slab->base, source->slab_size, MADV_REMOVE);
     munmap(slab->base, source->slab_size);
+    if (slab->run.fd == VB_RUN_IN_ARENA)
+        vb_arena_free(slab->run.offset, slab->run.length);
 }
 
 static int map_from_arena(const struct vb_slab_source *source, struct vb_slab *slab)
@@ -127,8 +130,11 @@ static int map_from_arena(const struct vb_slab_source *source, struct vb_slab *s
                          source->slab_size);
     slab->base = map_aligned(slab->run.offset, source->slab_size,
                              huge ? transparent_page_size() : vb_page_size());
-    if (!slab->base)
-        return vb_refuse(ENOMEM, "a slab of %zu bytes could not be mapped: %m", source->slab_size);
+    if (!slab->base) {
+        vb_explain("a slab of %zu bytes could not be mapped: %m", source->slab_size);
+        vb_arena_free(slab->run.offset, source->slab_size);
+        return ENOMEM;
+    }
     if (!huge)
         madvise(slab->base, source->slab_size, MADV_NOHUGEPAGE);
     slab->pages = huge && make_transparent_huge(slab->base, source->slab_size)

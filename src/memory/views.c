@@ -7,12 +7,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/system.h"
+#include "memory/heap.h"
 #include "memory/remote.h"
+#include "memory/unlocked.h"
 
 /* A quarter of the kernel's usual limit, which the program needs for itself. */
 #define MAPPING_BUDGET 16384
@@ -29,6 +30,8 @@ struct group {
     uint16_t mappings[VB_VIEWS_PER_GROUP];
     int dma_bufs[VB_VIEWS_PER_GROUP]; /* for a view that is not empty: a descriptor, or -1 */
 };
+
+_Static_assert(sizeof(struct group) <= VB_HEAP_LARGEST, "a group fits the heap");
 
 static struct group *group_at(struct vb_remote *remote, uint32_t number)
 {
@@ -72,12 +75,13 @@ static char *map_run(const struct vb_remote *remote, const struct vb_run *run, b
     if (fd < 0)
         return NULL;
 
-    void *mapping = mmap(address, run->length, writable ? PROT_READ | PROT_WRITE : PROT_READ,
-                         MAP_SHARED | (address ? MAP_FIXED : 0), fd, (off_t)run->offset);
+    void *mapping =
+        vb_map_unlocked_at(address, run->length, writable ? PROT_READ | PROT_WRITE : PROT_READ,
+                           MAP_SHARED, fd, run->offset);
 
     if (!in_arena)
         vb_close(fd);
-    return mapping == MAP_FAILED ? NULL : mapping;
+    return mapping;
 }
 
 static bool map_runs_at(const struct vb_remote *remote, const struct vb_key_share *share,
@@ -106,9 +110,10 @@ static char *map_share(const struct vb_remote *remote, const struct vb_key_share
     if (share->run_count == 1)
         return share->run.length == length ? map_run(remote, &share->run, writable, NULL) : NULL;
 
-    char *base = mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *base =
+        vb_map_unlocked(length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-    if (base == MAP_FAILED)
+    if (!base)
         return NULL;
     if (map_runs_at(remote, share, writable, base))
         return base;
@@ -226,7 +231,8 @@ static const struct vb_view *renew_view(struct vb_remote *remote, uint32_t key)
     struct group *group = group_at(remote, number);
 
     if (!group) {
-        group = calloc(1, sizeof(*group));
+        /* Not malloc, whose lock a thread may hold while it waits for this guard. */
+        group = vb_heap_take(sizeof(*group));
         if (!group)
             return &nothing;
         vb_store_release(&remote->view_groups[number], group->views);
@@ -301,6 +307,6 @@ void vb_views_close(struct vb_remote *remote)
 
         for (uint32_t slot = 0; group && slot < VB_VIEWS_PER_GROUP; slot++)
             empty_view(remote, group, slot);
-        free(group);
+        vb_heap_give(group, sizeof(*group));
     }
 }

@@ -16,8 +16,6 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     struct ibv_device **list = NULL;
 
-    if (getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE"))
-        vb_pages_keep_from_children();
     if (!as_status(vb_unless_injected("ibv_get_device_list", vb_settings()->error)))
         list = calloc(2, sizeof(struct ibv_device *));
     if (list)
@@ -113,18 +111,15 @@ void ibv_ack_async_event(struct ibv_async_event *event)
     }
 }
 
+/* A child gets a copy of registered memory, as it has from Linux since 5.12. */
 int ibv_fork_init(void)
 {
-    int error = vb_inject("ibv_fork_init");
-
-    if (!error)
-        vb_pages_keep_from_children();
-    return as_status(error);
+    return as_status(vb_inject("ibv_fork_init"));
 }
 
 enum ibv_fork_status ibv_is_fork_initialized(void)
 {
-    return vb_pages_are_kept_from_children() ? IBV_FORK_ENABLED : IBV_FORK_UNNEEDED;
+    return IBV_FORK_UNNEEDED;
 }
 
 /* Upstream exports these for its own tools and providers, without a public header. */

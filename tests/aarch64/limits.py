@@ -23,7 +23,6 @@ LIMITS: dict[str, list[tuple[str, str]]] = {
         ("pages/test_limits: many_regions_use_a_quarter_of_the_mappings: *", "shares[100] &&"),
         ("pages/test_remapping: realloc_keeps_the_bytes", "share is false"),
         ("pages/test_regions: a_region_works_on_after_a_fork", "is_shared(pages) is 0"),
-        ("pages/test_regions: after_fork_init_a_child_has_no_adopted_pages", "!is_mapped(pages)"),
     ],
     "allows neither adoption nor process_vm_readv, so the target must move the bytes": [
         ("fabric/test_failures: writes_reach_a_stopped_peer", "in vain for (result = fi_cq_read"),

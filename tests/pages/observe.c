@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "support/pattern.h"
 #include "support/process.h"
@@ -156,6 +158,24 @@ void block_call_with(long number, unsigned argument, uint32_t value, int error)
                error);
 }
 
+size_t shared_memory_in_use(void)
+{
+    char path[32];
+    char target[64];
+    struct stat status;
+
+    for (int fd = 0; fd < 256; fd++) {
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+
+        ssize_t length = readlink(path, target, sizeof(target) - 1);
+
+        target[length < 0 ? 0 : length] = '\0';
+        if (strcmp(target, "/memfd:verbatim (deleted)") == 0 && fstat(fd, &status) == 0)
+            return (size_t)status.st_blocks * 512;
+    }
+    fail_case("the process has no arena");
+}
+
 void become_ordinary(void)
 {
     if (geteuid() == 0)
@@ -219,7 +239,7 @@ static void *sleep_for_good(void *id)
 {
     *(atomic_int *)id = gettid();
     for (;;)
-        syscall(SYS_ppoll, NULL, 0, NULL, NULL, 0);
+        ppoll(NULL, 0, NULL, NULL);
     return NULL;
 }
 

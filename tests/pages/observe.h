@@ -25,6 +25,8 @@ size_t mappings_in(const void *address, size_t length);
 size_t all_mappings(void);
 size_t resident_pages(const void *address, size_t length);
 uint64_t page_faults(void);
+/* The bytes of memory that the arena of a process with no peers has. */
+size_t shared_memory_in_use(void);
 /* From /proc/self/status. */
 size_t status_number(const char *label);
 

@@ -255,6 +255,9 @@ static void a_failed_move_changes_nothing(void)
 {
     const struct failure *failure = case_row();
     uint8_t *pages = map_pattern(16 * PAGE, 6);
+
+    vb_pages_release(share_all(pages, PAGE)); /* so that the records have their memory */
+
     size_t mappings = all_mappings();
 
     block_call(failure->call, failure->error);

@@ -156,22 +156,6 @@ static void adopted_heap_pages_survive_a_fork(void)
     check_equal(pthread_join(thread, NULL), 0);
 }
 
-static void kept_pages_are_absent_from_the_child(void)
-{
-    uint8_t *early = map_pattern(LENGTH, 7);
-    uint8_t *late = map_pattern(LENGTH, 8);
-    struct vb_share *shares[2] = {share_all(early, LENGTH)};
-
-    check(!vb_pages_are_kept_from_children());
-    vb_pages_keep_from_children();
-    check(vb_pages_are_kept_from_children());
-    shares[1] = share_all(late + 1, LENGTH - 1);
-    in_child(check(!is_mapped(early) && !is_mapped(late + PAGE)); check_pattern(late, PAGE, 8));
-    vb_pages_release(shares[0]);
-    vb_pages_release(shares[1]);
-    in_child(check_pattern(early, LENGTH, 7); check_pattern(late, LENGTH, 8));
-}
-
 static void a_failed_fork_does_not_wait(void)
 {
     uint8_t *pages = map_pattern(LENGTH, 9);
@@ -268,7 +252,6 @@ int main(int argc, char **argv)
         CASE(moved_and_protected_pages_are_copied),
         CASE(a_huge_untouched_region_is_not_copied),
         CASE(adopted_heap_pages_survive_a_fork),
-        CASE(kept_pages_are_absent_from_the_child),
         CASE(a_failed_fork_does_not_wait),
         CASE(fork_needs_no_free_descriptor),
         CASE(a_child_never_shares_its_parents_stack),

@@ -365,7 +365,7 @@ static struct {
     bool shared_at_release;
 } mock;
 
-static bool hold(void)
+static bool hold(bool (*is_urgent)(void))
 {
     mock.shared_at_hold = is_shared(sleeper.pages);
     mock.held += !mock.refuses;

@@ -119,7 +119,7 @@ static void stop_or_resume_a_peer(void)
     guard_refuses = !guard_refuses && random_below(&state, 2);
 }
 
-static bool hold(void)
+static bool hold(bool (*is_urgent)(void))
 {
     return !guard_refuses;
 }

@@ -307,9 +307,9 @@ static void a_waiting_receive_prevents_adoption(void)
     struct ring ring;
     int ends[2];
 
+    vb_pages_release(share_all(pages, LENGTH));
     open_ring(&ring);
     check_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    vb_pages_release(share_all(pages, LENGTH));
     submit(&ring, IORING_OP_RECV, ends[0], pages);
     expect_unshared(pages, LENGTH, "io_uring");
     check_equal(write(ends[1], "fresh", 6), 6);
@@ -346,7 +346,9 @@ static void pinned_pages_go_back_only_when_unpinned(void)
     pin_with_io_uring(&ring, pages);
     vb_pages_release(share);
     check_fixed_read_arrives(&ring, pages);
-    check_equal(syscall(SYS_io_uring_register, ring.fd, IORING_UNREGISTER_BUFFERS, NULL, 0), 0);
+    check_equal(close(ring.fd), 0);
+    check(!returns_with_the_next_release(pages, other));
+    check_equal(munmap(ring.queues, PAGE) | munmap(ring.entry, PAGE), 0);
     wait_until(returns_with_the_next_release(pages, other));
     vb_pages_release(other);
     check(strcmp(pages, "fresh") == 0);

@@ -1,5 +1,6 @@
 /* Adoption as programs meet it: through the verbs, with a peer that is using the memory. */
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "pages/observe.h"
@@ -126,19 +127,16 @@ static void a_region_works_on_after_a_fork(void)
     }
 }
 
-static void after_fork_init_a_child_has_no_adopted_pages(void)
+static void fork_init_is_not_needed_and_hides_nothing(void)
 {
     uint8_t *pages = map_pattern(LENGTH, 1);
-    struct peer child;
 
-    require_mapped_route();
+    require_verbatim("older kernels keep an adapter's pages from children");
+    check_equal(setenv("RDMAV_FORK_SAFE", "1", true), 0);
     check_equal(ibv_fork_init(), 0);
-    register_memory(create_pd(open_device()), pages, LENGTH, FULL_ACCESS);
-    if (fork_peer(&child)) {
-        check(!is_mapped(pages));
-        _exit(0);
-    }
-    join_child(child);
+    register_memory(create_pd(open_device()), pages + PAGE / 2, LENGTH - PAGE, FULL_ACCESS);
+    check_equal(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
+    overwrite_in_child(pages, 1);
     check_pattern(pages, LENGTH, 1);
 }
 
@@ -241,7 +239,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(writes_survive_overlapping_regions, placements),
         CASE(a_region_works_on_after_a_fork),
-        CASE(after_fork_init_a_child_has_no_adopted_pages),
+        CASE(fork_init_is_not_needed_and_hides_nothing),
         PAIR_CASE(memory_may_be_replaced_before_deregistration),
         CASE_FOR_EACH(an_ordinary_user_gets_the_mapped_route, memories),
         CASE(a_busy_program_without_userfaultfd_takes_a_slower_route),

@@ -186,7 +186,7 @@ static void realloc_keeps_the_bytes(void)
 
 static uint8_t *victim;
 
-static bool remap_victim(void)
+static bool remap_victim(bool (*is_urgent)(void))
 {
     if (victim) {
         check(mmap(victim, LENGTH, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
@@ -225,7 +225,7 @@ static void memory_replaced_during_deregistration_is_left_alone(void)
     check_equal(arena_bytes(), 0);
 }
 
-static bool hold_if_allowed(void)
+static bool hold_if_allowed(bool (*is_urgent)(void))
 {
     return !victim;
 }

@@ -181,10 +181,11 @@ static void a_child_keeps_sharing_the_file_and_gets_no_descriptor(void)
 {
     uint8_t *pages = map_file(map_untouched(LENGTH), create_memfd(LENGTH), 0, LENGTH);
     struct vb_share *share = share_all(pages, LENGTH);
+    int descriptor = share->runs[0].fd;
     struct peer peer;
 
     if (fork_peer(&peer)) {
-        check_equal(fcntl(share->runs[0].fd, F_GETFD), -1);
+        check_equal(fcntl(descriptor, F_GETFD), -1);
         fill_pattern(pages, LENGTH, 3);
         vb_pages_release(share);
         finish_process();

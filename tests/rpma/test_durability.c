@@ -258,18 +258,30 @@ static void a_flush_fails_without_storage(void)
     check_equal(begun, 0);
 }
 
-static void a_flush_fails_once_its_file_is_unmapped(void)
+static void a_flush_follows_pages_that_the_program_has_unmapped(void)
 {
     struct region file = new_file();
     struct side client = new_client();
 
-    flush(client, file, SUCCESS);
     replace_last_page(file.bytes);
-    flush(client, file, REM_OP_ERR);
+    flush(client, file, SUCCESS);
+    check_equal(begun, 2);
+    check_equal(last_length, page_size());
+    check(last_start != (uintptr_t)file.bytes + REGION_SIZE - page_size());
     ok(munmap(file.bytes + page_size(), page_size()));
-    client = new_client();
+    flush(client, file, SUCCESS);
+    check_equal(begun, 2 + 4);
+}
+
+static void a_flush_fails_once_its_file_has_lost_the_pages(void)
+{
+    struct region file = new_file();
+    struct side client = new_client();
+
+    if (madvise(file.bytes + page_size(), page_size(), MADV_REMOVE) != 0)
+        skip_case("the disk cannot punch holes");
     flush(client, file, REM_OP_ERR);
-    expect_explanation("FLUSH", hex((uintptr_t)file.bytes + page_size()), "is not mapped");
+    expect_explanation("FLUSH", "has no file behind it");
 }
 
 static void a_failed_sync_fails_its_file_until_it_is_registered_again(void)
@@ -412,7 +424,8 @@ int main(int argc, char **argv)
         CASE(a_slow_sync_stalls_no_other_connection),
         CASE(more_syncs_than_threads_take_turns),
         CASE_FOR_EACH(a_flush_fails_without_storage, backings),
-        CASE(a_flush_fails_once_its_file_is_unmapped),
+        CASE(a_flush_follows_pages_that_the_program_has_unmapped),
+        CASE(a_flush_fails_once_its_file_has_lost_the_pages),
         CASE(a_failed_sync_fails_its_file_until_it_is_registered_again),
         CASE(a_sync_waits_for_the_verdict_of_others_on_its_file),
         CASE(deregistration_waits_for_a_sync),

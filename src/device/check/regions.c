@@ -69,7 +69,22 @@ void vb_check_revocation(uint32_t key, const char *call)
     vb_check_receives_use(key, call);
 }
 
-/* An adapter would go on using the pages that it pinned. Here the access would be a crash. */
+/* For a list of plain or indirect keys, gives the addresses that the program knows. */
+static bool resolve_as_registered(struct vb_sges sges, uint32_t domain, bool writes,
+                                  uint32_t length, struct vb_buffers *buffers)
+{
+    char why[VB_SENTENCE_MAX];
+
+    for (const struct ibv_sge *sge = sges.items; sge < sges.items + sges.count; sge++) {
+        if (sge->length && !vb_key_has(vb_own_key(sge->lkey), sge->lkey, VB_KEY_UMEM) &&
+            !vb_key_has(vb_own_key(sge->lkey), sge->lkey, VB_KEY_PLAIN))
+            return false;
+    }
+    return vb_sges_resolve(sges, domain, VB_LKEY | (writes ? VB_LOCAL_WRITE : 0), length, buffers,
+                           why);
+}
+
+/* The region keeps its pages, but a program that lets go of them in mid-request has a bug. */
 static bool is_mapped(struct iovec buffer, bool writes)
 {
     if (writes)
@@ -100,8 +115,7 @@ bool vb_check_mapped(struct vb_sges sges, uint32_t domain, struct vb_piece piece
     struct vb_buffers slice;
 
     if (piece.total > vb_sges_length(sges) ||
-        !vb_sges_resolve(sges, domain, VB_LKEY | (writes ? VB_LOCAL_WRITE : 0), piece.total,
-                         &buffers, NULL))
+        !resolve_as_registered(sges, domain, writes, piece.total, &buffers))
         return true;
     vb_buffers_slice(&buffers, piece.offset, piece.length, &slice);
 

@@ -18,6 +18,7 @@
 #include "device/durability/failures.h"
 #include "device/responder.h"
 #include "memory/guard.h"
+#include "memory/umem.h"
 
 #define MOST_WORKERS VB_MOST_HELPER_THREADS
 #define LINGER (100 * VB_MICROSECOND)
@@ -75,38 +76,79 @@ static struct sync *sync_of(struct vb_node *node)
     return vb_container_of(node, struct sync, node);
 }
 
+/* Finds the pages from `done` bytes into a flush that lie together, wherever the program left them.
+ */
+static uintptr_t find_stretch(const struct vb_flush *flush, size_t done, size_t *length)
+{
+    struct vb_umem_range range = {flush->region, flush->address + done, flush->length - done};
+    uintptr_t address = vb_umem_locate(&range);
+
+    *length = range.length;
+    return address;
+}
+
+static void sync_stretches(const struct vb_flush *flush, struct outcome *outcome)
+{
+    for (size_t done = 0, length; done < flush->length && !outcome->error; done += length) {
+        uintptr_t address = find_stretch(flush, done, &length);
+        uintptr_t first = vb_round_down(address, vb_page_size());
+
+        if (msync((void *)first, address + length - first, MS_SYNC) != 0)
+            outcome->error = errno;
+        else if (find_stretch(flush, done, &(size_t){0}) != address)
+            length = 0; /* it has moved meanwhile */
+    }
+    if (outcome->error)
+        vb_fault(outcome->why, "the sync of %" PRIu64 " bytes at %#" PRIxPTR " failed with %s",
+                 flush->length, flush->address, strerrorname_np(outcome->error));
+}
+
 /* The guard keeps ibv_dereg_mr from returning, and the program from unmapping the range. */
 static void sync_range(const struct vb_flush *flush, struct outcome *outcome)
 {
     uint32_t key = flush->frame.key;
-    uintptr_t first = vb_round_down(flush->address, vb_page_size());
     struct vb_section section = vb_section_open();
 
     vb_section_add(&section, vb_token(vb_identity, VB_TOKEN_KEY, key));
     vb_section_enter(&section);
     if (!vb_key_has(vb_own_key(key), key, VB_KEY_LIVE) ||
-        vb_load_relaxed(&vb_own_key(key)->serial) != flush->key_serial) {
+        vb_load_relaxed(&vb_own_key(key)->serial) != flush->key_serial)
         vb_fault(outcome->why, "the region of rkey %#x was deregistered before it was synced", key);
-    } else if (msync((void *)first, flush->address + flush->length - first, MS_SYNC) != 0) {
-        outcome->error = errno;
-        vb_fault(outcome->why, "the sync of %" PRIu64 " bytes at %#" PRIxPTR " failed with %s",
-                 flush->length, flush->address, strerrorname_np(errno));
-    }
+    else
+        sync_stretches(flush, outcome);
     vb_section_close(&section);
+}
+
+static bool find_storage(struct worker *worker, struct outcome *outcome)
+{
+    const struct vb_flush *flush = &worker->flush;
+    struct vb_stored_file file;
+
+    for (size_t done = 0, length; done < flush->length; done += length) {
+        uintptr_t address = find_stretch(flush, done, &length);
+
+        if (!address)
+            return vb_fault(outcome->why, "the memory at %#" PRIxPTR " is not mapped",
+                            flush->address + done);
+        if (!vb_storage_find(&worker->surveyor, flush->key_serial, address, length, &file,
+                             outcome->why))
+            return false;
+        outcome->file =
+            done && !vb_is_same_file(file, outcome->file) ? (struct vb_stored_file){0} : file;
+    }
+    worker->surveyor.file = outcome->file;
+    return true;
 }
 
 /* Holds no lock. */
 static void perform(struct worker *worker, struct outcome *outcome)
 {
-    const struct vb_flush *flush = &worker->flush;
-
     outcome->error = 0;
     outcome->why[0] = '\0';
-    if (!vb_storage_find(&worker->surveyor, flush->key_serial, flush->address, flush->length,
-                         &outcome->file, outcome->why))
+    if (!find_storage(worker, outcome))
         return;
     atomic_store(&worker->began, tick());
-    sync_range(flush, outcome);
+    sync_range(&worker->flush, outcome);
 }
 
 /* Whether another sync of the file may yet turn out to have been told of this one's failure. */

@@ -94,8 +94,7 @@ static int from_address(const struct vb_registration *wanted, struct vb_backing 
     if (backing->pin)
         return from_client(wanted, backing, why);
     if (!(wanted->access & IBV_ACCESS_ON_DEMAND))
-        return vb_pages_acquire(backing->address, wanted->length, writes(wanted), &backing->share,
-                                why);
+        return vb_umem_get(backing->address, wanted->length, writes(wanted), &backing->umem, why);
     vb_fault(why, "it is paged on demand, so its pages may change");
     return 0;
 }
@@ -134,8 +133,8 @@ const struct vb_share *vb_backing_share(const struct vb_backing *backing)
 
 void vb_backing_release(const struct vb_backing *backing)
 {
-    if (backing->share)
-        vb_pages_release(backing->share);
+    vb_umem_put(backing->umem);
+    vb_pages_release(backing->share);
     if (backing->pin)
         vb_pin_release(backing->pin);
     if (backing->import)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/abi.h"
-#include "memory/pages.h"
+#include "memory/umem.h"
 
 enum vb_source {
     VB_FROM_ADDRESS, /* the program's own pages, or those of a peer memory client */
@@ -26,7 +26,8 @@ struct vb_registration {
 struct vb_backing {
     uintptr_t address; /* of the region's first byte */
     int dma_buf;       /* the kernel dma-buf whose accesses must be bracketed, or -1 */
-    struct vb_share *share;
+    struct vb_umem *umem;
+    struct vb_share *share; /* of a mapping that is the device's own */
     struct vb_pin *pin;
     struct vb_import *import;
 };

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "memory/keys.h"
+#include "memory/umem.h"
 
 /* Enough for the front of a lent frame, and a few short frames that may come before the next. */
 #define SMALL_BLOCK 256
@@ -172,10 +172,15 @@ bool vb_outbox_rewind(struct vb_outbox *outbox, uint64_t received)
 
 static void recall(struct vb_outbox *outbox, struct vb_block *block, bool is_readable)
 {
-    char *copy = is_readable ? malloc(block->loan.length) : NULL;
+    const struct vb_loan *loan = &block->loan;
+    struct vb_umem_range range = {loan->key, (uintptr_t)loan->bytes, loan->length};
+    char *copy = is_readable || vb_umem_is_indirect(loan->key) ? malloc(loan->length) : NULL;
+    char why[VB_SENTENCE_MAX];
 
-    if (copy)
-        memcpy(copy, block->loan.bytes, block->loan.length);
+    if (copy && !vb_umem_load(range, copy, why)) {
+        free(copy);
+        copy = NULL;
+    }
     block->loan.bytes = copy;
     block->is_recalled = true;
     outbox->loans--;

@@ -24,6 +24,7 @@ struct vb_outbox {
     uint64_t footprint;
     uint64_t charged; /* to the blocks that are kept */
     uint32_t loans;
+    uint64_t umem_changes; /* that its loans have been checked against */
 };
 
 /*

@@ -10,6 +10,7 @@
 
 #include "base/system.h"
 #include "link/net/stream.h"
+#include "memory/umem.h"
 
 /*
  * Unacknowledged bytes. Short frames may go beyond it, so that they never wait behind long ones.
@@ -47,13 +48,33 @@ static long write_once(struct vb_stream *stream)
     return syscall(SYS_sendmsg, stream->fd, &message, flags);
 }
 
+static bool has_left_its_addresses(const struct vb_loan *loan, const void *unused)
+{
+    return vb_umem_is_indirect(loan->key);
+}
+
+/* The program may unmap what it has lent, and map something else there. */
+static long write_with_loans(struct vb_stream *stream)
+{
+    for (uint64_t changes; (changes = vb_umems_read_lock()) != stream->out.umem_changes;) {
+        vb_umems_read_unlock();
+        stream->out.umem_changes = changes;
+        vb_outbox_recall(&stream->out, has_left_its_addresses, NULL);
+    }
+
+    long written = write_once(stream);
+
+    vb_umems_read_unlock();
+    return written;
+}
+
 /* A connection that has failed counts as full: the reader finds out, after the last bytes. */
 static void write_out(struct vb_stream *stream)
 {
     int saved_errno = errno;
 
     while (stream->fd >= 0 && !stream->is_blocked && !stream->fault && unwritten(stream)) {
-        long written = write_once(stream);
+        long written = stream->out.loans ? write_with_loans(stream) : write_once(stream);
 
         if (vb_likely(written > 0))
             vb_outbox_advance(&stream->out, (size_t)written);

@@ -2,25 +2,27 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <sys/socket.h>
 
-#include "base/fork.h"
+#include "base/fd.h"
+#include "memory/heap.h"
+#include "memory/hooks.h"
 #include "memory/pages/adoption.h"
 #include "memory/pages/files.h"
 #include "memory/pages/freeze.h"
-#include "memory/pages/move.h"
+#include "memory/pages/lock.h"
 #include "memory/pages/sys.h"
+#include "memory/pages/umem.h"
+#include "memory/sleepers.h"
 
+/* Each costs two moves at every fork. The others take slower routes from the first fork on. */
+#define MOST_RESHARED 256
 #define EXIT_CANNOT_START 127
 
 enum side {
     PARENT,
     CHILD
 };
-
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static atomic_bool kept_from_children;
 
 static struct handover {
     /* The child speaks when it has its copy. They are made early: a fork cannot be refused. */
@@ -30,59 +32,113 @@ static struct handover {
     struct vb_mapping withheld_stack;
 } handover = {.ends = {-1, -1}};
 
+/* A signal handler is forking in the middle of this thread's own work on pages. */
+static VB_THREAD_LOCAL bool interrupts_work;
+
 static void close_end(enum side end)
 {
-    vb_sys_close(handover.ends[end]);
+    vb_fd_close(handover.ends[end]);
     handover.ends[end] = -1;
 }
 
-/* A process with no adopted pages keeps no descriptors for them. */
-static void settle_descriptors(void)
+static void open_ends(void)
 {
-    if (!vb_adoptions_exist()) {
-        close_end(PARENT);
-        close_end(CHILD);
-        vb_freeze_close_descriptor();
-    } else if (handover.ends[PARENT] < 0 &&
-               socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, handover.ends) != 0) {
+    if (vb_fd_is_ours(handover.ends[PARENT]) && vb_fd_is_ours(handover.ends[CHILD]))
+        return;
+    close_end(PARENT);
+    close_end(CHILD);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, handover.ends) != 0)
         handover.ends[PARENT] = handover.ends[CHILD] = -1;
+    for (enum side end = PARENT; end <= CHILD; end++) {
+        handover.ends[end] = vb_fd_lift(handover.ends[end]);
+        vb_fd_tag(handover.ends[end]);
     }
+}
+
+/* A process with no region on adopted pages keeps no descriptors for them. */
+void vb_pages_settle_descriptors(void)
+{
+    if (vb_ledger_has_holds()) {
+        open_ends();
+        return;
+    }
+    close_end(PARENT);
+    close_end(CHILD);
+    vb_freeze_close_descriptor();
+}
+
+/* The mapping of an arena that the caller's stack is in, or an empty one. */
+static struct vb_mapping find_stack(void)
+{
+    struct vb_mapping stack;
+    struct vb_maps maps;
+    bool found = vb_maps_open(&maps) == 0 &&
+                 vb_maps_find(&maps, (uintptr_t)__builtin_frame_address(0), &stack) == 0 &&
+                 stack.backing == VB_BACKING_ARENA;
+
+    vb_maps_close(&maps);
+    return found ? stack : (struct vb_mapping){0};
+}
+
+/*
+ * A child copies its pages only after the fork. That is too late for the stack that it runs on. It
+ * is also too late for malloc's headers, since glibc lets the parent's other threads at them by
+ * then.
+ */
+static void take_back_what_cannot_wait(void)
+{
+    struct vb_mapping stack = find_stack();
+    bool has_threads = vb_thread_count() != 1;
+
+    vb_umems_pick(stack.start, stack.end);
+    vb_intervals_each (found, &vb_adopted, 0, has_threads ? UINT64_MAX : 0) {
+        if (vb_adoption_owning(vb_extent_of(found)->owner)->in_heap)
+            vb_umems_pick(found->start, found->end);
+    }
+    vb_umems_unshare();
+    vb_adoptions_sweep();
 }
 
 /* A thread or a coroutine may have been given registered memory as its stack. */
-static void withhold_adopted_stack(void)
+static void hand_over_stack(void)
 {
-    struct vb_mapping *stack = &handover.withheld_stack;
-    struct vb_maps maps;
+    struct vb_mapping stack = find_stack();
+    struct vb_adoption *adoption = vb_adoption_of(&stack);
 
-    if (vb_maps_open(&maps) != 0 ||
-        vb_maps_find(&maps, (uintptr_t)__builtin_frame_address(0), stack) != 0 ||
-        !vb_is_adopted(stack) || vb_pages_are_kept_from_children()) {
-        *stack = (struct vb_mapping){0};
-    } else {
+    if (adoption && !stack.shared) {
+        adoption->inherited = true;
+    } else if (adoption) {
         vb_explain("the child of fork() will crash: its stack is registered memory at 0x%" PRIxPTR
-                   ", which it cannot share with its parent",
-                   stack->start);
-        vb_sys_madvise(stack->start, vb_mapping_length(stack), MADV_DONTFORK);
+                   ", which could not be made private again",
+                   stack.start);
+        vb_sys_madvise(stack.start, vb_mapping_length(&stack), MADV_DONTFORK);
+        handover.withheld_stack = stack;
     }
-    vb_maps_close(&maps);
 }
 
-static void prepare(void)
+void vb_pages_before_fork(void)
 {
-    pthread_mutex_lock(&mutex);
+    interrupts_work = vb_hooks_bypassed;
+    if (!interrupts_work) {
+        vb_pages_lock();
+        vb_pages_set_forking(true);
+        if (vb_adoptions_exist())
+            take_back_what_cannot_wait();
+    }
     handover.under_way = vb_adoptions_exist();
     if (!handover.under_way)
         return;
     /* A handler on either side would write to pages that the two still share. */
     handover.signal_mask = vb_swap_signal_mask(UINT64_MAX);
-    withhold_adopted_stack();
-    settle_descriptors();
+    handover.withheld_stack = (struct vb_mapping){0};
+    if (!interrupts_work)
+        hand_over_stack();
+    open_ends();
     if (handover.ends[PARENT] < 0)
         vb_explain("fork() cannot wait while the child copies registered memory: socketpair: %m");
 }
 
-static void resume_parent(void)
+void vb_pages_after_fork_in_parent(void)
 {
     const struct vb_mapping *stack = &handover.withheld_stack;
     char byte;
@@ -97,12 +153,18 @@ static void resume_parent(void)
         vb_sys_madvise(stack->start, vb_mapping_length(stack), MADV_DOFORK);
         vb_swap_signal_mask(handover.signal_mask);
     }
+    if (interrupts_work)
+        return;
+    vb_umems_reshare(MOST_RESHARED);
+    vb_pages_settle_descriptors();
+    vb_pages_set_forking(false);
     vb_pages_unlock();
 }
 
-/* Every other mapping of the arena was kept out of the child. */
+/* Leftovers too, since the parent will use their offsets again. Its other mappings are not here. */
 static bool copy_adopted_pages(void)
 {
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
     struct vb_maps maps;
     struct vb_mapping mapping = {0};
     int error = vb_maps_open(&maps);
@@ -110,77 +172,43 @@ static bool copy_adopted_pages(void)
     if (error)
         return false;
     while (!error && (error = vb_maps_find(&maps, mapping.end, &mapping)) == 0) {
-        if (mapping.shared && vb_maps_arena(&mapping) &&
-            !(vb_arena_is_still_open() && vb_move_to_copy(&mapping)))
+        if (mapping.backing == VB_BACKING_ARENA &&
+            frame - mapping.start >= vb_mapping_length(&mapping) && !vb_move_to_copy(&mapping))
             error = ENOMEM;
     }
     vb_maps_close(&maps);
     return error == ENOENT;
 }
 
-static void resume_child(void)
+void vb_pages_after_fork_in_child(void)
 {
     if (handover.under_way) {
         /* Not close_end(): nothing but the stack may be written yet. It frees a descriptor. */
         vb_sys_close(handover.ends[PARENT]);
         if (!copy_adopted_pages()) {
-            vb_print("the child of fork() has to exit: it has no memory to copy its parent's "
-                     "registered pages to, or the program has closed the device's descriptors");
+            vb_print("the child of fork() has to exit: it cannot copy its parent's registered "
+                     "pages, for want of memory or of /proc");
             _exit(EXIT_CANNOT_START);
         }
         handover.ends[PARENT] = -1;
         syscall(SYS_sendto, handover.ends[CHILD], "", 1L, MSG_NOSIGNAL, NULL, 0);
-        close_end(CHILD);
         vb_swap_signal_mask(handover.signal_mask);
     }
+    vb_extents_forget();
+    vb_umems_forget();
     vb_adoptions_forget();
     vb_files_forget();
-    vb_freeze_close_descriptor();
-    pthread_mutex_unlock(&mutex);
+    vb_heap_forget();
+    vb_sleepers_forget();
+    vb_pages_settle_descriptors();
+    vb_pages_forget_lock();
 }
 
 /* Not at the first move, which a fork that was already under way would copy half done. */
 __attribute__((constructor)) static void watch_forks(void)
 {
-    static const struct vb_fork_hooks hooks = {prepare, resume_parent, resume_child};
+    static const struct vb_fork_hooks hooks = {vb_pages_before_fork, vb_pages_after_fork_in_parent,
+                                               vb_pages_after_fork_in_child};
 
     vb_fork_watch(VB_FORK_PAGES, &hooks);
-}
-
-void vb_pages_lock(void)
-{
-    pthread_mutex_lock(&mutex);
-}
-
-void vb_pages_unlock(void)
-{
-    settle_descriptors();
-    pthread_mutex_unlock(&mutex);
-}
-
-static void hide_adopted_pages(void)
-{
-    struct vb_maps maps;
-    struct vb_mapping mapping = {0};
-    int error = vb_maps_open(&maps);
-
-    while (!error && (error = vb_maps_find(&maps, mapping.end, &mapping)) == 0) {
-        if (vb_is_adopted(&mapping))
-            vb_sys_madvise(mapping.start, vb_mapping_length(&mapping), MADV_DONTFORK);
-    }
-    vb_maps_close(&maps);
-}
-
-void vb_pages_keep_from_children(void)
-{
-    vb_pages_lock();
-    if (vb_adoptions_exist())
-        hide_adopted_pages();
-    vb_store_relaxed(&kept_from_children, true);
-    vb_pages_unlock();
-}
-
-bool vb_pages_are_kept_from_children(void)
-{
-    return vb_load_relaxed(&kept_from_children);
 }

@@ -1,5 +1,5 @@
-/* The lock of the pages, and what becomes of adopted pages at a fork, which takes that lock. */
+/* Giving the child of a fork its own copy of adopted pages. */
 #pragma once
 
-void vb_pages_lock(void);
-void vb_pages_unlock(void);
+/* Opens or closes the descriptors that moves and forks need. It holds the lock of the pages. */
+void vb_pages_settle_descriptors(void);

@@ -130,3 +130,35 @@ bool vb_copier_load(const struct vb_copier *copier, const struct vb_data *data, 
     vb_sys_madvise(to, data->length, MADV_POPULATE_WRITE);
     return transfer(copier, SYS_pread64, to, data->length, data->offset);
 }
+
+__attribute__((no_sanitize("address", "thread"))) static void copy_words(uintptr_t from,
+                                                                         uintptr_t to,
+                                                                         size_t length)
+{
+    /* Not memcpy(), which a sanitizer would check against the program's redzones. */
+    for (size_t i = 0; i < length / sizeof(uint64_t); i++)
+        ((volatile uint64_t *)to)[i] = ((const uint64_t *)from)[i];
+}
+
+bool vb_copy_touched(const struct vb_mapping *part, uintptr_t to)
+{
+    uintptr_t from = part->start;
+    size_t length = vb_mapping_length(part);
+    size_t page_size = vb_page_size();
+    uint8_t resident[BATCH_PAGES];
+    struct sysinfo system;
+    bool may_be_on_disk = part->backing == VB_BACKING_FILE || sysinfo(&system) != 0 ||
+                          system.freeswap != system.totalswap;
+
+    for (size_t batch = 0; batch < length; batch += BATCH_PAGES * page_size) {
+        size_t pages = VB_MIN(BATCH_PAGES, (length - batch) / page_size);
+
+        if (syscall(SYS_mincore, from + batch, pages * page_size, resident) != 0)
+            return false;
+        for (size_t page = 0, at = batch; page < pages; page++, at += page_size) {
+            if (may_be_on_disk || (resident[page] & 1))
+                copy_words(from + at, to + at, page_size);
+        }
+    }
+    return true;
+}

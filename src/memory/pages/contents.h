@@ -18,6 +18,9 @@ struct vb_data {
     size_t length;
 };
 
+/* Copies what may have been touched through a mapping that is readable, without its file. */
+bool vb_copy_touched(const struct vb_mapping *part, uintptr_t to);
+
 /* A copier that only loads needs no closing. */
 struct vb_copier vb_copier_for_loading(void);
 

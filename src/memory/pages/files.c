@@ -15,6 +15,7 @@
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
+#include "base/fd.h"
 #include "memory/pages/sys.h"
 
 #define MAX_FILES 1024
@@ -51,7 +52,7 @@ static bool leads_to(int fd, const struct vb_mapping *mapping)
 
 static int open_if_behind(const char *path, const struct vb_mapping *mapping)
 {
-    int fd = vb_sys_open(path, O_PATH);
+    int fd = vb_fd_lift(vb_sys_open(path, O_PATH));
 
     if (fd < 0 || leads_to(fd, mapping))
         return fd;
@@ -59,14 +60,15 @@ static int open_if_behind(const char *path, const struct vb_mapping *mapping)
     return -1;
 }
 
-static void open_by_descriptor(const struct vb_mapping *mapping, struct file *file)
+/* Returns whether it has looked at them all. */
+static bool open_by_descriptor(const struct vb_mapping *mapping, struct file *file)
 {
-    struct vb_numbers descriptors;
+    struct vb_open_files descriptors;
     char path[64];
+    long flags;
 
-    if (vb_numbers_open(&descriptors, VB_PROC "fd") != 0)
-        return;
-    for (int fd; file->fd < 0 && (fd = vb_numbers_next(&descriptors)) >= 0;) {
+    vb_open_files_begin(&descriptors, vb_mapping_length(mapping), false);
+    for (int fd; file->fd < 0 && (fd = vb_open_files_next(&descriptors, &flags)) >= 0;) {
         if (!leads_to(fd, mapping))
             continue;
 
@@ -76,7 +78,7 @@ static void open_by_descriptor(const struct vb_mapping *mapping, struct file *fi
         file->fd = open_if_behind(path, mapping);
         file->sealed = seals >= 0 && (seals & F_SEAL_SHRINK);
     }
-    vb_numbers_close(&descriptors);
+    return descriptors.is_whole;
 }
 
 /* It takes privilege. */
@@ -107,10 +109,14 @@ static const char *find_or_open(const struct vb_mapping *mapping, struct file **
     }
     if (!has_room())
         return "shared files already use their share of the descriptors (ulimit -n)";
-    if (!is_file_of(files.missing.device, files.missing.inode, mapping))
-        open_by_descriptor(mapping, &file);
+
+    bool has_looked = is_file_of(files.missing.device, files.missing.inode, mapping) ||
+                      open_by_descriptor(mapping, &file);
+
     if (file.fd < 0)
         file.fd = open_by_address(mapping);
+    if (file.fd < 0 && !has_looked)
+        return "to look for its file among so many descriptors would cost more than the pages do";
     if (file.fd < 0) {
         files.missing = file;
         return "it is a shared mapping, and the program has no descriptor of its file open";

@@ -1,221 +1,235 @@
 #include "memory/pages/ledger.h"
 
-#include <search.h>
-#include <stdlib.h>
+#include "memory/arena.h"
+#include "memory/heap.h"
 
-/* What vb_arena_reserve() leaves unused after each range. */
-#define GAP (64 * VB_GIB)
+struct vb_intervals vb_parked;
 
 static struct ledger {
-    void *segments; /* a tsearch(3) tree */
-    size_t adoptions;
+    struct vb_intervals adoptions;
+    size_t count;
     size_t islands; /* unbroken stretches of pages that are not gone */
     size_t holds;
-    void *inherited; /* so that leak checkers do not blame a child */
 } ledger;
 
-static int compare(const void *left_pointer, const void *right_pointer)
+static struct vb_segment *segment_of(struct vb_interval *offsets)
 {
-    const struct vb_segment *left = left_pointer;
-    const struct vb_segment *right = right_pointer;
-
-    if (left->end <= right->start)
-        return -1;
-    return right->end <= left->start ? 1 : 0;
+    return offsets ? vb_container_of(offsets, struct vb_segment, offsets) : NULL;
 }
 
-struct vb_segment *vb_ledger_find(uint64_t offset)
+struct vb_adoption *vb_ledger_find(uint64_t inode, uint64_t offset)
 {
-    struct vb_segment key = {.start = offset, .end = offset + 1};
-    struct vb_segment **found = tfind(&key, &ledger.segments, compare);
+    vb_intervals_each (found, &ledger.adoptions, offset, offset + 1) {
+        struct vb_adoption *adoption = vb_container_of(found, struct vb_adoption, offsets);
 
-    return found ? *found : NULL;
-}
-
-static struct vb_segment *previous_of(const struct vb_segment *segment)
-{
-    return vb_segment_of(segment->node.previous);
-}
-
-static struct vb_segment *insert(struct vb_segment model, struct vb_node *previous)
-{
-    struct vb_segment *segment = malloc(sizeof(*segment));
-
-    if (!segment)
-        return NULL;
-    *segment = model;
-    if (!tsearch(segment, &ledger.segments, compare)) {
-        free(segment);
-        return NULL;
+        if (adoption->inode == inode)
+            return adoption;
     }
-    vb_list_insert_after(&segment->adoption->segments, previous, &segment->node);
+    return NULL;
+}
+
+struct vb_segment *vb_ledger_segment(const struct vb_adoption *adoption, uint64_t offset)
+{
+    return segment_of(vb_intervals_first(&adoption->segments, offset, offset + 1));
+}
+
+static struct vb_segment *insert(struct vb_adoption *adoption, struct vb_segment model)
+{
+    struct vb_segment *segment = vb_heap_take(sizeof(*segment));
+
+    if (segment) {
+        *segment = model;
+        vb_intervals_add(&adoption->segments, &segment->offsets);
+    }
     return segment;
 }
 
-static void erase(struct vb_segment *segment)
+static void erase(struct vb_adoption *adoption, struct vb_segment *segment)
 {
-    tdelete(segment, &ledger.segments, compare);
-    vb_list_remove(&segment->adoption->segments, &segment->node);
-    free(segment);
+    vb_intervals_remove(&adoption->segments, &segment->offsets);
+    vb_heap_give(segment, sizeof(*segment));
 }
 
-struct vb_adoption *vb_ledger_open(const struct vb_berth *berth)
+static void set_end(struct vb_adoption *adoption, struct vb_segment *segment, uint64_t end)
 {
-    struct vb_adoption *adoption = calloc(1, sizeof(*adoption));
-    struct vb_segment all = {
-        .start = berth->offset,
-        .end = berth->offset + berth->length + GAP,
-        .adoption = adoption,
-        .gone = true,
-    };
+    vb_intervals_change(&adoption->segments, &segment->offsets, segment->offsets.start, end);
+}
 
-    if (!adoption || !insert(all, NULL)) {
-        free(adoption);
+struct vb_adoption *vb_ledger_open(const struct vb_berth *berth, uint64_t inode)
+{
+    struct vb_adoption *adoption = vb_heap_take(sizeof(*adoption));
+    struct vb_interval all = {berth->offset, berth->offset + berth->length + VB_ARENA_GAP};
+
+    if (!adoption || !insert(adoption, (struct vb_segment){all})) {
+        vb_heap_give(adoption, sizeof(*adoption));
         return NULL;
     }
-    adoption->berth = *berth;
-    ledger.adoptions++;
+    adoption->offsets = all;
+    adoption->inode = inode;
+    vb_intervals_add(&ledger.adoptions, &adoption->offsets);
+    ledger.count++;
     return adoption;
 }
 
-bool vb_ledger_close_if_empty(struct vb_adoption *adoption)
+void vb_ledger_settle(struct vb_adoption *adoption, const struct vb_berth *berth)
 {
-    struct vb_segment *first = vb_segment_of(adoption->segments.first);
+    struct vb_segment *held = vb_ledger_segment(adoption, berth->offset);
+    struct vb_segment *rest = vb_ledger_segment(adoption, held->offsets.end);
 
-    if (!first->gone || vb_segment_next(first))
-        return false;
-    erase(first);
-    free(adoption);
-    ledger.adoptions--;
-    return true;
+    set_end(adoption, held, berth->offset + berth->length);
+    vb_intervals_change(&adoption->segments, &rest->offsets, held->offsets.end, rest->offsets.end);
+    adoption->berth = *berth;
+    adoption->parking = (struct vb_interval){berth->parking, berth->parking + berth->length};
+    vb_intervals_add(&vb_parked, &adoption->parking);
 }
 
-/* Returns the segment that starts at `offset` afterwards, or NULL without memory. */
-static struct vb_segment *split(struct vb_segment *segment, uint64_t offset)
+bool vb_ledger_is_empty(const struct vb_adoption *adoption)
 {
-    struct vb_segment upper = *segment;
+    const struct vb_segment *first = vb_ledger_segment(adoption, adoption->offsets.start);
 
-    if (segment->start == offset)
+    return first->state == VB_PAGES_GONE && first->offsets.end == adoption->offsets.end;
+}
+
+void vb_ledger_close(struct vb_adoption *adoption)
+{
+    erase(adoption, segment_of(adoption->segments.root));
+    if (adoption->berth.length)
+        vb_intervals_remove(&vb_parked, &adoption->parking);
+    vb_intervals_remove(&ledger.adoptions, &adoption->offsets);
+    vb_heap_give(adoption, sizeof(*adoption));
+    ledger.count--;
+}
+
+/* Returns the segment that starts at `offset` afterwards, or NULL. */
+static struct vb_segment *split_at(struct vb_adoption *adoption, uint64_t offset)
+{
+    struct vb_segment *segment = vb_ledger_segment(adoption, offset);
+
+    if (!segment || segment->offsets.start == offset)
         return segment;
-    upper.start = segment->end = offset;
-    upper.edges = 0;
 
-    struct vb_segment *inserted = insert(upper, &segment->node);
+    struct vb_segment *upper = insert(
+        adoption,
+        (struct vb_segment){{offset, segment->offsets.end}, segment->holds, 0, segment->state});
 
-    if (!inserted)
-        segment->end = upper.end;
-    return inserted;
+    if (upper)
+        set_end(adoption, segment, offset);
+    return upper;
 }
 
-/* Joins the segment at `offset` to the one before, if nothing tells them apart. */
-static void join_at(uint64_t offset)
+/* Joins the segment that starts at `offset` to the one before, if nothing tells them apart. */
+static void join_at(struct vb_adoption *adoption, uint64_t offset)
 {
-    struct vb_segment *segment = vb_ledger_find(offset);
-    struct vb_segment *previous = segment ? previous_of(segment) : NULL;
+    struct vb_segment *segment = vb_ledger_segment(adoption, offset);
+    struct vb_segment *previous = vb_ledger_segment(adoption, offset - 1);
 
-    if (!previous || segment->edges || segment->gone != previous->gone)
+    if (!segment || !previous || segment == previous || segment->edges ||
+        segment->state != previous->state)
         return;
 
-    uint64_t end = segment->end;
+    uint64_t end = segment->offsets.end;
 
-    erase(segment);
-    previous->end = end;
+    erase(adoption, segment);
+    set_end(adoption, previous, end);
 }
 
-static bool is_present(const struct vb_segment *segment)
+static bool is_present(const struct vb_adoption *adoption, uint64_t offset)
 {
-    return segment && !segment->gone;
+    const struct vb_segment *segment = vb_ledger_segment(adoption, offset);
+
+    return segment && segment->state != VB_PAGES_GONE;
 }
 
-static void set_gone(struct vb_segment *segment, bool gone)
+static void set_state(struct vb_adoption *adoption, struct vb_segment *segment,
+                      enum vb_page_state state)
 {
-    size_t neighbours = is_present(previous_of(segment)) + is_present(vb_segment_next(segment));
+    size_t neighbours = is_present(adoption, segment->offsets.start - 1) +
+                        is_present(adoption, segment->offsets.end);
+    bool goes = state == VB_PAGES_GONE;
 
-    if (segment->gone != gone)
-        ledger.islands += gone ? neighbours - 1 : 1 - neighbours;
-    segment->gone = gone;
+    if ((segment->state == VB_PAGES_GONE) != goes)
+        ledger.islands += goes ? neighbours - 1 : 1 - neighbours;
+    segment->state = state;
 }
 
-bool vb_ledger_hold(uint64_t start, uint64_t end)
+bool vb_ledger_hold(struct vb_adoption *adoption, uint64_t start, uint64_t end)
 {
-    struct vb_segment *first = vb_ledger_find(start);
-    struct vb_segment *after = vb_ledger_find(end);
+    struct vb_segment *after = split_at(adoption, end);
+    struct vb_segment *first = after ? split_at(adoption, start) : NULL;
 
-    if (!first || !after || first->adoption != after->adoption)
-        return false;
-    after = split(after, end);
-    first = after ? split(first, start) : NULL;
     if (!first) {
-        join_at(end);
+        join_at(adoption, end);
         return false;
     }
     first->edges++;
     after->edges++;
-    for (struct vb_segment *segment = first; segment != after; segment = vb_segment_next(segment)) {
-        segment->holds++;
-        set_gone(segment, false);
+    vb_intervals_each (found, &adoption->segments, start, end) {
+        segment_of(found)->holds++;
+        set_state(adoption, segment_of(found), VB_PAGES_ADOPTED);
     }
     ledger.holds++;
     return true;
 }
 
-void vb_ledger_drop(uint64_t start, uint64_t end)
+void vb_ledger_drop(struct vb_adoption *adoption, uint64_t start, uint64_t end)
 {
-    struct vb_segment *segment = vb_ledger_find(start);
-
-    segment->edges--;
-    for (; segment->start < end; segment = vb_segment_next(segment))
-        segment->holds--;
-    segment->edges--;
-    join_at(start);
-    join_at(end);
+    vb_intervals_each (found, &adoption->segments, start, end)
+        segment_of(found)->holds--;
+    vb_ledger_segment(adoption, start)->edges--;
+    vb_ledger_segment(adoption, end)->edges--;
+    join_at(adoption, start);
+    join_at(adoption, end);
     ledger.holds--;
 }
 
-void vb_ledger_shorten(struct vb_adoption *adoption, size_t length)
+bool vb_ledger_next_unheld(const struct vb_adoption *adoption, unsigned states, uint64_t *start,
+                           uint64_t *end)
 {
-    struct vb_segment *held = vb_segment_of(adoption->segments.first);
+    uint64_t from = *start;
+    uint64_t limit = *end;
+    bool has_begun = false;
 
-    held->end = vb_segment_next(held)->start = held->start + length;
-}
+    vb_intervals_each (found, &adoption->segments, from, limit) {
+        const struct vb_segment *segment = segment_of(found);
 
-bool vb_ledger_next_unheld(uint64_t *start, uint64_t limit, uint64_t *end)
-{
-    struct vb_segment *segment = *start < limit ? vb_ledger_find(*start) : NULL;
-
-    while (segment && segment->holds && segment->start < limit)
-        segment = vb_segment_next(segment);
-    if (!segment || segment->start >= limit)
-        return false;
-    *start = VB_MAX(*start, segment->start);
-    for (; segment && !segment->holds && segment->start < limit; segment = vb_segment_next(segment))
-        *end = VB_MIN(segment->end, limit);
-    return true;
-}
-
-bool vb_ledger_is_enclosed(uint64_t start, uint64_t end)
-{
-    return is_present(vb_ledger_find(start - 1)) && is_present(vb_ledger_find(end));
-}
-
-void vb_ledger_mark_gone(uint64_t start, uint64_t end)
-{
-    for (uint64_t at = start; at < end;) {
-        struct vb_segment *segment = vb_ledger_find(at);
-        uint64_t next = segment->end;
-
-        if (segment->start >= start && segment->end <= end)
-            set_gone(segment, true);
-        join_at(at);
-        at = next;
+        if (segment->holds || !(states & 1U << segment->state)) {
+            if (has_begun)
+                break;
+            continue;
+        }
+        if (!has_begun)
+            *start = VB_MAX(from, found->start);
+        *end = VB_MIN(found->end, limit);
+        has_begun = true;
     }
-    join_at(end);
+    return has_begun;
+}
+
+bool vb_ledger_is_enclosed(const struct vb_adoption *adoption, uint64_t start, uint64_t end)
+{
+    return is_present(adoption, start - 1) && is_present(adoption, end);
+}
+
+void vb_ledger_mark(struct vb_adoption *adoption, uint64_t start, uint64_t end,
+                    enum vb_page_state state)
+{
+    split_at(adoption, start);
+    split_at(adoption, end);
+    for (uint64_t at = start, next; at < VB_MIN(end, adoption->offsets.end); at = next) {
+        struct vb_segment *segment = vb_ledger_segment(adoption, at);
+
+        next = segment->offsets.end;
+        if (segment->offsets.start >= start && next <= end)
+            set_state(adoption, segment, state);
+        join_at(adoption, at);
+    }
+    join_at(adoption, end);
 }
 
 /* An island cuts a mapping in three, and each adoption has parked one. */
 size_t vb_ledger_mappings(void)
 {
-    return 2 * ledger.islands + ledger.adoptions;
+    return 2 * ledger.islands + ledger.count;
 }
 
 bool vb_ledger_has_holds(void)
@@ -225,5 +239,6 @@ bool vb_ledger_has_holds(void)
 
 void vb_ledger_forget(void)
 {
-    ledger = (struct ledger){.inherited = ledger.segments ? ledger.segments : ledger.inherited};
+    ledger = (struct ledger){0};
+    vb_parked = (struct vb_intervals){0};
 }

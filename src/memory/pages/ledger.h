@@ -5,67 +5,85 @@
 #pragma once
 
 #include "base/list.h"
+#include "memory/intervals.h"
 #include "memory/pages/move.h"
 
 /* The pages that one move brought in, followed by the gap that mremap(2) may grow them into. */
 struct vb_adoption {
+    struct vb_interval offsets;
+    uint64_t inode; /* of its arena, which it may outlast */
     struct vb_berth berth;
-    struct vb_list segments;
+    struct vb_interval parking;
+    struct vb_intervals segments;
+    struct vb_list extents;
     /* Linked while it has pages that nobody holds, and that may still be mapped somewhere. */
     struct vb_node untidy;
-    bool stuck; /* the latest sweep left some of them */
+    uint32_t visitors; /* threads that have yielded the lock in the middle of it */
+    bool stuck;        /* the latest sweep found some of those pages mapped */
+    bool in_heap;      /* it may hold the headers of malloc's blocks */
+    bool inherited;    /* a child may still map its offsets, so they are never used again */
+};
+
+enum vb_page_state {
+    VB_PAGES_GONE, /* given back, or never there */
+    VB_PAGES_ADOPTED,
+    VB_PAGES_LEFT_OVER, /* private again, in a mapping of the arena that needs nothing from it */
+    VB_PAGES_UNMAPPED,  /* held, and no longer mapped in this process */
 };
 
 /* A stretch in which every page is in the same state. */
 struct vb_segment {
-    uint64_t start;
-    uint64_t end;
-    struct vb_adoption *adoption;
-    struct vb_node node;
+    struct vb_interval offsets;
     uint32_t holds;
-    uint32_t edges; /* holds that start or end at `start` */
-    bool gone;      /* given back, or never there */
+    uint32_t edges; /* holds that start or end at its start */
+    enum vb_page_state state;
 };
 
-/* Enters an adoption of the berth's offsets, with no page in it yet. NULL without memory. */
-struct vb_adoption *vb_ledger_open(const struct vb_berth *berth);
+/* The addresses at which the first mappings of all adoptions are parked. */
+extern struct vb_intervals vb_parked VB_HIDDEN;
 
-/* Frees an adoption if all its pages are gone, and says whether it did. */
-bool vb_ledger_close_if_empty(struct vb_adoption *adoption);
+static inline struct vb_adoption *vb_adoption_owning(struct vb_list *extents)
+{
+    return vb_container_of(extents, struct vb_adoption, extents);
+}
+
+/* Enters an adoption of the berth's offsets, with no page in it yet. NULL without memory. */
+struct vb_adoption *vb_ledger_open(const struct vb_berth *berth, uint64_t inode);
+
+/* Takes the berth that the move ended with, and shortens the only hold to it. */
+void vb_ledger_settle(struct vb_adoption *adoption, const struct vb_berth *berth);
+
+bool vb_ledger_is_empty(const struct vb_adoption *adoption);
+void vb_ledger_close(struct vb_adoption *adoption);
 
 /* NULL for an offset that belongs to no adoption. */
-struct vb_segment *vb_ledger_find(uint64_t offset);
+struct vb_adoption *vb_ledger_find(uint64_t inode, uint64_t offset);
 
-static inline struct vb_segment *vb_segment_of(struct vb_node *node)
-{
-    return node ? vb_container_of(node, struct vb_segment, node) : NULL;
-}
+/* NULL for an offset outside the adoption. */
+struct vb_segment *vb_ledger_segment(const struct vb_adoption *adoption, uint64_t offset);
 
-static inline struct vb_segment *vb_segment_next(const struct vb_segment *segment)
-{
-    return vb_segment_of(segment->node.next);
-}
+/* False without memory, or if the range does not lie in the adoption. */
+bool vb_ledger_hold(struct vb_adoption *adoption, uint64_t start, uint64_t end);
+void vb_ledger_drop(struct vb_adoption *adoption, uint64_t start, uint64_t end);
 
-/* False without memory, or if the range does not lie in one adoption. */
-bool vb_ledger_hold(uint64_t start, uint64_t end);
-void vb_ledger_drop(uint64_t start, uint64_t end);
+/*
+ * Narrows a range to its first stretch that nobody holds, and whose pages are in one of `states`, a
+ * bit for each. False if there is none.
+ */
+bool vb_ledger_next_unheld(const struct vb_adoption *adoption, unsigned states, uint64_t *start,
+                           uint64_t *end);
 
-/* Ends the only hold of a new adoption after `length` bytes. */
-void vb_ledger_shorten(struct vb_adoption *adoption, size_t length);
+/* Whether pages of the adoption stay on both sides of a range. */
+bool vb_ledger_is_enclosed(const struct vb_adoption *adoption, uint64_t start, uint64_t end);
 
-/* Finds the first stretch that nobody holds from `*start` on, and ends it by `limit`. */
-bool vb_ledger_next_unheld(uint64_t *start, uint64_t limit, uint64_t *end);
-
-/* Whether adopted pages stay on both sides of a range. */
-bool vb_ledger_is_enclosed(uint64_t start, uint64_t end);
-
-/* For the segments that lie wholly inside a range that nobody holds. */
-void vb_ledger_mark_gone(uint64_t start, uint64_t end);
+/* Without memory, the segments that cross the ends of the range stay as they are. */
+void vb_ledger_mark(struct vb_adoption *adoption, uint64_t start, uint64_t end,
+                    enum vb_page_state state);
 
 /* How many mappings the process may have because of the adoptions. */
 size_t vb_ledger_mappings(void);
 
 bool vb_ledger_has_holds(void);
 
-/* For the child of a fork, which may lack the heap pages that the ledger is in. */
+/* For the child of a fork. */
 void vb_ledger_forget(void);

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
+#include "memory/arena.h"
 #include "memory/pages/sys.h"
 
 /* PROCMAP_QUERY, which headers older than Linux 6.11 lack. */
@@ -64,6 +65,12 @@ static int protection_of(bool readable, bool writable, bool executable)
 
 static enum vb_backing backing_of(uint64_t device, const char *name)
 {
+    if (strcmp(name, "/memfd:" VB_ARENA_NAME " (deleted)") == 0)
+        return VB_BACKING_ARENA;
+    if (vb_after_label(name, "/[aio]"))
+        return VB_BACKING_AIO_RING;
+    if (strcmp(name, "anon_inode:[io_uring]") == 0)
+        return VB_BACKING_IO_URING;
     if (device != 0)
         return VB_BACKING_FILE;
     if (!name[0] || strcmp(name, "[heap]") == 0 || vb_after_label(name, "[anon:"))
@@ -71,12 +78,12 @@ static enum vb_backing backing_of(uint64_t device, const char *name)
     return strcmp(name, "[stack]") == 0 ? VB_BACKING_MAIN_STACK : VB_BACKING_KERNEL;
 }
 
-static int find_by_query(int fd, uintptr_t address, struct vb_mapping *mapping)
+static int find_by_query(int fd, uintptr_t address, bool shared, struct vb_mapping *mapping)
 {
-    char name[96] = ""; /* enough for any name but a file's, which is not needed */
+    char name[96] = ""; /* enough for every name that matters */
     struct query query = {
         .size = sizeof(query),
-        .options = QUERY_OR_NEXT,
+        .options = QUERY_OR_NEXT | (shared ? QUERY_SHARED : 0),
         .address = address,
         .name_size = sizeof(name),
         .name = (uintptr_t)name,
@@ -97,6 +104,7 @@ static int find_by_query(int fd, uintptr_t address, struct vb_mapping *mapping)
                                     query.flags & QUERY_EXECUTABLE),
         .shared = query.flags & QUERY_SHARED,
         .backing = backing_of(device, name),
+        .is_heap = strcmp(name, "[heap]") == 0,
         .offset = query.offset,
         .device = device,
         .inode = query.inode,
@@ -132,13 +140,15 @@ bool vb_mapping_parse(const char *line, struct vb_mapping *mapping)
         return false;
 
     uint64_t device = makedev(major, minor);
+    const char *name = line + strspn(line, " ");
 
     *mapping = (struct vb_mapping){
         .start = start,
         .end = end,
         .protection = protection_of(mode[0] == 'r', mode[1] == 'w', mode[2] == 'x'),
         .shared = mode[3] == 's',
-        .backing = backing_of(device, line + strspn(line, " ")),
+        .backing = backing_of(device, name),
+        .is_heap = strcmp(name, "[heap]") == 0,
         .offset = offset,
         .device = device,
         .inode = inode,
@@ -146,7 +156,8 @@ bool vb_mapping_parse(const char *line, struct vb_mapping *mapping)
     return true;
 }
 
-static int find_by_reading(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping)
+static int find_by_reading(struct vb_maps *maps, uintptr_t address, bool shared,
+                           struct vb_mapping *mapping)
 {
     if (address < maps->read_up_to)
         vb_lines_rewind(&maps->lines);
@@ -154,21 +165,31 @@ static int find_by_reading(struct vb_maps *maps, uintptr_t address, struct vb_ma
         if (!vb_mapping_parse(line, mapping))
             return EIO;
         maps->read_up_to = mapping->end;
-        if (address < mapping->end)
+        if (address < mapping->end && (mapping->shared || !shared))
             return 0;
     }
     vb_maps_refresh(maps);
     return maps->lines.failed ? EIO : ENOENT;
 }
 
-int vb_maps_find(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping)
+static int find(struct vb_maps *maps, uintptr_t address, bool shared, struct vb_mapping *mapping)
 {
     if (!vb_maps_are_slow()) {
-        int error = find_by_query(maps->lines.fd, address, mapping);
+        int error = find_by_query(maps->lines.fd, address, shared, mapping);
 
         if (error == 0 || error == ENOENT)
             return error;
         vb_store_relaxed(&query_is_missing, true);
     }
-    return find_by_reading(maps, address, mapping);
+    return find_by_reading(maps, address, shared, mapping);
+}
+
+int vb_maps_find(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping)
+{
+    return find(maps, address, false, mapping);
+}
+
+int vb_maps_find_shared(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping)
+{
+    return find(maps, address, true, mapping);
 }

@@ -6,8 +6,12 @@
 enum vb_backing {
     VB_BACKING_ANONYMOUS,
     VB_BACKING_FILE,
+    VB_BACKING_ARENA, /* of this process or a peer, now or once */
+    VB_BACKING_AIO_RING,
+    VB_BACKING_IO_URING,
     VB_BACKING_MAIN_STACK,
     VB_BACKING_KERNEL, /* such as [vdso] */
+    VB_BACKING_NONE,
 };
 
 struct vb_mapping {
@@ -16,6 +20,7 @@ struct vb_mapping {
     int protection;
     bool shared;
     enum vb_backing backing;
+    bool is_heap; /* the one that brk(2) moves the end of */
     /* For a file. */
     uint64_t offset;
     uint64_t device;
@@ -36,6 +41,9 @@ void vb_maps_close(struct vb_maps *maps);
  * Asking again about an address gives a fresh answer.
  */
 int vb_maps_find(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping);
+
+/* The same among shared mappings, which the kernel can pick out much faster than we can. */
+int vb_maps_find_shared(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping);
 
 /* Makes the next answer fresh whatever the address, after the caller has changed mappings. */
 void vb_maps_refresh(struct vb_maps *maps);

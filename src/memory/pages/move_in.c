@@ -5,6 +5,7 @@
 #include "memory/arena.h"
 #include "memory/pages/contents.h"
 #include "memory/pages/freeze.h"
+#include "memory/pages/lock.h"
 #include "memory/pages/sys.h"
 #include "memory/pages/traits.h"
 
@@ -17,6 +18,7 @@ static const char no_resources[] =
 
 /* It lives on the stack: while the range is empty, no other memory can be trusted. */
 struct move {
+    const struct vb_mapping *mapping;
     struct vb_mapping whole;
     struct vb_freeze freeze;
     struct vb_copier copier;
@@ -48,6 +50,17 @@ static void put_back(uintptr_t from, const struct vb_mapping *part)
         syscall(SYS_sched_yield);
 }
 
+/*
+ * With no userfaultfd, another process that read the empty part would get zeros. Its copy had
+ * better fail, and be tried again.
+ */
+static void set_hidden(const struct move *move, const struct vb_mapping *part, uintptr_t at,
+                       bool hidden)
+{
+    if (move->freeze.faults < 0)
+        vb_sys_mprotect(at, vb_mapping_length(part), hidden ? PROT_NONE : part->protection);
+}
+
 /* On success the part is empty, and whoever touches it waits until it is let go. */
 static const char *take_away(struct move *move, const struct vb_mapping *part, uintptr_t to)
 {
@@ -57,9 +70,13 @@ static const char *take_away(struct move *move, const struct vb_mapping *part, u
         return "the program handles its page faults with userfaultfd";
     if (error)
         return "the program has other threads, and userfaultfd cannot hold them off here";
-    if (vb_sys_move_pages(part->start, to, vb_mapping_length(part)) == 0)
+    set_hidden(move, part, part->start, true);
+    if (vb_sys_move_pages(part->start, to, vb_mapping_length(part)) == 0) {
+        set_hidden(move, part, to, false);
         return NULL;
+    }
     error = errno;
+    set_hidden(move, part, part->start, false);
     vb_freeze_let_go(&move->freeze, part);
     if (error == EPERM)
         return "its mapping is sealed";
@@ -122,7 +139,6 @@ static uintptr_t reserve_parking(uintptr_t home, size_t length)
 static uintptr_t map_staging(const struct move *move)
 {
     size_t length = vb_mapping_length(&move->whole);
-    unsigned hidden = vb_pages_are_kept_from_children() ? VB_TRAIT_NOT_IN_CHILDREN : 0;
     /* Without access at first, or mlockall(MCL_FUTURE) would fill it. */
     uintptr_t staging =
         vb_sys_mmap(0, length, PROT_NONE, MAP_SHARED, move->copier.arena, move->offset);
@@ -131,104 +147,123 @@ static uintptr_t map_staging(const struct move *move)
         return staging;
     syscall(SYS_munlock, staging, length);
     if (vb_sys_mprotect(staging, length, move->whole.protection) == 0 &&
-        vb_traits_advise(staging, length, 0, move->advice | hidden) &&
+        vb_traits_advise(staging, length, 0, move->advice) &&
         vb_traits_copy_numa_policy(move->whole.start, staging, length))
         return staging;
     vb_sys_munmap(staging, length);
     return VB_NO_ADDRESS;
 }
 
-static const char *move_step(struct move *move)
+/* Fills the staging from pages that have been taken away, and puts it in their place. */
+static const char *replace(struct move *move, const struct vb_mapping *part, uintptr_t parked)
 {
-    uintptr_t start = move->whole.start + move->moved;
-    struct vb_mapping part =
-        vb_mapping_clip(&move->whole, start, vb_round_down(start + VB_MOVE_STEP, HUGE_PAGE));
-    size_t length = vb_mapping_length(&part);
-    uintptr_t parked = move->parking + move->moved;
+    size_t length = vb_mapping_length(part);
     struct vb_mapping view = {
         .start = move->staging + move->moved,
         .end = move->staging + move->moved + length,
         .offset = move->offset + move->moved,
     };
-    const char *obstacle = take_away(move, &part, parked);
+    const char *obstacle = vb_freeze_recheck(&move->freeze);
+
+    if (!obstacle && vb_copier_store(&move->copier, parked, &view) &&
+        vb_sys_move(view.start, part->start, length) == 0)
+        return NULL;
+    if (vb_sys_move_pages(parked, part->start, length) != 0)
+        put_back(parked, part);
+    vb_arena_release(view.offset, length);
+    return obstacle ? obstacle : "its pages could not be copied to shared memory";
+}
+
+static const char *prepare(struct move *move)
+{
+    size_t length = vb_mapping_length(&move->whole);
+
+    if (!has_spare_mappings())
+        return no_resources;
+    /* A mapping that never had a page would forget its place while it is parked. */
+    vb_sys_madvise(move->whole.start, move->copier.page_size, MADV_POPULATE_WRITE);
+
+    const char *obstacle = learn_advice(move);
 
     if (obstacle)
         return obstacle;
-    if (!vb_copier_store(&move->copier, parked, &view) ||
-        vb_sys_move(view.start, start, length) != 0) {
-        if (vb_sys_move_pages(parked, start, length) != 0)
-            put_back(parked, &part);
-        vb_freeze_let_go(&move->freeze, &part);
-        vb_arena_release(view.offset, length);
-        return "its pages could not be copied to shared memory";
-    }
-    vb_freeze_let_go(&move->freeze, &part);
+    move->parking = reserve_parking(move->whole.start, length);
+    if (move->parking != VB_NO_ADDRESS)
+        move->staging = map_staging(move);
+    return move->staging == VB_NO_ADDRESS ? no_resources : NULL;
+}
+
+static const char *move_part(struct move *move, const struct vb_mapping *part)
+{
+    size_t length = vb_mapping_length(part);
+    const char *obstacle = move->moved ? NULL : prepare(move);
+    uintptr_t parked = move->parking + move->moved;
+
+    if (obstacle || (obstacle = take_away(move, part, parked)))
+        return obstacle;
+    obstacle = replace(move, part, parked);
+    vb_freeze_let_go(&move->freeze, part);
+    if (obstacle)
+        return obstacle;
     vb_sys_madvise(parked, length, MADV_DONTNEED);
     vb_sys_madvise(parked, length, MADV_DONTFORK);
     move->moved += length;
     return NULL;
 }
 
-static const char *move_all(struct move *move)
+/* Each step has a freeze of its own, so that the device and the program go on in between. */
+static const char *take_step(struct move *move)
 {
-    size_t length = vb_mapping_length(&move->whole);
-    const char *obstacle = learn_advice(move);
+    uintptr_t start = move->whole.start + move->moved;
+    struct vb_mapping part =
+        vb_mapping_clip(&move->whole, start, vb_round_down(start + VB_MOVE_STEP, HUGE_PAGE));
+    const char *obstacle =
+        vb_freeze_begin(&move->freeze, move->mapping, &part, vb_mapping_length(&move->whole));
+    enum vb_locking locking;
 
     if (obstacle)
         return obstacle;
-    move->parking = reserve_parking(move->whole.start, length);
-    if (move->parking == VB_NO_ADDRESS)
-        return no_resources;
-    move->staging = map_staging(move);
-    if (move->staging == VB_NO_ADDRESS) {
-        vb_sys_munmap(move->parking, length);
-        return no_resources;
+    if (move->freeze.flaw) {
+        obstacle = move->freeze.flaw;
+    } else if (vb_traits_unlock(&part, &locking)) {
+        obstacle = move_part(move, &part);
+        vb_traits_lock(&part, locking);
+    } else {
+        obstacle = "it is locked in memory, and could not be locked again (ulimit -l)";
     }
-    while (!obstacle && move->moved < length)
-        obstacle = move_step(move);
-    vb_sys_munmap(move->parking + move->moved, length - move->moved);
-    vb_sys_munmap(move->staging + move->moved, length - move->moved);
-    return move->moved ? NULL : obstacle;
+    vb_freeze_end(&move->freeze);
+    return obstacle;
 }
 
-static const char *move_unlocked(struct move *move)
+/* Not after every step, since each stop makes a run, and a region can have only so many. */
+static bool should_stop(const struct move *move)
 {
-    enum vb_locking locking;
-
-    if (!has_spare_mappings())
-        return no_resources;
-    /* A mapping that never had a page would forget its place while it is parked. */
-    vb_sys_madvise(move->whole.start, move->copier.page_size, MADV_POPULATE_WRITE);
-    if (!vb_traits_unlock(&move->whole, &locking))
-        return "it is locked in memory, and could not be locked again (ulimit -l)";
-
-    const char *obstacle = move_all(move);
-
-    vb_traits_lock(&move->whole, locking);
-    return obstacle;
+    return move->moved >= VB_MAX(VB_MOVE_STEP, vb_mapping_length(&move->whole) / 128) &&
+           vb_pages_are_urgent();
 }
 
 const char *vb_move_in(const struct vb_mapping *mapping, struct vb_berth *berth)
 {
     struct move move = {
+        .mapping = mapping,
         .whole = vb_mapping_clip(mapping, berth->home, berth->home + berth->length),
         .offset = berth->offset,
+        .parking = VB_NO_ADDRESS,
+        .staging = VB_NO_ADDRESS,
     };
-    const char *obstacle = vb_freeze_begin(&move.freeze, mapping, move.whole.start, move.whole.end);
+    const char *obstacle = NULL;
 
-    if (obstacle)
-        return obstacle;
-    if (move.freeze.flaw) {
-        obstacle = move.freeze.flaw;
-    } else if (vb_copier_open_for_storing(&move.copier)) {
-        obstacle = move_unlocked(&move);
-        vb_copier_close(&move.copier);
-    } else {
-        obstacle = "/proc does not show which of its pages are swapped out";
-    }
-    vb_freeze_end(&move.freeze);
+    if (!vb_copier_open_for_storing(&move.copier))
+        return "/proc does not show which of its pages are swapped out";
+    while (!obstacle && move.moved < berth->length && !should_stop(&move))
+        obstacle = take_step(&move);
+    vb_copier_close(&move.copier);
+    if (move.parking != VB_NO_ADDRESS)
+        vb_sys_munmap(move.parking + move.moved, berth->length - move.moved);
+    if (move.staging != VB_NO_ADDRESS)
+        vb_sys_munmap(move.staging + move.moved, berth->length - move.moved);
     berth->length = move.moved;
     berth->parking = move.parking;
     berth->advice = move.advice;
-    return obstacle;
+    return move.moved ? NULL : obstacle;
 }

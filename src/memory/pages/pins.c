@@ -2,16 +2,16 @@
 
 #include <link.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
-#include "memory/pages/proc.h"
+#include "memory/pages/maps.h"
+#include "memory/pages/sys.h"
 
-/* The operations of io_uring that commonly wait, and have no buffer. */
-#define RING_POLL 6
-#define RING_ACCEPT 13
-#define RING_CONNECT 16
+/* With more, the mappings are looked at only if nothing else can tell. */
+#define FEW_MAPPINGS 128
+
+static const char has_ring[] = "the process uses io_uring, which may have pinned them";
 
 /* Their drivers pin host memory without counting it in VmPin. */
 static const char *const gpu_runtimes[] = {
@@ -19,77 +19,112 @@ static const char *const gpu_runtimes[] = {
     "libigdrcl.so", "libnvidia-opencl.so",
 };
 
-static int is_gpu_runtime(struct dl_phdr_info *library, size_t size, void *unused)
+static _Atomic(const char *) gpu_runtime;
+
+static int is_gpu_runtime(struct dl_phdr_info *library, size_t size, void *found)
 {
     const char *slash = strrchr(library->dlpi_name, '/');
 
     for (size_t i = 0; i < VB_COUNT(gpu_runtimes); i++) {
-        if (vb_after_label(slash ? slash + 1 : library->dlpi_name, gpu_runtimes[i]))
+        if (vb_after_label(slash ? slash + 1 : library->dlpi_name, gpu_runtimes[i])) {
+            *(const char **)found = gpu_runtimes[i];
             return 1;
+        }
     }
     return 0;
 }
 
-static bool is_ring(int folder, int fd)
+void vb_pins_look_for_gpu(void)
 {
-    char name[16];
+    const char *found = NULL;
+
+    dl_iterate_phdr(is_gpu_runtime, &found);
+    vb_store_relaxed(&gpu_runtime, found);
+}
+
+const char *vb_pins_gpu_runtime(void)
+{
+    return vb_load_relaxed(&gpu_runtime);
+}
+
+struct look {
+    bool is_whole;
+    const char *finding;
+};
+
+static bool is_ring(int fd, const struct stat *status)
+{
+    char path[64];
     char target[32] = "";
 
-    snprintf(name, sizeof(name), "%d", fd);
-    return readlinkat(folder, name, target, sizeof(target) - 1) > 0 &&
+    /* An anonymous inode has no type, or in some kernels that of an empty file. */
+    if ((status->st_mode & S_IFMT) && !(S_ISREG(status->st_mode) && status->st_size == 0))
+        return false;
+    snprintf(path, sizeof(path), VB_PROC "fd/%d", fd);
+    return syscall(SYS_readlinkat, AT_FDCWD, path, target, sizeof(target) - 1) > 0 &&
            strcmp(target, "anon_inode:[io_uring]") == 0;
 }
 
-/* It may complete on the very thread that is moving the pages, where no freeze can delay it. */
-static bool is_waiting_transfer(const char *line)
+static const char *examine_descriptor(int fd, long flags, bool threads_run)
 {
-    const char *operation = vb_after_label(line, "  op=");
-    long code = operation ? strtol(operation, NULL, 10) : RING_POLL;
+    struct stat status;
 
-    return code != RING_POLL && code != RING_ACCEPT && code != RING_CONNECT;
+    if ((flags & O_PATH) || syscall(SYS_fstat, fd, &status) != 0)
+        return NULL;
+    if (threads_run && (flags & O_DIRECT) && !S_ISFIFO(status.st_mode))
+        return "another thread is running, and may be reading into them with O_DIRECT";
+    return is_ring(fd, &status) ? has_ring : NULL;
 }
 
-/* VmPin leaves out fixed buffers if the ring was made with CAP_IPC_LOCK, as root's are. */
-static bool ring_holds_memory(int fd)
+static struct look look_at_descriptors(size_t length, bool threads_run)
 {
-    struct vb_lines lines;
-    bool has_no_buffers = false;
-    bool transferring = false;
-    char path[64];
+    struct vb_open_files files;
+    const char *finding = NULL;
+    long flags;
 
-    snprintf(path, sizeof(path), VB_PROC "fdinfo/%d", fd);
-    if (vb_lines_open(&lines, path) != 0)
-        return true;
-    for (const char *line; (line = vb_lines_next(&lines));) {
-        has_no_buffers |= strcmp(line, "UserBufs:\t0") == 0;
-        transferring |= is_waiting_transfer(line);
+    vb_open_files_begin(&files, length, threads_run);
+    for (int fd; !finding && (fd = vb_open_files_next(&files, &flags)) >= 0;)
+        finding = examine_descriptor(fd, flags, threads_run);
+    return (struct look){files.is_whole, finding};
+}
+
+/* A ring stays mapped, and busy, whichever descriptors are closed. */
+static struct look look_at_mappings(void)
+{
+    struct vb_maps maps;
+    struct vb_mapping mapping = {0};
+    const char *finding = NULL;
+    int error = vb_maps_open(&maps);
+
+    while (!error && !finding && (error = vb_maps_find_shared(&maps, mapping.end, &mapping)) == 0) {
+        if (mapping.backing == VB_BACKING_AIO_RING)
+            finding = "the process uses AIO, which may be reading into them";
+        else if (mapping.backing == VB_BACKING_IO_URING)
+            finding = has_ring;
     }
-    vb_lines_close(&lines);
-    return !has_no_buffers || transferring;
+    vb_maps_close(&maps);
+    return (struct look){error == ENOENT, finding};
 }
 
-static bool any_ring_holds_memory(void)
+const char *vb_pins_of_io(struct vb_io_inquiry *inquiry, bool threads_run)
 {
-    struct vb_numbers descriptors;
-    bool found = vb_numbers_open(&descriptors, VB_PROC "fd") != 0;
+    struct look descriptors = look_at_descriptors(inquiry->length, threads_run);
+    uint64_t aio = UINT64_MAX;
 
-    for (int fd; !found && (fd = vb_numbers_next(&descriptors)) >= 0;)
-        found = is_ring(descriptors.fd, fd) && ring_holds_memory(fd);
-    vb_numbers_close(&descriptors);
-    return found;
-}
+    if (descriptors.finding)
+        return descriptors.finding;
+    if (!descriptors.is_whole &&
+        (threads_run || inquiry->mappings > vb_affordable_looks(inquiry->length)))
+        return "to look for direct I/O among so many descriptors would cost more than the pages do";
+    vb_proc_number("/proc/sys/fs/aio-nr", "", &aio);
+    if (descriptors.is_whole && inquiry->mappings > FEW_MAPPINGS && aio != UINT64_MAX &&
+        (!aio || aio == inquiry->others_aio))
+        return NULL;
 
-const char *vb_pins_suspect(void)
-{
-    uint64_t pinned;
+    struct look mappings = look_at_mappings();
 
-    if (vb_proc_number(VB_PROC "status", "VmPin:", &pinned) != 0)
-        return "/proc does not say whether pages are pinned";
-    if (pinned)
-        return "the process has pinned pages (VmPin)";
-    if (any_ring_holds_memory())
-        return "io_uring has pinned pages, or is waiting to transfer into or out of some";
-    if (dl_iterate_phdr(is_gpu_runtime, NULL))
-        return "a GPU runtime is loaded, and may have pinned them";
+    if (!mappings.is_whole)
+        return mappings.finding ? mappings.finding : "its mappings cannot be read from /proc";
+    inquiry->others_aio = aio;
     return NULL;
 }

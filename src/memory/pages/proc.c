@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "memory/pages/sys.h"
 
@@ -82,6 +83,39 @@ int vb_proc_number(const char *path, const char *label, uint64_t *number)
         *number = strtoull(value, NULL, 10);
     vb_lines_close(&lines);
     return value ? 0 : ENODATA;
+}
+
+void vb_open_files_begin(struct vb_open_files *files, size_t length, bool threads_run)
+{
+    uint64_t affordable = vb_affordable_looks(length);
+    struct stat folder;
+    uint64_t table_size;
+
+    *files = (struct vb_open_files){0};
+    if (vb_proc_number(VB_PROC "status", "FDSize:", &table_size) != 0 ||
+        syscall(SYS_newfstatat, AT_FDCWD, VB_PROC "fd", &folder, 0) != 0)
+        return;
+
+    /* The table never shrinks. From Linux 6.2 the folder's size says how much of it is in use. */
+    uint64_t count = folder.st_size && !threads_run ? (uint64_t)folder.st_size : table_size;
+
+    if (count <= affordable)
+        *files = (struct vb_open_files){0, VB_MIN(table_size, 2 * affordable), count,
+                                        table_size <= 2 * affordable};
+}
+
+int vb_open_files_next(struct vb_open_files *files, long *flags)
+{
+    while (files->left && files->next < files->limit) {
+        int fd = (int)files->next++;
+
+        *flags = syscall(SYS_fcntl, fd, F_GETFL);
+        if (*flags >= 0) {
+            files->is_whole |= --files->left == 0;
+            return fd;
+        }
+    }
+    return -1;
 }
 
 int vb_numbers_open(struct vb_numbers *numbers, const char *path)

@@ -1,16 +1,20 @@
-#include "memory/pages.h"
+#include "memory/pages/share.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/fork.h"
 #include "base/settings.h"
 #include "memory/arena.h"
+#include "memory/heap.h"
 #include "memory/pages/adoption.h"
 #include "memory/pages/children.h"
 #include "memory/pages/files.h"
+#include "memory/pages/lock.h"
+#include "memory/pages/pins.h"
 #include "memory/pages/validate.h"
 
 /* Each run is a mapping in every peer that uses the region. */
@@ -18,55 +22,65 @@
 
 static const char no_memory[] = "there is no memory to keep track of it";
 
-struct share {
-    struct vb_share public;
-    struct vb_run *runs;
+_Static_assert(MAX_RUNS * sizeof(struct vb_run) <= VB_HEAP_LARGEST, "the runs fit the heap");
+
+/* On malloc's heap, so that a child can tell it for its parent's. */
+struct acquisition {
+    struct vb_holding holding;
     uint32_t epoch;
-    bool moved; /* whether it adopted any page itself */
 };
 
 /* A share has no gaps, so of the stretches that can be shared the longest is kept. */
 struct search {
-    struct share best;
-    struct share current;
+    struct vb_holding best;
+    struct vb_holding current;
     const char *obstacle; /* the first */
 };
 
-static size_t length_of(const struct share *share)
+static size_t length_of(const struct vb_holding *holding)
 {
-    return share->public.end - share->public.start;
-}
-
-static void drop_runs(struct share *share)
-{
-    for (uint32_t i = 0; i < share->public.run_count; i++) {
-        const struct vb_run *run = &share->runs[i];
-
-        if (run->fd == VB_RUN_IN_ARENA)
-            vb_adoption_drop(run->offset, run->length);
-        else
-            vb_file_drop(run->fd);
-    }
-    free(share->runs);
-    *share = (struct share){0};
+    return holding->share.end - holding->share.start;
 }
 
 /* The array doubles, so its size follows from the count. */
-static const char *make_room_for_run(struct share *share)
+static size_t size_of_runs(size_t count)
 {
-    size_t count = share->public.run_count;
+    return sizeof(struct vb_run) << vb_log2_ceil(count);
+}
 
-    if (count == MAX_RUNS)
-        return "it spans more than 1024 mappings";
-    if (count != 0 && !vb_is_power_of_two(count))
-        return NULL;
+static void drop_runs(struct vb_holding *holding)
+{
+    struct vb_holding dropped = *holding;
 
-    struct vb_run *runs = realloc(share->runs, VB_MAX(1, 2 * count) * sizeof(*runs));
+    *holding = (struct vb_holding){0};
+    for (uint32_t i = 0; i < dropped.share.run_count; i++) {
+        const struct vb_run *run = &dropped.share.runs[i];
 
-    if (!runs)
-        return no_memory;
-    share->public.runs = share->runs = runs;
-    return NULL;
+        if (run->fd == VB_RUN_IN_ARENA)
+            vb_adoption_drop(dropped.arena, run->offset, run->length);
+        else
+            vb_file_drop(run->fd);
+    }
+    vb_heap_give((void *)dropped.share.runs, size_of_runs(dropped.share.run_count));
+}
+
+/* Gives an array with room for one more run: the share's own, or a new one. NULL without memory. */
+static struct vb_run *room_for_run(const struct vb_share *share)
+{
+    size_t count = share->run_count;
+
+    return count && !vb_is_power_of_two(count) ? (struct vb_run *)share->runs
+                                               : vb_heap_take(size_of_runs(count + 1));
+}
+
+static void append_run(struct vb_share *share, struct vb_run *runs, struct vb_run run)
+{
+    if (share->runs && runs != share->runs) {
+        memcpy(runs, share->runs, share->run_count * sizeof(run));
+        vb_heap_give((void *)share->runs, size_of_runs(share->run_count));
+    }
+    runs[share->run_count++] = run;
+    share->runs = runs;
 }
 
 static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *part, int *fd)
@@ -76,29 +90,42 @@ static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *par
         return vb_adopt(mapping, part);
     if (vb_maps_arena(mapping))
         return vb_adoption_hold(part) ? NULL : no_memory;
+    if (vb_adoption_of(mapping))
+        return "its pages were adopted before the device was last closed, and could not go back";
     return vb_file_hold(mapping, part, fd);
 }
 
 /* May move the end of `part` down to what it has dealt with. */
-static const char *add_run(struct share *share, const struct vb_mapping *mapping,
+static const char *add_run(struct vb_holding *holding, const struct vb_mapping *mapping,
                            struct vb_mapping *part)
 {
-    const char *obstacle = make_room_for_run(share);
-    int fd;
+    struct vb_share *share = &holding->share;
 
-    if (obstacle || (obstacle = hold(mapping, part, &fd)))
+    if (share->run_count == MAX_RUNS)
+        return "it spans more than 1024 mappings";
+
+    struct vb_run *runs = room_for_run(share);
+    int fd;
+    const char *obstacle = runs ? hold(mapping, part, &fd) : no_memory;
+
+    if (obstacle) {
+        if (runs != share->runs)
+            vb_heap_give(runs, size_of_runs(share->run_count + 1));
         return obstacle;
-    if (share->public.run_count == 0)
-        share->public.start = part->start;
-    share->public.end = part->end;
-    share->moved |= !mapping->shared;
-    share->runs[share->public.run_count++] = (struct vb_run){
-        .offset = part->offset,
-        .length = vb_mapping_length(part),
-        .device = fd == VB_RUN_IN_ARENA ? 0 : part->device,
-        .inode = fd == VB_RUN_IN_ARENA ? 0 : part->inode,
-        .fd = fd,
-    };
+    }
+    if (share->run_count == 0)
+        share->start = part->start;
+    share->end = part->end;
+    holding->moved |= !mapping->shared;
+    holding->arena = vb_arena_inode();
+    append_run(share, runs,
+               (struct vb_run){
+                   .offset = part->offset,
+                   .length = vb_mapping_length(part),
+                   .device = fd == VB_RUN_IN_ARENA ? 0 : part->device,
+                   .inode = fd == VB_RUN_IN_ARENA ? 0 : part->inode,
+                   .fd = fd,
+               });
     return NULL;
 }
 
@@ -107,7 +134,7 @@ static void end_stretch(struct search *search, const char *obstacle)
     if (length_of(&search->current) > length_of(&search->best)) {
         drop_runs(&search->best);
         search->best = search->current;
-        search->current = (struct share){0};
+        search->current = (struct vb_holding){0};
     }
     drop_runs(&search->current);
     if (!search->obstacle)
@@ -137,9 +164,11 @@ static void search_range(struct search *search, uintptr_t at, uintptr_t end)
 
         if (obstacle)
             end_stretch(search, obstacle);
-        /* Either may have set off a sweep, and that may have given back what lies ahead. */
-        if (obstacle || !mapping.shared)
+        /* A sweep or another thread may change what lies ahead. */
+        if (obstacle || !mapping.shared) {
+            vb_pages_yield();
             vb_maps_refresh(&maps);
+        }
         at = part.end;
     }
     vb_maps_close(&maps);
@@ -148,48 +177,65 @@ static void search_range(struct search *search, uintptr_t at, uintptr_t end)
 
 static void describe(const struct search *search, char why[VB_SENTENCE_MAX])
 {
-    const struct share *best = &search->best;
+    const struct vb_holding *best = &search->best;
 
     if (length_of(best) == 0) {
         snprintf(why, VB_SENTENCE_MAX, "%s", search->obstacle);
         return;
     }
     snprintf(why, VB_SENTENCE_MAX, "%zu bytes at 0x%" PRIxPTR " %s", length_of(best),
-             best->public.start, best->moved ? "were adopted" : "are shared memory already");
+             best->share.start, best->moved ? "were adopted" : "are shared memory already");
     if (search->obstacle)
         vb_append(why, VB_SENTENCE_MAX, ", and for the rest %s", search->obstacle);
 }
 
-static struct vb_share *share_pages(uintptr_t start, uintptr_t end, char why[VB_SENTENCE_MAX])
+static void share_pages(struct vb_holding *holding, uintptr_t start, uintptr_t end, char *why)
 {
-    struct share *share = malloc(sizeof(*share));
-    struct search search = {.obstacle = share ? NULL : no_memory};
-
-    vb_pages_lock();
     /* Where looking is slow, a flood of regions that cannot be adopted must not pay for it. */
-    if (share && vb_maps_are_slow())
-        search.obstacle = vb_adoption_over_budget(end - start);
-    if (share && !search.obstacle)
+    struct search search = {.obstacle =
+                                vb_maps_are_slow() ? vb_adoption_over_budget(end - start) : NULL};
+
+    if (!search.obstacle)
         search_range(&search, start, end);
-    vb_pages_unlock();
     describe(&search, why);
-    if (!share || length_of(&search.best) == 0) {
-        free(share);
-        return NULL;
-    }
-    *share = search.best;
-    share->epoch = vb_epoch;
-    return &share->public;
+    *holding = search.best;
+    vb_pages_settle_descriptors();
 }
 
-/* A mapping that another thread is moving can look like a hole, so a refusal is checked again. */
-static int validate(uintptr_t address, size_t length, bool writable, char why[VB_SENTENCE_MAX])
+void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length,
+                     char why[VB_SENTENCE_MAX])
 {
-    if (vb_range_validate(address, length, writable, why) == 0)
+    uintptr_t start = vb_round_up(address, vb_page_size());
+    uintptr_t end = vb_round_down(address + length, vb_page_size());
+
+    if (vb_settings()->route != VB_ROUTE_MAPPED)
+        snprintf(why, VB_SENTENCE_MAX, "VERBATIM_ROUTE rules out the mapped route");
+    else if (length == 0 || start >= end)
+        snprintf(why, VB_SENTENCE_MAX, "it holds no whole page");
+    else
+        share_pages(holding, start, end, why);
+}
+
+void vb_holding_drop(struct vb_holding *holding)
+{
+    if (!holding->share.run_count)
+        return;
+    drop_runs(holding);
+    vb_pages_settle_descriptors();
+}
+
+int vb_pages_validate(uintptr_t address, size_t length, bool writable, struct vb_interval *inodes,
+                      char why[VB_SENTENCE_MAX])
+{
+    /* Both may wait for malloc, which the holder of the lock must not. */
+    vb_settings();
+    vb_pins_look_for_gpu();
+    if (vb_range_inspect(address, length, writable, inodes, why) == 0)
         return 0;
+    /* A mapping that another thread is moving can look like a hole. */
     vb_pages_lock();
 
-    int error = vb_range_validate(address, length, writable, why);
+    int error = vb_range_inspect(address, length, writable, inodes, why);
 
     vb_pages_unlock();
     return error;
@@ -199,19 +245,25 @@ int vb_pages_acquire(uintptr_t address, size_t length, bool writable, struct vb_
                      char why[VB_SENTENCE_MAX])
 {
     int saved_errno = errno;
-    int error = validate(address, length, writable, why);
-    uintptr_t start = vb_round_up(address, vb_page_size());
-    uintptr_t end = vb_round_down(address + length, vb_page_size());
+    int error = vb_pages_validate(address, length, writable, &(struct vb_interval){0}, why);
+    struct acquisition *made = error ? NULL : malloc(sizeof(*made));
+    struct vb_holding holding = {0};
 
     *share = NULL;
     if (error)
         return error;
-    if (vb_settings()->route != VB_ROUTE_MAPPED)
-        snprintf(why, VB_SENTENCE_MAX, "VERBATIM_ROUTE rules out the mapped route");
-    else if (length == 0 || start >= end)
-        snprintf(why, VB_SENTENCE_MAX, "it holds no whole page");
-    else
-        *share = share_pages(start, end, why);
+    snprintf(why, VB_SENTENCE_MAX, "%s", no_memory);
+    if (made) {
+        vb_pages_lock();
+        vb_holding_take(&holding, address, length, why);
+        vb_pages_unlock();
+    }
+    if (holding.share.run_count) {
+        *made = (struct acquisition){holding, vb_epoch};
+        *share = &made->holding.share;
+    } else {
+        free(made);
+    }
     errno = saved_errno;
     return 0;
 }
@@ -221,15 +273,15 @@ void vb_pages_release(struct vb_share *released)
     if (!released)
         return;
 
-    struct share *share = vb_container_of(released, struct share, public);
+    struct acquisition *acquisition = vb_container_of(released, struct acquisition, holding.share);
     int saved_errno = errno;
 
-    if (share->epoch == vb_epoch) {
+    if (acquisition->epoch == vb_epoch) {
+        vb_pins_look_for_gpu();
         vb_pages_lock();
-        drop_runs(share);
+        vb_holding_drop(&acquisition->holding);
         vb_pages_unlock();
     }
-    free(share->runs);
-    free(share);
+    free(acquisition);
     errno = saved_errno;
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -18,6 +19,13 @@
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
+#endif
+
+#ifndef MADV_DONTNEED_LOCKED
+#define MADV_DONTNEED_LOCKED 24
+#endif
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102
 #endif
 
 #define VB_NO_ADDRESS ((uintptr_t)-1)
@@ -53,20 +61,30 @@ static inline void vb_sys_munmap(uintptr_t address, size_t length)
         syscall(SYS_munmap, address, length);
 }
 
+static inline uintptr_t vb_sys_mremap(uintptr_t from, size_t length, size_t new_length, int flags,
+                                      uintptr_t to)
+{
+    return (uintptr_t)syscall(SYS_mremap, from, length, new_length, (long)flags, to);
+}
+
 /* Replaces whatever is at `to`, in one step as far as other threads can tell. */
 static inline int vb_sys_move(uintptr_t from, uintptr_t to, size_t length)
 {
-    long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
-
-    return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -1 : 0;
+    return vb_sys_mremap(from, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to ? 0 : -1;
 }
 
-/* The same, but `from` stays mapped as it was, without its pages. It must not be locked. */
+/* As vb_sys_move(), but `from` stays mapped, without its pages. It must not be locked. */
 static inline int vb_sys_move_pages(uintptr_t from, uintptr_t to, size_t length)
 {
-    long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
 
-    return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -1 : 0;
+    return vb_sys_mremap(from, length, length, flags, to) == to ? 0 : -1;
+}
+
+/* Makes a second mapping of shared pages, and fails for private ones. */
+static inline uintptr_t vb_sys_alias(uintptr_t address, size_t length)
+{
+    return vb_sys_mremap(address, 0, length, MREMAP_MAYMOVE, 0);
 }
 
 static inline int vb_sys_madvise(uintptr_t address, size_t length, int advice)
@@ -82,4 +100,15 @@ static inline int vb_sys_mprotect(uintptr_t address, size_t length, int protecti
 static inline int vb_sys_msync(uintptr_t address, size_t length, int flags)
 {
     return (int)syscall(SYS_msync, address, length, flags);
+}
+
+static inline bool vb_sys_is_locked(uintptr_t address, size_t length)
+{
+    return vb_sys_msync(address, length, MS_INVALIDATE) != 0 && errno == EBUSY;
+}
+
+/* Whether a range that starts on a page has no hole. */
+static inline bool vb_sys_is_mapped(uintptr_t address, size_t length)
+{
+    return vb_sys_msync(address, length, MS_ASYNC) == 0 || errno != ENOMEM;
 }

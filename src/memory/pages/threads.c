@@ -2,16 +2,22 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 
+#include "base/clock.h"
 #include "memory/pages.h"
 #include "memory/pages/sys.h"
+#include "memory/sleepers.h"
 
 /* More than glibc's thread block, where the kernel writes whenever it preempts the thread. */
 #define THREAD_BLOCK_SIZE 2560
+/* The most that any other argument of a call at a safepoint points to. */
+#define SHORT_BUFFER sizeof(fd_set)
 
 struct inquiry {
     const struct vb_mapping *mapping;
@@ -26,16 +32,24 @@ struct call {
     uintptr_t stack_pointer;
 };
 
-/* Calls that sleep with a buffer, and which arguments give it. Vectors are not followed. */
+/* Calls that sleep with a long buffer, and which arguments give it. Vectors are not followed. */
 static const struct buffer_call {
     long number;
     unsigned address;
-    unsigned length;
+    unsigned count;
+    size_t unit;
 } buffer_calls[] = {
-    {SYS_read, 1, 2},       {SYS_pread64, 1, 2}, {SYS_recvfrom, 1, 2},    {SYS_write, 1, 2},
-    {SYS_pwrite64, 1, 2},   {SYS_sendto, 1, 2},  {SYS_epoll_pwait, 1, 2}, {SYS_ppoll, 0, 1},
+    {SYS_read, 1, 2, 1},
+    {SYS_pread64, 1, 2, 1},
+    {SYS_recvfrom, 1, 2, 1},
+    {SYS_write, 1, 2, 1},
+    {SYS_pwrite64, 1, 2, 1},
+    {SYS_sendto, 1, 2, 1},
+    {SYS_epoll_pwait, 1, 2, sizeof(struct epoll_event)},
+    {SYS_ppoll, 0, 1, sizeof(struct pollfd)},
 #ifdef SYS_poll
-    {SYS_epoll_wait, 1, 2}, {SYS_poll, 0, 1},
+    {SYS_epoll_wait, 1, 2, sizeof(struct epoll_event)},
+    {SYS_poll, 0, 1, sizeof(struct pollfd)},
 #endif
 };
 
@@ -155,7 +169,11 @@ static bool has_buffer_in_range(const struct inquiry *inquiry, const struct call
 
         if (known->number == call->number)
             return overlaps(inquiry, call->arguments[known->address],
-                            call->arguments[known->length]);
+                            call->arguments[known->count] * known->unit);
+    }
+    for (size_t i = 0; i < VB_COUNT(call->arguments); i++) {
+        if (overlaps(inquiry, call->arguments[i], SHORT_BUFFER))
+            return true;
     }
     return false;
 }
@@ -167,21 +185,57 @@ static bool waits_on_shared_futex(const struct inquiry *inquiry, const struct ca
            overlaps(inquiry, call->arguments[0], sizeof(uint32_t));
 }
 
+/* pthread_join() waits on a shared futex, for as long as it holds the id of one of our threads. */
+static bool is_join(const struct call *call)
+{
+    return (int)call->arguments[2] > 0 &&
+           syscall(SYS_tgkill, getpid(), (int)call->arguments[2], 0) == 0;
+}
+
+/* Whether only a signal, or another of our threads, can end a call. */
+static bool is_dormant(const struct call *call)
+{
+    int command = (int)call->arguments[1] & FUTEX_CMD_MASK;
+
+    if (call->number == SYS_futex)
+        return (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) && !call->arguments[3] &&
+               ((call->arguments[1] & FUTEX_PRIVATE_FLAG) || is_join(call));
+    return call->number == SYS_rt_sigsuspend;
+}
+
+static uint64_t time_used_by(int thread)
+{
+    /* The kernel's name for the thread's clock, as pthread_getcpuclockid() makes it. */
+    clockid_t clock = (clockid_t)(~(unsigned)thread << 3 | 6);
+    struct timespec used = {0};
+
+    syscall(SYS_clock_gettime, clock, &used);
+    return (uint64_t)used.tv_sec * VB_SECOND + (uint64_t)used.tv_nsec;
+}
+
 static void note_activity(struct inquiry *inquiry, int thread)
 {
     struct vb_survey *survey = &inquiry->survey;
+    uint32_t mark = vb_load_acquire(vb_sleep_mark_of((uint32_t)thread));
+    bool is_marked = (mark & ~VB_SLEEP_HAS_BUFFER) == (uint32_t)thread;
     char state = state_of(thread);
     bool running = state == 'R';
     struct call call;
 
+    if (state == 'Z') /* a main thread that has exited */
+        return;
     if (!running && call_of(thread, &call, &running)) {
         bool has_buffer = has_buffer_in_range(inquiry, &call);
 
         note_stack(inquiry, call.stack_pointer);
-        survey->restless |= has_buffer;
+        survey->restless |= has_buffer || !(is_marked || is_dormant(&call));
         survey->tied |= waits_on_shared_futex(inquiry, &call) || (has_buffer && state == 'D');
+    } else {
+        survey->restless |= !is_marked || (mark & VB_SLEEP_HAS_BUFFER);
     }
-    survey->restless |= running || state == 'D';
+    survey->restless |= running || state != 'S';
+    if (!is_marked)
+        survey->time_used += time_used_by(thread);
 }
 
 struct vb_survey vb_threads_survey(const struct vb_mapping *mapping, uintptr_t start, uintptr_t end,

@@ -10,15 +10,17 @@ struct vb_survey {
     bool stack;
     /* A thread is in a system call that would go on with the old pages. */
     bool tied;
-    /* A thread is awake, or sleeps in a system call that will touch the range. */
+    /* A thread may run the program's code, or sleeps in a call that will touch the range. */
     bool restless;
+    /* The processor time of those that sleep at no safepoint, which tells whether any has run. */
+    uint64_t time_used;
 };
 
 uint32_t vb_helper_count(void);
 
 /*
  * Looks at the calling thread, and at all the others but helpers and `ignored`. `count` is how many
- * threads there should be. `start` and `end` lie in `mapping`.
+ * threads there should be. `start` and `end` lie in `mapping`. The sleepers are held.
  */
 struct vb_survey vb_threads_survey(const struct vb_mapping *mapping, uintptr_t start, uintptr_t end,
                                    uint64_t count, int ignored);

@@ -149,7 +149,7 @@ bool vb_traits_unlock(const struct vb_mapping *part, enum vb_locking *locking)
     size_t length = vb_mapping_length(part);
 
     *locking = VB_NOT_LOCKED;
-    if (vb_sys_msync(part->start, length, MS_INVALIDATE) == 0 || errno != EBUSY)
+    if (!vb_sys_is_locked(part->start, length))
         return true;
     *locking = is_resident(part) ? VB_LOCKED : VB_LOCKED_ON_FAULT;
     /* Locking it once more is a way to ask about the limit. */

@@ -1,0 +1,243 @@
+/*
+ * glibc's malloc gives memory back by calls of its own, which no hook sees. So these work out from
+ * a block's header what freeing it will unmap. Other allocators call munmap() and madvise().
+ */
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "loader/hooks/hooks.h"
+#include "loader/interpose.h"
+
+/* What lies before each block. */
+struct chunk {
+    size_t previous_size; /* if that one is free. For a mapped chunk, how far into its mapping. */
+    size_t size;          /* with the flags */
+};
+
+enum {
+    PREVIOUS_IN_USE = 1,
+    IS_MAPPED = 2,
+    IN_THREAD_HEAP = 4,
+    FLAGS = 7,
+};
+
+/* What starts each heap for threads. */
+struct thread_heap {
+    void *arena;
+    struct thread_heap *previous;
+    size_t size;
+};
+
+/* A free chunk keeps links after its header. */
+#define FREE_CHUNK_HEAD 48
+/* A smaller chunk nearly always goes to the thread's cache, and joins no neighbour. */
+#define LARGEST_CACHED 1040
+/* M_TRIM_THRESHOLD, unless the program has lowered it. */
+#define LEAST_TRIMMED (128 * VB_KIB)
+
+extern void *current_break __asm__("__curbrk");
+
+void our_free(void *block) __asm__("free");
+
+static bool malloc_is_glibcs;
+/* The threshold only rises, so a free top of up to this size is not trimmed. */
+static _Atomic size_t largest_untrimmed = LEAST_TRIMMED - 1;
+
+__attribute__((constructor)) static void identify_malloc(void)
+{
+    malloc_is_glibcs = vb_is_libcs(NEXT(free));
+}
+
+static bool applies_to(const void *block)
+{
+    return vb_unlikely(vb_hooks_apply()) && block && malloc_is_glibcs;
+}
+
+static const struct chunk *chunk_of(const void *block)
+{
+    return (const struct chunk *)block - 1;
+}
+
+static uintptr_t end_of(const struct chunk *chunk)
+{
+    return (uintptr_t)chunk + (chunk->size & ~(size_t)FLAGS);
+}
+
+static uintptr_t mapping_of(const struct chunk *chunk)
+{
+    return (uintptr_t)chunk - chunk->previous_size;
+}
+
+/* NULL for the main heap. */
+static const struct thread_heap *heap_of(const struct chunk *chunk)
+{
+    return chunk->size & IN_THREAD_HEAP
+               ? (const void *)vb_round_down((uintptr_t)chunk, VB_MALLOC_HEAP_ALIGNMENT)
+               : NULL;
+}
+
+static uintptr_t end_of_heap(const struct thread_heap *heap)
+{
+    return heap ? (uintptr_t)heap + *(const volatile size_t *)&heap->size
+                : (uintptr_t)current_break;
+}
+
+struct freeing {
+    void *block;
+    const struct thread_heap *heap;
+    uintptr_t end;
+};
+
+static uintptr_t free_at_top(void *argument)
+{
+    struct freeing *freeing = argument;
+    const struct thread_heap *heap = freeing->heap;
+
+    NEXT(free)(freeing->block);
+    freeing->end =
+        heap && syscall(SYS_msync, heap, 1L, MS_ASYNC) != 0 ? (uintptr_t)heap : end_of_heap(heap);
+    return freeing->end;
+}
+
+/* A heap shrinks when a chunk that is freed joins the free one at its top. */
+static bool free_if_it_may_trim(void *block)
+{
+    const struct chunk *chunk = chunk_of(block);
+    const struct thread_heap *heap = heap_of(chunk);
+    uintptr_t start = chunk->size & PREVIOUS_IN_USE ? (uintptr_t)chunk : mapping_of(chunk);
+    uintptr_t end = end_of_heap(heap);
+    uintptr_t first = vb_page_up(start + FREE_CHUNK_HEAD);
+    bool may_be_cached = end_of(chunk) - (uintptr_t)chunk <= LARGEST_CACHED;
+    struct freeing freeing = {block, heap};
+
+    if (may_be_cached || end_of((const struct chunk *)end_of(chunk)) != end ||
+        end - start <= largest_untrimmed || !vb_pages_concern(first, vb_page_up(end)))
+        return false;
+    vb_pages_trim(first, vb_page_up(end), free_at_top, &freeing);
+    if (freeing.end == end)
+        largest_untrimmed = end - start;
+    return true;
+}
+
+static void note_trim_since(uintptr_t old_break)
+{
+    if (vb_unlikely((uintptr_t)current_break < old_break))
+        vb_pages_did_unmap(vb_page_up((uintptr_t)current_break), vb_page_up(old_break));
+}
+
+/* The header goes with them, and malloc has yet to read it. */
+static void leave_pages_to_regions(struct chunk *chunk)
+{
+    struct chunk header = *chunk;
+
+    vb_pages_will_unmap(mapping_of(chunk), end_of(chunk));
+    *chunk = header;
+}
+
+static VB_NOINLINE void free_among_regions(void *block)
+{
+    const struct chunk *chunk = chunk_of(block);
+    uintptr_t old_break = (uintptr_t)current_break;
+
+    if (chunk->size & IS_MAPPED)
+        leave_pages_to_regions((struct chunk *)chunk);
+    else if (free_if_it_may_trim(block))
+        return;
+    NEXT(free)(block);
+    note_trim_since(old_break);
+}
+
+void our_free(void *block)
+{
+    if (applies_to(block)) {
+        free_among_regions(block);
+        return;
+    }
+
+    __typeof__(our_free) *next = NEXT(free);
+
+    if (vb_likely(next))
+        next(block);
+}
+
+/* Whether glibc might move the block's pages, or free them, without a word. */
+static bool grows_under_a_region(const void *block, size_t size)
+{
+    const struct chunk *chunk = chunk_of(block);
+    uintptr_t start = chunk->size & IS_MAPPED ? mapping_of(chunk) : vb_page_up((uintptr_t)block);
+    uintptr_t end = vb_round_down(end_of(chunk), (uintptr_t)getpagesize());
+
+    return start < end && size > malloc_usable_size((void *)block) && vb_pages_concern(start, end);
+}
+
+/* Where the mapping of a mapped block ends, once it has this size. */
+static uintptr_t end_of_mapping_for(const void *block, size_t size)
+{
+    size_t chunk_size = VB_MAX(vb_round_up(size + sizeof(size_t), sizeof(struct chunk)), 32);
+
+    return vb_page_up((uintptr_t)chunk_of(block) + chunk_size + sizeof(size_t));
+}
+
+DEFINE(void *, realloc, void *block, size_t size)
+{
+    if (!applies_to(block))
+        return NEXT(realloc)(block, size);
+    if (size == 0) {
+        our_free(block);
+        return NULL;
+    }
+    if (grows_under_a_region(block, size)) {
+        void *grown = malloc(size);
+
+        if (grown) {
+            memcpy(grown, block, malloc_usable_size(block));
+            our_free(block);
+        }
+        return grown;
+    }
+    if ((chunk_of(block)->size & IS_MAPPED) && size < malloc_usable_size(block))
+        vb_pages_will_unmap(end_of_mapping_for(block, size), end_of(chunk_of(block)));
+
+    uintptr_t old_break = (uintptr_t)current_break;
+    void *result = NEXT(realloc)(block, size);
+
+    note_trim_since(old_break);
+    return result;
+}
+
+int our_malloc_trim(size_t pad) __asm__("malloc_trim");
+
+struct trimming {
+    size_t pad;
+    int result;
+};
+
+static uintptr_t trim_main_heap(void *argument)
+{
+    struct trimming *trimming = argument;
+
+    trimming->result = NEXT(malloc_trim)(trimming->pad);
+    return (uintptr_t)current_break;
+}
+
+int our_malloc_trim(size_t pad)
+{
+    struct trimming trimming = {pad};
+
+    if (!applies_to(&trimming))
+        return NEXT(malloc_trim)(pad);
+
+    uintptr_t end = vb_page_up((uintptr_t)current_break);
+    uintptr_t start = vb_page_up((uintptr_t)current_break - mallinfo2().keepcost + FREE_CHUNK_HEAD);
+
+    if (start < end && vb_pages_concern(start, end))
+        vb_pages_trim(start, end, trim_main_heap, &trimming);
+    else
+        trim_main_heap(&trimming);
+    note_trim_since(VB_MIN(start, end));
+    return trimming.result;
+}
