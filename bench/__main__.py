@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import fabric, mlx5, network, peer_memory, report, rpma
+from bench import fabric, guest, mlx5, network, peer_memory, report, rpma
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
@@ -23,6 +23,7 @@ FABRIC_ROW = "fabric"
 OTHER_ROWS = [
     MEMORY_ROW,
     SCALE_ROW,
+    guest.ROW,
     FABRIC_ROW,
     network.NETWORK_ROW,
     mlx5.MLX5_ROW,
@@ -111,6 +112,8 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
         report.print_memory(rig.resident_bytes())
     if SCALE_ROW in chosen:
         print_scale(rig.scale)
+    if guest.ROW in chosen:
+        guest.run(site, arguments.build)
     if peer_memory.ROW in chosen:
         peer_memory.run(site, rig, arguments.build, arguments.cores, arguments.rounds)
     if FABRIC_ROW in chosen:

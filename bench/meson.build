@@ -4,7 +4,7 @@ bench_programs = [
     shared_module('sleepers', 'sleepers.c', dependencies: threads),
 ]
 
-foreach name : ['direct_verbs', 'footprint', 'scale']
+foreach name : ['direct_verbs', 'footprint', 'guest', 'scale']
     bench_programs += executable(
         name,
         [name + '.c', 'side.c'],
