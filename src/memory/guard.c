@@ -19,8 +19,11 @@ static struct registry {
     pthread_mutex_t mutex;
     pthread_mutex_t spare;
     struct vb_list peers;
-    struct vb_guard **owners[VB_GUARD_COUNT]; /* each thread's vb_own_guard */
+    uint32_t owners_end;
 } registry;
+
+/* Where each thread keeps its vb_own_guard. Under the registry's mutex. */
+static struct vb_guard **owners[VB_GUARD_COUNT];
 
 static pthread_key_t at_thread_exit;
 static bool have_key;
@@ -32,6 +35,7 @@ static struct vb_guard *own_table(void)
 
 static void forget_guards(void)
 {
+    memset(owners, 0, registry.owners_end * sizeof(owners[0]));
     registry = (struct registry){0};
     vb_own_guard = NULL;
 }
@@ -51,10 +55,10 @@ static void return_guard(void *place)
 static void take_guards_back(void)
 {
     pthread_mutex_lock(&registry.mutex);
-    for (uint32_t index = 0; index < VB_GUARD_COUNT; index++) {
-        if (registry.owners[index]) {
-            *registry.owners[index] = NULL;
-            registry.owners[index] = NULL;
+    for (uint32_t index = 0; index < registry.owners_end; index++) {
+        if (owners[index]) {
+            *owners[index] = NULL;
+            owners[index] = NULL;
         }
     }
     pthread_mutex_unlock(&registry.mutex);
@@ -72,11 +76,12 @@ VB_COLD struct vb_guard *vb_guard_claim(void)
     uint32_t index = SPARE + 1;
 
     pthread_mutex_lock(&registry.mutex);
-    while (index < VB_GUARD_COUNT && registry.owners[index])
+    while (index < VB_GUARD_COUNT && owners[index])
         index++;
     if (index < VB_GUARD_COUNT && have_key &&
-        pthread_setspecific(at_thread_exit, &registry.owners[index]) == 0) {
-        registry.owners[index] = &vb_own_guard;
+        pthread_setspecific(at_thread_exit, &owners[index]) == 0) {
+        registry.owners_end = VB_MAX(registry.owners_end, index + 1);
+        owners[index] = &vb_own_guard;
         vb_own_guard = &own_table()[index];
     } else {
         index = SPARE;
