@@ -51,6 +51,12 @@ LIMITS: dict[str, list[tuple[str, str]]] = {
         ("verbs/test_mailboxes: with_hugetlb_pages: a peer *", "->pages >= least is false"),
         ("verbs/test_mailboxes: with_hugetlb_pages: they are taken *", "pages_of(allocator) is 1"),
     ],
+    "ignores RLIMIT_AS": [
+        (
+            "guest/test_refused_links: request_fails_within_its_budget: no address space",
+            'in vain for an explanation with "memory"',
+        ),
+    ],
     "shows the host's system call numbers in /proc": [
         ("cm/test_events: *", "in vain for sleeper_is_in(SYS_"),
         ("pages/test_freezing: stacks_are_never_adopted", "in vain for sleeps_in(thread, call)"),

@@ -249,7 +249,8 @@ static void reopening_the_device_leaks_nothing(void)
         open_use_and_close();
     wait_until(count_descriptors() <= descriptors + 8);
     wait_until(count_shared_mappings() <= mappings + CACHED_MAPPINGS);
-    check_equal(count_threads(), threads);
+    /* A thread that has been joined is still listed for a moment. */
+    wait_until(count_threads() <= threads);
 }
 
 static void closing_the_device_ends_its_connections(void)
