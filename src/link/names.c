@@ -1,5 +1,6 @@
 /* Names, which are abstract Unix sockets: holding them, and dialling their holders. */
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/random.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "base/timer.h"
@@ -414,13 +416,23 @@ void vb_name_visit(struct vb_name name, void (*visit)(struct vb_link *link, void
     }
 }
 
+/* Not a name of the kernel's choice, since gVisor cannot choose. */
+static bool name_courier(int fd)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
+                          "verbatim/courier/%" PRIx64, vb_random());
+
+    return bind(fd, (struct sockaddr *)&address, (socklen_t)(UNNAMED + 1 + (size_t)length)) == 0;
+}
+
 int vb_name_connect(struct vb_name name, bool as_courier, int *fd)
 {
     struct sockaddr_un address;
     socklen_t length = address_of(name, &address);
     int made = vb_fd_make(socket(AF_UNIX, SOCKET_TYPE, 0));
 
-    if (made >= 0 && (!as_courier || bind(made, (struct sockaddr *)&address, UNNAMED) == 0) &&
+    if (made >= 0 && (!as_courier || name_courier(made)) &&
         syscall(SYS_connect, made, &address, length) == 0) {
         *fd = made;
         return 0;

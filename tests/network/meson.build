@@ -30,7 +30,7 @@ script_tests += [
     {'module': 'network.test_keys'},
     {
         'module': 'network.test_programs',
-        'needs': [naps] + (is_variable('mpi_checks') ? [mpi_checks] : []),
+        'needs': [naps, without] + (is_variable('mpi_checks') ? [mpi_checks] : []),
     },
 ]
 

@@ -123,6 +123,15 @@ class Scenes(unittest.TestCase):
                 self.assertIn("rdma-ping-4", output)
                 self.assertNotIn("verbatim: ", output)
 
+    def test_couriers_work_where_the_kernel_cannot_name_sockets(self) -> None:
+        without = self.site.add(BUILD / "tests/cli/without")
+        run: Command = [without, "autobind", self.site.command, "run", "--key", "key", "--"]
+        with hosts(2) as made:
+            here, there = made.hosts
+            rping = f"rping -a {there.ipv4} -p {PORT} -C 5 -V -v".split()
+            server = partial(there.start, self.site, [*run, *rping, "-s"])
+            self.check_pings(server, partial(here.start, self.site, [*run, *rping, "-c"]), there)
+
     def key_of(self, site: Installation, name: str, text: str) -> Path:
         key = site.prefix / name
         key.write_bytes(text.encode())
