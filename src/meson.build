@@ -7,7 +7,8 @@ core_sources = []
 drop_ins = []
 cli_sources = []
 
-foreach folder : ['base', 'memory', 'link', 'device', 'fabric', 'verbs', 'rdmacm', 'mlx5', 'efa', 'rpma', 'loader', 'cli']
+core_folders = ['base', 'memory', 'link', 'packet', 'adapter', 'queue', 'execute', 'region', 'wire', 'qp', 'cm', 'observe', 'fabric']
+foreach folder : core_folders + ['verbs', 'rdmacm', 'mlx5', 'efa', 'rpma', 'loader', 'cli']
     subdir(folder)
 endforeach
 

@@ -9,14 +9,15 @@ from pathlib import Path
 _BASE = {"base"}
 _MEMORY = _BASE | {"memory"}
 _LINK = _MEMORY | {"link"}
-_CORE = _LINK | {"device"}
+_DEVICE = {"packet", "adapter", "queue", "execute", "region", "wire", "qp", "cm", "observe"}
+_CORE = _LINK | _DEVICE
 
 # What each folder may include besides its own headers and the public ones in include/.
 BELOW: dict[str, set[str]] = {
     "base": set(),
     "memory": _BASE,
     "link": _MEMORY,
-    "device": _LINK,
+    **dict.fromkeys(_DEVICE, _CORE),
     "fabric": _LINK,
     "loader": _CORE,
     "verbs": _CORE | {"loader"},

@@ -95,7 +95,7 @@ void vb_make_printable(char *text)
     }
 }
 
-bool vb_fault(char why[VB_SENTENCE_MAX], const char *format, ...)
+bool vb_because(char why[VB_SENTENCE_MAX], const char *format, ...)
 {
     va_list values;
 

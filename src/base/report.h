@@ -45,7 +45,7 @@ VB_COLD VB_PRINTF(1) void vb_print_as_it_is(const char *format, ...);
 void vb_make_printable(char *text);
 
 /* Writes a clause, for a caller to put in its own sentence. Returns false. */
-VB_COLD VB_PRINTF(2) bool vb_fault(char why[VB_SENTENCE_MAX], const char *format, ...);
+VB_COLD VB_PRINTF(2) bool vb_because(char why[VB_SENTENCE_MAX], const char *format, ...);
 
 /* Adds to the string in `text`, cutting it short at `size`. */
 VB_PRINTF(3) void vb_append(char *text, size_t size, const char *format, ...);

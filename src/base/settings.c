@@ -21,6 +21,10 @@ static const char *const switch_words[] = {"0",  "1",  "false", "true", "off",
 
 const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
     [VB_SETTING_DEVICE] = {"device", "VERBATIM_DEVICE", devices, "the kind of adapter to be"},
+    [VB_SETTING_DEVICES] = {"devices", "VERBATIM_DEVICES", NULL, "how many devices there are", "N",
+                            VB_MAX_DEVICES, 1, 1},
+    [VB_SETTING_PORTS] = {"ports", "VERBATIM_PORTS", NULL, "how many ports each device has", "N",
+                          VB_MAX_PORTS_PER_DEVICE, 1, 1},
     [VB_SETTING_ROUTE] = {"route", "VERBATIM_ROUTE", routes,
                           "the fastest route that bytes may take"},
     [VB_SETTING_QUIET] = {"quiet", "VERBATIM_QUIET", NULL, "do not explain failures on stderr"},
@@ -147,7 +151,7 @@ static const char *read_text(enum vb_setting_id id, char *copy, size_t size)
  * Valgrind's memcheck cannot see a peer write to this process, and takes the moving of whole pages
  * for a use of their unset bytes. With frames, each process moves only its own messages.
  */
-static enum vb_route fastest_route(void)
+static enum vb_route_kind fastest_route(void)
 {
     const char *preloads = getenv("LD_PRELOAD");
 
@@ -163,8 +167,11 @@ static void read_environment(void)
     static char listen[64];
     char seed[2];
 
-    settings.device = (enum vb_personality)read_variable(VB_SETTING_DEVICE);
-    settings.route = (enum vb_route)read_variable(VB_SETTING_ROUTE);
+    settings.device = (enum vb_device_kind)read_variable(VB_SETTING_DEVICE);
+    settings.device_count = (uint32_t)read_variable(VB_SETTING_DEVICES);
+    settings.ports_per_device = (uint32_t)read_variable(VB_SETTING_PORTS);
+    settings.name_prefix = "vbt";
+    settings.route = (enum vb_route_kind)read_variable(VB_SETTING_ROUTE);
     if (settings.route == VB_ROUTE_MAPPED)
         settings.route = fastest_route();
     settings.quiet = read_variable(VB_SETTING_QUIET);

@@ -4,21 +4,27 @@
 #include "base/compiler.h"
 
 /* From fastest to slowest. As a setting, the fastest route that may be taken. */
-enum vb_route {
+enum vb_route_kind {
     VB_ROUTE_MAPPED,
     VB_ROUTE_COPY,
     VB_ROUTE_MESSAGE,
 };
 
-enum vb_personality {
+#define VB_MAX_DEVICES 16
+#define VB_MAX_PORTS_PER_DEVICE 2
+
+enum vb_device_kind {
     VB_DEVICE_IB,
     VB_DEVICE_ROCE,
     VB_DEVICE_MLX5,
 };
 
 struct vb_settings {
-    enum vb_personality device;
-    enum vb_route route;
+    enum vb_device_kind device;
+    uint32_t device_count;
+    uint32_t ports_per_device;
+    const char *name_prefix; /* a device's index follows it */
+    enum vb_route_kind route;
     bool quiet;
     bool verbose;
     bool hides_dmabuf;
@@ -37,6 +43,8 @@ struct vb_settings {
 
 enum vb_setting_id {
     VB_SETTING_DEVICE,
+    VB_SETTING_DEVICES,
+    VB_SETTING_PORTS,
     VB_SETTING_ROUTE,
     VB_SETTING_QUIET,
     VB_SETTING_VERBOSE,

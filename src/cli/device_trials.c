@@ -13,8 +13,8 @@
 #include <unistd.h>
 #include <verbatim/mailbox.h>
 
+#include "adapter/first_port.h"
 #include "base/clock.h"
-#include "device/port.h"
 
 #define MESSAGE_SIZE (64 * VB_KIB)
 #define REGION_SIZE (2 * MESSAGE_SIZE)
@@ -28,7 +28,7 @@
 
 struct trial {
     const char *folder;
-    enum vb_route route;
+    enum vb_route_kind route;
 };
 
 /* What each end tells the other. */
@@ -271,7 +271,7 @@ static void be_written_to(int peer, const void *argument)
     vb_conclude(true, "%s", proofs[trial->route]);
 }
 
-struct vb_finding vb_try_route(const char *folder, enum vb_route route)
+struct vb_finding vb_try_route(const char *folder, enum vb_route_kind route)
 {
     return vb_try(initiate, be_written_to, &(struct trial){folder, route});
 }

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "device/trace/trace.h"
 #include "link/host.h"
 #include "link/net/inheritance.h"
+#include "observe/trace/trace.h"
 
 #define LONGEST_TIME 86400
 

@@ -24,73 +24,73 @@ static void print_text(struct vb_surveyed *process)
 
     vb_make_printable(process->command);
     printf("%d (%s): %s\n", process->pid, process->device, process->command);
-    for (const struct vb_gauge *gauge = process->gauges;
-         gauge < process->gauges + process->gauge_count; gauge++) {
-        if (!gauge->serial)
+    for (const struct vb_stats *stats = process->stats;
+         stats < process->stats + process->stats_count; stats++) {
+        if (!stats->serial)
             continue;
         if (!has_heading)
             printf(COLUMNS " %12s %12s\n", "QP", "TYPE", "STATE", "PEER", "ROUTES", "SEND QUEUE",
                    "RECV QUEUE", "COMPLETED", "RECEIVED");
         has_heading = true;
-        printf(COLUMNS " %12" PRIu64 " %12" PRIu64 "\n", vb_gauge_name(gauge).text, gauge->type,
-               gauge->state, vb_gauge_peer(gauge).text, vb_gauge_routes(gauge).text,
-               fill_of(vb_gauge_sends(gauge), gauge->send_depth).text,
-               fill_of(vb_gauge_receives(gauge), gauge->receive_depth).text, gauge->requests,
-               gauge->receives);
-        if (*gauge->error)
-            printf("    last error: %s\n", gauge->error);
+        printf(COLUMNS " %12" PRIu64 " %12" PRIu64 "\n", vb_stats_name(stats).text, stats->type,
+               stats->state, vb_stats_peer(stats).text, vb_stats_routes(stats).text,
+               fill_of(vb_stats_sends(stats), stats->send_depth).text,
+               fill_of(vb_stats_receives(stats), stats->receive_depth).text, stats->requests,
+               stats->receives);
+        if (*stats->error)
+            printf("    last error: %s\n", stats->error);
     }
 }
 
-static void print_queues(const struct vb_gauge *gauge)
+static void print_queues(const struct vb_stats *stats)
 {
-    printf("{\"qp_num\": %u", gauge->number);
-    printf(gauge->peer_number ? ", \"peer_qp_num\": %u" : ", \"peer_qp_num\": null",
-           gauge->peer_number);
-    vb_json_member("peer", *gauge->peer ? gauge->peer : NULL);
-    printf(", \"send_queue\": {\"used\": %u, \"depth\": %u}", vb_gauge_sends(gauge),
-           gauge->send_depth);
-    printf(", \"receive_queue\": {\"used\": %u, \"depth\": %u}", vb_gauge_receives(gauge),
-           gauge->receive_depth);
+    printf("{\"qp_num\": %u", stats->number);
+    printf(stats->peer_number ? ", \"peer_qp_num\": %u" : ", \"peer_qp_num\": null",
+           stats->peer_number);
+    vb_json_member("peer", *stats->peer ? stats->peer : NULL);
+    printf(", \"send_queue\": {\"used\": %u, \"depth\": %u}", vb_stats_sends(stats),
+           stats->send_depth);
+    printf(", \"receive_queue\": {\"used\": %u, \"depth\": %u}", vb_stats_receives(stats),
+           stats->receive_depth);
 }
 
-static void print_gauge(const struct vb_gauge *gauge)
+static void print_stats(const struct vb_stats *stats)
 {
     const char *separator = "";
 
-    if (gauge->number) {
-        print_queues(gauge);
+    if (stats->number) {
+        print_queues(stats);
     } else {
         printf("{\"address\": ");
-        vb_json_string(*gauge->address ? gauge->address : NULL);
+        vb_json_string(*stats->address ? stats->address : NULL);
     }
-    vb_json_member("type", gauge->type);
-    vb_json_member("state", gauge->state);
+    vb_json_member("type", stats->type);
+    vb_json_member("state", stats->state);
     printf(", \"routes\": [");
-    for (unsigned i = 0; i < VB_COUNT(vb_gauge_route_names); i++) {
-        if (gauge->routes & 1U << i) {
-            printf("%s\"%s\"", separator, vb_gauge_route_names[i]);
+    for (unsigned i = 0; i < VB_COUNT(vb_stats_route_names); i++) {
+        if (stats->routes & 1U << i) {
+            printf("%s\"%s\"", separator, vb_stats_route_names[i]);
             separator = ", ";
         }
     }
     printf("], \"requests\": %" PRIu64 ", \"request_bytes\": %" PRIu64 ", \"receives\": %" PRIu64
            ", \"receive_bytes\": %" PRIu64,
-           gauge->requests, gauge->request_bytes, gauge->receives, gauge->receive_bytes);
-    vb_json_member("last_error", *gauge->error ? gauge->error : NULL);
+           stats->requests, stats->request_bytes, stats->receives, stats->receive_bytes);
+    vb_json_member("last_error", *stats->error ? stats->error : NULL);
     putchar('}');
 }
 
-static void print_gauges(const struct vb_surveyed *process, const char *name, bool of_qps)
+static void print_queues(const struct vb_surveyed *process, const char *name, bool of_qps)
 {
     const char *separator = "";
 
     printf(", \"%s\": [", name);
-    for (const struct vb_gauge *gauge = process->gauges;
-         gauge < process->gauges + process->gauge_count; gauge++) {
-        if (!gauge->serial || !gauge->number == of_qps)
+    for (const struct vb_stats *stats = process->stats;
+         stats < process->stats + process->stats_count; stats++) {
+        if (!stats->serial || !stats->number == of_qps)
             continue;
         printf("%s\n    ", separator);
-        print_gauge(gauge);
+        print_stats(stats);
         separator = ",";
     }
     putchar(']');
@@ -106,8 +106,8 @@ static void print_json(const struct vb_survey *survey)
         vb_json_member("name", process->name);
         vb_json_member("command", process->command);
         vb_json_member("device", process->device);
-        print_gauges(process, "qps", true);
-        print_gauges(process, "endpoints", false);
+        print_queues(process, "qps", true);
+        print_queues(process, "endpoints", false);
         putchar('}');
     }
     puts("]}");

@@ -5,26 +5,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "adapter/census.h"
 #include "base/clock.h"
 #include "base/settings.h"
-#include "device/census.h"
 
-const char *const vb_gauge_route_names[4] = {"mapped", "copy", "message", "tcp"};
+const char *const vb_stats_route_names[4] = {"mapped", "copy", "message", "tcp"};
 
 #define bound(text) ((text)[sizeof(text) - 1] = '\0', vb_make_printable(text))
 
-static bool read_gauges(const struct vb_resident *resident, struct vb_surveyed *process)
+static bool read_stats(const struct vb_resident *resident, struct vb_surveyed *process)
 {
     process->time = vb_now();
-    process->gauges = vb_resident_gauges(resident, &process->gauge_count);
-    if (!process->gauges)
+    process->stats = vb_resident_stats(resident, &process->stats_count);
+    if (!process->stats)
         return false;
-    for (struct vb_gauge *gauge = process->gauges; gauge < process->gauges + process->gauge_count;
-         gauge++) {
-        bound(gauge->type);
-        bound(gauge->state);
-        bound(gauge->peer);
-        bound(gauge->error);
+    for (struct vb_stats *stats = process->stats; stats < process->stats + process->stats_count;
+         stats++) {
+        bound(stats->type);
+        bound(stats->state);
+        bound(stats->peer);
+        bound(stats->error);
     }
     return true;
 }
@@ -51,7 +51,7 @@ static int look_at(const struct vb_resident *resident, void *context)
 
     if (grown)
         survey->processes = grown;
-    if (!grown || !read_gauges(resident, &process))
+    if (!grown || !read_stats(resident, &process))
         return ENOMEM;
     describe(&resident->presence, &process);
     survey->processes[survey->count++] = process;
@@ -74,40 +74,40 @@ bool vb_survey_take(struct vb_survey *survey)
 void vb_survey_free(struct vb_survey *survey)
 {
     for (size_t i = 0; i < survey->count; i++)
-        free(survey->processes[i].gauges);
+        free(survey->processes[i].stats);
     free(survey->processes);
     *survey = (struct vb_survey){0};
 }
 
-struct vb_label vb_gauge_name(const struct vb_gauge *gauge)
+struct vb_label vb_stats_name(const struct vb_stats *stats)
 {
     struct vb_label label;
 
-    if (gauge->number)
-        snprintf(label.text, sizeof(label.text), "%#x", gauge->number);
+    if (stats->number)
+        snprintf(label.text, sizeof(label.text), "%#x", stats->number);
     else
-        snprintf(label.text, sizeof(label.text), "%s", *gauge->address ? gauge->address : "-");
+        snprintf(label.text, sizeof(label.text), "%s", *stats->address ? stats->address : "-");
     return label;
 }
 
-struct vb_label vb_gauge_peer(const struct vb_gauge *gauge)
+struct vb_label vb_stats_peer(const struct vb_stats *stats)
 {
     struct vb_label label = {"-"};
 
-    if (gauge->peer_number)
-        snprintf(label.text, sizeof(label.text), "%#x%s%s", gauge->peer_number,
-                 *gauge->peer ? " in " : "", gauge->peer);
+    if (stats->peer_number)
+        snprintf(label.text, sizeof(label.text), "%#x%s%s", stats->peer_number,
+                 *stats->peer ? " in " : "", stats->peer);
     return label;
 }
 
-struct vb_label vb_gauge_routes(const struct vb_gauge *gauge)
+struct vb_label vb_stats_routes(const struct vb_stats *stats)
 {
     struct vb_label label = {""};
 
-    for (unsigned i = 0; i < VB_COUNT(vb_gauge_route_names); i++) {
-        if (gauge->routes & 1U << i)
+    for (unsigned i = 0; i < VB_COUNT(vb_stats_route_names); i++) {
+        if (stats->routes & 1U << i)
             vb_append(label.text, sizeof(label.text), "%s%s", *label.text ? "+" : "",
-                      vb_gauge_route_names[i]);
+                      vb_stats_route_names[i]);
     }
     return *label.text ? label : (struct vb_label){"-"};
 }
@@ -118,12 +118,12 @@ static uint32_t outstanding(uint64_t begun, uint64_t ended, uint32_t depth)
     return begun > ended ? (uint32_t)VB_MIN(begun - ended, depth) : 0;
 }
 
-uint32_t vb_gauge_sends(const struct vb_gauge *gauge)
+uint32_t vb_stats_sends(const struct vb_stats *stats)
 {
-    return outstanding(gauge->requests_due, gauge->requests, gauge->send_depth);
+    return outstanding(stats->requests_due, stats->requests, stats->send_depth);
 }
 
-uint32_t vb_gauge_receives(const struct vb_gauge *gauge)
+uint32_t vb_stats_receives(const struct vb_stats *stats)
 {
-    return outstanding(gauge->receives_posted, gauge->receives, gauge->receive_depth);
+    return outstanding(stats->receives_posted, stats->receives, stats->receive_depth);
 }

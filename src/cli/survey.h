@@ -1,9 +1,9 @@
-/* A look at the gauges of every process that this user may read. The processes take no part. */
+/* A look at the stats of every process that this user may read. The processes take no part. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "memory/gauges.h"
+#include "memory/stats.h"
 
 struct vb_surveyed {
     pid_t pid;
@@ -12,8 +12,8 @@ struct vb_surveyed {
     char name[16];
     char command[1024]; /* with spaces between its words */
     uint64_t time;      /* of the reading */
-    uint32_t gauge_count;
-    struct vb_gauge *gauges; /* copies, whose texts are printable; free ones have the serial 0 */
+    uint32_t stats_count;
+    struct vb_stats *stats; /* copies, whose texts are printable; free ones have the serial 0 */
 };
 
 struct vb_survey {
@@ -30,16 +30,16 @@ struct vb_label {
 };
 
 /* Its number, or the address of an endpoint. */
-struct vb_label vb_gauge_name(const struct vb_gauge *gauge);
+struct vb_label vb_stats_name(const struct vb_stats *stats);
 
 /* Such as "0x1a002 in process 4211", or "-". */
-struct vb_label vb_gauge_peer(const struct vb_gauge *gauge);
+struct vb_label vb_stats_peer(const struct vb_stats *stats);
 
 /* Those that it has sent by, such as "mapped+copy", or "-". */
-struct vb_label vb_gauge_routes(const struct vb_gauge *gauge);
+struct vb_label vb_stats_routes(const struct vb_stats *stats);
 
-extern const char *const vb_gauge_route_names[4];
+extern const char *const vb_stats_route_names[4];
 
 /* Requests that have not completed, and receives that wait for a message. */
-uint32_t vb_gauge_sends(const struct vb_gauge *gauge);
-uint32_t vb_gauge_receives(const struct vb_gauge *gauge);
+uint32_t vb_stats_sends(const struct vb_stats *stats);
+uint32_t vb_stats_receives(const struct vb_stats *stats);

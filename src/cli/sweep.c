@@ -57,7 +57,7 @@ static bool find_crash(struct trial *trial)
         }
     }
     if (number)
-        vb_fault(trial->detail, "%s was killed by SIG%s", name, sigabbrev_np(number) ?: "RT");
+        vb_because(trial->detail, "%s was killed by SIG%s", name, sigabbrev_np(number) ?: "RT");
     return number;
 }
 
@@ -99,20 +99,20 @@ static enum verdict judge(struct trial *trial)
     if (find_crash(trial))
         return CRASHED;
     if (attempt->has_hung) {
-        vb_fault(trial->detail, "it was still running after %.1f s",
-                 (double)attempt->time_limit / VB_SECOND);
+        vb_because(trial->detail, "it was still running after %.1f s",
+                   (double)attempt->time_limit / VB_SECOND);
         return HUNG;
     }
     if (!attempt->record->faults[0].counts[VB_FIRED]) {
-        vb_fault(trial->detail, "this time the call was not made");
+        vb_because(trial->detail, "this time the call was not made");
         return UNREACHED;
     }
     if (find_leak(trial))
         return LEAKED;
     if (attempt->has_ended)
-        vb_fault(trial->detail, "exit status %d", WEXITSTATUS(attempt->status));
+        vb_because(trial->detail, "exit status %d", WEXITSTATUS(attempt->status));
     else
-        vb_fault(trial->detail, "it ended, and the others were still waiting");
+        vb_because(trial->detail, "it ended, and the others were still waiting");
     return HANDLED;
 }
 
@@ -202,20 +202,20 @@ static bool check_baseline(struct vb_attempt *baseline)
     char why[VB_SENTENCE_MAX];
 
     if (baseline->has_hung)
-        vb_fault(why,
-                 "it was still running after %g s (--timeout), as a server without its client is",
-                 (double)baseline->time_limit / VB_SECOND);
+        vb_because(why,
+                   "it was still running after %g s (--timeout), as a server without its client is",
+                   (double)baseline->time_limit / VB_SECOND);
     else if (WIFSIGNALED(baseline->status))
-        vb_fault(why, "it was killed by SIG%s", sigabbrev_np(WTERMSIG(baseline->status)) ?: "RT");
+        vb_because(why, "it was killed by SIG%s", sigabbrev_np(WTERMSIG(baseline->status)) ?: "RT");
     else if (baseline->status)
-        vb_fault(why, "it exited with status %d", WEXITSTATUS(baseline->status));
+        vb_because(why, "it exited with status %d", WEXITSTATUS(baseline->status));
     else if (!record->call_count)
-        vb_fault(why, "it made no control call");
+        vb_because(why, "it made no control call");
     else if (record->call_count > VB_RUN_CALLS || record->process_count > VB_RUN_PROCESSES)
-        vb_fault(why, "it made %u control calls in %u processes, and the limits are %d and %d",
-                 record->call_count, record->process_count, VB_RUN_CALLS, VB_RUN_PROCESSES);
+        vb_because(why, "it made %u control calls in %u processes, and the limits are %d and %d",
+                   record->call_count, record->process_count, VB_RUN_CALLS, VB_RUN_PROCESSES);
     else if (!is_sound(baseline))
-        vb_fault(why, "it damaged the record of its calls");
+        vb_because(why, "it damaged the record of its calls");
     else
         return true;
     vb_print("the program cannot be swept, since with no call failing %s", why);

@@ -23,7 +23,7 @@ struct rates {
 
 struct row {
     struct vb_surveyed *process;
-    const struct vb_gauge *gauge;
+    const struct vb_stats *stats;
     struct rates rates;
 };
 
@@ -46,11 +46,11 @@ static double rate(uint64_t now, uint64_t then, double seconds)
 static struct rates rates_of(const struct vb_surveyed *process, uint32_t index,
                              const struct vb_surveyed *before, uint64_t interval)
 {
-    static const struct vb_gauge nothing;
-    const struct vb_gauge *now = &process->gauges[index];
+    static const struct vb_stats nothing;
+    const struct vb_stats *now = &process->stats[index];
     bool is_old =
-        before && index < before->gauge_count && before->gauges[index].serial == now->serial;
-    const struct vb_gauge *then = is_old ? &before->gauges[index] : &nothing;
+        before && index < before->stats_count && before->stats[index].serial == now->serial;
+    const struct vb_stats *then = is_old ? &before->stats[index] : &nothing;
     double seconds = (double)(before ? process->time - before->time : interval) / VB_SECOND;
 
     return (struct rates){
@@ -72,7 +72,7 @@ static int busiest_first(const void *one, const void *other)
         return lead > 0 ? -1 : 1;
     if (left->process != right->process)
         return left->process < right->process ? -1 : 1;
-    return (left->gauge > right->gauge) - (left->gauge < right->gauge);
+    return (left->stats > right->stats) - (left->stats < right->stats);
 }
 
 /* NULL without memory. */
@@ -82,7 +82,7 @@ static struct row *make_rows(const struct vb_survey *earlier, const struct vb_su
     size_t most = 1;
 
     for (size_t i = 0; i < survey->count; i++)
-        most += survey->processes[i].gauge_count;
+        most += survey->processes[i].stats_count;
 
     struct row *rows = calloc(most, sizeof(*rows));
 
@@ -91,9 +91,9 @@ static struct row *make_rows(const struct vb_survey *earlier, const struct vb_su
         struct vb_surveyed *process = &survey->processes[i];
         const struct vb_surveyed *before = find_again(earlier, process);
 
-        for (uint32_t index = 0; index < process->gauge_count; index++) {
-            if (process->gauges[index].serial)
-                rows[(*count)++] = (struct row){process, &process->gauges[index],
+        for (uint32_t index = 0; index < process->stats_count; index++) {
+            if (process->stats[index].serial)
+                rows[(*count)++] = (struct row){process, &process->stats[index],
                                                 rates_of(process, index, before, interval)};
         }
     }
@@ -127,8 +127,8 @@ static void print_text(const struct row *rows, size_t count)
 
         snprintf(pid, sizeof(pid), "%d", row->process->pid);
         vb_make_printable(row->process->name);
-        printf(COLUMNS, pid, row->process->name, vb_gauge_name(row->gauge).text, row->gauge->type,
-               row->gauge->state, vb_gauge_routes(row->gauge).text,
+        printf(COLUMNS, pid, row->process->name, vb_stats_name(row->stats).text, row->stats->type,
+               row->stats->state, vb_stats_routes(row->stats).text,
                scaled(row->rates.requests).text, scaled(row->rates.request_bytes).text,
                scaled(row->rates.receives).text, scaled(row->rates.receive_bytes).text);
     }
@@ -142,10 +142,10 @@ static void print_json(const struct row *rows, size_t count)
     for (const struct row *row = rows; row < rows + count; row++) {
         printf("%s{\"pid\": %d", row == rows ? "" : ", ", row->process->pid);
         vb_json_member("name", row->process->name);
-        if (row->gauge->number)
-            printf(", \"qp_num\": %u", row->gauge->number);
+        if (row->stats->number)
+            printf(", \"qp_num\": %u", row->stats->number);
         else
-            vb_json_member("address", *row->gauge->address ? row->gauge->address : NULL);
+            vb_json_member("address", *row->stats->address ? row->stats->address : NULL);
         printf(", \"requests\": %.1f, \"request_bytes\": %.1f, \"receives\": %.1f, "
                "\"receive_bytes\": %.1f}",
                row->rates.requests, row->rates.request_bytes, row->rates.receives,

@@ -133,7 +133,7 @@ VB_INLINE void vb_fi_channel_signal(struct vb_fi_channel *channel)
 {
     vb_fence(); /* pairs with the one in ask_for_notice() */
 
-    uint32_t sleep = vb_load_relaxed(&channel->out.ring->watch);
+    uint32_t sleep = vb_load_relaxed(&channel->out.ring->polling);
 
     if (vb_unlikely(sleep && sleep != channel->sleep_noticed)) {
         channel->sleep_noticed = sleep;

@@ -173,8 +173,8 @@ static int enable(struct vb_fi_endpoint *endpoint)
         return error;
     vb_fi_enter(endpoint->domain, "fi_enable");
     endpoint->usable_caps = vb_fi_caps_complete(endpoint->is_datagram ? FI_EP_DGRAM : FI_EP_RDM, 0);
-    vb_gauge_say(endpoint->gauge->state, "ENABLED");
-    vb_gauge_say(endpoint->gauge->address, "%s", vb_fi_spell(&endpoint->address));
+    vb_stats_say(endpoint->stats->state, "ENABLED");
+    vb_stats_say(endpoint->stats->address, "%s", vb_fi_spell(&endpoint->address));
     vb_fi_leave(endpoint->domain);
     return 0;
 }
@@ -234,7 +234,7 @@ static int close_endpoint(struct fid *fid)
     unbind(endpoint);
     vb_fi_leave_with_progress(endpoint->domain);
     endpoint->domain->users--;
-    vb_gauge_give(endpoint->gauge);
+    vb_stats_give(endpoint->stats);
     free(endpoint->destinations);
     vb_fi_object_free(endpoint);
     return 0;
@@ -354,7 +354,7 @@ static int move_to(struct vb_fi_endpoint *endpoint, const struct vb_fi_address *
         endpoint->address = old;
         vb_fi_service_listen(endpoint);
     }
-    vb_gauge_say(endpoint->gauge->address, "%s", vb_fi_spell(&endpoint->address));
+    vb_stats_say(endpoint->stats->address, "%s", vb_fi_spell(&endpoint->address));
     return error;
 }
 
@@ -460,9 +460,9 @@ int vb_fi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct 
         .tagged = &vb_fi_tagged_ops,
         .atomic = &vb_fi_atomic_ops,
     };
-    made->gauge = vb_gauge_take();
-    vb_gauge_say(made->gauge->type, made->is_datagram ? "FI_EP_DGRAM" : "FI_EP_RDM");
-    vb_gauge_say(made->gauge->state, "OPEN");
+    made->stats = vb_stats_take();
+    vb_stats_say(made->stats->type, made->is_datagram ? "FI_EP_DGRAM" : "FI_EP_RDM");
+    vb_stats_say(made->stats->state, "OPEN");
     made->domain->users++;
     *ep = &made->fid;
     return 0;

@@ -8,7 +8,7 @@
 #include "fabric/counter.h"
 #include "fabric/cq.h"
 #include "fabric/match.h"
-#include "memory/gauges.h"
+#include "memory/stats.h"
 
 enum vb_fi_counted {
     VB_FI_SENDS,
@@ -32,7 +32,7 @@ struct vb_fi_endpoint {
     struct vb_fi_domain *domain;
     uint64_t usable_caps; /* all that its type has, whatever was asked for; 0 until it is enabled */
     uint64_t message_max;
-    struct vb_gauge *gauge;
+    struct vb_stats *stats;
     struct vb_fi_side tx;
     struct vb_fi_side rx;
     struct vb_fi_counter *counters[VB_FI_COUNTED_KINDS];
@@ -77,14 +77,14 @@ VB_INLINE int vb_fi_check_caps(const struct vb_fi_endpoint *endpoint, uint64_t c
 }
 
 /* Counts a request or a receive that is over. Holds the domain's lock. */
-VB_INLINE void vb_fi_gauge_outcome(struct vb_fi_endpoint *endpoint, _Atomic uint64_t *count,
+VB_INLINE void vb_fi_stats_outcome(struct vb_fi_endpoint *endpoint, _Atomic uint64_t *count,
                                    enum vb_fi_fault fault)
 {
-    vb_gauge_add(count, 1);
+    vb_stats_add(count, 1);
     if (vb_likely(!fault))
         vb_note_traffic();
     else
-        vb_gauge_say(endpoint->gauge->error, "%s", vb_fi_fault_text(fault, NULL, 0));
+        vb_stats_say(endpoint->stats->error, "%s", vb_fi_fault_text(fault, NULL, 0));
 }
 
 /* The tables of its calls, from messages.c, rma.c and atomic.c. */

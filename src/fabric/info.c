@@ -106,8 +106,8 @@ static bool sizes_fit(const struct wishes *wishes, enum fi_ep_type type, char *w
 
     for (size_t i = 0; i < VB_COUNT(sizes); i++) {
         if (sizes[i].wanted > sizes[i].most)
-            return vb_fault(why, "%s is %" PRIu64 ", and the limit is %" PRIu64, sizes[i].name,
-                            sizes[i].wanted, sizes[i].most);
+            return vb_because(why, "%s is %" PRIu64 ", and the limit is %" PRIu64, sizes[i].name,
+                              sizes[i].wanted, sizes[i].most);
     }
     return true;
 }
@@ -135,8 +135,8 @@ static bool bits_fit(const struct wishes *wishes, enum fi_ep_type type, char *wh
 
     for (size_t i = 0; i < VB_COUNT(fields); i++) {
         if (fields[i].lacking)
-            return vb_fault(why, "bits %#" PRIx64 " of %s are not offered", fields[i].lacking,
-                            fields[i].name);
+            return vb_because(why, "bits %#" PRIx64 " of %s are not offered", fields[i].lacking,
+                              fields[i].name);
     }
     return true;
 }
@@ -156,15 +156,15 @@ static bool kinds_fit(const struct wishes *wishes, enum fi_ep_type type, char *w
     uint32_t format = wishes->info.addr_format;
 
     if (wishes->ep.type != FI_EP_UNSPEC && wishes->ep.type != type)
-        return vb_fault(why, "the type of endpoint is %d", wishes->ep.type);
+        return vb_because(why, "the type of endpoint is %d", wishes->ep.type);
     if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR && format != VB_FI_SOCKADDR_IP &&
         !family_of(format))
-        return vb_fault(why, "the address format is %u, and not FI_SOCKADDR_IN or FI_SOCKADDR_IN6",
-                        format);
+        return vb_because(
+            why, "the address format is %u, and not FI_SOCKADDR_IN or FI_SOCKADDR_IN6", format);
     if (wishes->ep.protocol != FI_PROTO_UNSPEC && wishes->ep.protocol != PROTOCOL)
-        return vb_fault(why, "the protocol is %#x", wishes->ep.protocol);
+        return vb_because(why, "the protocol is %#x", wishes->ep.protocol);
     if (is_other(wishes->fabric.name) || is_other(wishes->domain.name))
-        return vb_fault(why, "the fabric or the domain is not called " VB_FI_NAME);
+        return vb_because(why, "the fabric or the domain is not called " VB_FI_NAME);
     return true;
 }
 
@@ -307,7 +307,7 @@ static bool settle_family(struct wishes *wishes, char *why)
         family = wishes->source.family;
     for (size_t i = 0; i < VB_COUNT(addresses); i++) {
         if (addresses[i]->family && !vb_fi_address_convert(addresses[i], family))
-            return vb_fault(why, "%s is no FI_SOCKADDR_IN", vb_fi_spell(addresses[i]));
+            return vb_because(why, "%s is no FI_SOCKADDR_IN", vb_fi_spell(addresses[i]));
     }
     return true;
 }
@@ -323,17 +323,17 @@ static bool find_addresses(const char *node, const char *service, uint64_t flags
          !vb_fi_address_read(hints->src_addr, hints->src_addrlen, &wishes->source)) ||
         (hints->dest_addr &&
          !vb_fi_address_read(hints->dest_addr, hints->dest_addrlen, &wishes->destination)))
-        return vb_fault(why, "an address in the hints is no sockaddr_in or sockaddr_in6");
+        return vb_because(why, "an address in the hints is no sockaddr_in or sockaddr_in6");
     if ((node || service) &&
         !vb_fi_address_resolve(node, service, flags & FI_NUMERICHOST, preferred, named))
-        return vb_fault(why, "the node and service name no IP address and port");
+        return vb_because(why, "the node and service name no IP address and port");
     if (!settle_family(wishes, why))
         return false;
     if (!wishes->source.is_here)
-        return vb_fault(why, "%s is not on this host", vb_fi_spell(&wishes->source));
+        return vb_because(why, "%s is not on this host", vb_fi_spell(&wishes->source));
     if (wishes->destination.family && !wishes->destination.is_here && !vb_settings()->key_file)
-        return vb_fault(why, "%s is on another host: " VB_KEY_ADVICE,
-                        vb_fi_spell(&wishes->destination));
+        return vb_because(why, "%s is on another host: " VB_KEY_ADVICE,
+                          vb_fi_spell(&wishes->destination));
     return true;
 }
 

@@ -88,7 +88,7 @@ VB_INLINE bool push(struct vb_fi_endpoint *endpoint, const struct send *send)
     vb_relay_in(&requester->channel.pace, room, send->iov->iov_base, length);
     vb_ring_push(out, VB_SERVICE_FABRIC, &frame, length);
     requester->charged += vb_fi_cost(length);
-    vb_gauge_add(&endpoint->gauge->request_bytes, length);
+    vb_stats_add(&endpoint->stats->request_bytes, length);
     vb_fi_report(endpoint, FI_SEND | (send->flags & KINDS), send->flags, send->context, VB_FI_OK);
     vb_fi_channel_signal(&requester->channel);
     if (length > VB_RING_INLINE && length <= PREPARED_MAX)

@@ -99,5 +99,5 @@ VB_INLINE void vb_fi_report(struct vb_fi_endpoint *endpoint, uint64_t class, uin
         vb_fi_cq_add(endpoint->tx.cq,
                      (struct vb_fi_completion){{context, class}, FI_ADDR_NOTAVAIL, 0, fault});
     vb_fi_count(endpoint->counters[kind], fault);
-    vb_fi_gauge_outcome(endpoint, &endpoint->gauge->requests, fault);
+    vb_fi_stats_outcome(endpoint, &endpoint->stats->requests, fault);
 }

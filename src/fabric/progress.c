@@ -55,7 +55,7 @@ static void urge(struct vb_fi_channel *channel)
 
 static void ask_for_notice(struct vb_fi_channel *channel)
 {
-    vb_store_relaxed(&channel->in.ring->watch, ++channel->sleeps | UINT32_C(1) << 31);
+    vb_store_relaxed(&channel->in.ring->polling, ++channel->sleeps | UINT32_C(1) << 31);
     vb_fence(); /* pairs with the one in vb_fi_channel_signal() */
 }
 
@@ -86,7 +86,7 @@ static void heat(struct vb_fi_channel *channel)
     domain->hot_count++;
     channel->quiet_rounds = 0;
     if (!domain->parked)
-        vb_store_relaxed(&channel->in.ring->watch, 0);
+        vb_store_relaxed(&channel->in.ring->polling, 0);
 }
 
 void vb_fi_progress_forget(struct vb_fi_channel *channel)
@@ -124,7 +124,7 @@ static VB_NOINLINE void unpark(struct vb_fi_domain *domain)
 {
     domain->parked = false;
     vb_list_each (node, &domain->hot)
-        vb_store_relaxed(&hot_channel(node)->in.ring->watch, 0);
+        vb_store_relaxed(&hot_channel(node)->in.ring->polling, 0);
     /* A program may wait on its descriptor without saying so. */
     if (domain->exported_descriptors)
         start_tick(domain);

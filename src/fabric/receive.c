@@ -121,8 +121,8 @@ VB_INLINE void complete(struct vb_fi_endpoint *endpoint, const struct vb_fi_land
         completion.fault = VB_FI_TRUNCATED;
     }
     receive->landings--;
-    vb_gauge_add(&endpoint->gauge->receive_bytes, completion.entry.len);
-    vb_fi_gauge_outcome(endpoint, &endpoint->gauge->receives, completion.fault);
+    vb_stats_add(&endpoint->stats->receive_bytes, completion.entry.len);
+    vb_fi_stats_outcome(endpoint, &endpoint->stats->receives, completion.fault);
     report(endpoint, receive, completion);
     if (vb_likely(endpoint->usable_caps))
         vb_fi_count(endpoint->counters[VB_FI_RECEIVES], completion.fault);
@@ -363,7 +363,7 @@ void vb_fi_receive_fail(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
 {
     fail(endpoint, receive, fault);
     vb_fi_count(endpoint->counters[VB_FI_RECEIVES], true);
-    vb_fi_gauge_outcome(endpoint, &endpoint->gauge->receives, fault);
+    vb_fi_stats_outcome(endpoint, &endpoint->stats->receives, fault);
 }
 
 /* Completes a peek or a discard, which moves no bytes and is not counted. */

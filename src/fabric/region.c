@@ -25,15 +25,15 @@ static VB_COLD enum vb_fi_fault refuse_access(const struct vb_fi_region *region,
     char why[VB_SENTENCE_MAX];
 
     if (fault == VB_FI_BAD_KEY)
-        vb_fault(why, "no region has that key");
+        vb_because(why, "no region has that key");
     else if (fault == VB_FI_FORBIDDEN)
-        vb_fault(why, "the region lacks FI_REMOTE_%s",
-                 rights & ~region->access & FI_REMOTE_WRITE ? "WRITE" : "READ");
+        vb_because(why, "the region lacks FI_REMOTE_%s",
+                   rights & ~region->access & FI_REMOTE_WRITE ? "WRITE" : "READ");
     else if (fault == VB_FI_OUT_OF_BOUNDS)
-        vb_fault(why, "the region has %" PRIu64 " bytes from %#" PRIx64, region->range.length,
-                 region->range.start);
+        vb_because(why, "the region has %" PRIu64 " bytes from %#" PRIx64, region->range.length,
+                   region->range.start);
     else
-        vb_fault(why, "that memory is not mapped, or lacks the protection");
+        vb_because(why, "that memory is not mapped, or lacks the protection");
     vb_explain("a peer's access to %zu bytes at %#" PRIx64 " with key %#" PRIx64 " failed: %s",
                target->len, target->addr, target->key, why);
     return fault;
@@ -193,10 +193,10 @@ static void prepare_for_peers(struct vb_fi_region *region)
     char why[VB_SENTENCE_MAX];
 
     if (!range->length) {
-        vb_fault(why, "it is empty");
+        vb_because(why, "it is empty");
     } else if (!(region->domain->mr_mode & FI_MR_ALLOCATED)) {
         region->on_demand = vb_range_validate(range->address, range->length, writable, why) != 0;
-        vb_fault(why, "the domain lacks FI_MR_ALLOCATED, so its pages may change");
+        vb_because(why, "the domain lacks FI_MR_ALLOCATED, so its pages may change");
     } else if (vb_umem_get(range->address, range->length, writable, &region->umem, why)) {
         region->on_demand = true;
         vb_explain("accesses to the region of %" PRIu64 " bytes at %#" PRIx64 " may fail: %s",

@@ -356,7 +356,7 @@ static int submit(struct vb_fi_requester *requester, struct vb_fi_operation *ope
     if (is_access && !requester->accesses && !requester->queued &&
         !channel->endpoint->orders_after_sends &&
         vb_fi_access_directly(channel->remote, &requester->grants, operation)) {
-        vb_gauge_note_route(channel->endpoint->gauge, VB_USED_MAPPED);
+        vb_stats_note_route(channel->endpoint->stats, VB_USED_MAPPED);
         report(channel->endpoint, operation, VB_FI_OK);
         return 0;
     }
@@ -367,7 +367,7 @@ static int submit(struct vb_fi_requester *requester, struct vb_fi_operation *ope
         vb_fi_progress_starved(channel);
     if (error)
         return error;
-    vb_gauge_note_route(channel->endpoint->gauge, channel->is_far ? VB_USED_TCP : VB_USED_MESSAGE);
+    vb_stats_note_route(channel->endpoint->stats, channel->is_far ? VB_USED_TCP : VB_USED_MESSAGE);
     pump(channel);
     if (channel->awaited)
         vb_fi_progress_expect(channel, is_access);
@@ -480,7 +480,7 @@ int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
                                         : post(endpoint, destination, operation, call);
     is_retrying = error == FI_EAGAIN && !verdict.effect;
     if (!error && !verdict.effect)
-        vb_gauge_add(&endpoint->gauge->request_bytes, operation->frame.length);
+        vb_stats_add(&endpoint->stats->request_bytes, operation->frame.length);
 
     /* A program may do nothing but try again. */
     unsigned idle = error == FI_EAGAIN ? vb_fi_poll(endpoint->domain) : 0;

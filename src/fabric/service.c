@@ -446,7 +446,8 @@ int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct vb_fi_ad
     if (*channel)
         return 0;
 
-    int error = vb_link_dial_at(peer->is_here ? NULL : &peer->host, name, NULL, &link, why);
+    int error = vb_link_dial_at(peer->is_here ? NULL : &(struct vb_ends){.remote = peer->host},
+                                name, NULL, &link, why);
 
     if (error)
         return vb_refuse(EHOSTUNREACH, "%s cannot be reached: %s", vb_fi_spell(peer), why);

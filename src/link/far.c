@@ -53,6 +53,16 @@ bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_ho
     return link->far.is_distant && vb_host_equals(&link->far.host, other_host);
 }
 
+bool vb_link_comes_from(const struct vb_link *link, const struct vb_host *address)
+{
+    return vb_link_leads_to(link, address);
+}
+
+struct vb_host vb_link_local_address(const struct vb_link *link)
+{
+    return vb_host_own();
+}
+
 struct vb_host vb_link_host(const struct vb_link *link)
 {
     return link->far.is_distant ? link->far.host : vb_host_own();

@@ -42,7 +42,7 @@ bool vb_host_is_loopback(const struct vb_host *host)
                                  : memcmp(host, &in6addr_loopback, sizeof(*host)) == 0;
 }
 
-static bool is_link_local(const struct vb_host *host)
+bool vb_host_is_link_local(const struct vb_host *host)
 {
     return host->ip[0] == 0xfe && (host->ip[1] & 0xc0) == 0x80;
 }
@@ -71,7 +71,7 @@ socklen_t vb_host_export(const struct vb_host *host, uint16_t port,
     }
     memcpy(&ipv6.sin6_addr, host, sizeof(*host));
     ipv6.sin6_scope_id =
-        is_link_local(host) || host->ip[0] == 0xff ? vb_home()->interface_index : 0;
+        vb_host_is_link_local(host) || host->ip[0] == 0xff ? vb_home()->interface_index : 0;
     memcpy(address, &ipv6, sizeof(ipv6));
     return sizeof(ipv6);
 }
@@ -129,16 +129,24 @@ static unsigned merit_of(const struct ifaddrs *entry, const struct vb_host *host
     /* Programs expect an IPv4 GID, which loopback can be until other hosts are to reach it. */
     if (!listen && !vb_settings()->key_file)
         return 0;
-    return is_link_local(host) ? 1 : 2;
+    return vb_host_is_link_local(host) ? 1 : 2;
+}
+
+struct vb_host vb_host_netmask_of(const struct ifaddrs *entry)
+{
+    struct vb_host netmask = {0};
+
+    if (entry->ifa_netmask)
+        vb_host_import(entry->ifa_netmask, &netmask);
+    if (entry->ifa_addr->sa_family == AF_INET)
+        memset(netmask.ip, 0xff, VB_HOST_IPV4_AT);
+    return netmask;
 }
 
 static void settle_at(const struct ifaddrs *entry, struct vb_home *found)
 {
     vb_host_import(entry->ifa_addr, &found->address);
-    if (entry->ifa_netmask)
-        vb_host_import(entry->ifa_netmask, &found->netmask);
-    if (vb_host_is_ipv4(&found->address))
-        memset(found->netmask.ip, 0xff, VB_HOST_IPV4_AT);
+    found->netmask = vb_host_netmask_of(entry);
     found->interface_index = if_nametoindex(entry->ifa_name);
 }
 
@@ -170,11 +178,11 @@ bool vb_home_find(const char *listen, struct vb_home *found, char why[VB_SENTENC
     if (best)
         found->listening = is_address ? VB_LISTEN_ON_ADDRESS : VB_LISTEN_ON_INTERFACE;
     else if (is_address)
-        vb_fault(why, "%s is not an address of this host", quoted);
+        vb_because(why, "%s is not an address of this host", quoted);
     else if (if_nametoindex(listen))
-        vb_fault(why, "interface %s is down, or has no IP address", quoted);
+        vb_because(why, "interface %s is down, or has no IP address", quoted);
     else
-        vb_fault(why, "%s is neither an IP address nor an interface of this host", quoted);
+        vb_because(why, "%s is neither an IP address nor an interface of this host", quoted);
     return best != 0;
 }
 

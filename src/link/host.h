@@ -19,8 +19,15 @@ static inline bool vb_host_equals(const struct vb_host *one, const struct vb_hos
     return memcmp(one, other, sizeof(*one)) == 0;
 }
 
+/* The two addresses that traffic goes by. A wildcard as `local` leaves that to the kernel. */
+struct vb_ends {
+    struct vb_host local;
+    struct vb_host remote;
+};
+
 bool vb_host_is_ipv4(const struct vb_host *host);
 bool vb_host_is_loopback(const struct vb_host *host);
+bool vb_host_is_link_local(const struct vb_host *host);
 bool vb_host_is_wildcard(const struct vb_host *host);
 struct vb_host vb_host_of_ipv4(const void *address);
 
@@ -74,6 +81,9 @@ struct ifaddrs *vb_host_list_addresses(void);
 
 /* Returns false unless the entry is an IP address of an interface that is up. */
 bool vb_host_of_entry(const struct ifaddrs *entry, struct vb_host *host);
+
+/* The netmask of such an entry. That of IPv4 covers the prefix that maps it too. */
+struct vb_host vb_host_netmask_of(const struct ifaddrs *entry);
 
 /* What to tell a user who aims at another host without a key. */
 #define VB_KEY_ADVICE "run both ends with one --key, which verbatim keygen makes"

@@ -2,45 +2,14 @@
  * Links: ordered, reliable streams of frames between this process and another, or itself.
  *
  * A link is found by dialling a name that the other process holds, and lasts as long as both do.
- * Everything that happens by itself (frames, timers, the loss of a peer) happens under the progress
- * lock, in the service thread or in a thread that is polling.
  */
 #pragma once
 
 #include <sys/types.h>
 
 #include "link/host.h"
+#include "link/progress.h"
 #include "memory/copy.h"
-
-/* Starts the service thread if it is not running. Everything else here needs it. */
-int vb_progress_start(void);
-
-/* Reads the key and loads libsodium, before the program can give up root or change its root. */
-void vb_network_preload(void);
-
-/* Not recursive. Whoever holds it must not wait for a peer, nor register memory. */
-void vb_progress_lock(void);
-void vb_progress_unlock(void);
-
-/*
- * Lets a thread that polls do the service thread's work. It holds no lock. `idle` counts its calls
- * since it last had anything to show for them; as that grows it wakes slow peers, and yields.
- * Returns whether there may be news: it acted on a frame, or time has passed.
- */
-bool vb_progress_poll(unsigned idle);
-
-/* Acts on a batch of the frames that have come, waiting for the progress lock if it must. */
-void vb_progress_catch_up(void);
-
-/* Says that the caller may stop polling and sleep, so the service thread must not count on it. */
-void vb_progress_hand_over(void);
-
-/*
- * Between these two, which hold the progress lock, peers do not wake the service thread: the caller
- * is about to call vb_progress_catch_up() for a moment. After the second they do, whatever it does.
- */
-void vb_progress_stand_in(void);
-void vb_progress_stand_down(void);
 
 /* Names are unique on a host, which is a network namespace, and vanish with their process. */
 enum vb_space {
@@ -83,18 +52,25 @@ struct vb_link;
 int vb_link_dial(struct vb_name name, struct vb_link **link, char why[VB_SENTENCE_MAX]);
 
 /*
- * The same on any host, where NULL is this one, and for the holder of `fallback`, which may be
- * NULL, if nobody holds `name`. Without a key another host gives EHOSTUNREACH.
+ * The same between two addresses, where NULL stands for this host, and for the holder of
+ * `fallback`, which may be NULL, if nobody holds `name`. Without a key another host gives
+ * EHOSTUNREACH.
  *
  * A link to another host or user is *far*. It has no room until it is connected, and is lost if it
  * cannot be. It then outlasts broken connections, losing nothing.
  */
-int vb_link_dial_at(const struct vb_host *host, struct vb_name name, const struct vb_name *fallback,
+int vb_link_dial_at(const struct vb_ends *ends, struct vb_name name, const struct vb_name *fallback,
                     struct vb_link **link, char why[VB_SENTENCE_MAX]);
 bool vb_link_is_far(const struct vb_link *link);
 bool vb_link_is_connecting(struct vb_link *link);    /* needs no lock */
 bool vb_link_is_distant(const struct vb_link *link); /* it leads to another host */
 bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_host);
+
+/* Whether a link to another host comes from an address, as it is seen here or as its host says. */
+bool vb_link_comes_from(const struct vb_link *link, const struct vb_host *address);
+
+/* This host's address on a link to another. */
+struct vb_host vb_link_local_address(const struct vb_link *link);
 
 /* The host at the other end, by the address that it was reached at. */
 struct vb_host vb_link_host(const struct vb_link *link);

@@ -472,7 +472,7 @@ static int dial_far(const struct vb_host *host, struct vb_name name, const struc
         vb_table_remove(&vb_links, made->index);
         vb_link_put(made);
     }
-    vb_fault(why, "there is no memory for another link");
+    vb_because(why, "there is no memory for another link");
     return ENOMEM;
 }
 
@@ -531,9 +531,10 @@ int vb_link_dial(struct vb_name name, struct vb_link **link, char why[VB_SENTENC
     return error;
 }
 
-int vb_link_dial_at(const struct vb_host *host, struct vb_name name, const struct vb_name *fallback,
+int vb_link_dial_at(const struct vb_ends *ends, struct vb_name name, const struct vb_name *fallback,
                     struct vb_link **link, char why[VB_SENTENCE_MAX])
 {
+    const struct vb_host *host = ends ? &ends->remote : NULL;
     struct vb_link *found = host ? find_link(host, name) : NULL;
 
     if (!found && (!host || vb_host_is_local(host))) {
@@ -545,7 +546,7 @@ int vb_link_dial_at(const struct vb_host *host, struct vb_name name, const struc
                    : error;
     }
     if (!vb_settings()->key_file) {
-        vb_fault(why, "%s is another host: " VB_KEY_ADVICE, vb_host_text(host));
+        vb_because(why, "%s is another host: " VB_KEY_ADVICE, vb_host_text(host));
         return EHOSTUNREACH;
     }
 

@@ -8,17 +8,17 @@
 #include "base/barrier.h"
 
 /* How a consumer finds what a producer has put in one queue. */
-enum vb_watch {
-    VB_UNWATCHED, /* the producer fences, and marks the ready set */
-    VB_WATCHED,   /* it fences, but the queue is polled directly and needs no mark */
-    VB_LEASED,    /* it does nothing: the consumer makes the fence for it before it changes this */
+enum vb_polling {
+    VB_NOT_POLLED, /* the producer fences, and marks the ready set */
+    VB_POLLED,     /* it fences, but the queue is polled directly and needs no mark */
+    VB_LEASED,     /* it does nothing: the consumer makes the fence for it before it changes this */
 };
 
 /* After the producer's store. False means that it has to fence, and look again. */
-VB_INLINE bool vb_is_leased(const _Atomic uint32_t *watch)
+VB_INLINE bool vb_is_leased(const _Atomic uint32_t *polling)
 {
     atomic_signal_fence(memory_order_seq_cst);
-    return vb_load_relaxed(watch) == VB_LEASED && vb_barrier_works(VB_THIS_HOST);
+    return vb_load_relaxed(polling) == VB_LEASED && vb_barrier_works(VB_THIS_HOST);
 }
 
 /* The consumer's own record of a watched queue. Starts zeroed. */
@@ -27,19 +27,19 @@ struct vb_lease {
     uint32_t streak;
 };
 
-VB_INLINE void vb_lease_earn(struct vb_lease *lease, _Atomic uint32_t *watch, uint32_t entries)
+VB_INLINE void vb_lease_earn(struct vb_lease *lease, _Atomic uint32_t *polling, uint32_t entries)
 {
     if (vb_likely(lease->is_granted) || (lease->streak += entries) < VB_STREAK_TO_LEASE ||
         !vb_barrier_works(VB_THIS_HOST))
         return;
     lease->is_granted = true;
-    vb_store_relaxed(watch, VB_LEASED);
+    vb_store_relaxed(polling, VB_LEASED);
 }
 
-static inline void vb_lease_end(struct vb_lease *lease, _Atomic uint32_t *watch)
+static inline void vb_lease_end(struct vb_lease *lease, _Atomic uint32_t *polling)
 {
     if (lease->is_granted) {
-        vb_store_relaxed(watch, VB_WATCHED);
+        vb_store_relaxed(polling, VB_POLLED);
         vb_barrier(VB_THIS_HOST);
     }
     *lease = (struct vb_lease){0};

@@ -60,8 +60,8 @@ static void cool(struct vb_link *link)
     activity.hot[place] = activity.hot[last];
     vb_store_relaxed(&activity.hot_count, last);
     link->hot = false;
-    vb_lease_end(&link->lease, &link->in.ring->watch);
-    vb_store_relaxed(&link->in.ring->watch, VB_UNWATCHED);
+    vb_lease_end(&link->lease, &link->in.ring->polling);
+    vb_store_relaxed(&link->in.ring->polling, VB_NOT_POLLED);
     /* The peer may have signalled just before, without a mark. This is also the fence for that. */
     vb_ready_mark(own_ready_set(), link->index);
 }
@@ -69,7 +69,7 @@ static void cool(struct vb_link *link)
 void vb_links_end_leases(void)
 {
     for (uint32_t place = 0; place < vb_load_relaxed(&activity.hot_count); place++)
-        vb_lease_end(&activity.hot[place]->lease, &activity.hot[place]->in.ring->watch);
+        vb_lease_end(&activity.hot[place]->lease, &activity.hot[place]->in.ring->polling);
 }
 
 static void heat(struct vb_link *link)
@@ -82,7 +82,7 @@ static void heat(struct vb_link *link)
     vb_store_relaxed(&activity.hot_count, count + 1);
     link->hot = true;
     link->idle_polls = 0;
-    vb_store_relaxed(&link->in.ring->watch, VB_WATCHED);
+    vb_store_relaxed(&link->in.ring->polling, VB_POLLED);
 }
 
 static void stop_listening(struct vb_link *link)
@@ -192,7 +192,7 @@ unsigned vb_links_receive(enum vb_reader reader)
 
         total += frames;
         if (frames && link->hot && !vb_load_relaxed(&vb_signals_of(vb_tables)->sleep))
-            vb_lease_earn(&link->lease, &link->in.ring->watch, frames);
+            vb_lease_earn(&link->lease, &link->in.ring->polling, frames);
         link->idle_polls = frames ? 0 : link->idle_polls + 1;
         if (vb_unlikely(link->idle_polls >= POLLS_TO_COOL && link->hot))
             cool(link);

@@ -25,7 +25,7 @@ struct vb_ring {
     VB_OWN_LINE _Atomic uint32_t consumed;
     /* These change seldom. */
     VB_OWN_LINE _Atomic uint32_t accepted; /* the consumer respects the producer's guards */
-    _Atomic uint32_t watch;   /* a lease also says that its service thread is not asleep */
+    _Atomic uint32_t polling; /* a lease also says that its service thread is not asleep */
     _Atomic uint32_t stalled; /* the producer wants to hear when there is room */
     char unused[4096 - 2 * VB_CACHE_LINE - 3 * sizeof(uint32_t)];
     struct vb_slot slots[VB_RING_SLOTS];

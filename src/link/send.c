@@ -42,7 +42,7 @@ static void alert_peer(struct vb_link *link)
     struct vb_signals *signals = link->peer_signals;
 
     vb_fence(); /* pairs with those in cool() and prepare_to_sleep() */
-    if (vb_load_relaxed(&link->out.ring->watch) == VB_UNWATCHED)
+    if (vb_load_relaxed(&link->out.ring->polling) == VB_NOT_POLLED)
         vb_ready_mark(&signals->links, link->index_at_peer);
 
     /* Only the sleeper clears it: a waker that stopped half-way would silence all the others. */
@@ -58,7 +58,7 @@ VB_INLINE void signal_peer(struct vb_link *link)
 {
     if (vb_unlikely(!link->peer_signals))
         return;
-    if (!vb_is_leased(&link->out.ring->watch))
+    if (!vb_is_leased(&link->out.ring->polling))
         alert_peer(link);
     if (vb_unlikely(!vb_load_relaxed(&link->suspected))) {
         vb_store_relaxed(&link->suspected, true);

@@ -1,14 +1,15 @@
 /* The queries need no open device, and opening one would cost `cat` its descriptors. */
 #include "loader/facts.h"
 
+#include "adapter/context.h"
+#include "adapter/first_port.h"
 #include "base/run/holdings.h"
-#include "device/context.h"
 
 bool vb_facts_of_device(uint32_t index, struct vb_facts *facts)
 {
     if (index > 0)
         return false;
-    *facts = (struct vb_facts){vb_device(), index};
+    *facts = (struct vb_facts){vb_first_device(), index};
     vb_own_work_begin();
     ibv_query_device(&(struct ibv_context){.device = facts->device}, &facts->attr);
     vb_own_work_end();

@@ -1,7 +1,7 @@
 /* What the verbs say of a device and a port, so that /sys and netlink cannot disagree with them. */
 #pragma once
 
-#include "device/abi.h"
+#include "adapter/abi.h"
 
 struct vb_facts {
     struct ibv_device *device;

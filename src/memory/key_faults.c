@@ -80,7 +80,7 @@ const char *vb_right_name(uint32_t flags)
 
 static void name_key(const struct vb_access *access, char *why)
 {
-    vb_fault(why, "%ckey %#x ", access->flags & VB_KEY_REGION ? 'l' : 'r', access->key);
+    vb_because(why, "%ckey %#x ", access->flags & VB_KEY_REGION ? 'l' : 'r', access->key);
 }
 
 void vb_key_describe_refusal(const struct vb_access *access, const char *noun,

@@ -5,7 +5,7 @@ core_sources += files(
     'copy.c',
     'device_addresses.c',
     'dma_buf.c',
-    'gauges.c',
+    'stats.c',
     'guard.c',
     'heap.c',
     'intervals.c',

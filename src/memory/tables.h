@@ -6,7 +6,7 @@
 #include "memory/arena.h"
 
 /* Covers every structure that two processes share, and every frame. */
-#define VB_PROTOCOL_VERSION 1
+#define VB_PROTOCOL_VERSION 2
 
 /* Peers write here, to say that they have left something. The rest they map read-only. */
 #define VB_AT_SIGNALS 0
@@ -35,8 +35,8 @@ struct vb_presence {
     uint32_t version;
     int32_t pid;
     int32_t descriptor;
-    uint64_t gauges_offset;
-    _Atomic uint32_t gauge_count;
+    uint64_t stats_offset;
+    _Atomic uint32_t stats_count;
     uint32_t personality;
 };
 

@@ -19,12 +19,14 @@ struct dc_read_limits {
 /* Programs make these calls to learn whose device they have. */
 static int probe_device(const char *call)
 {
-    return vb_is_mlx5() ? 0 : vb_refuse_probe(EOPNOTSUPP, "%s needs --device mlx5", call);
+    return vb_personality()->has_direct_verbs
+               ? 0
+               : vb_refuse_probe(EOPNOTSUPP, "%s needs --device mlx5", call);
 }
 
 bool mlx5dv_is_supported(struct ibv_device *device)
 {
-    return !as_status(probe_device("mlx5dv_is_supported")) && device == vb_device();
+    return !as_status(probe_device("mlx5dv_is_supported")) && vb_device_find(device);
 }
 
 static int check_opening(const struct mlx5dv_context_attr *attr)

@@ -4,12 +4,14 @@
 #include <errno.h>
 #include <infiniband/mlx5dv.h>
 
-#include "device/dc.h"
+#include "qp/dc/dc.h"
 
 /* Returns 0, or EOPNOTSUPP having said which setting `call` needs. */
 static inline int check_device(const char *call)
 {
-    return vb_is_mlx5() ? 0 : vb_refuse(EOPNOTSUPP, "%s needs --device mlx5", call);
+    return vb_personality()->has_direct_verbs
+               ? 0
+               : vb_refuse(EOPNOTSUPP, "%s needs --device mlx5", call);
 }
 
 static inline int as_status(int error)

@@ -9,7 +9,7 @@
 
 #include "base/faults/plan.h"
 #include "base/run/holdings.h"
-#include "device/cm/cm.h"
+#include "cm/cm.h"
 
 /* Newer than the oldest headers that we build with. */
 #ifndef RAI_SA

@@ -1,7 +1,7 @@
 /* Making, addressing, moving and destroying ids. */
 #include <stdlib.h>
 
-#include "device/port.h"
+#include "adapter/first_port.h"
 #include "rdmacm/front.h"
 
 static void free_id(struct vb_front_id *id)

@@ -1,7 +1,7 @@
 /* The queue pair, shared receive queue and completion queues that belong to an id. */
 #include <string.h>
 
-#include "device/qp.h"
+#include "qp/qp.h"
 #include "rdmacm/front.h"
 
 int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "device/dc.h"
+#include "qp/dc/dc.h"
 #include "verbs/front.h"
 
 /* Inline data follows the first element of the list, in place of the others. */
@@ -332,7 +332,7 @@ int builder_attach(struct vb_qp *qp, uint64_t operations)
     if (!builder)
         return vb_refuse_memory("ibv_create_qp");
     /* mlx5 allows whatever the QP's type has, and programs do use what they never asked for. */
-    if (vb_is_mlx5())
+    if (vb_personality()->allows_undeclared_ops)
         operations = operations_of(qp->public.qp.qp_type);
     *builder = (struct builder){.stride = stride, .operations = operations};
     qp->builder = builder;

@@ -1,5 +1,5 @@
 /* Completion queues, plain and extended, and their channels. */
-#include "device/watch.h"
+#include "observe/observe.h"
 #include "verbs/front.h"
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "adapter/first_port.h"
 #include "base/settings.h"
-#include "device/port.h"
-#include "device/watch.h"
+#include "observe/observe.h"
 #include "verbs/front.h"
 
 #undef ibv_get_device_list
@@ -19,7 +19,7 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
     if (!as_status(vb_unless_injected("ibv_get_device_list", vb_settings()->error)))
         list = calloc(2, sizeof(struct ibv_device *));
     if (list)
-        list[0] = vb_device();
+        list[0] = vb_first_device();
     if (num_devices)
         *num_devices = list != NULL;
     return list;
@@ -52,13 +52,13 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
                                           builder_refuse};
     struct vb_context *context;
 
-    if (device != vb_device()) {
+    if (!vb_device_find(device)) {
         errno = vb_refuse(ENODEV, "ibv_open_device was refused: the device is not from "
                                   "ibv_get_device_list");
         return NULL;
     }
     if (as_status(vb_unless_injected("ibv_open_device", vb_watch_prepare())) ||
-        as_status(vb_context_open(&context)))
+        as_status(vb_context_open(vb_device_find(device), &context)))
         return NULL;
     context->front = &front;
     offer_queries(&context->verbs);

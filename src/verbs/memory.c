@@ -1,6 +1,6 @@
 /* Domains, regions, windows and the adapter's own memory. */
-#include "device/mr.h"
-#include "device/peer/adapter_memory.h"
+#include "region/mr.h"
+#include "region/peer_memory/adapter_memory.h"
 #include "verbs/buffers.h"
 #include "verbs/front.h"
 

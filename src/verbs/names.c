@@ -1,5 +1,5 @@
 /* The names and numbers of things. Scripts match these strings, so they are the customary ones. */
-#include "device/abi.h"
+#include "adapter/abi.h"
 #include "verbs/private.h"
 
 #define NAME_IN(table, index) name_in(table, VB_COUNT(table), (int)(index))

@@ -1,20 +1,12 @@
 /* What the device and its port say about themselves. */
 
+#include "adapter/first_port.h"
 #include "base/run/holdings.h"
-#include "device/datagram.h"
-#include "device/faults/faults.h"
-#include "device/port.h"
 #include "verbs/front.h"
 #include "verbs/private.h"
 
 #undef ibv_query_port
 
-/* Locally administered, so no vendor has it. */
-#define VENDOR_ID 0x027662
-#define PART_ID 0x7662
-/* A ConnectX-5, which programs go by to use the direct verbs. */
-#define MLX5_VENDOR_ID 0x02c9
-#define MLX5_PART_ID 0x1017
 #define WIDTH_4X 2
 #define SPEED_HDR 64
 #define SPEED_IN_100_MBPS 2000
@@ -55,8 +47,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .sys_image_guid = vb_port()->guid,
         .max_mr_size = UINT64_MAX,
         .page_size_cap = ~((uint64_t)vb_page_size() - 1),
-        .vendor_id = vb_is_mlx5() ? MLX5_VENDOR_ID : VENDOR_ID,
-        .vendor_part_id = vb_is_mlx5() ? MLX5_PART_ID : PART_ID,
+        .vendor_id = vb_personality()->vendor_id,
+        .vendor_part_id = vb_personality()->part_id,
         .max_qp = VB_MAX_QP,
         .max_qp_wr = VB_MAX_QP_WR,
         .device_cap_flags = CAPABILITIES,
@@ -139,22 +131,22 @@ static int check_port(uint32_t port, const char *call)
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
                       size_t size)
 {
-    bool roce = vb_port_is_roce();
+    bool roce = vb_personality()->is_roce;
     struct ibv_port_attr answer = {
-        .state = vb_port_is_down() ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+        .state = vb_port_is_down(vb_port()) ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
         .max_mtu = VB_PORT_MTU,
         .active_mtu = VB_PORT_MTU,
         .gid_tbl_len = VB_GID_TABLE_SIZE,
         .port_cap_flags = IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : 0),
         .max_msg_sz = VB_MAX_MESSAGE,
-        .qkey_viol_cntr = vb_qkey_violations(),
+        .qkey_viol_cntr = vb_port()->qkey_violations,
         .pkey_tbl_len = 1,
         .lid = vb_port()->lid,
         .sm_lid = vb_port()->lid,
         .max_vl_num = 1,
         .active_width = WIDTH_4X,
         .active_speed = SPEED_HDR,
-        .phys_state = vb_port_is_down() ? LINK_POLLING : LINK_UP,
+        .phys_state = vb_port_is_down(vb_port()) ? LINK_POLLING : LINK_UP,
         .link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = roce ? IBV_QPF_GRH_REQUIRED : 0,
     };
@@ -202,14 +194,14 @@ static int check_gid_index(uint32_t port, uint32_t index, bool must_be_in_use, c
     if (error || index < (must_be_in_use ? count : VB_GID_TABLE_SIZE))
         return error;
     error = index < VB_GID_TABLE_SIZE ? ENODATA : EINVAL;
-    vb_fault(sentence, "%s was refused: the GID index is %d, and the port has GIDs 0 to %u", call,
-             (int)index, count - 1);
+    vb_because(sentence, "%s was refused: the GID index is %d, and the port has GIDs 0 to %u", call,
+               (int)index, count - 1);
     return is_probe ? vb_refuse_probe(error, "%s", sentence) : vb_refuse(error, "%s", sentence);
 }
 
 static struct ibv_gid_entry gid_entry(uint32_t index)
 {
-    bool roce = vb_port_is_roce();
+    bool roce = vb_personality()->is_roce;
 
     return (struct ibv_gid_entry){
         .gid = vb_port()->gids[index].gid,
@@ -281,7 +273,7 @@ static int query_gid_type(struct ibv_context *context, uint8_t port, unsigned in
     int error = check_gid_index(port, index, false, "ibv_query_gid_type");
 
     if (!error)
-        *type = vb_port_is_roce() && index < vb_port()->gid_count;
+        *type = vb_personality()->is_roce && index < vb_port()->gid_count;
     return as_minus_one(error);
 }
 

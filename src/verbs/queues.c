@@ -1,8 +1,8 @@
 /* Queue pairs, shared receive queues, XRC domains, address handles and multicast. */
-#include "device/ah.h"
-#include "device/multicast.h"
-#include "device/xrc.h"
+#include "qp/ah.h"
+#include "qp/xrc/xrc.h"
 #include "verbs/front.h"
+#include "wire/frame/multicast.h"
 
 static int create_with_builder(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
                                const struct vb_qp_options *options, struct vb_qp **qp)

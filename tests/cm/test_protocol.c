@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "device/cm/id.h"
+#include "cm/id.h"
 #include "support/case.h"
 #include "support/explanation.h"
 #include "support/process.h"

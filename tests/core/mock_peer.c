@@ -7,10 +7,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "device/shared.h"
 #include "link/internal.h"
 #include "memory/arena.h"
 #include "memory/keys.h"
+#include "queue/shared.h"
 #include "support/check.h"
 
 #define RING_KEY (1 << VB_KEY_TAG_BITS)

@@ -1,9 +1,9 @@
 /* A peer made by hand, which dials this process's own device and may say anything. */
 #pragma once
 
-#include "device/frames.h"
 #include "link/ring.h"
 #include "memory/remote.h"
+#include "wire/frame/frames.h"
 
 /* The first message on a link. */
 struct hello {

@@ -6,7 +6,7 @@
 
 #include "base/barrier.h"
 #include "core/mock_peer.h"
-#include "device/qp.h"
+#include "qp/qp.h"
 #include "support/support.h"
 
 static struct end sender;

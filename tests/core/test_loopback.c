@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/barrier.h"
-#include "device/qp.h"
+#include "qp/qp.h"
 #include "support/support.h"
 
 #define WINDOW 16
@@ -139,7 +139,7 @@ static void take_message(struct stream *stream, struct ibv_wc wc)
 
 static bool is_lane_leased(void)
 {
-    return vb_load_relaxed(&vb_qp_of(one.receiver.qp)->lane.cursor->watch) == VB_LEASED;
+    return vb_load_relaxed(&vb_qp_of(one.receiver.qp)->lane.cursor->polling) == VB_LEASED;
 }
 
 /* How much goes through the lane depends on which thread is ahead. */

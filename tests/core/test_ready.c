@@ -112,20 +112,20 @@ static void no_mark_is_lost_between_threads(void)
 
 static void lease_takes_a_streak_and_a_barrier(void)
 {
-    _Atomic uint32_t watch = VB_WATCHED;
+    _Atomic uint32_t polling = VB_POLLED;
     struct vb_lease lease = {0};
 
-    vb_lease_earn(&lease, &watch, VB_STREAK_TO_LEASE);
-    check_equal(watch, VB_WATCHED);
+    vb_lease_earn(&lease, &polling, VB_STREAK_TO_LEASE);
+    check_equal(polling, VB_POLLED);
     vb_barriers_prepare();
     if (!vb_barrier_works(VB_THIS_HOST))
         skip_case("the kernel does not offer membarrier");
     for (int round = 0; round < 2; round++) {
-        vb_lease_end(&lease, &watch);
-        vb_lease_earn(&lease, &watch, VB_STREAK_TO_LEASE - 1);
-        check_equal(watch, VB_WATCHED);
-        vb_lease_earn(&lease, &watch, 1);
-        check(vb_is_leased(&watch));
+        vb_lease_end(&lease, &polling);
+        vb_lease_earn(&lease, &polling, VB_STREAK_TO_LEASE - 1);
+        check_equal(polling, VB_POLLED);
+        vb_lease_earn(&lease, &polling, 1);
+        check(vb_is_leased(&polling));
     }
 }
 

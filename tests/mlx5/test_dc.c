@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "device/abi.h"
+#include "adapter/abi.h"
 #include "fixture.h"
 
 /* Several frames, and more than a ring holds. */

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "device/qp.h"
 #include "fixture.h"
+#include "qp/qp.h"
 
 #define SIZE MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE
 #define FLAGS MLX5DV_CQ_INIT_ATTR_MASK_FLAGS

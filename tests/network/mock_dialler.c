@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include "base/random.h"
-#include "device/numbers.h"
 #include "link/net/sodium.h"
+#include "wire/numbers.h"
 
 void send_bytes(int socket, const void *bytes, size_t length)
 {

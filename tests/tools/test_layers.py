@@ -11,7 +11,7 @@ from tools.harness import tap
 HEADERS = [
     "include/verbatim/mailbox.h",
     "src/base/list.h",
-    "src/device/qp.h",
+    "src/qp/qp.h",
     "src/link/link.h",
     "src/memory/pages/maps.h",
     "src/verbs/context.h",
@@ -39,19 +39,19 @@ class Layers(unittest.TestCase):
 
     def test_an_include_that_points_up_is_named(self) -> None:
         self.assertEqual(
-            check("src/link/ring.c", '\n#include "device/qp.h"\n'),
-            (1, "src/link/ring.c:2: link includes device/qp.h, but device is not under it\n"),
+            check("src/link/ring.c", '\n#include "qp/qp.h"\n'),
+            (1, "src/link/ring.c:2: link includes qp/qp.h, but qp is not under it\n"),
         )
 
     def test_other_spellings_are_caught(self) -> None:
         for file, text in [
-            ("src/link/ring.c", "#include <device/qp.h>"),
-            ("src/link/ring.h", '  #  include"device/qp.h"'),
-            ("src/link/ring.c", '#include "../device/qp.h"'),
-            ("src/link/ring.c", '#include "base/../device/qp.h"'),
+            ("src/link/ring.c", "#include <qp/qp.h>"),
+            ("src/link/ring.h", '  #  include"qp/qp.h"'),
+            ("src/link/ring.c", '#include "../qp/qp.h"'),
+            ("src/link/ring.c", '#include "base/../qp/qp.h"'),
             ("src/memory/pages/move.c", '#include "link/link.h"'),
             ("src/rdmacm/id.c", '#include "verbs/context.h"'),
-            ("src/device/qp.c", '#include "../../tests/support/peer.h"'),
+            ("src/qp/qp.c", '#include "../../tests/support/peer.h"'),
             ("include/verbatim/mailbox.h", '#include "base/list.h"'),
         ]:
             with self.subTest(file=file, text=text):

@@ -85,11 +85,11 @@ static char *load(const char *path, char why[VB_SENTENCE_MAX])
     bool is_good = true;
 
     if (!text || ferror(file))
-        is_good = vb_fault(why, "%m");
+        is_good = vb_because(why, "%m");
     else if (length > LONGEST_FILE)
-        is_good = vb_fault(why, "it is larger than 1 MiB");
+        is_good = vb_because(why, "it is larger than 1 MiB");
     else if (memchr(text, '\0', length))
-        is_good = vb_fault(why, "it has zero bytes, as UTF-16 has: save it as UTF-8");
+        is_good = vb_because(why, "it has zero bytes, as UTF-16 has: save it as UTF-8");
     else
         text[length] = '\0';
     if (file)

@@ -30,7 +30,7 @@ struct parser {
 /* Has the value false. */
 #define refuse(parser, word, ...)                                                                  \
     ((parser)->mistake->start = (size_t)((word).text - (parser)->text),                            \
-     (parser)->mistake->length = (word).length, vb_fault((parser)->mistake->why, __VA_ARGS__),     \
+     (parser)->mistake->length = (word).length, vb_because((parser)->mistake->why, __VA_ARGS__),   \
      false)
 
 static struct word trimmed(const char *text, size_t length)

@@ -67,8 +67,8 @@ static void heed(const struct vb_note *note)
     if (vb_note_form(note) == VB_NOTE_IS_SOUND && note->kind == VB_NOTE_BEACON &&
         !vb_stream_find(note->identity) && !vb_host_equals(&note->address, &vb_home()->address) &&
         vb_handshake_verify(&handshake, note) &&
-        vb_link_dial_at(&note->address, (struct vb_name){VB_SPACE_PROCESSES, note->seat}, NULL,
-                        &link, why) == 0)
+        vb_link_dial_at(&(struct vb_ends){.remote = note->address},
+                        (struct vb_name){VB_SPACE_PROCESSES, note->seat}, NULL, &link, why) == 0)
         vb_link_put(link);
 }
 

@@ -570,11 +570,12 @@ static void endure_silence(struct vb_dial *dial, uint64_t length)
 
     errno = dial->error;
     if (silence.is_refusal)
-        vb_fault(clause, "has exited, or its host refuses connections for another reason");
+        vb_because(clause, "has exited, or its host refuses connections for another reason");
     else if (errno == ETIMEDOUT)
-        vb_fault(clause, "has not answered for %.1f seconds", (double)length / VB_SECOND);
+        vb_because(clause, "has not answered for %.1f seconds", (double)length / VB_SECOND);
     else
-        vb_fault(clause, "has been out of reach for %.1f seconds (%m)", (double)length / VB_SECOND);
+        vb_because(clause, "has been out of reach for %.1f seconds (%m)",
+                   (double)length / VB_SECOND);
 
     enum vb_interest interest =
         link ? vb_link_report(link, &silence) : vb_stream_report(dial->stream, &silence);

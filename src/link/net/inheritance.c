@@ -105,10 +105,10 @@ bool vb_secret_find(const char *path, struct vb_secret *secret, char why[VB_SENT
         return true;
     /* A file that is there to be read, and is no good, is not papered over. */
     if (faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) == 0)
-        return vb_fault(why, "%s", failure);
+        return vb_because(why, "%s", failure);
     if (early.path[0] && strcmp(path, early.path) == 0) {
         *secret = early.secret;
         return true;
     }
-    return inherit(path, secret) || vb_fault(why, "%s", failure);
+    return inherit(path, secret) || vb_because(why, "%s", failure);
 }

@@ -51,16 +51,16 @@ static bool decode(const char *text, size_t length, const char *name, struct vb_
         int value = digit_value(text[at++]);
 
         if (value < 0)
-            return vb_fault(why, "%s is not a key, since byte %zu is no hexadecimal digit: " REMEDY,
-                            name, at);
+            return vb_because(
+                why, "%s is not a key, since byte %zu is no hexadecimal digit: " REMEDY, name, at);
         if (digits < DIGITS)
             secret->bytes[digits / 2] |= (uint8_t)(digits % 2 ? value : value << 4);
         digits++;
     }
     return digits == DIGITS ||
-           vb_fault(why,
-                    "%s is not a key, since it has %zu hexadecimal digits and not %zu: " REMEDY,
-                    name, digits, DIGITS);
+           vb_because(why,
+                      "%s is not a key, since it has %zu hexadecimal digits and not %zu: " REMEDY,
+                      name, digits, DIGITS);
 }
 
 static bool read_open(int fd, const char *name, struct vb_secret *secret, char *why)
@@ -69,20 +69,20 @@ static bool read_open(int fd, const char *name, struct vb_secret *secret, char *
     struct stat status;
 
     if (fstat(fd, &status) != 0)
-        return vb_fault(why, "key file %s cannot be read: %m", name);
+        return vb_because(why, "key file %s cannot be read: %m", name);
     if (!S_ISREG(status.st_mode))
-        return vb_fault(why, "key file %s is not a regular file, which each process can read",
-                        name);
+        return vb_because(why, "key file %s is not a regular file, which each process can read",
+                          name);
     if (status.st_mode & (S_IRWXG | S_IRWXO))
-        return vb_fault(why, "key file %s has mode %04o, which lets others at it: chmod 600 it",
-                        name, status.st_mode & ALLPERMS);
+        return vb_because(why, "key file %s has mode %04o, which lets others at it: chmod 600 it",
+                          name, status.st_mode & ALLPERMS);
     if (status.st_size > FILE_MAX)
-        return vb_fault(why, "%s is not a key, since it has %lld bytes: " REMEDY, name,
-                        (long long)status.st_size);
+        return vb_because(why, "%s is not a key, since it has %lld bytes: " REMEDY, name,
+                          (long long)status.st_size);
 
     bool good = vb_read_at(fd, text, (size_t)status.st_size, 0)
                     ? decode(text, (size_t)status.st_size, name, secret, why)
-                    : vb_fault(why, "key file %s cannot be read: %m", name);
+                    : vb_because(why, "key file %s cannot be read: %m", name);
 
     explicit_bzero(text, sizeof(text));
     return good;
@@ -95,7 +95,7 @@ bool vb_secret_read(const char *path, struct vb_secret *secret, char why[VB_SENT
 
     vb_quote(path, name, sizeof(name));
     if (fd < 0)
-        return vb_fault(why, "key file %s cannot be read: %m", name);
+        return vb_because(why, "key file %s cannot be read: %m", name);
 
     bool good = read_open(fd, name, secret, why);
 
@@ -125,12 +125,12 @@ bool vb_secret_create(const char *path, char why[VB_SENTENCE_MAX])
 
     vb_quote(path, name, sizeof(name));
     if (fd < 0 && errno == EEXIST)
-        return vb_fault(why, "%s exists already, and a key is never written over a file", name);
+        return vb_because(why, "%s exists already, and a key is never written over a file", name);
 
     bool written = fd >= 0 && fill(fd);
 
     if (!written)
-        vb_fault(why, "%s cannot be written: %m", name);
+        vb_because(why, "%s cannot be written: %m", name);
     if (!written && fd >= 0)
         unlink(path);
     if (fd >= 0)

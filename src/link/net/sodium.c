@@ -26,10 +26,10 @@ static void load(void)
     for (size_t i = 0; i < VB_COUNT(sonames) && !library; i++)
         library = dlopen(sonames[i], RTLD_NOW | RTLD_LOCAL);
     if (!library || !find_functions(library))
-        vb_fault(failure, "a key needs libsodium (Debian's libsodium23), which is missing: %s",
-                 dlerror());
+        vb_because(failure, "a key needs libsodium (Debian's libsodium23), which is missing: %s",
+                   dlerror());
     else if (vb_sodium.sodium_init() < 0)
-        vb_fault(failure, "a key needs libsodium, which could not be initialised");
+        vb_because(failure, "a key needs libsodium, which could not be initialised");
 }
 
 bool vb_sodium_load(char why[VB_SENTENCE_MAX])
@@ -37,5 +37,5 @@ bool vb_sodium_load(char why[VB_SENTENCE_MAX])
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load);
-    return !failure[0] || vb_fault(why, "%s", failure);
+    return !failure[0] || vb_because(why, "%s", failure);
 }

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <net/if.h>
 
-#include "device/census.h"
+#include "adapter/census.h"
 
 typedef int answerer(struct vb_exchange *exchange, const struct vb_facts *facts);
 

@@ -4,7 +4,7 @@
 
 #include <rdma/rdma_netlink.h>
 
-#include "device/resources.h"
+#include "adapter/resources.h"
 #include "loader/facts.h"
 #include "loader/netlink/message.h"
 

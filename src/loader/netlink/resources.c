@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "device/census.h"
+#include "adapter/census.h"
 #include "loader/netlink/nldev.h"
 
 /* Of an SRQ's QP numbers. More would not fit in the page that readers give a reply. */

@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "adapter/personality.h"
 #include "base/report.h"
-#include "device/options.h"
 #include "loader/facts.h"
 #include "loader/paths/counters.h"
 
@@ -130,7 +130,7 @@ static void say_of_device(char *text, enum attribute attribute, const struct vb_
     case BOARD:
         return SAY(text, "VBT_%010u", device->vendor_part_id);
     case ADAPTER_TYPE:
-        return SAY(text, "%s%u", vb_is_mlx5() ? "MT" : "VBT", device->vendor_part_id);
+        return SAY(text, "%s%u", vb_personality()->part_prefix, device->vendor_part_id);
     case REVISION:
         return SAY(text, "%x", device->hw_ver);
     case NUMA_NODE:

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "device/census.h"
+#include "adapter/census.h"
 
 /* The unit of the standard's data counters. */
 #define WORD_SIZE 4

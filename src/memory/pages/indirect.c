@@ -168,11 +168,11 @@ static bool visit_extents(struct visit *visit, const struct vb_umem *umem,
         size_t length = visit_some(visit, extent, registered, range.length - visit->done);
 
         if (!length)
-            return vb_fault(why, "key %#x covers %#" PRIx64 ", which the program has %s", range.key,
-                            registered,
-                            extent->state == VB_EXTENT_LOST
-                                ? "freed or unmapped, and whose page could not be kept"
-                                : "protected, and whose page cannot be reached in spite of that");
+            return vb_because(why, "key %#x covers %#" PRIx64 ", which the program has %s",
+                              range.key, registered,
+                              extent->state == VB_EXTENT_LOST
+                                  ? "freed or unmapped, and whose page could not be kept"
+                                  : "protected, and whose page cannot be reached in spite of that");
         visit->done += length;
     }
     return true;

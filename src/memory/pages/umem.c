@@ -73,7 +73,7 @@ int vb_umem_get(uintptr_t address, size_t length, bool writable, struct vb_umem 
     vb_pages_unlock();
     if (error) {
         vb_heap_give(made, sizeof(*made));
-        vb_fault(why, "there is no memory to keep track of it");
+        vb_because(why, "there is no memory to keep track of it");
         return error;
     }
     *umem = made;

@@ -1,0 +1,243 @@
+#include "adapter/census.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/system.h"
+
+#define MOST_STATS (1 << 17)
+/* A process may have been stopped in the middle of a change. */
+#define MOST_READINGS 16
+
+size_t vb_resident_text(pid_t pid, const char *file, char *text, size_t size)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
+
+    if (fd >= 0)
+        close(fd);
+    text[VB_MAX(length, 0)] = '\0';
+    return (size_t)VB_MAX(length, 0);
+}
+
+/* The one that getpid(2) gives it, in a container. */
+static pid_t inner_pid(pid_t pid)
+{
+    char status[4096];
+
+    vb_resident_text(pid, "status", status, sizeof(status));
+
+    char *line = strstr(status, "\nNSpid:");
+
+    if (!line)
+        return pid;
+    line[1 + strcspn(line + 1, "\n")] = '\0';
+    return (pid_t)strtol(strrchr(line, '\t') ?: "", NULL, 10);
+}
+
+/* It has its peers' arenas too. Gives -1 unless this is its own. */
+static int open_if_own_arena(pid_t pid, int folder, const char *entry, struct vb_presence *presence)
+{
+    static const char expected[] = "/memfd:" VB_ARENA_NAME " ";
+    char target[sizeof(expected)] = "";
+
+    if (readlinkat(folder, entry, target, sizeof(target) - 1) < 0 || strcmp(target, expected) != 0)
+        return -1;
+
+    int fd = openat(folder, entry, O_RDONLY | O_CLOEXEC);
+
+    if (fd >= 0 && vb_read_at(fd, presence, sizeof(*presence), VB_AT_PRESENCE) &&
+        presence->version == VB_PROTOCOL_VERSION &&
+        presence->descriptor == strtol(entry, NULL, 10) && presence->pid == inner_pid(pid))
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
+static int open_arena(pid_t pid, struct vb_presence *presence)
+{
+    char path[64];
+    int fd = -1;
+
+    snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+
+    DIR *folder = opendir(path);
+
+    for (const struct dirent *entry; fd < 0 && folder && (entry = readdir(folder));)
+        fd = open_if_own_arena(pid, dirfd(folder), entry->d_name, presence);
+    if (folder)
+        closedir(folder);
+    return fd;
+}
+
+int vb_census_take(vb_census_visit *visit, void *context)
+{
+    DIR *folder = opendir("/proc");
+    int error = 0;
+
+    if (!folder)
+        return errno;
+    for (const struct dirent *entry; !error && (entry = readdir(folder));) {
+        struct vb_resident resident = {(pid_t)strtol(entry->d_name, NULL, 10)};
+
+        if (resident.pid <= 0 ||
+            (resident.arena = open_arena(resident.pid, &resident.presence)) < 0)
+            continue;
+        error = visit(&resident, context);
+        close(resident.arena);
+    }
+    closedir(folder);
+    return error;
+}
+
+struct host_census {
+    ino_t network;
+    vb_census_visit *visit;
+    void *context;
+};
+
+/* 0 where the kernel has no network namespaces. */
+static ino_t network_at(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+static int visit_if_here(const struct vb_resident *resident, void *context)
+{
+    const struct host_census *census = context;
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/net", resident->pid);
+    return network_at(path) == census->network ? census->visit(resident, census->context) : 0;
+}
+
+int vb_census_of_host(vb_census_visit *visit, void *context)
+{
+    struct host_census census = {network_at("/proc/thread-self/ns/net"), visit, context};
+
+    return vb_census_take(visit_if_here, &census);
+}
+
+/* Makes the count 0 if they cannot be read. */
+static void *read_array(const struct vb_resident *resident, uint64_t offset, size_t item_size,
+                        uint32_t *count)
+{
+    size_t size = *count * item_size;
+    void *items = aligned_alloc(VB_CACHE_LINE, vb_round_up(size + 1, VB_CACHE_LINE));
+
+    if (!items || !vb_read_at(resident->arena, items, size, offset))
+        *count = 0;
+    return items;
+}
+
+struct vb_stats *vb_resident_stats(const struct vb_resident *resident, uint32_t *count)
+{
+    *count = VB_MIN(resident->presence.stats_count, MOST_STATS);
+    return read_array(resident, resident->presence.stats_offset, sizeof(struct vb_stats), count);
+}
+
+struct vb_resource_summary vb_resident_summary(const struct vb_resident *resident)
+{
+    struct vb_resource_summary summary;
+
+    return vb_read_at(resident->arena, &summary, sizeof(summary), VB_AT_RESOURCES)
+               ? summary
+               : (struct vb_resource_summary){0};
+}
+
+struct vb_resource *vb_resident_resources(const struct vb_resident *resident, uint32_t *count)
+{
+    uint32_t end = vb_resident_summary(resident).end;
+
+    *count = VB_MIN(end, VB_RESOURCES_LISTED);
+    return read_array(resident, VB_AT_RESOURCES + offsetof(struct vb_resource_table, records),
+                      sizeof(struct vb_resource), count);
+}
+
+/* Returns EAGAIN if a queue pair was destroyed meanwhile, and may have counted twice or not at all.
+ */
+static int read_traffic(const struct vb_resident *resident, struct vb_traffic *traffic)
+{
+    struct vb_traffic after;
+    uint32_t count;
+
+    if (!vb_read_at(resident->arena, traffic, sizeof(*traffic), VB_AT_TRAFFIC))
+        return EIO;
+
+    struct vb_stats *stats = vb_resident_stats(resident, &count);
+
+    if (!stats)
+        return ENOMEM;
+    for (uint32_t i = 0; i < count; i++)
+        vb_traffic_add_stats(traffic, &stats[i]);
+    free(stats);
+    if (!vb_read_at(resident->arena, &after, sizeof(after), VB_AT_TRAFFIC))
+        return EIO;
+    return after.version == traffic->version && after.version % 2 == 0 ? 0 : EAGAIN;
+}
+
+static int add_traffic(const struct vb_resident *resident, void *context)
+{
+    struct vb_traffic *total = context;
+    struct vb_traffic traffic;
+    int error = read_traffic(resident, &traffic);
+
+    for (unsigned readings = 1; error == EAGAIN && readings < MOST_READINGS; readings++) {
+        sched_yield();
+        error = read_traffic(resident, &traffic);
+    }
+    if (error && error != EAGAIN)
+        return error;
+    vb_flow_add(&total->sent, traffic.sent.packets, traffic.sent.bytes);
+    vb_flow_add(&total->received, traffic.received.packets, traffic.received.bytes);
+    total->multicasts_sent += traffic.multicasts_sent;
+    total->multicasts_received += traffic.multicasts_received;
+    /* The processes of one run each have the same faults. */
+    total->outages = VB_MAX(total->outages, traffic.outages);
+    return 0;
+}
+
+int vb_census_of_traffic(struct vb_traffic *total)
+{
+    *total = (struct vb_traffic){0};
+    return vb_census_of_host(add_traffic, total);
+}
+
+static int add_counters(const struct vb_resident *resident, void *context)
+{
+    uint64_t *totals = context;
+    uint64_t errors[VB_COUNTER_COUNT - VB_COUNTERS_IN_ROW];
+    uint32_t count = VB_MIN(resident->presence.guard_count, VB_GUARD_COUNT);
+    struct vb_counter_row row;
+
+    if (!vb_read_at(resident->arena, errors, sizeof(errors), VB_AT_ERROR_COUNTERS))
+        return EIO;
+    for (size_t i = 0; i < VB_COUNT(errors); i++)
+        totals[VB_COUNTERS_IN_ROW + i] += errors[i];
+    for (uint32_t index = 0; index < count; index++) {
+        if (!vb_read_at(resident->arena, &row, sizeof(row), VB_AT_COUNTERS + index * sizeof(row)))
+            return EIO;
+        for (size_t i = 0; i < VB_COUNTERS_IN_ROW; i++)
+            totals[i] += row.counts[i];
+    }
+    return 0;
+}
+
+int vb_census_of_counters(uint64_t totals[VB_COUNTER_COUNT])
+{
+    memset(totals, 0, VB_COUNTER_COUNT * sizeof(*totals));
+    return vb_census_of_host(add_counters, totals);
+}

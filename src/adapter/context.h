@@ -1,0 +1,161 @@
+/* An open device: its asynchronous events, and the objects that closing it destroys. */
+#pragma once
+
+#include <errno.h>
+
+#include "adapter/abi.h"
+#include "adapter/device.h"
+#include "adapter/limits.h"
+#include "adapter/resources.h"
+#include "base/event_queue.h"
+#include "base/fork.h"
+#include "base/report.h"
+
+/* Users come before what they use, which is the order of destruction. */
+enum vb_kind {
+    VB_KIND_QP,
+    VB_KIND_SRQ,
+    VB_KIND_MW,
+    VB_KIND_MR,
+    VB_KIND_DM,
+    VB_KIND_ALLOCATOR,
+    VB_KIND_AH,
+    VB_KIND_CQ,
+    VB_KIND_XRCD,
+    VB_KIND_PARENT_DOMAIN,
+    VB_KIND_PD,
+    VB_KIND_TD,
+    VB_KIND_COUNT,
+};
+
+struct vb_cq_options;
+struct vb_qp_options;
+
+/* What the verbs front does for a vendor's. The first two set errno, and give NULL on failure. */
+struct vb_front {
+    struct ibv_cq_ex *(*create_cq)(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
+                                   const struct vb_cq_options *options);
+    struct ibv_qp *(*create_qp)(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                                const struct vb_qp_options *options);
+    /* For the request that is being built. */
+    void (*set_dc_address)(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t target, uint64_t key,
+                           uint16_t stream);
+    void (*refuse_batch)(struct ibv_qp_ex *qp, const char *call);
+};
+
+struct vb_context {
+    struct verbs_context verbs;
+    const struct vb_front *front;
+    struct vb_event_queue events;
+    struct vb_node node;
+    struct vb_list objects[VB_KIND_COUNT];
+    struct vb_listing listing;
+    uint32_t epoch;
+    bool holds_core;
+    bool closing; /* so nobody is left to acknowledge events */
+    bool has_orphans;
+};
+
+/* What keeps an object from being destroyed. Starts zeroed. */
+struct vb_users {
+    uint32_t counts[VB_KIND_COUNT];
+    const struct vb_listing *listing; /* that shows their number, or NULL */
+};
+
+/* The epoch of an object whose device has been closed. */
+#define VB_ORPHANED UINT32_MAX
+
+struct vb_object {
+    struct vb_node node;
+    struct vb_context *context;
+    int (*destroy)(struct vb_object *object);
+    enum vb_kind kind;
+    uint32_t epoch;
+    bool holds_core;
+    uint32_t number; /* that the program knows it by, or 0 */
+    struct vb_users *used[4];
+    struct vb_event_source events;
+    struct vb_listing listing;
+};
+
+static inline struct vb_context *vb_context_of(struct ibv_context *context)
+{
+    return vb_container_of(context, struct vb_context, verbs.context);
+}
+
+/* The caller fills in the tables of operations. */
+int vb_context_open(struct vb_device *device, struct vb_context **context);
+void vb_context_close(struct vb_context *context);
+
+/* False once the program has closed its descriptor. */
+bool vb_context_is_intact(const struct vb_context *context);
+
+/*
+ * Allocates `size` zeroed bytes with an object at `offset`, unless there are as many of its kind as
+ * the device allows. NULL means ENOMEM, which has been explained.
+ */
+void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t size, size_t offset,
+                       int (*destroy)(struct vb_object *object));
+
+#define vb_object_new(type, context, kind, destroy)                                                \
+    ((type *)vb_object_create(context, kind, sizeof(type), offsetof(type, object), destroy))
+
+/*
+ * Lists a PD or a CQ, and its context with it: a program that only queries the device is spared an
+ * arena. Gives the object's record, or NULL.
+ */
+struct vb_resource *vb_object_list(struct vb_object *object, enum vb_resource_kind kind,
+                                   struct vb_users *users);
+
+/* Drops the object's waiting events, and waits for the others to be acknowledged. */
+void vb_object_settle(struct vb_object *object, const char *call);
+
+/* Frees `whole`, which vb_object_create() gave, unless its device is being closed. */
+void vb_object_free(struct vb_object *object, void *whole);
+
+/* Explains that `call` was given a parent's object (EIO), or one of a closed device (EBADF). */
+VB_COLD int vb_object_refuse(const struct vb_object *object, const char *call);
+
+/* Returns 0 or one of those errors. */
+VB_INLINE int vb_object_check(const struct vb_object *object, const char *call)
+{
+    return vb_likely(object->epoch == vb_epoch) ? 0 : vb_object_refuse(object, call);
+}
+
+/* The same for the kinds that a child may keep. */
+static inline int vb_object_check_open(const struct vb_object *object, const char *call)
+{
+    return object->epoch == VB_ORPHANED ? vb_object_refuse(object, call) : 0;
+}
+
+/* Counts an object among some users, once, until it is freed or the second is called. */
+void vb_object_use(struct vb_object *object, struct vb_users *users);
+void vb_object_use_nothing(struct vb_object *object);
+
+/* Returns 0, or EBUSY having said which objects still use `what`. */
+int vb_users_check(const struct vb_users *users, const char *call, const char *what);
+
+/* Queues an asynchronous event about an object, under any lock. */
+void vb_raise(struct vb_object *object, struct ibv_async_event event);
+
+/* The same for an event of the port or the device, in every context. */
+void vb_raise_everywhere(struct ibv_async_event event);
+
+/* `visit` may make no object, nor any context. */
+void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument), void *argument);
+
+/* Under --check, where the program made the object with a number. NULL if there is none. */
+struct vb_caller *vb_maker_of(enum vb_kind kind, uint32_t number);
+
+/* Returns 0 or the errno value of a read. */
+int vb_context_take_event(struct vb_context *context, struct ibv_async_event *event);
+void vb_object_acknowledge(struct vb_object *object);
+
+/* Explains that `call` found no memory. Returns ENOMEM. */
+static inline int vb_refuse_memory(const char *call)
+{
+    return vb_refuse(ENOMEM, "%s was refused: the process is out of memory", call);
+}
+
+/* Returns 0, or EINVAL having explained that `field` is above `limit`. */
+int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t limit);

@@ -1,0 +1,113 @@
+#include "adapter/counters.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/fork.h"
+#include "base/report.h"
+#include "base/settings.h"
+#include "base/users.h"
+
+static const char *const names[VB_COUNTER_COUNT] = {
+    [VB_COUNT_NARROW_ENTRIES] = "rx_cqe_64",
+    [VB_COUNT_WIDE_ENTRIES] = "rx_cqe_128",
+    [VB_COUNT_PADDED_ENTRIES] = "rx_cqe_padded",
+    [VB_COUNT_TITLES] = "rx_cqe_titles",
+    [VB_COUNT_SMALL_WITH_HASH] = "rx_mini_cqe_hash",
+    [VB_COUNT_SMALL_WITH_CHECKSUM] = "rx_mini_cqe_csum",
+    [VB_COUNT_SMALL_WITH_STRIDE] = "rx_mini_cqe_csum_stridx",
+    [VB_COUNT_SCATTERED] = "rx_scatter_to_cqe",
+    [VB_COUNT_DC_REQUESTS] = "dci_requests",
+    [VB_COUNT_DC_TURNS] = "dci_target_changes",
+    [VB_COUNT_DC_CONNECTS] = "rx_dct_connect",
+    [VB_COUNT_DC_KEY_VIOLATIONS] = "rx_dct_key_violations",
+    [VB_COUNT_STREAM_OVERLAPS] = "dci_stream_overlaps",
+    [VB_COUNT_STREAM_ERRORS] = "dci_stream_errors",
+    [VB_COUNT_STREAM_RESETS] = "dci_stream_resets",
+    [VB_COUNT_AH_MAPPINGS] = "ah_mappings",
+    [VB_COUNT_REQUEST_ERRORS] = "req_cqe_error",
+    [VB_COUNT_REQUEST_FLUSHES] = "req_cqe_flush_error",
+    [VB_COUNT_REQUEST_ACCESS_ERRORS] = "req_remote_access_errors",
+    [VB_COUNT_INVALID_REQUESTS] = "req_remote_invalid_request",
+    [VB_COUNT_RECEIVE_ERRORS] = "resp_cqe_error",
+    [VB_COUNT_RECEIVE_FLUSHES] = "resp_cqe_flush_error",
+    [VB_COUNT_REFUSED_ACCESSES] = "resp_remote_access_errors",
+    [VB_COUNT_TIMEOUTS] = "local_ack_timeout_err",
+    [VB_COUNT_RNR_FAILURES] = "rnr_nak_retry_err",
+};
+
+/* In the tables, so that a child starts from nothing. */
+static _Atomic uint64_t *error_count(enum vb_counter counter)
+{
+    return (_Atomic uint64_t *)(vb_tables + VB_AT_ERROR_COUNTERS) + (counter - VB_COUNTERS_IN_ROW);
+}
+
+void vb_count_error(enum vb_counter counter)
+{
+    ++*error_count(counter);
+}
+
+const char *vb_counter_name(enum vb_counter counter)
+{
+    return names[counter];
+}
+
+static uint64_t sum_of_rows(enum vb_counter counter)
+{
+    const struct vb_counter_row *rows = (const struct vb_counter_row *)(vb_tables + VB_AT_COUNTERS);
+    uint32_t used = vb_load_relaxed(&vb_presence()->guard_count);
+    uint64_t sum = 0;
+
+    for (uint32_t row = 0; row < used && row < VB_GUARD_COUNT; row++)
+        sum += vb_load_relaxed(&rows[row].counts[counter]);
+    return sum;
+}
+
+/* From before the core last stopped. */
+static uint64_t earlier[VB_COUNTER_COUNT];
+
+static uint64_t total_of(enum vb_counter counter)
+{
+    if (!vb_tables)
+        return earlier[counter];
+    return earlier[counter] +
+           (counter < VB_COUNTERS_IN_ROW ? sum_of_rows(counter) : *error_count(counter));
+}
+
+uint64_t vb_counter_read(enum vb_counter counter)
+{
+    vb_core_hold();
+
+    uint64_t total = total_of(counter);
+
+    vb_core_release();
+    return total;
+}
+
+static void carry_over(void)
+{
+    for (unsigned counter = 0; counter < VB_COUNTER_COUNT; counter++)
+        earlier[counter] = total_of(counter);
+}
+
+static void forget_counts(void)
+{
+    memset(earlier, 0, sizeof(earlier));
+}
+
+__attribute__((constructor)) static void watch_core(void)
+{
+    vb_on_fork(forget_counts);
+    vb_on_stop(VB_STOP_CONNECTIONS, carry_over);
+}
+
+/* At exit, since many programs never close the device. */
+__attribute__((destructor)) static void summarise(void)
+{
+    for (unsigned counter = 0; counter < VB_COUNTER_COUNT; counter++) {
+        uint64_t total = total_of(counter);
+
+        if (total)
+            vb_verbose("process %d counted %s: %" PRIu64, getpid(), names[counter], total);
+    }
+}

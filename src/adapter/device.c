@@ -1,0 +1,57 @@
+#include "adapter/device.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+#include "base/fork.h"
+
+static struct vb_device devices[VB_MAX_DEVICES];
+
+/* A child has the same faults, and its clock starts over. */
+static void restore_devices(void)
+{
+    for (uint32_t index = 0; index < vb_device_count(); index++)
+        devices[index].is_lost = false;
+}
+
+static void name_devices(void)
+{
+    vb_on_fork(restore_devices);
+    for (uint32_t index = 0; index < vb_device_count(); index++) {
+        struct ibv_device *ibv = &devices[index].ibv;
+        const char *prefix = vb_settings()->name_prefix;
+
+        devices[index].index = index;
+        devices[index].port_count = vb_settings()->ports_per_device;
+        ibv->node_type = IBV_NODE_CA;
+        ibv->transport_type = IBV_TRANSPORT_IB;
+        snprintf(ibv->name, sizeof(ibv->name), "%s%u", prefix, index);
+        snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index);
+        snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
+                 index);
+        snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s%u", prefix,
+                 index);
+    }
+}
+
+uint32_t vb_device_count(void)
+{
+    return vb_settings()->device_count;
+}
+
+struct vb_device *vb_device_at(uint32_t index)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, name_devices);
+    return index < vb_device_count() ? &devices[index] : NULL;
+}
+
+struct vb_device *vb_device_find(const struct ibv_device *device)
+{
+    for (uint32_t index = 0; index < vb_device_count(); index++) {
+        if (device == &devices[index].ibv)
+            return &devices[index];
+    }
+    return NULL;
+}

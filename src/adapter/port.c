@@ -1,0 +1,268 @@
+#include "adapter/port.h"
+
+#include <errno.h>
+#include <net/if.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "adapter/personality.h"
+#include "base/fork.h"
+
+/*
+ * The LID of the first slot is the host part of its address. Those of the others begin with this
+ * bit, and then have the slot and fewer bits of the address.
+ */
+#define LATER_SLOT 0x8000
+#define SLOT_SHIFT 9
+#define FIRST_MULTICAST_LID 0xc000
+
+_Static_assert(LATER_SLOT + (VB_MAX_PORTS << SLOT_SHIFT) <= FIRST_MULTICAST_LID, "unicast LIDs");
+
+static struct vb_port slots[VB_MAX_PORTS];
+static uint32_t count;
+
+static pthread_once_t surveyed = PTHREAD_ONCE_INIT;
+
+/* A link-local GID that is made from an IPv4 address has that after these bytes. */
+static const uint8_t made_link_local[VB_HOST_IPV4_AT] = {0xfe, 0x80, [8] = 0x02, 'v', 'b', 't'};
+
+static union ibv_gid gid_of(const struct vb_host *address)
+{
+    union ibv_gid gid;
+
+    memcpy(&gid, address, sizeof(gid));
+    return gid;
+}
+
+int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid)
+{
+    for (uint32_t i = 0; i < port->gid_count; i++) {
+        if (!memcmp(&port->gids[i].gid, gid, sizeof(*gid)))
+            return (int)i;
+    }
+    return -1;
+}
+
+static struct vb_port *find_port(const union ibv_gid *gid)
+{
+    for (struct vb_port *port = slots; port < slots + count; port++) {
+        if (vb_port_find_gid(port, gid) >= 0)
+            return port;
+    }
+    return NULL;
+}
+
+/* The bits of an address that a LID has. */
+static uint16_t lid_mask(const struct vb_port *port, bool is_first_slot)
+{
+    const uint8_t *netmask = port->netmask.ip;
+
+    return ~(netmask[14] << 8 | netmask[15]) & ((is_first_slot ? LATER_SLOT : 1 << SLOT_SHIFT) - 1);
+}
+
+uint16_t vb_port_lid_of(const struct vb_port *port, const struct vb_host *address)
+{
+    uint16_t bits = (address->ip[14] << 8 | address->ip[15]) & lid_mask(port, port->slot == 0);
+
+    if (vb_personality()->is_roce)
+        return 0;
+    return port->slot ? LATER_SLOT | port->slot << SLOT_SHIFT | bits : VB_MAX(bits, 1);
+}
+
+bool vb_port_resolve_lid(const struct vb_port *port, uint16_t lid, struct vb_host *address)
+{
+    bool is_first_slot = lid < LATER_SLOT;
+    uint16_t mask = lid_mask(port, is_first_slot);
+    uint16_t bits = is_first_slot ? lid : lid % (1 << SLOT_SHIFT);
+
+    *address = port->address;
+    address->ip[14] = (address->ip[14] & ~(mask >> 8)) | bits >> 8;
+    address->ip[15] = (address->ip[15] & ~mask) | (uint8_t)bits;
+    return lid && lid < FIRST_MULTICAST_LID && !(bits & ~mask) && !vb_host_is_loopback(address) &&
+           (is_first_slot || !vb_host_equals(address, &port->address));
+}
+
+/* Programs expect a link-local GID and then an IPv4 one. The first is made from the second. */
+static void fill_slot(uint32_t slot, struct vb_host address, struct vb_host netmask,
+                      uint32_t interface_index)
+{
+    struct vb_port *port = &slots[slot];
+    uint32_t per_device = vb_settings()->ports_per_device;
+
+    *port = (struct vb_port){
+        .device = vb_device_at(slot / per_device),
+        .number = (uint8_t)(1 + slot % per_device),
+        .slot = (uint8_t)slot,
+        .tag = count > 1 ? (uint8_t)(slot + 1) : VB_ANY_PORT,
+        .address = address,
+        .netmask = netmask,
+        .interface_index = interface_index,
+        .gid_count = 2,
+    };
+    port->gids[0] = port->gids[1] = (struct vb_port_gid){gid_of(&address), interface_index};
+    /* An IPv6 address does not fit in another, and then the first two are the same. */
+    if (vb_host_is_ipv4(&address))
+        memcpy(&port->gids[0].gid, made_link_local, sizeof(made_link_local));
+    port->guid = port->gids[0].gid.global.interface_id;
+    port->lid = vb_port_lid_of(port, &address);
+}
+
+/* Among the first `end` slots. */
+static struct vb_port *find_interface(uint32_t interface_index, uint32_t end)
+{
+    for (struct vb_port *port = slots; port < slots + end; port++) {
+        if (port->interface_index == interface_index && !vb_host_is_loopback(&port->address))
+            return port;
+    }
+    return NULL;
+}
+
+/* Each has an address of the first slot's family. Returns how many slots are filled by now. */
+static uint32_t fill_from_interfaces(const struct ifaddrs *all)
+{
+    uint32_t filled = 1;
+
+    for (const struct ifaddrs *entry = all; entry && filled < VB_MAX_PORTS;
+         entry = entry->ifa_next) {
+        struct vb_host address;
+
+        if (!vb_host_of_entry(entry, &address) || (entry->ifa_flags & IFF_LOOPBACK) ||
+            vb_host_is_ipv4(&address) != vb_host_is_ipv4(&slots[0].address) ||
+            vb_host_is_link_local(&address))
+            continue;
+
+        uint32_t interface_index = if_nametoindex(entry->ifa_name);
+
+        if (!find_interface(interface_index, filled))
+            fill_slot(filled++, address, vb_host_netmask_of(entry), interface_index);
+    }
+    return filled;
+}
+
+static void fill_from_loopback(uint32_t first)
+{
+    struct vb_host netmask = {0};
+    uint32_t interface_index = if_nametoindex("lo");
+
+    memset(netmask.ip, 0xff, VB_HOST_IPV4_AT + 1);
+    for (uint32_t slot = first; slot < VB_MAX_PORTS; slot++)
+        fill_slot(slot, vb_host_of_ipv4((uint8_t[]){IN_LOOPBACKNET, 0, 0, (uint8_t)(slot + 1)}),
+                  netmask, interface_index);
+}
+
+/* It goes to the port of its interface, or else to the first. */
+static void add_gid(union ibv_gid gid, const char *interface, uint32_t limit)
+{
+    uint32_t interface_index = if_nametoindex(interface);
+    struct vb_port *port = find_interface(interface_index, count) ?: &slots[0];
+
+    if (port->gid_count < limit && !find_port(&gid))
+        port->gids[port->gid_count++] = (struct vb_port_gid){gid, interface_index};
+}
+
+static void add_gids(const struct ifaddrs *all, int family, bool loopback, uint32_t limit)
+{
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        struct vb_host address;
+
+        if (vb_host_of_entry(entry, &address) && entry->ifa_addr->sa_family == family &&
+            !!(entry->ifa_flags & IFF_LOOPBACK) == loopback)
+            add_gid(gid_of(&address), entry->ifa_name, limit);
+    }
+}
+
+/* The child may move to another network namespace, and its faults start over. */
+static void forget_ports(void)
+{
+    surveyed = (pthread_once_t)PTHREAD_ONCE_INIT;
+}
+
+static void survey(void)
+{
+    const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
+    const struct vb_home *home = vb_home();
+    struct ifaddrs *all = vb_host_list_addresses();
+
+    vb_on_fork(forget_ports);
+    count = vb_port_count();
+    fill_slot(0, home->address, home->netmask, home->interface_index);
+    fill_from_loopback(fill_from_interfaces(all));
+    add_gids(all, AF_INET, false, VB_GID_TABLE_SIZE / 2);
+    add_gid(loopback, "lo", VB_GID_TABLE_SIZE);
+    add_gids(all, AF_INET6, true, VB_GID_TABLE_SIZE);
+    add_gids(all, AF_INET6, false, VB_GID_TABLE_SIZE);
+    if (all)
+        freeifaddrs(all);
+}
+
+uint32_t vb_port_count(void)
+{
+    return vb_device_count() * vb_settings()->ports_per_device;
+}
+
+struct vb_port *vb_port_at(uint32_t slot)
+{
+    pthread_once(&surveyed, survey);
+    return slot < count ? &slots[slot] : NULL;
+}
+
+struct vb_port *vb_port_of(const struct vb_device *device, uint32_t number)
+{
+    if (number < 1 || number > device->port_count)
+        return NULL;
+    return vb_port_at(device->index * device->port_count + number - 1);
+}
+
+int vb_port_check_number(const struct vb_device *device, uint32_t number, const char *call)
+{
+    if (vb_port_of(device, number))
+        return 0;
+    return vb_refuse(EINVAL, "%s was refused: there is no port %u, and %s", call, number,
+                     device->port_count == 1 ? "the only port is 1" : "the ports are 1 and 2");
+}
+
+struct vb_port *vb_port_with_gid(const union ibv_gid *gid)
+{
+    pthread_once(&surveyed, survey);
+    return find_port(gid);
+}
+
+struct vb_port *vb_port_for(const struct vb_host *address)
+{
+    union ibv_gid gid = gid_of(address);
+
+    return vb_port_with_gid(&gid) ?: &slots[0];
+}
+
+uint8_t vb_port_tag_for(const struct vb_host *address)
+{
+    union ibv_gid gid = gid_of(address);
+    const struct vb_port *port = vb_port_with_gid(&gid);
+
+    return port ? port->tag : VB_ANY_PORT;
+}
+
+int vb_slot_with_lid(uint16_t lid)
+{
+    uint32_t slot = lid < LATER_SLOT ? 0 : (uint32_t)(lid - LATER_SLOT) >> SLOT_SHIFT;
+
+    pthread_once(&surveyed, survey);
+    return slot < VB_MAX_PORTS && slots[slot].lid == lid ? (int)slot : -1;
+}
+
+struct vb_host vb_gid_address(const union ibv_gid *gid)
+{
+    struct vb_host address;
+
+    memcpy(&address, gid, sizeof(address));
+    return memcmp(gid, made_link_local, sizeof(made_link_local)) == 0
+               ? vb_host_of_ipv4(&gid->raw[VB_HOST_IPV4_AT])
+               : address;
+}
+
+bool vb_gid_is_local(const union ibv_gid *gid)
+{
+    struct vb_host address = vb_gid_address(gid);
+
+    return vb_port_with_gid(gid) || vb_host_is_local(&address);
+}

@@ -1,0 +1,116 @@
+/*
+ * The connection manager, as librdmacm's front sees it. It plays the kernel's part: it owns ports,
+ * talks to peers and queues events, and never touches a queue pair. The front moves queue pairs in
+ * the program's thread, with the attributes that vb_cm_qp_attributes() gives.
+ *
+ * Any thread may call anything here, holding no lock.
+ */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "base/event_queue.h"
+#include "cm/address.h"
+
+#define VB_CM_PRIVATE_DATA_MAX 196
+
+struct vb_cm_id;
+
+struct vb_cm_event {
+    struct rdma_cm_event visible; /* the front fills in `id` and `listen_id` */
+    void *owner;                  /* of the id that the event counts against */
+    struct vb_cm_id *request;     /* a new id, to be adopted or destroyed */
+    const void *membership;       /* as given to vb_cm_join() */
+    /* The rest is not for the front. */
+    struct vb_event queued;
+    struct vb_event_queue *queue;
+    uint32_t epoch;
+    _Alignas(8) uint8_t private_data[VB_CM_PRIVATE_DATA_MAX];
+};
+
+int vb_cm_channel_open(struct rdma_event_channel **channel);
+
+/* Ids that are still on the channel lose their ports and connections, but can be destroyed. */
+void vb_cm_channel_close(struct rdma_event_channel *channel);
+
+/* Waits unless the channel is non-blocking. A cancellation point. */
+int vb_cm_event_take(struct rdma_event_channel *channel, struct vb_cm_event **event);
+
+/* Frees the event. */
+void vb_cm_event_acknowledge(struct vb_cm_event *event);
+
+/* Queues an event that means nothing to the protocol. */
+int vb_cm_event_write(struct vb_cm_id *id, const char *call, int type, int status, uint64_t value);
+
+int vb_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
+                    enum ibv_qp_type qp_type, void *owner, struct vb_cm_id **id);
+
+/* Takes over the id of a connection request, which makes room in the listener's backlog. */
+void vb_cm_id_adopt(struct vb_cm_id *id, struct rdma_event_channel *channel, void *owner);
+
+/* Waits until the events that were taken for the id are acknowledged. */
+void vb_cm_id_destroy(struct vb_cm_id *id);
+
+/* The two halves of a move to another channel. The first waits as destroying does. */
+int vb_cm_id_leave_channel(struct vb_cm_id *id, struct rdma_event_channel *next);
+void vb_cm_id_enter_channel(struct vb_cm_id *id, struct rdma_event_channel *next);
+
+int vb_cm_set_option(struct vb_cm_id *id, int level, int name, const void *value, size_t size);
+
+/* What rdma_cm_id shows of the id's addresses and path. */
+struct vb_cm_description {
+    struct rdma_addr addresses;
+    struct ibv_sa_path_rec path;
+    bool has_device;
+    bool has_path;
+};
+
+void vb_cm_describe(struct vb_cm_id *id, struct vb_cm_description *description);
+
+int vb_cm_bind(struct vb_cm_id *id, const struct vb_cm_address *address);
+int vb_cm_listen(struct vb_cm_id *id, int backlog);
+int vb_cm_check_listening(struct vb_cm_id *id);
+
+/* `source` may be NULL. */
+int vb_cm_resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
+                          const struct vb_cm_address *destination);
+int vb_cm_resolve_route(struct vb_cm_id *id);
+
+/* One side's terms for a connection. */
+struct vb_cm_offer {
+    struct rdma_conn_param param;
+    struct ibv_ece ece;
+};
+
+int vb_cm_connect(struct vb_cm_id *id, const struct vb_cm_offer *offer);
+
+/* Accepting takes two steps, and the queue pair is made ready between them. */
+int vb_cm_prepare_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer);
+int vb_cm_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer);
+
+int vb_cm_reject(struct vb_cm_id *id, bool over_ece, const void *private_data, uint8_t length);
+
+/*
+ * Answers RDMA_CM_EVENT_CONNECT_RESPONSE. Returns ECONNRESET, without explaining, if the attempt
+ * has ended since; unless the program ended it, an event that says so is in the queue.
+ */
+int vb_cm_establish(struct vb_cm_id *id);
+
+int vb_cm_notify(struct vb_cm_id *id, enum ibv_event_type event);
+int vb_cm_disconnect(struct vb_cm_id *id);
+int vb_cm_remote_ece(struct vb_cm_id *id, struct ibv_ece *ece);
+
+/*
+ * For an injected fault, under the progress lock: gives DISCONNECTED, ADDR_CHANGE or DEVICE_REMOVAL
+ * to each id that can have it. Returns how many those were.
+ */
+unsigned vb_cm_disturb(int type);
+
+/* The attributes that take the id's queue pair to `state`. */
+int vb_cm_qp_attributes(struct vb_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr,
+                        int *mask);
+
+/* `membership` comes back in the event, and names the join to vb_cm_cancel_join(). */
+int vb_cm_join(struct vb_cm_id *id, const struct vb_cm_address *group, const void *membership,
+               void *context);
+void vb_cm_cancel_join(struct vb_cm_id *id, const void *membership);

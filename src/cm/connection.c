@@ -1,0 +1,331 @@
+/* What frames, time and the loss of a peer do to a connection. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "base/random.h"
+#include "cm/id.h"
+#include "qp/qp.h"
+
+/* The statuses that InfiniBand gives a rejected connection and a failed datagram lookup. */
+enum {
+    REJECT_NO_RESOURCES = 3,
+    REJECT_TIMEOUT = 4,
+    REJECT_INVALID_SERVICE_ID = 8,
+    REJECT_CONSUMER = 28,
+    REJECT_INVALID_CLASS_VERSION = 31,
+    REJECT_VENDOR_OPTION = 35,
+
+    LOOKUP_UNSUPPORTED = 1,
+    LOOKUP_REJECTED = 2,
+    LOOKUP_NO_QP = 3,
+    LOOKUP_UNSUPPORTED_VERSION = 5,
+};
+
+static const struct rejection {
+    uint8_t connected_status;
+    uint8_t datagram_status;
+    bool deliberate;
+    const char *clause;
+} rejections[VB_CM_CAUSE_COUNT] = {
+    [VB_CM_BY_PROGRAM] = {REJECT_CONSUMER, LOOKUP_REJECTED, true, "the peer called rdma_reject"},
+    [VB_CM_OVER_ECE] = {REJECT_VENDOR_OPTION, LOOKUP_REJECTED, true,
+                        "the peer called rdma_reject_ece"},
+    [VB_CM_ID_DESTROYED] = {REJECT_CONSUMER, LOOKUP_REJECTED, false,
+                            "the peer destroyed its id before the connection was established"},
+    [VB_CM_WITHDRAWN] = {REJECT_TIMEOUT, LOOKUP_REJECTED, false, "the peer stopped waiting"},
+    [VB_CM_NO_LISTENER] = {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
+                           "nobody listens on that port"},
+    [VB_CM_ONLY_BOUND] =
+        {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
+         "nobody listens on that port: the id that is bound to it has not called rdma_listen"},
+    [VB_CM_OTHER_ADDRESS] = {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
+                             "the listener on that port is bound to"},
+    [VB_CM_OTHER_QP_TYPE] = {REJECT_CONSUMER, LOOKUP_REJECTED, false, "the listener's QP type is"},
+    [VB_CM_NO_RESOURCES] = {REJECT_NO_RESOURCES, LOOKUP_NO_QP, false,
+                            "the listener has no room for another request"},
+    [VB_CM_NOT_UNDERSTOOD] = {REJECT_INVALID_CLASS_VERSION, LOOKUP_UNSUPPORTED_VERSION, false,
+                              "the peer could not understand the message"},
+};
+
+static const struct vb_cm_body no_body;
+
+void vb_cm_close(struct vb_cm_id *id, const char *ending)
+{
+    vb_cm_peer_detach(id);
+    id->ending = ending;
+    vb_cm_set_state(id, VB_CM_CLOSED);
+}
+
+void vb_cm_learn_terms(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body,
+                       struct vb_cm_event *event)
+{
+    struct vb_cm_terms *terms = &id->terms;
+
+    /* The peer's table of GIDs may lack the address that is known to reach it. */
+    id->path.remote_gid = vb_link_is_distant(id->peer.link) ? id->remote.ip : body->gid;
+    id->path.remote_lid = body->lid;
+    terms->complete = true;
+    terms->serves_reads = body->initiator_depth > 0;
+    terms->responder_resources = body->initiator_depth;
+    terms->initiator_depth = body->responder_resources;
+    terms->rnr_retry_count = body->rnr_retry_count;
+    terms->remote_qp_number = body->qp_number;
+    terms->receive_psn = body->psn;
+    terms->remote_ece = (struct ibv_ece){body->ece_vendor, body->ece_options};
+    if (kind == VB_CM_REQUEST) {
+        terms->retry_count = body->retry_count;
+        terms->send_psn = vb_random() & VB_CM_24_BITS;
+    }
+
+    if (!vb_cm_is_datagram(id))
+        event->visible.param.conn = (struct rdma_conn_param){
+            .responder_resources = terms->responder_resources,
+            .initiator_depth = terms->initiator_depth,
+            .flow_control = body->flow_control,
+            .retry_count = kind == VB_CM_REQUEST ? body->retry_count : 0,
+            .rnr_retry_count = body->rnr_retry_count,
+            .srq = body->srq,
+            .qp_num = body->qp_number,
+        };
+    else if (kind == VB_CM_REPLY)
+        event->visible.param.ud = (struct rdma_ud_param){
+            .ah_attr = vb_cm_address_vector(&id->path),
+            .qp_num = body->qp_number,
+            .qkey = RDMA_UDP_QKEY,
+        };
+    vb_cm_event_attach(event, id, kind, body);
+}
+
+static void report_rejection(struct vb_cm_id *id, enum vb_cm_cause cause,
+                             const struct vb_cm_body *body, const char *why)
+{
+    const struct rejection *rejection = &rejections[cause];
+    struct vb_cm_event *event =
+        vb_cm_is_datagram(id)
+            ? vb_cm_event_new(RDMA_CM_EVENT_UNREACHABLE, rejection->datagram_status)
+            : vb_cm_event_new(RDMA_CM_EVENT_REJECTED, rejection->connected_status);
+    char sentence[2 * VB_SENTENCE_MAX];
+
+    snprintf(sentence, sizeof(sentence), "%s %s was rejected: %s",
+             id->state < VB_CM_REQUEST_RECEIVED ? "rdma_connect to" : "the connection with",
+             vb_cm_address_text(&id->remote), why);
+    if (rejection->deliberate)
+        vb_verbose("%s", sentence);
+    else
+        vb_explain("%s", sentence);
+    vb_cm_close(id, "was rejected");
+    if (event) {
+        vb_cm_event_attach(event, id, VB_CM_REJECT, body);
+        vb_cm_event_post(id, event);
+    }
+}
+
+void vb_cm_find_no_listener(struct vb_cm_id *id)
+{
+    if (!vb_cm_expects_listener(id))
+        report_rejection(id, VB_CM_NO_LISTENER, &no_body, rejections[VB_CM_NO_LISTENER].clause);
+}
+
+/* As on hardware, an id has no events until it is accepted: rdma_accept fails instead. */
+static void withdraw_request(struct vb_cm_id *id)
+{
+    vb_cm_close(id, "is a request that its sender has since given up");
+    if (id->request.held_event)
+        vb_cm_discard(id);
+}
+
+void vb_cm_enter_timewait(struct vb_cm_id *id)
+{
+    vb_cm_peer_detach(id);
+    vb_cm_set_state(id, VB_CM_TIMEWAIT);
+}
+
+static void finish_disconnecting(struct vb_cm_id *id, int status)
+{
+    vb_cm_enter_timewait(id);
+    vb_cm_report(id, RDMA_CM_EVENT_DISCONNECTED, status);
+}
+
+static void receive_disconnect(struct vb_cm_id *id)
+{
+    if (id->state == VB_CM_DISCONNECT_SENT) {
+        /* The two crossed, and each does for the other's reply. */
+        finish_disconnecting(id, 0);
+    } else if (id->state == VB_CM_ESTABLISHED || id->state == VB_CM_REPLY_RECEIVED) {
+        vb_cm_set_state(id, VB_CM_DISCONNECT_RECEIVED);
+        vb_cm_report(id, RDMA_CM_EVENT_DISCONNECTED, 0);
+    }
+}
+
+static void receive_reject(struct vb_cm_id *id, enum vb_cm_cause cause,
+                           const struct vb_cm_body *body)
+{
+    char why[VB_SENTENCE_MAX] = "";
+
+    vb_append(why, sizeof(why), "%s", rejections[cause].clause);
+    if (cause == VB_CM_OTHER_ADDRESS)
+        vb_append(why, sizeof(why), " %s", vb_cm_address_text(&body->source));
+    if (cause == VB_CM_OTHER_QP_TYPE)
+        vb_append(why, sizeof(why), " %s, and this id's is %s", vb_cm_type_name(body->qp_type),
+                  vb_cm_type_name(id->qp_type));
+
+    if (id->state == VB_CM_REQUEST_RECEIVED)
+        withdraw_request(id);
+    else if (id->state == VB_CM_REQUEST_SENT && cause == VB_CM_NO_LISTENER)
+        vb_cm_find_no_listener(id);
+    else if (id->state < VB_CM_ESTABLISHED)
+        report_rejection(id, cause, body, why);
+    else /* the peer left before our READY reached it, but perhaps after our data did */
+        receive_disconnect(id);
+}
+
+static void receive_reply(struct vb_cm_id *id, const struct vb_cm_header *header,
+                          const struct vb_cm_body *body)
+{
+    struct vb_cm_event *event = vb_cm_event_new(
+        vb_cm_is_datagram(id) ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
+
+    if (!event)
+        return; /* the request times out */
+    id->peer.remote_handle = header->from;
+    vb_cm_learn_terms(id, VB_CM_REPLY, body, event);
+    if (vb_cm_is_datagram(id))
+        vb_cm_close(id, "has finished looking up a datagram queue pair");
+    else
+        vb_cm_set_state(id, VB_CM_REPLY_RECEIVED);
+    vb_cm_event_post(id, event);
+}
+
+void vb_cm_start_disconnecting(struct vb_cm_id *id)
+{
+    vb_cm_send(id, VB_CM_DISCONNECT, NULL);
+    vb_cm_set_state(id, VB_CM_DISCONNECT_SENT);
+}
+
+int vb_cm_become_established(struct vb_cm_id *id)
+{
+    vb_cm_set_state(id, VB_CM_ESTABLISHED);
+    if (id->peer.disconnect_is_due)
+        vb_cm_start_disconnecting(id);
+    return vb_cm_report(id, RDMA_CM_EVENT_ESTABLISHED, 0);
+}
+
+/* A frame that does not fit the state has crossed one of ours, and needs no answer. */
+void vb_cm_receive(struct vb_cm_id *id, const struct vb_cm_header *header,
+                   const struct vb_cm_body *body)
+{
+    if (header->kind == VB_CM_REJECT)
+        receive_reject(id, header->cause, body);
+    else if (header->kind == VB_CM_REPLY && id->state == VB_CM_REQUEST_SENT)
+        receive_reply(id, header, body);
+    else if (header->kind == VB_CM_READY && id->state == VB_CM_REPLY_SENT)
+        vb_cm_become_established(id);
+    else if (header->kind == VB_CM_DISCONNECT)
+        receive_disconnect(id);
+    else if (header->kind == VB_CM_DISCONNECT_REPLY && id->state == VB_CM_DISCONNECT_SENT)
+        finish_disconnecting(id, 0);
+}
+
+/* The program sees what the peer's kernel would have sent on its behalf. */
+void vb_cm_lose_peer(struct vb_cm_id *id, const char *why)
+{
+    if (id->state == VB_CM_REQUEST_SENT) {
+        report_rejection(id, VB_CM_NO_LISTENER, &no_body, why);
+    } else if (id->state == VB_CM_REQUEST_RECEIVED) {
+        withdraw_request(id);
+    } else if (id->state == VB_CM_REPLY_SENT || id->state == VB_CM_REPLY_RECEIVED) {
+        report_rejection(id, VB_CM_ID_DESTROYED, &no_body, why);
+    } else {
+        if (id->state == VB_CM_ESTABLISHED)
+            vb_verbose("the connection with %s has ended: %s", vb_cm_address_text(&id->remote),
+                       why);
+        receive_disconnect(id);
+    }
+}
+
+void vb_cm_find_unreachable(struct vb_cm_id *id, int error, const char *why)
+{
+    vb_explain("rdma_connect to %s failed: %s", vb_cm_address_text(&id->remote), why);
+    vb_cm_close(id, "could not reach its peer");
+    vb_cm_report(id, RDMA_CM_EVENT_UNREACHABLE, -error);
+}
+
+static bool has_failed_qp(const struct vb_cm_id *id)
+{
+    struct vb_qp *qp = vb_qp_find(id->terms.qp_number);
+    struct ibv_qp_attr attr = {0};
+
+    if (qp)
+        vb_qp_attributes(qp, &attr);
+    return attr.qp_state == IBV_QPS_ERR;
+}
+
+bool vb_cm_cut(struct vb_cm_id *id)
+{
+    if (id->state != VB_CM_ESTABLISHED)
+        return false;
+    vb_cm_send(id, VB_CM_DISCONNECT, NULL);
+    finish_disconnecting(id, 0);
+    return true;
+}
+
+void vb_cm_fail_request(struct vb_cm_id *id, int type, int status)
+{
+    if (type == RDMA_CM_EVENT_REJECTED) {
+        report_rejection(id, VB_CM_BY_PROGRAM, &no_body, "a fault was injected");
+        return;
+    }
+    vb_cm_close(id, "could not reach its peer");
+    vb_cm_report(id, type, status);
+}
+
+uint8_t vb_cm_reject_reason(enum vb_cm_cause cause)
+{
+    return rejections[cause].connected_status;
+}
+
+/* A connection that is idle outlasts a silence, as on hardware. One that has failed of it ends. */
+void vb_cm_endure_silence(struct vb_cm_id *id)
+{
+    if (id->state == VB_CM_DISCONNECT_SENT)
+        finish_disconnecting(id, -ETIMEDOUT);
+    else if (id->state == VB_CM_ESTABLISHED && has_failed_qp(id))
+        vb_cm_cut(id);
+}
+
+void vb_cm_time_out(struct vb_cm_id *id)
+{
+    if (id->state == VB_CM_TIMEWAIT) {
+        vb_cm_close(id, "is disconnected");
+        vb_cm_report(id, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
+    } else if (id->state == VB_CM_DISCONNECT_SENT) {
+        finish_disconnecting(id, -ETIMEDOUT);
+    } else {
+        vb_cm_send_reject(id, VB_CM_WITHDRAWN, NULL);
+        vb_cm_close(id, "has timed out");
+        vb_cm_report(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+    }
+}
+
+void vb_cm_take_leave(struct vb_cm_id *id)
+{
+    switch (id->state) {
+    case VB_CM_REQUEST_SENT:
+        if (id->peer.link)
+            vb_cm_send_reject(id, VB_CM_WITHDRAWN, NULL);
+        break;
+    case VB_CM_REQUEST_RECEIVED:
+    case VB_CM_REPLY_SENT:
+    case VB_CM_REPLY_RECEIVED:
+        vb_cm_send_reject(id, VB_CM_ID_DESTROYED, NULL);
+        break;
+    case VB_CM_ESTABLISHED:
+        vb_cm_send(id, VB_CM_DISCONNECT, NULL);
+        break;
+    case VB_CM_DISCONNECT_RECEIVED:
+        vb_cm_send(id, VB_CM_DISCONNECT_REPLY, NULL);
+        break;
+    default:
+        break;
+    }
+}

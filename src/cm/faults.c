@@ -1,0 +1,60 @@
+/* Injected faults of the connection manager, and what a port that is down does to it. */
+#include <errno.h>
+
+#include "adapter/first_port.h"
+#include "cm/id.h"
+#include "observe/faults/faults.h"
+
+static const struct step {
+    enum vb_exposure exposure;
+    const char *call;
+    enum rdma_cm_event_type failure; /* while the port is down */
+} steps[] = {
+    [VB_CM_RESOLVING_ADDRESS] = {VB_RESOLVES_ADDRESS, "rdma_resolve_addr",
+                                 RDMA_CM_EVENT_ADDR_ERROR},
+    [VB_CM_RESOLVING_ROUTE] = {VB_RESOLVES_ROUTE, "rdma_resolve_route", RDMA_CM_EVENT_ROUTE_ERROR},
+    [VB_CM_CONNECTING] = {VB_CONNECTS, "rdma_connect", RDMA_CM_EVENT_UNREACHABLE},
+    [VB_CM_JOINING] = {VB_JOINS, "rdma_join_multicast", RDMA_CM_EVENT_MULTICAST_ERROR},
+};
+
+bool vb_cm_step_fails(enum vb_cm_step step, int *type, int *status)
+{
+    const struct vb_occasion occasion = {VB_ON_CM_STEP, {"cm"}, steps[step].exposure};
+
+    if (vb_port_is_down(vb_port())) {
+        vb_explain("%s failed: the port is down", steps[step].call);
+        *type = (int)steps[step].failure;
+        *status = -ENETDOWN;
+        return true;
+    }
+
+    struct vb_verdict verdict = vb_faults_judge(&occasion, "a call of %s", steps[step].call);
+
+    *type = verdict.code;
+    *status = -ETIMEDOUT;
+    return verdict.effect;
+}
+
+static bool disturb(struct vb_cm_id *id, int type)
+{
+    if (id->events.abandoned)
+        return false;
+    if (type == RDMA_CM_EVENT_DISCONNECTED)
+        return vb_cm_cut(id);
+    if (!vb_cm_has_device(id))
+        return false;
+    if (type == RDMA_CM_EVENT_DEVICE_REMOVAL && (VB_CM_PAIRED & 1U << id->state)) {
+        vb_cm_take_leave(id);
+        vb_cm_close(id, "has lost its device");
+    }
+    return vb_cm_report(id, type, 0) == 0;
+}
+
+unsigned vb_cm_disturb(int type)
+{
+    unsigned count = 0;
+
+    vb_list_each (node, vb_cm_ids())
+        count += disturb(vb_container_of(node, struct vb_cm_id, node), type);
+    return count;
+}

@@ -1,0 +1,312 @@
+/*
+ * The insides of the connection manager. The progress lock guards all of it, and every function
+ * here holds that lock unless it says otherwise.
+ */
+#pragma once
+
+#include "adapter/resources.h"
+#include "cm/wire.h"
+
+enum vb_cm_state {
+    VB_CM_IDLE,
+    VB_CM_BOUND,
+    VB_CM_LISTENING,
+    VB_CM_ADDRESS_RESOLVED,
+    VB_CM_ROUTE_RESOLVED,
+    /* From here on an id has, or has had, a peer. */
+    VB_CM_REQUEST_SENT,
+    VB_CM_REQUEST_RECEIVED,
+    VB_CM_REPLY_SENT,
+    VB_CM_REPLY_RECEIVED,
+    VB_CM_ESTABLISHED,
+    VB_CM_DISCONNECT_SENT,
+    VB_CM_DISCONNECT_RECEIVED,
+    VB_CM_TIMEWAIT,
+    VB_CM_CLOSED,
+    VB_CM_STATE_COUNT,
+};
+
+/* Sets of states. */
+#define VB_CM_IN(state) (1U << VB_CM_##state)
+#define VB_CM_ANY_STATE (~0U)
+#define VB_CM_PAIRED (~(VB_CM_IN(REQUEST_SENT) - 1))
+
+struct vb_cm_channel {
+    struct rdma_event_channel visible;
+    struct vb_event_queue queue;
+    uint32_t epoch;
+    /* The program, and each thread that is taking an event. The last closes the descriptor. */
+    atomic_uint users;
+    bool closing; /* the program is done with it */
+    bool closed;
+    bool was_blocking;
+    pthread_t closer;
+    struct vb_list ids; /* they keep the memory */
+};
+
+struct vb_cm_path {
+    union ibv_gid remote_gid;
+    uint16_t remote_lid;
+    uint8_t gid_index;
+    uint8_t mtu;
+    uint8_t service_level;
+    uint8_t traffic_class;
+};
+
+/* What this side's queue pair is to be given. */
+struct vb_cm_terms {
+    bool complete; /* the peer has stated its part */
+    bool serves_reads;
+    uint8_t responder_resources;
+    uint8_t initiator_depth;
+    uint8_t retry_count;
+    uint8_t rnr_retry_count;
+    uint8_t ack_timeout;
+    uint32_t qp_number;
+    uint32_t remote_qp_number;
+    uint32_t send_psn;
+    uint32_t receive_psn;
+    struct ibv_ece remote_ece;
+};
+
+struct vb_cm_id {
+    enum vb_cm_state state;
+    const char *ending; /* once closed, why: it completes "this one ..." */
+    enum rdma_port_space space;
+    enum ibv_qp_type qp_type;
+    uint32_t epoch;
+    void *owner;
+    struct vb_node node; /* once it is the program's */
+    struct vb_listing listing;
+
+    struct {
+        struct vb_cm_channel *channel; /* NULL in a request that is not adopted yet */
+        struct vb_node node;
+        struct vb_event_source source;
+        bool abandoned; /* no more are wanted */
+        bool migrating; /* they wait in `parked` */
+        struct vb_list parked;
+    } events;
+
+    struct vb_cm_address local;
+    struct vb_cm_address remote;
+    struct vb_cm_path path;
+    struct vb_cm_terms terms;
+
+    struct {
+        struct vb_cm_port *port;
+        struct vb_node node;
+        bool reusable;
+        bool ipv6_only;
+    } binding;
+
+    struct {
+        struct vb_link *link;
+        struct vb_node node; /* among the ids of that link */
+        uint64_t local_handle;
+        uint64_t remote_handle;
+        bool disconnect_is_due; /* as soon as the connection is established */
+        struct vb_cm_body offer;
+    } peer;
+
+    struct {
+        struct vb_node node;
+        uint64_t since;
+        bool explained;
+    } wait;
+
+    /* Of a listener. Requests beyond the backlog are held, without an event, until it has room. */
+    struct {
+        uint32_t room;
+        uint32_t held_count;
+        struct vb_list held;
+    } backlog;
+
+    /* Of a request that is not adopted yet. */
+    struct {
+        struct vb_cm_id *listener;
+        struct vb_cm_event *held_event;
+    } request;
+};
+
+static inline bool vb_cm_is_datagram(const struct vb_cm_id *id)
+{
+    return id->qp_type == IBV_QPT_UD;
+}
+
+static inline bool vb_cm_has_device(const struct vb_cm_id *id)
+{
+    return id->local.family != 0 && !vb_cm_is_wildcard(&id->local);
+}
+
+/* id.c */
+
+/*
+ * Takes the lock for `call` if the id is in one of `states`. Otherwise it explains that the call
+ * needs an id that is as `wanted` says.
+ */
+int vb_cm_enter(struct vb_cm_id *id, const char *call, unsigned states, const char *wanted);
+
+/* Releases the lock, and has the value `error`. */
+int vb_cm_leave(int error);
+
+int vb_cm_refuse_state(const struct vb_cm_id *id, const char *call, const char *wanted);
+const struct vb_list *vb_cm_ids(void);
+void vb_cm_ids_forget(void);
+struct vb_cm_id *vb_cm_id_new(enum rdma_port_space space, enum ibv_qp_type qp_type);
+
+/* Gives up the id's peer, port, requests and waiting events. */
+void vb_cm_abandon(struct vb_cm_id *id, const char *ending);
+
+/* Rejects and frees a request that the program has not seen. */
+void vb_cm_discard(struct vb_cm_id *id);
+
+/* The QP type of the other end, and a name for messages. Neither needs the lock. */
+enum ibv_qp_type vb_cm_partner_type(enum ibv_qp_type type);
+const char *vb_cm_type_name(enum ibv_qp_type type);
+
+/* channel.c */
+
+void vb_cm_channel_add(struct rdma_event_channel *channel, struct vb_cm_id *id);
+void vb_cm_channel_remove(struct vb_cm_id *id);
+void vb_cm_channels_forget(void);
+
+/* Returns NULL, having explained, when memory is short. */
+struct vb_cm_event *vb_cm_event_new(int type, int status);
+
+/* Shows the private data of a frame of `kind` in the event. */
+void vb_cm_event_attach(struct vb_cm_event *event, const struct vb_cm_id *id, enum vb_cm_kind kind,
+                        const struct vb_cm_body *body);
+void vb_cm_event_post(struct vb_cm_id *id, struct vb_cm_event *event);
+
+/* Makes and posts an event with no parameters. Returns 0 or ENOMEM. */
+int vb_cm_report(struct vb_cm_id *id, int type, int status);
+
+/* Drops the waiting events of one multicast membership, or with NULL all of the id's. */
+void vb_cm_events_drop(struct vb_cm_id *id, const void *membership);
+
+/* ports.c */
+
+/* With port 0 it picks one, and if `may_listen` one that nobody else has claimed. */
+int vb_cm_port_bind(struct vb_cm_id *id, const char *call, const struct vb_cm_address *address,
+                    bool may_listen);
+
+/* Makes the id's port reachable, and the id the only one at its address. */
+int vb_cm_port_open(struct vb_cm_id *id);
+void vb_cm_port_unbind(struct vb_cm_id *id);
+
+/*
+ * The id that listens at an address, or is bound to it and may yet. Failing that it gives NULL, and
+ * in `other` any listener on the same port.
+ */
+struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
+                                          const struct vb_cm_address *address,
+                                          const struct vb_cm_id **other);
+
+/* As vb_link_dial_at(), to the process that has a port. */
+int vb_cm_port_dial(enum rdma_port_space space, const struct vb_cm_address *address,
+                    struct vb_link **link, char why[VB_SENTENCE_MAX]);
+void vb_cm_ports_forget(void);
+
+/* When the core stops, which has freed the claims. Holds no lock. */
+void vb_cm_ports_close(void);
+
+/* route.c */
+
+/* Chooses the GID to send from, once the id's own address is known. */
+void vb_cm_path_start(struct vb_cm_id *id);
+int vb_cm_route_finish(struct vb_cm_id *id);
+struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm_path *path);
+
+/* peer.c */
+
+/* Sets up the service. It takes the lock itself. */
+int vb_cm_start(void);
+
+/* Gives the id a handle, and a reference to the link. Returns 0 or ENOMEM. */
+int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_link *link, uint64_t remote_handle);
+void vb_cm_peer_detach(struct vb_cm_id *id);
+
+/* Whether some id has a connection with the one at that address and port. */
+bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_address *remote);
+
+/* `body` is NULL for the kinds that have none. */
+void vb_cm_send(const struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body);
+
+/* In these two a NULL `body` is sent as an empty one. */
+void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
+                       const struct vb_cm_body *body);
+void vb_cm_turn_away(struct vb_link *link, const struct vb_cm_header *header,
+                     enum vb_cm_cause cause, const struct vb_cm_body *body);
+
+/* waits.c */
+
+/* Every change of state goes through here, which times the states that wait for a peer. */
+void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state);
+
+/* Gives a bound id a moment to start listening, before the requests that it holds are rejected. */
+void vb_cm_await_listening(struct vb_cm_id *id);
+
+/* Whether a request that has found no listener should be sent again. If so, it will be. */
+bool vb_cm_expects_listener(struct vb_cm_id *id);
+struct vb_cm_id *vb_cm_find_unanswered(const struct vb_link *link, uint64_t remote_handle);
+void vb_cm_waits_forget(void);
+
+/* listener.c */
+
+void vb_cm_receive_request(struct vb_link *link, const struct vb_cm_header *header,
+                           const struct vb_cm_body *body);
+
+/* Takes a request off its listener's books, if it is on them. */
+void vb_cm_request_unlist(struct vb_cm_id *id);
+void vb_cm_turn_away_held(struct vb_cm_id *listener, enum vb_cm_cause cause);
+
+/* faults.c */
+
+enum vb_cm_step {
+    VB_CM_RESOLVING_ADDRESS,
+    VB_CM_RESOLVING_ROUTE,
+    VB_CM_CONNECTING,
+    VB_CM_JOINING,
+};
+
+/* Whether a step is to end in failure, and if so with which event. It has explained. */
+bool vb_cm_step_fails(enum vb_cm_step step, int *type, int *status);
+
+/* calls.c */
+
+/* Dials, and sends the id's offer. Returns 0 if the outcome is an event, or an explained error. */
+int vb_cm_send_request(struct vb_cm_id *id);
+
+/* connection.c */
+
+/* Takes the peer's terms from a request or a reply, and shows them in the event. */
+void vb_cm_learn_terms(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body,
+                       struct vb_cm_event *event);
+void vb_cm_receive(struct vb_cm_id *id, const struct vb_cm_header *header,
+                   const struct vb_cm_body *body);
+
+/* `why` is a clause such as "process 4211 has exited". */
+void vb_cm_lose_peer(struct vb_cm_id *id, const char *why);
+void vb_cm_find_no_listener(struct vb_cm_id *id);
+void vb_cm_time_out(struct vb_cm_id *id);
+
+/* For a peer whose host cannot be dialled, and one whose host has stopped answering. */
+void vb_cm_find_unreachable(struct vb_cm_id *id, int error, const char *why);
+void vb_cm_endure_silence(struct vb_cm_id *id);
+
+/* Ends a connection, if the id has one, so that both programs see DISCONNECTED. */
+bool vb_cm_cut(struct vb_cm_id *id);
+
+/* Ends a request that was never sent with an event of the injected fault's choice. */
+void vb_cm_fail_request(struct vb_cm_id *id, int type, int status);
+
+/* InfiniBand's number for it. */
+uint8_t vb_cm_reject_reason(enum vb_cm_cause cause);
+
+/* Tells the peer, as the state requires, that the id is going away. */
+void vb_cm_take_leave(struct vb_cm_id *id);
+void vb_cm_close(struct vb_cm_id *id, const char *ending);
+int vb_cm_become_established(struct vb_cm_id *id);
+void vb_cm_start_disconnecting(struct vb_cm_id *id);
+void vb_cm_enter_timewait(struct vb_cm_id *id);

@@ -1,1 +1,0 @@
-core_sources += files('capacity.c', 'disorder.c', 'receives.c', 'regions.c', 'sends.c')

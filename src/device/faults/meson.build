@@ -1,1 +1,0 @@
-core_sources += files('api.c', 'moments.c', 'requests.c', 'stragglers.c')

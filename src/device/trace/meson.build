@@ -1,1 +1,0 @@
-core_sources += files('file.c', 'management.c', 'packet.c', 'transport.c')

@@ -1,0 +1,6 @@
+core_sources += files(
+    'landing.c',
+    'windows.c',
+)
+
+subdir('durability')

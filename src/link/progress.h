@@ -1,0 +1,37 @@
+/*
+ * The service thread and the progress lock. Everything that happens by itself (frames, timers, the
+ * loss of a peer) happens under that lock, in the service thread or in a thread that is polling.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+/* Starts the service thread if it is not running. Everything else here needs it. */
+int vb_progress_start(void);
+
+/* Reads the key and loads libsodium, before the program can give up root or change its root. */
+void vb_network_preload(void);
+
+/* Not recursive. Whoever holds it must not wait for a peer, nor register memory. */
+void vb_progress_lock(void);
+void vb_progress_unlock(void);
+
+/*
+ * Lets a thread that polls do the service thread's work. It holds no lock. `idle` counts its calls
+ * since it last had anything to show for them; as that grows it wakes slow peers, and yields.
+ * Returns whether there may be news: it acted on a frame, or time has passed.
+ */
+bool vb_progress_poll(unsigned idle);
+
+/* Acts on a batch of the frames that have come, waiting for the progress lock if it must. */
+void vb_progress_catch_up(void);
+
+/* Says that the caller may stop polling and sleep, so the service thread must not count on it. */
+void vb_progress_hand_over(void);
+
+/*
+ * Between these two, which hold the progress lock, peers do not wake the service thread: the caller
+ * is about to call vb_progress_catch_up() for a moment. After the second they do, whatever it does.
+ */
+void vb_progress_stand_in(void);
+void vb_progress_stand_down(void);

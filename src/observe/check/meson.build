@@ -1,0 +1,7 @@
+core_sources += files(
+    'capacity.c',
+    'disorder.c',
+    'receives.c',
+    'regions.c',
+    'sends.c',
+)

@@ -1,0 +1,183 @@
+/* The memory of requests: whether it is still there, and what has become of its contents. */
+#include <inttypes.h>
+
+#include "base/random.h"
+#include "observe/check/check.h"
+
+/* The device's own latest stores, for which the program is not to be blamed. */
+static struct {
+    struct {
+        _Atomic uintptr_t start;
+        _Atomic uintptr_t end;
+    } latest[256];
+    _Atomic uint64_t count; /* it rises under the progress lock */
+} stores;
+
+static void note_store(struct iovec buffer)
+{
+    size_t place = stores.count % VB_COUNT(stores.latest);
+
+    stores.latest[place].start = (uintptr_t)buffer.iov_base;
+    stores.latest[place].end = (uintptr_t)buffer.iov_base + buffer.iov_len;
+    stores.count++;
+}
+
+uint64_t vb_check_stores(void)
+{
+    return stores.count;
+}
+
+bool vb_check_was_stored_to(struct vb_sges sges, uint32_t domain, uint32_t length, uint64_t since)
+{
+    struct vb_buffers buffers;
+
+    if (!vb_sges_resolve(sges, domain, VB_LKEY, length, &buffers, NULL))
+        return true;
+    for (uint64_t store = since; store != stores.count && store - since < VB_COUNT(stores.latest);
+         store++) {
+        size_t place = store % VB_COUNT(stores.latest);
+
+        for (const struct iovec *item = buffers.items; item < buffers.items + buffers.count;
+             item++) {
+            if (stores.latest[place].start < (uintptr_t)item->iov_base + item->iov_len &&
+                stores.latest[place].end > (uintptr_t)item->iov_base)
+                return true;
+        }
+    }
+    return stores.count - since >= VB_COUNT(stores.latest);
+}
+
+void vb_report_revocation(uint32_t key, const char *call, const char *user,
+                          struct vb_caller *poster, unsigned others)
+{
+    struct vb_caller *caller = vb_caller();
+    char rest[64] = "";
+
+    if (others)
+        vb_append(rest, sizeof(rest), " and %u other%s", others, vb_plural(others));
+    if (vb_caller_is_news(caller, VB_RULE_DEREGISTERED))
+        vb_report_bug("the region with key %#x was deregistered while %s%s still used it; %s was "
+                      "called at %s, and the request posted at %s",
+                      key, user, rest, call, vb_caller_text(caller), vb_caller_text(poster));
+}
+
+void vb_check_revocation(uint32_t key, const char *call)
+{
+    vb_progress_lock();
+    vb_check_sends_use(key, call);
+    vb_progress_unlock();
+    vb_check_receives_use(key, call);
+}
+
+/* For a list of plain or indirect keys, gives the addresses that the program knows. */
+static bool resolve_as_registered(struct vb_sges sges, uint32_t domain, bool writes,
+                                  uint32_t length, struct vb_buffers *buffers)
+{
+    char why[VB_SENTENCE_MAX];
+
+    for (const struct ibv_sge *sge = sges.items; sge < sges.items + sges.count; sge++) {
+        if (sge->length && !vb_key_has(vb_own_key(sge->lkey), sge->lkey, VB_KEY_UMEM) &&
+            !vb_key_has(vb_own_key(sge->lkey), sge->lkey, VB_KEY_PLAIN))
+            return false;
+    }
+    return vb_sges_resolve(sges, domain, VB_LKEY | (writes ? VB_LOCAL_WRITE : 0), length, buffers,
+                           why);
+}
+
+/* The region keeps its pages, but a program that lets go of them in mid-request has a bug. */
+static bool is_mapped(struct iovec buffer, bool writes)
+{
+    if (writes)
+        note_store(buffer);
+    return vb_fault_in((uintptr_t)buffer.iov_base, buffer.iov_len, writes);
+}
+
+/* Gives the index of the first buffer that is not mapped, or their count. */
+static uint32_t find_unmapped(const struct vb_buffers *buffers, bool writes)
+{
+    uint32_t index = 0;
+
+    while (index < buffers->count && is_mapped(buffers->items[index], writes))
+        index++;
+    return index;
+}
+
+static bool refuse_unmapped(struct iovec buffer, char *why)
+{
+    return vb_because(why, "the %zu bytes at %p are registered, and no longer mapped",
+                      buffer.iov_len, buffer.iov_base);
+}
+
+bool vb_check_mapped(struct vb_sges sges, uint32_t domain, struct vb_piece piece, bool writes,
+                     const char *user, struct vb_caller *poster, char why[VB_SENTENCE_MAX])
+{
+    struct vb_buffers buffers;
+    struct vb_buffers slice;
+
+    if (piece.total > vb_sges_length(sges) ||
+        !resolve_as_registered(sges, domain, writes, piece.total, &buffers))
+        return true;
+    vb_buffers_slice(&buffers, piece.offset, piece.length, &slice);
+
+    uint32_t index = find_unmapped(&slice, writes);
+
+    if (index == slice.count)
+        return true;
+    if (vb_caller_is_news(poster, VB_RULE_UNMAPPED))
+        vb_report_bug("the %zu bytes at %p were unmapped while %s used them; it was posted at %s",
+                      slice.items[index].iov_len, slice.items[index].iov_base, user,
+                      vb_caller_text(poster));
+    return refuse_unmapped(slice.items[index], why);
+}
+
+bool vb_check_target(const struct vb_frame *frame, const void *memory, uint32_t length,
+                     char why[VB_SENTENCE_MAX])
+{
+    const struct vb_operation *operation = &vb_operations[frame->code];
+    const struct iovec buffer = {(void *)memory, length};
+
+    if (!length || !vb_key_has(vb_own_key(frame->key), frame->key, VB_KEY_LIVE) ||
+        vb_key_has(vb_own_key(frame->key), frame->key, VB_KEY_DMA_BUF) ||
+        vb_key_has(vb_own_key(frame->key), frame->key, VB_KEY_NULL) ||
+        is_mapped(buffer, operation->right & VB_WRITING_RIGHTS))
+        return true;
+
+    struct vb_caller *holder = vb_maker_of(VB_KIND_MR, frame->key);
+
+    if (vb_caller_is_news(holder, VB_RULE_UNMAPPED))
+        vb_report_bug("the %u bytes at %p were unmapped while a peer's %s used them, through rkey "
+                      "%#x; that came from %s",
+                      length, memory, operation->name, frame->key, vb_caller_text(holder));
+    return refuse_unmapped(buffer, why);
+}
+
+static uint64_t add_up(uint64_t sum, const char *bytes, size_t length)
+{
+    uint64_t word;
+
+    for (; length >= sizeof(word); length -= sizeof(word), bytes += sizeof(word)) {
+        memcpy(&word, bytes, sizeof(word));
+        sum = (sum << 29 | sum >> 35) * UINT64_C(0x9e3779b97f4a7c15) + word;
+    }
+    word = 0;
+    memcpy(&word, bytes, length);
+    return vb_mix(sum, word);
+}
+
+bool vb_check_sum(struct vb_sges sges, uint32_t domain, uint32_t length, uint64_t *sum)
+{
+    struct vb_section section = vb_section_open();
+    struct vb_buffers buffers;
+
+    vb_sges_guard(sges, vb_identity, &section);
+    vb_section_enter(&section);
+
+    bool is_readable = vb_sges_resolve(sges, domain, VB_LKEY, length, &buffers, NULL) &&
+                       find_unmapped(&buffers, false) == buffers.count;
+
+    *sum = 0;
+    for (uint32_t i = 0; is_readable && i < buffers.count; i++)
+        *sum = add_up(*sum, buffers.items[i].iov_base, buffers.items[i].iov_len);
+    vb_section_close(&section);
+    return is_readable;
+}

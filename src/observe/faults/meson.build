@@ -1,0 +1,6 @@
+core_sources += files(
+    'api.c',
+    'moments.c',
+    'requests.c',
+    'stragglers.c',
+)

@@ -1,0 +1,7 @@
+core_sources += files(
+    'observe.c',
+)
+
+subdir('check')
+subdir('faults')
+subdir('trace')

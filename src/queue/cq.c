@@ -1,0 +1,220 @@
+/* A completion queue's life: creation, resizing, overrun and destruction. */
+#include "queue/cq.h"
+
+#include <errno.h>
+
+#include "qp/qp.h"
+
+#define KNOWN_MASKS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
+#define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+#define TIMESTAMPS                                                                                 \
+    (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
+static int check_size(int size, const char *call)
+{
+    if (size >= 1 && size <= VB_MAX_CQE)
+        return 0;
+    return vb_refuse(EINVAL, "%s was refused: a CQ holds 1 to %d completions (max_cqe), and not %d",
+                     call, VB_MAX_CQE, size);
+}
+
+/* One less than a power of two, as on adapters, and programs do lean on the difference. */
+static uint32_t capacity_for(int size)
+{
+    return (UINT32_C(1) << vb_log2_ceil((uint64_t)size + 1)) - 1;
+}
+
+static int check_attributes(const struct ibv_cq_init_attr_ex *attr, uint32_t flags)
+{
+    const char *call = "ibv_create_cq";
+
+    if (attr->comp_mask & ~(uint32_t)KNOWN_MASKS)
+        return vb_refuse(EINVAL, "%s was refused: comp_mask %#x has unknown bits", call,
+                         attr->comp_mask);
+    if ((flags & ~(uint32_t)KNOWN_FLAGS) ||
+        (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS)))
+        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: it has flags that are not supported",
+                               call);
+    if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
+        (!attr->parent_domain || !vb_pd_of(attr->parent_domain)->parent.pd))
+        return vb_refuse(EINVAL, "%s was refused: parent_domain is not a parent domain", call);
+
+    int error = check_size((int)attr->cqe, call);
+
+    return error
+               ? error
+               : vb_check_limit(call, "comp_vector", attr->comp_vector, VB_COMPLETION_VECTORS - 1);
+}
+
+static int take_ring(const struct vb_cq *cq, uint32_t capacity, struct vb_private_memory *memory)
+{
+    return vb_private_memory_take(cq->parent_domain, VB_KIND_CQ,
+                                  ((size_t)capacity + 1) * sizeof(struct vb_completion), memory);
+}
+
+static void release(struct vb_cq *cq)
+{
+    vb_cq_leave_channel(cq);
+    vb_private_memory_give(&cq->ring_memory);
+    vb_queue_memory_give(&cq->page_memory);
+    vb_table_free(&cq->lanes);
+    vb_object_free(&cq->object, cq);
+}
+
+static void fail_queue_pairs(struct vb_timer *timer)
+{
+    vb_qps_fail_for_overrun(vb_container_of(timer, struct vb_cq, aftermath));
+}
+
+static void show_size(struct vb_resource *record, const struct vb_cq *cq)
+{
+    if (record)
+        record->cq_size = cq->mask;
+}
+
+static int destroy(struct vb_object *object)
+{
+    return vb_cq_destroy(vb_container_of(object, struct vb_cq, object));
+}
+
+int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+                 const struct vb_cq_options *options, struct vb_cq **cq)
+{
+    uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+    int error = check_attributes(attr, flags);
+    uint16_t format;
+
+    if (!error)
+        error = vb_format_of_cq(options, &format);
+    if (error)
+        return error;
+
+    struct vb_cq *made = vb_object_new(struct vb_cq, context, VB_KIND_CQ, destroy);
+
+    if (!made)
+        return ENOMEM;
+    made->mask = capacity_for((int)attr->cqe);
+    made->ibv.context = context;
+    made->ibv.cq_context = attr->cq_context;
+    made->ibv.cqe = (int)made->mask;
+    made->format = format;
+    made->wants_timestamps = attr->wc_flags & TIMESTAMPS;
+    made->ignores_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+    made->aftermath.expire = fail_queue_pairs;
+    if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
+        made->parent_domain = attr->parent_domain;
+        vb_object_use_pd(&made->object, made->parent_domain);
+    }
+    error = vb_cq_join_channel(made, attr->channel);
+    if (!error)
+        error = take_ring(made, made->mask, &made->ring_memory);
+    if (!error)
+        error = vb_queue_memory_take(sizeof(struct vb_cq_page), &made->page_memory);
+    if (error) {
+        release(made);
+        return error;
+    }
+    made->ring = made->ring_memory.address;
+    made->page = made->page_memory.address;
+    show_size(vb_object_list(&made->object, VB_RESOURCE_CQ, &made->users), made);
+    *cq = made;
+    return 0;
+}
+
+int vb_cq_destroy(struct vb_cq *cq)
+{
+    const char *call = "ibv_destroy_cq";
+    int error = vb_object_check(&cq->object, call);
+
+    if (!error)
+        error = vb_users_check(&cq->users, call, "CQ");
+    if (error)
+        return error;
+    if (cq->overrun) {
+        vb_progress_lock();
+        vb_timer_cancel(&cq->aftermath);
+        vb_progress_unlock();
+    }
+    vb_object_settle(&cq->object, call);
+    release(cq);
+    return 0;
+}
+
+/* Holds the lock. Leaves the old ring in `memory`. */
+static int move_to(struct vb_cq *cq, int size, struct vb_private_memory *memory)
+{
+    struct vb_private_memory old = cq->ring_memory;
+    struct vb_completion *ring = memory->address;
+
+    if (cq->count > (uint32_t)size)
+        return vb_refuse(EINVAL,
+                         "ibv_resize_cq was refused: the CQ holds %u completion%s, which is more "
+                         "than %d",
+                         cq->count, vb_plural(cq->count), size);
+    for (uint32_t i = 0; i < cq->count; i++)
+        ring[i] = cq->ring[(cq->first + i) & cq->mask];
+    cq->ring_memory = *memory;
+    cq->ring = ring;
+    cq->first = 0;
+    cq->mask = capacity_for(size);
+    __atomic_store_n(&cq->ibv.cqe, (int)cq->mask, __ATOMIC_RELAXED);
+    show_size(vb_resource_of(&cq->object.listing), cq);
+    *memory = old;
+    return 0;
+}
+
+int vb_cq_resize(struct vb_cq *cq, int size)
+{
+    struct vb_private_memory memory;
+    int error = vb_object_check(&cq->object, "ibv_resize_cq");
+
+    if (!error)
+        error = check_size(size, "ibv_resize_cq");
+    if (!error)
+        error = take_ring(cq, capacity_for(size), &memory);
+    if (error)
+        return error;
+    vb_lock(&cq->lock);
+    vb_cq_gather_lanes(cq);
+    error = move_to(cq, size, &memory);
+    vb_unlock(&cq->lock);
+    vb_private_memory_give(&memory);
+    return error;
+}
+
+void vb_cq_promise(struct vb_cq *cq, int64_t completions)
+{
+    vb_lock(&cq->lock);
+    cq->promised += completions;
+    vb_unlock(&cq->lock);
+}
+
+void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number)
+{
+    uint32_t kept = 0;
+
+    vb_lock(&cq->lock);
+    for (uint32_t i = 0; i < vb_load_relaxed(&cq->count); i++) {
+        const struct vb_completion *completion = &cq->ring[(cq->first + i) & cq->mask];
+
+        if (completion->wc.qp_num != qp_number)
+            cq->ring[(cq->first + kept++) & cq->mask] = *completion;
+    }
+    vb_store_relaxed(&cq->count, kept);
+    vb_unlock(&cq->lock);
+}
+
+VB_COLD struct vb_completion *vb_cq_overflow(struct vb_cq *cq)
+{
+    /* The ring has one more place than the CQ's capacity. */
+    struct vb_completion *spare = &cq->ring[(cq->first + cq->mask) & cq->mask];
+
+    if (cq->ignores_overrun) {
+        cq->first++;
+    } else if (!cq->overrun) {
+        cq->overrun = true;
+        /* The locks that are held here rule out touching the queue pairs. */
+        vb_timer_start(&cq->aftermath, 0);
+    }
+    return spare;
+}

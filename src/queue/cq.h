@@ -1,0 +1,219 @@
+/*
+ * Completion queues.
+ *
+ * Completions that this process makes go into the CQ's own ring. Those that a peer makes go into
+ * the lane of the queue pair that it is connected to, which has no other producer. A few busy lanes
+ * are polled directly, and the others are emptied into the ring when the ready set names them.
+ */
+#pragma once
+
+#include "adapter/pd.h"
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/table.h"
+#include "base/timer.h"
+#include "memory/pool.h"
+#include "memory/stats.h"
+#include "queue/options.h"
+#include "queue/receives.h"
+
+#define VB_HOT_LANES 4
+
+struct vb_completion {
+    struct ibv_wc wc;
+    /* Polling it frees its queue's slots, by storing `polled` there. May be NULL. */
+    _Atomic uint32_t *frees;
+    uint32_t polled;
+    /* The kinds of arming that it raises an event for. None, once it has raised one. */
+    uint8_t answers;
+    uint64_t timestamp;
+};
+
+/* A queue pair's receives, as its CQ sees them. Guarded by the CQ's lock. */
+struct vb_lane {
+    struct vb_receives receives;
+    _Atomic uint32_t polled;
+    struct vb_stats *stats;
+    struct vb_cursor *cursor;
+    struct vb_lane_entry *entries; /* NULL if peers never fill its receives themselves */
+    /* The words that say which entries have come: where, how far apart, and which bits count. */
+    const char *marks;
+    uint64_t mark_bits;
+    uint8_t mark_shift;
+    bool is_counted; /* as every lane with a format is */
+    uint16_t format;
+    uint32_t last_flags; /* of a full entry */
+    struct vb_small_entry *smalls;
+    struct vb_hot_lane *hot;
+    struct vb_lease lease;
+    uint32_t index;
+    uint32_t domain;
+    struct ibv_wc common; /* what all its completions say */
+};
+
+/* Read without the lock, which is harmless: lanes lie in memory that is never unmapped. */
+struct vb_hot_lane {
+    _Atomic(const _Atomic uint64_t *) next;
+    _Atomic uint32_t expected; /* of its low half */
+    struct vb_lane *lane;
+    bool busy; /* since a lane last asked for its place */
+};
+
+struct vb_channel {
+    struct ibv_comp_channel ibv;
+    struct vb_event_queue events;
+    struct vb_users users;
+    uint32_t epoch;
+};
+
+struct vb_cq {
+    union {
+        struct ibv_cq ibv;
+        struct ibv_cq_ex ex;
+    };
+    struct vb_object object;
+
+    struct vb_lock lock; /* taken after a queue pair's */
+    struct vb_completion *ring;
+    uint32_t mask; /* and the capacity */
+    uint32_t first;
+    _Atomic uint32_t count;
+    uint32_t arming;
+    uint16_t format; /* of its lanes */
+    bool wants_timestamps;
+    bool ignores_overrun;
+    atomic_bool overrun;
+    uint32_t turn;
+    uint32_t rival;   /* the hot lane to challenge next */
+    int64_t promised; /* how many completions its queues could make */
+
+    struct vb_cq_page *page;
+    _Atomic uint32_t hot_count;
+    struct vb_hot_lane hot[VB_HOT_LANES];
+    struct vb_table lanes;
+
+    struct vb_cq_event *next_event; /* made when it is armed, since firing cannot fail */
+    struct vb_event_source channel_events;
+    struct vb_timer aftermath; /* of an overrun */
+    struct {
+        int64_t own_queues;
+        uint32_t deepest_srq;
+        bool is_reported;
+    } demand; /* for the checker: see check/capacity.c */
+    struct vb_users users;
+    struct ibv_pd *parent_domain;
+    struct vb_private_memory ring_memory;
+    struct vb_queue_memory page_memory;
+
+    /* From ibv_start_poll to ibv_end_poll. */
+    struct vb_lock reading;
+    struct ibv_wc current;
+    uint64_t current_timestamp;
+};
+
+static inline struct vb_cq *vb_cq_of(struct ibv_cq *cq)
+{
+    return vb_container_of(cq, struct vb_cq, ibv);
+}
+
+int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+                 const struct vb_cq_options *options, struct vb_cq **cq);
+int vb_cq_resize(struct vb_cq *cq, int size);
+int vb_cq_destroy(struct vb_cq *cq);
+
+/* As ibv_poll_cq. */
+int vb_cq_poll(struct ibv_cq *cq, int room, struct ibv_wc *wcs);
+
+/* As ibv_start_poll and the others. They leave each completion in `current`. */
+int vb_cq_start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
+int vb_cq_next_poll(struct ibv_cq_ex *cq);
+void vb_cq_end_poll(struct ibv_cq_ex *cq);
+
+/* Says how many more completions, or fewer, its queues could make. */
+void vb_cq_promise(struct vb_cq *cq, int64_t completions);
+
+/* Drops a queue pair's completions. */
+void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number);
+
+/* These take the lock. A lane has its cursor and format when added, and is empty when removed. */
+int vb_lane_add(struct vb_cq *cq, struct vb_lane *lane);
+void vb_lane_remove(struct vb_cq *cq, struct vb_lane *lane);
+
+/* Moves what a peer left in a lane to the ring. With `fire`, that answers an arming. */
+void vb_lane_empty(struct vb_cq *cq, struct vb_lane *lane, bool fire);
+
+/* Takes receives for this process to deal with. The lane is empty. */
+void vb_lane_skip(struct vb_cq *cq, struct vb_lane *lane, uint64_t count);
+
+VB_INLINE const _Atomic uint64_t *vb_lane_mark(const struct vb_lane *lane, uint64_t index)
+{
+    uint64_t place = index & (lane->receives.ring_size - 1);
+
+    return (const _Atomic uint64_t *)(lane->marks + (place << lane->mark_shift));
+}
+
+VB_INLINE bool vb_lane_has_entry(const struct vb_lane *lane)
+{
+    uint64_t index = vb_load_acquire(&lane->receives.taken); /* pairs with vb_lane_deliver() */
+
+    return lane->entries &&
+           !((vb_load_acquire(vb_lane_mark(lane, index)) ^ (index + 1)) & lane->mark_bits);
+}
+
+/* These hold the lock. */
+void vb_cq_end_leases(struct vb_cq *cq);
+void vb_cq_gather_lanes(struct vb_cq *cq);
+struct vb_completion *vb_cq_overflow(struct vb_cq *cq);
+
+/* Raises the event of an armed CQ. `cause` is NULL if it has been polled. Holds the lock. */
+void vb_cq_fire(struct vb_cq *cq, struct vb_completion *cause);
+
+/* Raises the event if a completion in the ring answers the arming. Holds the lock. */
+void vb_cq_fire_if_due(struct vb_cq *cq);
+
+VB_INLINE struct vb_completion *vb_cq_next(struct vb_cq *cq)
+{
+    uint32_t count = vb_load_relaxed(&cq->count);
+
+    if (vb_unlikely(count == cq->mask || vb_load_relaxed(&cq->overrun)))
+        return vb_cq_overflow(cq);
+    vb_store_relaxed(&cq->count, count + 1);
+    return &cq->ring[(cq->first + count) & cq->mask];
+}
+
+/* Takes the lock, and gives a completion to fill in. */
+VB_INLINE struct vb_completion *vb_cq_begin(struct vb_cq *cq)
+{
+    vb_lock(&cq->lock);
+
+    struct vb_completion *completion = vb_cq_next(cq);
+
+    completion->timestamp = vb_unlikely(cq->wants_timestamps) ? vb_now() : 0;
+    return completion;
+}
+
+/* A failure counts as solicited. */
+VB_INLINE uint8_t vb_armings_answered(bool solicited)
+{
+    return solicited ? VB_ARMED : VB_ARMED_FOR_ANY;
+}
+
+VB_INLINE void vb_cq_end(struct vb_cq *cq, struct vb_completion *completion, bool solicited)
+{
+    completion->answers = vb_armings_answered(solicited);
+    if (vb_unlikely(cq->arming & completion->answers))
+        vb_cq_fire(cq, completion);
+    vb_unlock(&cq->lock);
+}
+
+int vb_channel_create(struct ibv_context *context, struct ibv_comp_channel **channel);
+int vb_channel_destroy(struct ibv_comp_channel *channel);
+int vb_channel_take(struct ibv_comp_channel *channel, struct vb_cq **cq);
+
+int vb_cq_join_channel(struct vb_cq *cq, struct ibv_comp_channel *channel);
+void vb_cq_leave_channel(struct vb_cq *cq);
+int vb_cq_arm(struct vb_cq *cq, bool solicited_only);
+void vb_cq_acknowledge(struct vb_cq *cq, unsigned count);
+
+/* A peer saw this arming after it added a completion. */
+void vb_cq_notice(struct vb_cq *cq, uint32_t arming);

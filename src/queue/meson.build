@@ -1,0 +1,10 @@
+core_sources += files(
+    'channel.c',
+    'cq.c',
+    'cq_formats.c',
+    'cq_poll.c',
+    'operations.c',
+    'options.c',
+    'sge.c',
+    'srq.c',
+)

@@ -1,0 +1,88 @@
+/* A ring of posted receives, of a queue pair or of a shared receive queue. */
+#pragma once
+
+#include "adapter/limits.h"
+#include "queue/sge.h"
+#include "queue/shared.h"
+
+struct vb_receives {
+    char *entries;
+    uint64_t *wr_ids;
+    uint32_t stride;
+    uint32_t ring_size;
+    uint32_t depth;
+    uint32_t max_sge;
+    _Atomic uint64_t posted;
+    _Atomic uint64_t taken;
+    _Atomic(struct vb_receive_audit *) audit; /* the checker's */
+};
+
+/* A private copy of one. */
+struct vb_receive {
+    uint64_t wr_id;
+    uint32_t count;
+    struct ibv_sge sges[VB_MAX_SGE];
+};
+
+/* Twice the depth, so that the poster never writes the cache line that the taker reads next. */
+static inline uint32_t vb_receives_ring_size(uint32_t depth)
+{
+    return 2 * depth;
+}
+
+VB_INLINE struct vb_receive_entry *vb_receives_at(const struct vb_receives *receives,
+                                                  uint64_t index)
+{
+    return (struct vb_receive_entry *)(receives->entries +
+                                       (index & (receives->ring_size - 1)) * receives->stride);
+}
+
+VB_INLINE struct vb_sges vb_receive_sges(const struct vb_receive *receive)
+{
+    return (struct vb_sges){receive->sges, receive->count};
+}
+
+/* The caller has checked the request, and that there is room. */
+VB_INLINE void vb_receives_post(struct vb_receives *receives, const struct ibv_recv_wr *wr,
+                                bool needs_owner)
+{
+    uint64_t index = vb_load_relaxed(&receives->posted);
+    struct vb_receive_entry *entry = vb_receives_at(receives, index);
+
+    receives->wr_ids[index & (receives->depth - 1)] = wr->wr_id;
+    for (int i = 0; i < wr->num_sge; i++)
+        entry->sges[i] =
+            (struct ibv_sge){wr->sg_list[i].addr, wr->sg_list[i].length, wr->sg_list[i].lkey};
+    vb_store_relaxed(&entry->count, (uint32_t)wr->num_sge);
+    vb_store_relaxed(&entry->needs_owner, needs_owner);
+    /* In this order, since a poller that finds the completion checks it against `posted`. */
+    vb_store_release(&receives->posted, index + 1);
+    vb_store_release(&entry->sequence, index + 1);
+    vb_prefetch_for_write(vb_receives_at(receives, index + VB_LOOK_AHEAD));
+}
+
+/* Peers can write the entry, so it is copied before it is checked. */
+VB_INLINE uint32_t vb_receive_entry_read(const struct vb_receive_entry *entry, uint32_t max_sge,
+                                         struct ibv_sge *sges)
+{
+    uint32_t given = vb_load_relaxed(&entry->count);
+    uint32_t count = VB_MIN(given, max_sge);
+
+    for (uint32_t i = 0; i < count; i++)
+        sges[i] = entry->sges[i];
+    atomic_signal_fence(memory_order_seq_cst);
+    return count;
+}
+
+/* Copies the next receive without taking it. Returns false if there is none. */
+VB_INLINE bool vb_receives_peek(const struct vb_receives *receives, struct vb_receive *receive)
+{
+    uint64_t index = vb_load_relaxed(&receives->taken);
+
+    if (index == vb_load_acquire(&receives->posted))
+        return false;
+    receive->wr_id = receives->wr_ids[index & (receives->depth - 1)];
+    receive->count =
+        vb_receive_entry_read(vb_receives_at(receives, index), receives->max_sge, receive->sges);
+    return true;
+}

@@ -1,0 +1,122 @@
+#include "queue/sge.h"
+
+#include "memory/umem.h"
+
+VB_INLINE struct vb_section enter(struct vb_sges sges)
+{
+    struct vb_section section = vb_section_open();
+
+    vb_sges_guard(sges, vb_identity, &section);
+    vb_section_enter(&section);
+    return section;
+}
+
+bool vb_sges_are_direct(struct vb_sges sges)
+{
+    for (const struct ibv_sge *sge = sges.items; sge < sges.items + sges.count; sge++) {
+        if (vb_key_is_indirect(sge->lkey))
+            return false;
+    }
+    return true;
+}
+
+bool vb_sges_begin_dma_bufs(struct vb_sges sges, uint32_t domain, uint32_t flags, uint32_t length,
+                            struct vb_buffers *buffers)
+{
+    char why[VB_SENTENCE_MAX];
+
+    for (const struct ibv_sge *sge = sges.items; sge < sges.items + sges.count; sge++) {
+        const struct vb_key_entry *entry = vb_own_key(sge->lkey);
+
+        if (!vb_key_has(entry, sge->lkey, VB_KEY_PLAIN) &&
+            !vb_key_has(entry, sge->lkey, VB_KEY_DMA_BUF))
+            return false;
+    }
+    return vb_sges_resolve(sges, domain, flags, length, buffers, why);
+}
+
+static bool copy_part(struct vb_umem_range range, bool stores, char *bytes, char *why)
+{
+    /* A null region reads as zeros, and swallows what is written. */
+    if (!range.address && !stores)
+        memset(bytes, 0, range.length);
+    if (!range.address)
+        return true;
+    return stores ? vb_umem_store(range, bytes, why) : vb_umem_load(range, bytes, why);
+}
+
+/* For a list that has a key which is not plain, or is faulty. The guard holds the keys. */
+static VB_NOINLINE bool copy_slowly(struct vb_sges sges, uint32_t domain, uint32_t flags,
+                                    struct vb_piece piece, char *bytes, char *why)
+{
+    struct vb_buffers buffers;
+    const struct iovec *item = buffers.items;
+
+    if (!vb_sges_resolve(sges, domain, flags, piece.total, &buffers, why))
+        return false;
+    for (const struct ibv_sge *sge = sges.items; piece.length; sge++) {
+        if (!sge->length)
+            continue;
+
+        uint32_t skipped = VB_MIN(piece.offset, (uint32_t)item->iov_len);
+        uint32_t length = VB_MIN(piece.length, (uint32_t)item->iov_len - skipped);
+        uintptr_t address = item->iov_base ? (uintptr_t)item->iov_base + skipped : 0;
+
+        if (length && !copy_part((struct vb_umem_range){sge->lkey, address, length},
+                                 flags & VB_LOCAL_WRITE, bytes, why))
+            return false;
+        piece.offset -= skipped;
+        piece.length -= length;
+        bytes += length;
+        item++;
+    }
+    return true;
+}
+
+VB_INLINE bool store(struct vb_sges sges, uint32_t domain, uint32_t flags, struct vb_piece piece,
+                     const void *from, char *why)
+{
+    struct vb_section section = enter(sges);
+    struct vb_buffers buffers;
+    bool allowed = true;
+
+    if (vb_unlikely(!vb_sges_resolve(sges, domain, flags, piece.total, &buffers, NULL)))
+        allowed = copy_slowly(sges, domain, flags, piece, (char *)from, why);
+    else if (vb_likely(buffers.count == 1))
+        vb_relay_out_in_order((char *)buffers.items[0].iov_base + piece.offset, from, piece.length);
+    else
+        vb_relay_scatter(&buffers, piece.offset, from, piece.length);
+    vb_section_close(&section);
+    return allowed;
+}
+
+bool vb_sges_store(struct vb_sges sges, uint32_t domain, struct vb_piece piece, const void *from,
+                   char why[VB_SENTENCE_MAX])
+{
+    return store(sges, domain, VB_LKEY | VB_LOCAL_WRITE, piece, from, why);
+}
+
+bool vb_sges_store_through(struct vb_sges sges, uint32_t domain, uint32_t flags, const void *from,
+                           uint32_t length)
+{
+    char why[VB_SENTENCE_MAX];
+
+    return store(sges, domain, flags, (struct vb_piece){length, 0, length}, from, why);
+}
+
+bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, struct vb_pace *pace,
+                  void *to, char why[VB_SENTENCE_MAX])
+{
+    struct vb_section section = enter(sges);
+    struct vb_buffers buffers;
+    bool allowed = true;
+
+    if (vb_unlikely(!vb_sges_resolve(sges, domain, VB_LKEY, piece.total, &buffers, NULL)))
+        allowed = copy_slowly(sges, domain, VB_LKEY, piece, to, why);
+    else if (vb_likely(buffers.count == 1))
+        vb_relay_in(pace, to, (char *)buffers.items[0].iov_base + piece.offset, piece.length);
+    else
+        vb_relay_gather(pace, to, &buffers, piece.offset, piece.length);
+    vb_section_close(&section);
+    return allowed;
+}

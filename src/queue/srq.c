@@ -1,0 +1,355 @@
+#include "queue/srq.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/users.h"
+#include "observe/check/check.h"
+#include "qp/xrc/xrc.h"
+#include "wire/frame/responder.h"
+#include "wire/path.h"
+
+#define XRC_MASKS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
+#define KNOWN_MASKS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC_MASKS)
+
+static struct vb_numbers numbers;
+
+static void forget_srqs(void)
+{
+    vb_disown(numbers);
+}
+
+static void close_numbers(void)
+{
+    vb_numbers_free(&numbers);
+}
+
+static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
+{
+    return attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+}
+
+static int check_attributes(const struct ibv_srq_init_attr_ex *attr)
+{
+    const char *call = "ibv_create_srq";
+
+    if ((attr->comp_mask & ~(uint32_t)KNOWN_MASKS) || type_of(attr) > IBV_SRQT_XRC)
+        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: tag matching is not supported", call);
+    if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+        return vb_refuse(EINVAL, "%s was refused: it was given no PD", call);
+    if (type_of(attr) == IBV_SRQT_XRC &&
+        ((attr->comp_mask & XRC_MASKS) != XRC_MASKS || !attr->xrcd || !attr->cq))
+        return vb_refuse(EINVAL, "%s was refused: an XRC SRQ needs an XRC domain and a CQ", call);
+    if (attr->attr.max_wr == 0 && !vb_personality()->allows_empty_srq)
+        return vb_refuse(EINVAL, "%s was refused: max_wr is 0", call);
+
+    int error = vb_check_limit(call, "max_wr", attr->attr.max_wr, VB_MAX_SRQ_WR);
+
+    if (!error && type_of(attr) == IBV_SRQT_XRC)
+        error = vb_object_check(&vb_cq_of(attr->cq)->object, call);
+    return error ? error : vb_check_limit(call, "max_sge", attr->attr.max_sge, VB_MAX_SGE);
+}
+
+static uint32_t depth_for(uint32_t max_wr)
+{
+    return UINT32_C(1) << vb_log2_ceil(max_wr);
+}
+
+static int take_memory(const struct vb_srq *srq, uint32_t depth, struct vb_srq_memory *memory)
+{
+    int error = vb_queue_memory_take((size_t)depth * srq->receives.stride, &memory->entries);
+
+    return error ? error
+                 : vb_private_memory_take(srq->ibv.pd, VB_KIND_SRQ, depth * sizeof(uint64_t),
+                                          &memory->wr_ids);
+}
+
+static void give_memory(struct vb_srq_memory *memory)
+{
+    vb_queue_memory_give(&memory->entries);
+    vb_private_memory_give(&memory->wr_ids);
+}
+
+/* Moves the receives that are posted to a ring in `memory`, and leaves the old ring there. */
+static void move_to(struct vb_srq *srq, uint32_t max_wr, struct vb_srq_memory *memory)
+{
+    struct vb_receives *receives = &srq->receives;
+    struct vb_receives old = {receives->entries, receives->wr_ids, receives->stride,
+                              receives->ring_size, receives->depth};
+    struct vb_srq_memory old_memory = srq->memory;
+
+    srq->memory = *memory;
+    *memory = old_memory;
+    srq->asked_depth = max_wr;
+    receives->depth = receives->ring_size = depth_for(max_wr);
+    receives->entries = srq->memory.entries.address;
+    receives->wr_ids = srq->memory.wr_ids.address;
+    for (uint64_t index = receives->taken; index != receives->posted; index++) {
+        memcpy(vb_receives_at(receives, index), vb_receives_at(&old, index), old.stride);
+        receives->wr_ids[index & (receives->depth - 1)] = old.wr_ids[index & (old.depth - 1)];
+    }
+}
+
+static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
+{
+    struct vb_srq_memory memory = {0};
+
+    srq->receives.max_sge = VB_MAX(wanted->max_sge, 1);
+    srq->receives.stride = vb_receive_stride(srq->receives.max_sge);
+
+    int error = take_memory(srq, depth_for(wanted->max_wr), &memory);
+
+    if (!error)
+        move_to(srq, wanted->max_wr, &memory);
+    give_memory(&memory);
+    return error;
+}
+
+static int join_xrc_domain(struct vb_srq *srq, const struct ibv_srq_init_attr_ex *attr)
+{
+    int error = vb_progress_start();
+
+    if (error)
+        return error;
+    vb_on_fork(forget_srqs);
+    vb_on_stop(VB_STOP_MEMORY, close_numbers);
+    vb_progress_lock();
+    vb_paths_serve();
+    error = vb_numbers_take(&numbers, VB_SPACE_SRQ_BLOCKS, srq, &srq->number);
+    if (!error) {
+        srq->xrcd = attr->xrcd;
+        srq->cq = vb_cq_of(attr->cq);
+        srq->object.number = srq->number;
+        vb_object_use(&srq->object, &srq->cq->users);
+        vb_object_use(&srq->object, &vb_xrcd_of(srq->xrcd)->users);
+    }
+    vb_progress_unlock();
+    return error;
+}
+
+static void leave_xrc_domain(struct vb_srq *srq)
+{
+    vb_progress_lock();
+    vb_numbers_give(&numbers, srq->number);
+    vb_responders_forget_srq(srq);
+    vb_progress_unlock();
+}
+
+/* Programs for DC ask for it. It is in block 0, which no process holds. */
+static uint32_t nominal_number(void)
+{
+    static _Atomic uint32_t created;
+
+    return 1 + created++ % (VB_BLOCK_SIZE - 1);
+}
+
+static void list(struct vb_srq *srq)
+{
+    struct vb_resource *record = vb_resource_list(&srq->object.listing, VB_RESOURCE_SRQ);
+
+    if (!record)
+        return;
+    record->type = srq->xrcd ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
+    record->parent = vb_pd_id(srq->ibv.pd);
+    record->srq_cq = srq->cq ? vb_resource_id(&srq->cq->object.listing) : 0;
+}
+
+static void release(struct vb_srq *srq)
+{
+    give_memory(&srq->memory);
+    vb_object_free(&srq->object, srq);
+}
+
+static int destroy(struct vb_object *object)
+{
+    return vb_srq_destroy(vb_container_of(object, struct vb_srq, object));
+}
+
+int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
+                  struct ibv_srq **srq)
+{
+    int error = check_attributes(attr);
+
+    if (error)
+        return error;
+
+    struct vb_srq *made = vb_object_new(struct vb_srq, context, VB_KIND_SRQ, destroy);
+
+    if (!made)
+        return ENOMEM;
+    made->ibv.context = context;
+    made->ibv.srq_context = attr->srq_context;
+    made->ibv.pd = attr->pd;
+    made->domain = vb_pd_of(attr->pd)->domain;
+    vb_object_use_pd(&made->object, attr->pd);
+    error = make_ring(made, &attr->attr);
+    if (!error && type_of(attr) == IBV_SRQT_XRC)
+        error = join_xrc_domain(made, attr);
+    else if (vb_personality()->numbers_every_srq)
+        made->number = nominal_number();
+    if (error) {
+        release(made);
+        return error;
+    }
+    attr->attr.max_wr = made->receives.depth;
+    attr->attr.max_sge = made->receives.max_sge;
+    list(made);
+    *srq = &made->ibv;
+    return 0;
+}
+
+int vb_srq_destroy(struct vb_srq *srq)
+{
+    const char *call = "ibv_destroy_srq";
+    int error = vb_object_check(&srq->object, call);
+
+    if (!error)
+        error = vb_users_check(&srq->users, call, "SRQ");
+    if (error)
+        return error;
+    if (srq->xrcd)
+        leave_xrc_domain(srq);
+    vb_check_forget_receives(&srq->receives);
+    vb_object_settle(&srq->object, call);
+    release(srq);
+    return 0;
+}
+
+/* Holds the lock. */
+static int check_resizing(const struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+    uint64_t held = srq->receives.posted - srq->receives.taken;
+
+    if (held > attr->max_wr)
+        return vb_refuse(EINVAL,
+                         "ibv_modify_srq was refused: the SRQ holds %" PRIu64
+                         " receives, which is more than max_wr %u",
+                         held, attr->max_wr);
+    return vb_check_limit("ibv_modify_srq", "srq_limit",
+                          mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit,
+                          depth_for(attr->max_wr));
+}
+
+static int resize(struct vb_srq *srq, struct ibv_srq_attr *attr, int mask)
+{
+    struct vb_srq_memory memory = {0};
+    int error = attr->max_wr
+                    ? vb_check_limit("ibv_modify_srq", "max_wr", attr->max_wr, VB_MAX_SRQ_WR)
+                    : vb_refuse(EINVAL, "ibv_modify_srq was refused: max_wr is 0");
+
+    if (!error)
+        error = take_memory(srq, depth_for(attr->max_wr), &memory);
+    if (!error) {
+        vb_progress_lock();
+        vb_lock(&srq->lock);
+        error = check_resizing(srq, attr, mask);
+        if (!error)
+            move_to(srq, attr->max_wr, &memory);
+        vb_unlock(&srq->lock);
+        vb_progress_unlock();
+    }
+    give_memory(&memory);
+    if (!error)
+        attr->max_wr = depth_for(attr->max_wr);
+    return error;
+}
+
+static int set_limit(struct vb_srq *srq, uint32_t limit)
+{
+    vb_lock(&srq->lock);
+
+    int error = vb_check_limit("ibv_modify_srq", "srq_limit", limit, srq->receives.depth);
+
+    if (!error)
+        srq->limit = limit;
+    vb_unlock(&srq->lock);
+    return error;
+}
+
+int vb_srq_modify(struct vb_srq *srq, struct ibv_srq_attr *attr, int mask)
+{
+    const char *call = "ibv_modify_srq";
+    int error = vb_object_check(&srq->object, call);
+
+    if (!error && (mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR)))
+        error = vb_refuse(EINVAL, "%s was refused: mask %#x has unknown bits", call, mask);
+    if (!error && (mask & IBV_SRQ_MAX_WR))
+        error = resize(srq, attr, mask);
+    return error || !(mask & IBV_SRQ_LIMIT) ? error : set_limit(srq, attr->srq_limit);
+}
+
+int vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr)
+{
+    int error = vb_object_check(&srq->object, "ibv_query_srq");
+
+    if (error)
+        return error;
+    vb_lock(&srq->lock);
+    *attr = (struct ibv_srq_attr){srq->receives.depth, srq->receives.max_sge, srq->limit};
+    vb_unlock(&srq->lock);
+    return 0;
+}
+
+static int check_receive(const struct vb_receives *receives, const struct ibv_recv_wr *wr)
+{
+    if (vb_unlikely((uint32_t)wr->num_sge > receives->max_sge))
+        return vb_refuse(EINVAL,
+                         "ibv_post_srq_recv was refused: the request has %d SGEs, and the SRQ was "
+                         "created with max_sge %u",
+                         wr->num_sge, receives->max_sge);
+    if (vb_unlikely(vb_load_relaxed(&receives->posted) - vb_load_acquire(&receives->taken) ==
+                    receives->depth))
+        return vb_refuse(ENOMEM, "ibv_post_srq_recv was refused: the SRQ is full, with %u receives",
+                         receives->depth);
+    return 0;
+}
+
+int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    struct vb_srq *own = vb_srq_of(srq);
+    int error = vb_object_check(&own->object, "ibv_post_srq_recv");
+    bool awaited = false;
+
+    if (vb_likely(!error)) {
+        vb_lock(&own->lock);
+        for (; wr && !(error = check_receive(&own->receives, wr)); wr = wr->next) {
+            vb_receives_post(&own->receives, wr, true);
+            awaited |= own->is_awaited;
+            own->is_awaited = false;
+        }
+        vb_unlock(&own->lock);
+    }
+    if (vb_unlikely(awaited))
+        vb_responders_resume(&own->starved);
+    if (error)
+        *bad = wr;
+    return error;
+}
+
+struct vb_srq *vb_srq_find(uint32_t number)
+{
+    return vb_numbers_find(&numbers, number);
+}
+
+void vb_srq_take(struct vb_srq *srq)
+{
+    uint64_t taken = vb_load_relaxed(&srq->receives.taken) + 1;
+    uint32_t limit = vb_load_relaxed(&srq->limit);
+
+    vb_store_release(&srq->receives.taken, taken);
+    if (vb_unlikely(limit) && vb_load_relaxed(&srq->receives.posted) - taken < limit &&
+        atomic_compare_exchange_strong(&srq->limit, &limit, 0))
+        vb_raise(&srq->object, (struct ibv_async_event){.element.srq = &srq->ibv,
+                                                        .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
+}
+
+bool vb_srq_await(struct vb_srq *srq)
+{
+    vb_lock(&srq->lock);
+
+    bool empty = vb_load_relaxed(&srq->receives.posted) == vb_load_relaxed(&srq->receives.taken);
+
+    srq->is_awaited |= empty;
+    vb_unlock(&srq->lock);
+    return empty;
+}

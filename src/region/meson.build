@@ -1,0 +1,6 @@
+core_sources += files(
+    'mailbox.c',
+    'mr.c',
+)
+
+subdir('peer_memory')

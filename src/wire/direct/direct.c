@@ -1,0 +1,444 @@
+#include "wire/direct/direct.h"
+
+#include "base/run/run.h"
+#include "base/settings.h"
+#include "memory/dma_buf.h"
+
+/* A receiver that is only a little behind is cheaper to wait for than to send a frame to. */
+#define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
+#define PAUSES_PER_LOOK 16
+
+static bool is_partner(const struct vb_qp *qp, const struct vb_terms *terms)
+{
+    if (qp->transport == VB_DCI)
+        return terms->transport == VB_DCT && terms->access_key == qp->dc.key && !terms->ring_size;
+    return terms->transport == qp->transport && terms->peer == qp->number;
+}
+
+static bool terms_fit(const struct vb_qp *qp, const struct vb_terms *terms)
+{
+    return terms->number == qp->attr.dest_qp_num && is_partner(qp, terms) &&
+           terms->mtu == qp->attr.path_mtu && terms->max_sge <= VB_MAX_SGE &&
+           terms->ring_size <= vb_receives_ring_size(VB_MAX_QP_WR) &&
+           (!(terms->format & VB_FORMAT_PADDED) || (terms->format & VB_FORMAT_WIDE)) &&
+           (terms->ring_size == 0 || vb_is_power_of_two(terms->ring_size));
+}
+
+static bool map_queues(struct vb_qp *qp)
+{
+    struct vb_direct *direct = &qp->requester.direct;
+    const struct vb_terms *terms = &direct->terms;
+
+    /* A DC target shares no queues, and the frames to it say where they begin. */
+    if (qp->transport == VB_DCI) {
+        direct->cursor = qp->lane.cursor;
+        return true;
+    }
+    direct->cursor =
+        vb_remote_place(direct->remote, terms->queues,
+                        vb_queues_size(terms->ring_size, terms->max_sge, terms->format));
+    direct->cq_page = vb_remote_place(direct->remote, terms->cq_page, sizeof(struct vb_cq_page));
+    if (!direct->cursor || !direct->cq_page)
+        return false;
+    direct->lane = vb_lane_after(direct->cursor);
+    direct->smalls = vb_smalls_after(direct->cursor, terms->ring_size, terms->format);
+    direct->receives = vb_receives_after(direct->cursor, terms->ring_size, terms->format);
+    direct->stride = vb_receive_stride(terms->max_sge);
+    return true;
+}
+
+/* Maps the peer's queues, if it has offered a session that fits. */
+static VB_NOINLINE bool open_session(struct vb_qp *qp)
+{
+    struct vb_direct *direct = &qp->requester.direct;
+    const struct vb_path *path = qp->requester.path;
+
+    direct->session = 0;
+    direct->remote = path ? vb_link_remote(path->link) : NULL;
+    direct->record = direct->remote ? vb_record_find(direct->remote, qp->attr.dest_qp_num) : NULL;
+
+    uint64_t session = direct->record ? vb_record_read(direct->record, &direct->terms) : 0;
+
+    if (!session || session == direct->refused_session)
+        return false;
+    if (!terms_fit(qp, &direct->terms) || !map_queues(qp)) {
+        direct->refused_session = session;
+        return false;
+    }
+    direct->session = session;
+    direct->presence = direct->remote->guards.presence;
+    direct->token = vb_token(direct->remote->identity, VB_TOKEN_QUEUE_PAIR, direct->terms.number);
+    direct->source = direct->written = direct->received = direct->formatted =
+        (struct vb_key_cache){0};
+    direct->burst_room = 0;
+    direct->noticed = 0;
+    direct->uses_views = vb_settings()->route == VB_ROUTE_MAPPED;
+    return true;
+}
+
+/* One request on its way. */
+struct job {
+    struct vb_qp *qp;
+    struct vb_direct *direct;
+    const struct ibv_send_wr *wr;
+    uint32_t length;
+    uint32_t traits;
+    uint32_t right;
+    uint32_t rkey;
+    uint64_t taken; /* the number of the receive that it takes */
+};
+
+static VB_NOINLINE bool await_receive(const struct vb_receive_entry *entry, uint64_t sequence)
+{
+    for (uint64_t deadline = vb_now() + RECEIVE_PATIENCE; vb_now() < deadline;) {
+        /* First, so that the receiver gets ahead, and off the cache line that we read next. */
+        for (unsigned i = 0; i < PAUSES_PER_LOOK; i++)
+            vb_cpu_relax();
+        if (vb_load_acquire(&entry->sequence) == sequence)
+            return true;
+    }
+    return false;
+}
+
+/* Ahead of the guard: if the session then turns out to hold, nobody else took it meanwhile. */
+static const struct vb_receive_entry *find_receive(struct job *job)
+{
+    if (job->direct->terms.ring_size == 0)
+        return NULL;
+    job->taken = vb_load_relaxed(&job->direct->cursor->taken);
+
+    const struct vb_receive_entry *entry = vb_direct_receive(job->direct, job->taken);
+
+    if (vb_unlikely(vb_load_acquire(&entry->sequence) != job->taken + 1) &&
+        !await_receive(entry, job->taken + 1))
+        return NULL;
+    return vb_load_relaxed(&entry->needs_owner) ? NULL : entry;
+}
+
+static bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, uint64_t start,
+                         uint32_t length, struct vb_span *span)
+{
+    struct vb_access access = {key, job->direct->terms.domain, VB_KEY_LIVE | VB_KEY_PLAIN | flags,
+                               start, length};
+
+    span->key = key;
+    span->length = length;
+    if (vb_likely(
+            vb_key_allows(&job->direct->remote->keys[vb_key_index(key)], access, &span->address)))
+        return true;
+    /* A short SEND may travel in its completion, and whoever polls that makes no sync calls. */
+    return job->direct->uses_views && (job->right || job->length > VB_MAX_INLINE) &&
+           vb_view_begin_dma_buf(job->direct->remote, access, &span->address);
+}
+
+/* Gives how many spans the message goes to or comes from, or -1. */
+static int resolve_remote(const struct job *job, struct vb_sges receive, struct vb_span *spans)
+{
+    uint32_t left = job->length;
+    int count = 0;
+
+    if (job->right && left)
+        return resolve_span(job, job->rkey, job->right, job->wr->wr.rdma.remote_addr, left, spans)
+                   ? 1
+                   : -1;
+    for (const struct ibv_sge *sge = receive.items; left && sge < receive.items + receive.count;
+         sge++) {
+        uint32_t used = VB_MIN(sge->length, left);
+
+        if (used && !resolve_span(job, sge->lkey, VB_LOCAL_WRITE, sge->addr, used, &spans[count++]))
+            return -1;
+        left -= used;
+    }
+    return left ? -1 : count;
+}
+
+static bool resolve_local(const struct job *job, struct vb_buffers *buffers)
+{
+    if (job->wr->send_flags & IBV_SEND_INLINE) {
+        vb_sges_take_as_given(vb_sges_of(job->wr), buffers);
+        return true;
+    }
+
+    struct vb_sges sges = vb_sges_of(job->wr);
+    uint32_t flags = VB_LKEY | (job->traits & VB_FETCHES ? VB_LOCAL_WRITE : 0);
+
+    return vb_likely(vb_sges_resolve(sges, job->qp->domain, flags, job->length, buffers, NULL)) ||
+           vb_sges_begin_dma_bufs(sges, job->qp->domain, flags, job->length, buffers);
+}
+
+static char *find_mapped(const struct job *job, const struct vb_span *span)
+{
+    if (vb_unlikely(!job->direct->uses_views))
+        return NULL;
+    return vb_view_find(vb_view(job->direct->remote, span->key), span->address, span->length);
+}
+
+/* The kernel's copy is not atomic, so these take the mapped route or none. */
+static bool move_word(const struct job *job, const struct vb_span *span,
+                      const struct vb_buffers *buffers)
+{
+    char *word = find_mapped(job, span);
+    uint64_t value;
+
+    if (!word || ((uintptr_t)word | job->wr->wr.rdma.remote_addr) % sizeof(value) != 0)
+        return false;
+    if (job->traits & VB_OPERANDS) {
+        struct vb_operands operands = {job->wr->wr.atomic.compare_add, job->wr->wr.atomic.swap};
+
+        value = vb_apply_atomic(job->wr->opcode, word, operands);
+        vb_scatter(buffers, 0, &value, sizeof(value));
+    } else {
+        vb_gather(&value, buffers, 0, sizeof(value));
+        vb_store_release((_Atomic uint64_t *)word, value);
+    }
+    return true;
+}
+
+static bool transfer(const struct job *job, struct vb_section *section, const struct vb_span *spans,
+                     int count, const struct vb_buffers *buffers)
+{
+    if (!vb_remote_transfer(job->direct->remote, section,
+                            job->traits & VB_FETCHES ? VB_FROM_REMOTE : VB_TO_REMOTE, spans,
+                            (uint32_t)count, buffers))
+        return false;
+    /* It goes by the middle of the first buffer, since a region's edges are seldom mapped. */
+    vb_stats_note_route(
+        job->qp->stats,
+        find_mapped(job, &(struct vb_span){.key = spans->key,
+                                           .address = spans->address + spans->length / 2,
+                                           .length = 1})
+            ? VB_USED_MAPPED
+            : VB_USED_COPY);
+    return true;
+}
+
+static bool move_bytes(const struct job *job, struct vb_section *section,
+                       const struct vb_span *spans, int count, const struct vb_buffers *buffers)
+{
+    bool fetches = job->traits & VB_FETCHES;
+
+    /* A read must not pass the writes before it, and under a lease nothing else fences. */
+    if (fetches)
+        vb_fence();
+    if (job->traits & VB_ONE_WORD)
+        return count == 1 && move_word(job, spans, buffers);
+    if (count == 0)
+        return true;
+
+    char *mapped = vb_likely(count == 1 && buffers->count == 1) ? find_mapped(job, spans) : NULL;
+
+    if (vb_unlikely(!mapped))
+        return transfer(job, section, spans, count, buffers);
+    vb_stats_note_route(job->qp->stats, VB_USED_MAPPED);
+    if (fetches)
+        vb_copy_in_order(buffers->items[0].iov_base, mapped, job->length);
+    else
+        vb_copy_in_order(mapped, buffers->items[0].iov_base, job->length);
+    return true;
+}
+
+static VB_NOINLINE uint32_t complete_formatted(const struct job *job, uint32_t flags,
+                                               const struct vb_buffers *payload)
+{
+    char bytes[VB_WIDE_PAYLOAD];
+    struct vb_news news = {job->length, flags, job->wr->imm_data, bytes};
+
+    if (payload)
+        vb_gather(bytes, payload, 0, job->length);
+    return vb_direct_complete_formatted(job->direct, job->taken, &news);
+}
+
+static uint32_t complete_receive(const struct job *job, const struct vb_buffers *payload)
+{
+    struct vb_lane_entry *entry = vb_direct_entry(job->direct, job->taken);
+    uint32_t flags = (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
+                     (job->right ? VB_LANE_WRITE : 0) | (payload ? VB_LANE_PAYLOAD_HERE : 0) |
+                     vb_lane_solicitation(job->wr);
+
+    if (vb_unlikely(job->direct->terms.format))
+        return complete_formatted(job, flags, payload);
+    if (job->direct->terms.wants_timestamps)
+        entry->timestamp = vb_now();
+    if (payload)
+        vb_gather(entry->payload, payload, 0, job->length);
+    entry->immediate = job->wr->imm_data;
+    return vb_direct_complete(job->direct, job->taken, job->length, flags);
+}
+
+uint32_t vb_direct_announce(const struct vb_direct *direct)
+{
+    vb_fence(); /* pairs with those in arm() and cool() */
+    if (vb_load_relaxed(&direct->cursor->polling) == VB_NOT_POLLED)
+        vb_ready_mark(&direct->cq_page->lanes, direct->terms.lane);
+    return vb_load_relaxed(&direct->cq_page->arming);
+}
+
+static void tell_peer(struct vb_qp *qp, enum vb_frame_kind kind, uint32_t arming)
+{
+    struct vb_frame frame = {
+        .kind = kind, .target = qp->attr.dest_qp_num, .source = qp->number, .immediate = arming};
+
+    vb_frame_send(qp->requester.path->link, &frame);
+}
+
+void vb_direct_notify(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t arming)
+{
+    if (!(arming & vb_armings_answered(wr->send_flags & IBV_SEND_SOLICITED)) ||
+        arming == qp->requester.direct.noticed)
+        return;
+    qp->requester.direct.noticed = arming;
+    tell_peer(qp, VB_FRAME_NOTICE, arming);
+}
+
+/* Remembers the part of a key's range that lies in a view. The guard holds the key. */
+static void remember(struct vb_key_cache *memo, uint64_t owner, const struct vb_key_entry *entry,
+                     uint32_t key, const struct vb_view *view)
+{
+    const struct vb_key_range *range = &entry->range;
+    uint64_t first = VB_MAX(range->address, view->start);
+    uint64_t last = VB_MIN(range->address + range->length, view->start + view->length);
+
+    *memo = (struct vb_key_cache){
+        .key = key,
+        .start = range->start + (first - range->address),
+        .token = vb_token(owner, VB_TOKEN_KEY, key),
+        .entry = entry,
+        .state = vb_load_relaxed(&entry->state),
+        .serial = vb_load_relaxed(&entry->serial),
+    };
+    /* It may have been revoked since it was checked, and that state must not pass for good. */
+    if (first < last && (memo->state & VB_KEY_LIVE) && (memo->state & VB_KEY_PLAIN)) {
+        memo->length = last - first;
+        memo->base = vb_view_find(view, first, memo->length);
+    }
+}
+
+/* For repeat.h, after a request of one buffer at each end. */
+static void remember_keys(const struct job *job, uint32_t remote_key)
+{
+    struct vb_direct *direct = job->direct;
+    const struct vb_key_entry *entry = &direct->remote->keys[vb_key_index(remote_key)];
+    uint32_t lkey = job->wr->sg_list->lkey;
+    uint32_t format = direct->terms.format;
+    bool is_send = job->wr->opcode == IBV_WR_SEND && !direct->terms.wants_timestamps;
+
+    if (job->wr->opcode == IBV_WR_RDMA_WRITE && direct->uses_views)
+        remember(&direct->written, direct->remote->identity, entry, remote_key,
+                 vb_view(direct->remote, remote_key));
+    else if (is_send && vb_format_carries(format, job->length))
+        remember(format ? &direct->formatted : &direct->received, direct->remote->identity, entry,
+                 remote_key, &vb_same_addresses);
+    else if (is_send && (format & VB_FORMAT_NO_PAYLOAD) && direct->uses_views)
+        remember(&direct->formatted, direct->remote->identity, entry, remote_key,
+                 vb_view(direct->remote, remote_key));
+    else
+        return;
+    if (!(job->wr->send_flags & IBV_SEND_INLINE))
+        remember(&direct->source, vb_identity, vb_own_key(lkey), lkey, &vb_same_addresses);
+}
+
+static struct vb_section enter_guard(const struct job *job, struct vb_sges receive)
+{
+    uint64_t peer = job->direct->remote->identity;
+    struct vb_section section = vb_section_open();
+
+    vb_section_add(&section, job->direct->token);
+    if (job->right)
+        vb_section_add(&section, vb_token(peer, VB_TOKEN_KEY, job->rkey));
+    else
+        vb_sges_guard(receive, peer, &section);
+    if (!(job->wr->send_flags & IBV_SEND_INLINE))
+        vb_sges_guard(vb_sges_of(job->wr), vb_identity, &section);
+    vb_section_enter(&section);
+    return section;
+}
+
+/* Under the guard. Gives the CQ's arming if it completed a receive. */
+static bool act(const struct job *job, struct vb_section *section, struct vb_sges receive,
+                uint32_t *arming)
+{
+    struct vb_span spans[VB_MAX_SGE];
+    struct vb_buffers buffers;
+    bool in_entry = !job->right && vb_format_carries(job->direct->terms.format, job->length);
+
+    if (!vb_direct_session_holds(&job->qp->requester) ||
+        (job->direct->terms.rights & job->right) != job->right)
+        return false;
+
+    int count = resolve_remote(job, receive, spans);
+
+    if (count < 0 || !resolve_local(job, &buffers) ||
+        (!in_entry && !move_bytes(job, section, spans, count, &buffers)))
+        return false;
+    /* Before the receive completes, which tells the program that its device may read. */
+    if (vb_unlikely(vb_section_debts) && !in_entry)
+        vb_dma_bufs_end();
+    if (in_entry || (job->traits & VB_ONE_WORD))
+        vb_stats_note_route(job->qp->stats, VB_USED_MAPPED);
+    vb_note_traffic();
+    if (job->traits & VB_TAKES_RECEIVE)
+        *arming = complete_receive(job, in_entry ? &buffers : NULL);
+    vb_direct_move_cursor(job->qp, job->length);
+    /* That counted the response, and this is the request. */
+    if (job->traits & VB_FETCHES)
+        job->qp->stats->direct.packets++;
+    if (count == 1 && job->wr->num_sge == 1)
+        remember_keys(job, spans[0].key);
+    return true;
+}
+
+static bool execute(struct job *job)
+{
+    struct ibv_sge receive_items[VB_MAX_SGE];
+    struct vb_sges receive = {receive_items, 0};
+    uint32_t arming = 0;
+
+    if (job->traits & VB_TAKES_RECEIVE) {
+        const struct vb_receive_entry *entry = find_receive(job);
+
+        if (!entry)
+            return false;
+        if (!job->right)
+            receive.count = vb_receive_entry_read(entry, job->direct->terms.max_sge, receive_items);
+    }
+
+    struct vb_section section = enter_guard(job, receive);
+    bool done = act(job, &section, receive, &arming);
+
+    vb_section_close(&section);
+    if (vb_unlikely(done && job->direct->terms.wants_first_contact)) {
+        job->direct->terms.wants_first_contact = false;
+        tell_peer(job->qp, VB_FRAME_CONTACT, 0);
+    }
+    if (vb_unlikely(arming & VB_ARMED))
+        vb_direct_notify(job->qp, job->wr, arming);
+    return done;
+}
+
+bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+{
+    struct vb_direct *direct = &qp->requester.direct;
+    const struct vb_operation *operation = &vb_operations[wr->opcode];
+
+    if (!qp->requester.may_go_direct ||
+        (operation->traits & (VB_LOCAL | VB_INVALIDATES | VB_BUILDER_ONLY)) ||
+        ((operation->traits & VB_ONE_WORD) && length != sizeof(uint64_t)))
+        return false;
+    if ((!direct->session || vb_load_relaxed(&direct->record->session) != direct->session) &&
+        !open_session(qp))
+        return false;
+    if (!vb_direct_is_in_step(&qp->requester) && qp->transport != VB_DCI)
+        return false;
+
+    struct job job = {
+        .qp = qp,
+        .direct = direct,
+        .wr = wr,
+        .length = length,
+        .traits = operation->traits,
+        .right = operation->right,
+        .rkey = vb_rkey_of(wr),
+    };
+
+    return execute(&job);
+}

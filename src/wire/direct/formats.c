@@ -1,0 +1,128 @@
+/* Writing to the lanes that have a format of their own. */
+#include "wire/direct/repeat.h"
+
+static void write_entry(const struct vb_direct *direct, uint64_t index, const struct vb_news *news)
+{
+    uint32_t format = direct->terms.format;
+    struct vb_lane_entry *entry =
+        vb_format_entry(direct->lane, format, index & (direct->terms.ring_size - 1));
+    char *payload = vb_format_payload(entry);
+
+    if (format & VB_FORMAT_PADDED)
+        memset(payload, 0, 2 * sizeof(*entry) - offsetof(struct vb_lane_entry, payload));
+    if (news->flags & VB_LANE_PAYLOAD_HERE)
+        memcpy(payload, news->payload, news->length);
+    if (direct->terms.wants_timestamps)
+        entry->timestamp = vb_now();
+    entry->immediate = news->immediate;
+    vb_store_relaxed(&entry->length, news->length);
+    vb_store_relaxed(&entry->flags, news->flags);
+    vb_store_release(&entry->sequence, index + 1);
+}
+
+/* A small entry has room for eight bytes or an immediate, and none for a timestamp. */
+VB_INLINE bool joins_burst(const struct vb_direct *direct, const struct vb_news *news)
+{
+    if (direct->burst_room == 0 || news->flags != direct->burst_flags ||
+        direct->terms.wants_timestamps)
+        return false;
+    if (news->flags & VB_LANE_PAYLOAD_HERE)
+        return news->length <= sizeof(uint64_t) && !(news->flags & VB_LANE_IMMEDIATE);
+    return news->length < VB_SEE_TITLE;
+}
+
+/* Put together in a register: narrow stores followed by a wide load would stall. */
+VB_INLINE uint64_t data_of(const struct vb_news *news)
+{
+    uint64_t data = 0;
+
+    if (!(news->flags & VB_LANE_PAYLOAD_HERE))
+        return news->immediate;
+    if (news->length == sizeof(data)) {
+        memcpy(&data, news->payload, sizeof(data));
+        return data;
+    }
+    for (uint32_t i = 0; i < news->length; i++)
+        data |= (uint64_t)(uint8_t)news->payload[i] << 8 * i;
+    return htole64(data);
+}
+
+VB_INLINE void write_compressed(struct vb_direct *direct, uint64_t index,
+                                const struct vb_news *news)
+{
+    struct vb_small_entry *small = &direct->smalls[index & (direct->terms.ring_size - 1)];
+    uint16_t length = VB_SEE_TITLE;
+    uint64_t data = 0;
+
+    if (vb_likely(joins_burst(direct, news))) {
+        length = (uint16_t)news->length;
+        data = data_of(news);
+        direct->burst_room--;
+    } else {
+        write_entry(direct, index, news);
+        direct->burst_flags = news->flags;
+        direct->burst_room = VB_LONGEST_BURST - 1;
+    }
+    vb_store_relaxed(&small->data, data);
+    vb_store_release(&small->head, vb_small_head(direct->terms.format, index, length, data));
+    vb_prefetch_for_write(&direct->smalls[(index + VB_LOOK_AHEAD) & (direct->terms.ring_size - 1)]);
+}
+
+VB_INLINE uint32_t complete(struct vb_direct *direct, uint64_t index, const struct vb_news *news)
+{
+    if (direct->terms.format & VB_FORMAT_COMPRESSED)
+        write_compressed(direct, index, news);
+    else
+        write_entry(direct, index, news);
+    return vb_direct_move_on(direct, index);
+}
+
+uint32_t vb_direct_complete_formatted(struct vb_direct *direct, uint64_t index,
+                                      const struct vb_news *news)
+{
+    return complete(direct, index, news);
+}
+
+/* The one that the poller is reading, and so the slowest to come by. */
+VB_INLINE const void *watched_line(const struct vb_direct *direct, uint64_t index)
+{
+    uint64_t place = index & (direct->terms.ring_size - 1);
+
+    if (direct->smalls)
+        return &direct->smalls[place];
+    return vb_format_entry(direct->lane, direct->terms.format, place);
+}
+
+bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, const char *from,
+                              uint32_t length)
+{
+    struct vb_direct *direct = &qp->requester.direct;
+    const struct vb_key_cache *target = &direct->formatted;
+    bool in_entry = vb_format_carries(direct->terms.format, length);
+
+    /* Only in a lane that carries no payloads does the memo say where the bytes are here. */
+    if (!target->length || (!in_entry && !(direct->terms.format & VB_FORMAT_NO_PAYLOAD)))
+        return false;
+
+    uint64_t index = vb_load_relaxed(&direct->cursor->taken);
+
+    vb_prefetch_for_write(watched_line(direct, index));
+
+    char *to = vb_repeat_receive(direct, target, index, length);
+    struct vb_section section;
+
+    if (vb_unlikely(!to || !vb_repeat_enter(qp, wr, target, &section)))
+        return false;
+    if (!in_entry)
+        vb_copy_in_order(to, from, length);
+
+    uint32_t flags = (in_entry ? VB_LANE_PAYLOAD_HERE : 0) | vb_lane_solicitation(wr);
+    struct vb_news news = {length, flags, .payload = from};
+    uint32_t arming = complete(direct, index, &news);
+
+    vb_direct_move_cursor(qp, length);
+    vb_section_close(&section);
+    if (vb_unlikely(arming & VB_ARMED))
+        vb_direct_notify(qp, wr, arming);
+    return true;
+}

@@ -1,0 +1,4 @@
+core_sources += files(
+    'direct.c',
+    'formats.c',
+)

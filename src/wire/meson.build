@@ -1,0 +1,7 @@
+core_sources += files(
+    'numbers.c',
+    'path.c',
+)
+
+subdir('direct')
+subdir('frame')

@@ -1,0 +1,35 @@
+/*
+ * The numbers of queue pairs and of shared receive queues, which are unique on a host. A process
+ * holds them in blocks that it picks at random and keeps, so that a stale number usually misses.
+ */
+#pragma once
+
+#include "link/link.h"
+#include "queue/shared.h"
+
+/* Ready when zeroed. Guarded by the progress lock. */
+struct vb_numbers {
+    uint32_t count;
+    uint32_t next; /* the place to try first */
+    uint32_t row_count;
+    uint16_t blocks[VB_BLOCKS_HELD];
+    void **rows[VB_BLOCKS_HELD];
+    struct vb_claim *claims[VB_BLOCKS_HELD];
+    uint8_t row_of_block[VB_BLOCK_NAMES]; /* plus 1 */
+};
+
+/* Returns 0 or an error that it has explained. */
+int vb_numbers_take(struct vb_numbers *numbers, enum vb_space space, void *holder,
+                    uint32_t *number);
+void vb_numbers_give(struct vb_numbers *numbers, uint32_t number);
+
+/* When the core stops, which has freed the claims. */
+void vb_numbers_free(struct vb_numbers *numbers);
+
+/* Safe for any number. */
+VB_INLINE void *vb_numbers_find(const struct vb_numbers *numbers, uint32_t number)
+{
+    uint32_t row = numbers->row_of_block[vb_block_of(number)];
+
+    return row ? numbers->rows[row - 1][number % VB_BLOCK_SIZE] : NULL;
+}
