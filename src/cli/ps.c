@@ -80,7 +80,7 @@ static void print_stats(const struct vb_stats *stats)
     putchar('}');
 }
 
-static void print_queues(const struct vb_surveyed *process, const char *name, bool of_qps)
+static void print_stats_array(const struct vb_surveyed *process, const char *name, bool of_qps)
 {
     const char *separator = "";
 
@@ -106,8 +106,8 @@ static void print_json(const struct vb_survey *survey)
         vb_json_member("name", process->name);
         vb_json_member("command", process->command);
         vb_json_member("device", process->device);
-        print_queues(process, "qps", true);
-        print_queues(process, "endpoints", false);
+        print_stats_array(process, "qps", true);
+        print_stats_array(process, "endpoints", false);
         putchar('}');
     }
     puts("]}");
