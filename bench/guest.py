@@ -40,11 +40,13 @@ def run(site: Installation, build: Path) -> None:
 
     wait = trial("stalling", LARGE_GIB)
     what = f"longest atomic while {LARGE_GIB} GiB is registered, forked and deregistered, in ms"
-    rows.append([what, f"{wait:.0f}", f"at most {LONGEST_WAIT_MS}", verdict(wait <= LONGEST_WAIT_MS)])
+    holds = wait <= LONGEST_WAIT_MS
+    rows.append([what, f"{wait:.0f}", f"at most {LONGEST_WAIT_MS}", verdict(holds)])
 
     locked = trial("locking", PEERS) / 2**20
     what = f"resident MiB under mlockall, with {PEERS} peers"
-    rows.append([what, f"{locked:.1f}", f"under {MOST_LOCKED_MIB}", verdict(locked < MOST_LOCKED_MIB)])
+    holds = locked < MOST_LOCKED_MIB
+    rows.append([what, f"{locked:.1f}", f"under {MOST_LOCKED_MIB}", verdict(holds)])
 
     print("As a guest in the program:\n")
     print_table(rows, "<><<")

@@ -136,6 +136,8 @@ void connect_qp(const struct side *side, struct ibv_qp *qp, uint32_t peer)
         .ah_attr = {.dlid = side->lid, .port_num = PORT},
         .path_mtu = IBV_MTU_4096,
         .dest_qp_num = peer,
+        .max_rd_atomic = 1,
+        .max_dest_rd_atomic = 1,
         .min_rnr_timer = 12,
         .timeout = 18,
         .retry_cnt = 7,
