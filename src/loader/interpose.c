@@ -7,15 +7,33 @@
 extern struct vb_next first_next[] __asm__("__start_vb_nexts") VB_HIDDEN;
 extern struct vb_next after_nexts[] __asm__("__stop_vb_nexts") VB_HIDDEN;
 
+/* Searches nest: dlsym() may call malloc, and an allocator that starts up reads files. */
+struct search {
+    const char *name;
+    const struct search *outer;
+};
+
+static VB_THREAD_LOCAL const struct search *volatile innermost;
+
+/* By address, since strcmp() may be that of a sanitizer which is not ready. */
+static bool is_being_found(const char *name)
+{
+    for (const struct search *search = innermost; search; search = search->outer) {
+        if (search->name == name)
+            return true;
+    }
+    return false;
+}
+
 void *vb_next_find(struct vb_next *next)
 {
-    static VB_THREAD_LOCAL volatile bool is_finding;
+    const struct search search = {next->name, innermost};
     int saved_errno = errno;
     void *function = NULL;
 
-    if (is_finding)
+    if (is_being_found(next->name))
         return NULL;
-    is_finding = true;
+    innermost = &search;
     if (next->version)
         function = dlvsym(RTLD_NEXT, next->name, next->version);
     if (!function)
@@ -23,7 +41,7 @@ void *vb_next_find(struct vb_next *next)
     /* The program must not find our failure when it asks about its own. */
     if (!function)
         dlerror();
-    is_finding = false;
+    innermost = search.outer;
     vb_store_relaxed(&next->function, function);
     errno = saved_errno;
     return function;

@@ -6,8 +6,10 @@
 _Static_assert(sizeof(long) == 8, "each call and its 64-bit form are taken to be the same");
 
 /* Under a name of its own in C, since libc's headers rename, inline and annotate the real one. */
+#define DECLARE(type, name, ...) type our_##name(__VA_ARGS__) __asm__(#name)
+
 #define DEFINE(type, name, ...)                                                                    \
-    type our_##name(__VA_ARGS__) __asm__(#name);                                                   \
+    DECLARE(type, name, __VA_ARGS__);                                                              \
     type our_##name(__VA_ARGS__)
 
 #define ALIAS(other, name)                                                                         \
@@ -20,7 +22,7 @@ struct vb_next {
     void *_Atomic function;
 };
 
-/* NULL if there is none, or if dlsym() is itself the caller. */
+/* NULL if there is none, or if dlsym() calls the very function that it is looking for. */
 VB_HIDDEN void *vb_next_find(struct vb_next *next);
 
 /* The section lets all of them be found at load time. */

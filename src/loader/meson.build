@@ -21,6 +21,7 @@ drop_ins += {
     'sources': files(
         'facts.c',
         'fork.c',
+        'interpose.c',
         'netlink/calls.c',
         'netlink/message.c',
         'netlink/nldev.c',
@@ -29,7 +30,6 @@ drop_ins += {
         'paths/attributes.c',
         'paths/calls.c',
         'paths/counters.c',
-        'paths/next.c',
         'paths/tree.c',
         'paths/ucx.c',
     ),

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <linux/netlink.h>
 
+#include "loader/interpose.h"
 #include "loader/netlink/socket.h"
-#include "loader/paths/next.h"
 
 static int as_minus_one(int error)
 {

@@ -11,8 +11,8 @@
 
 #include "base/random.h"
 #include "base/system.h"
+#include "loader/interpose.h"
 #include "loader/netlink/nldev.h"
-#include "loader/paths/next.h"
 
 #define LONGEST_REQUEST (32 * VB_KIB)
 
@@ -228,11 +228,12 @@ ssize_t vb_netlink_send(struct vb_netlink *netlink, const struct iovec *parts, s
     return error ? fail(error) : (ssize_t)length;
 }
 
+DECLARE(ssize_t, recvmsg, int fd, struct msghdr *message, int flags);
+
 ssize_t vb_netlink_receive(struct vb_netlink *netlink, struct msghdr *message, int flags)
 {
-    ssize_t (*next)(int, struct msghdr *, int) = vb_next(VB_CALL_recvmsg);
     struct msghdr bare = {.msg_iov = message->msg_iov, .msg_iovlen = message->msg_iovlen};
-    ssize_t length = next(netlink->fd, &bare, flags);
+    ssize_t length = NEXT(recvmsg)(netlink->fd, &bare, flags);
     int saved_errno = errno;
 
     if (length < 0)

@@ -9,11 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "loader/paths/next.h"
+#include "loader/interpose.h"
 #include "loader/paths/tree.h"
 #include "loader/paths/ucx.h"
-
-_Static_assert(sizeof(long) == 8, "each call and its 64-bit form are taken to be the same");
 
 static int fail(int error)
 {
@@ -216,11 +214,11 @@ DEFINE(ssize_t, llistxattr, const char *path, char *names, size_t size)
 DEFINE(char *, realpath, const char *path, char *resolved)
 {
     if (!vb_tree_claims(path))
-        return NEXT(realpath)(path, resolved);
+        return NEXT_VERSION(realpath, "GLIBC_2.3")(path, resolved);
 
     char *real = alloca(PATH_MAX);
 
-    if (!NEXT(realpath)(vb_redirect(path), real))
+    if (!NEXT_VERSION(realpath, "GLIBC_2.3")(vb_redirect(path), real))
         return NULL;
 
     const char *seeming =
@@ -267,7 +265,7 @@ DEFINE(int, glob, const char *pattern, int flags, void *on_error, glob_t *found)
         found->gl_lstat = our_lstat;
         flags |= GLOB_ALTDIRFUNC;
     }
-    return NEXT(glob)(pattern, flags, on_error, found);
+    return NEXT_VERSION(glob, "GLIBC_2.27")(pattern, flags, on_error, found);
 }
 
 ALIAS(__fxstatat64, __fxstatat);
