@@ -10,7 +10,7 @@ from tools.harness.process import ProgramError, exit_on_signals
 
 PAIRS = [
     (
-        "A connection and checked RDMA READs and WRITEs; Verbatim explains the flush at the end",
+        "A connection and checked RDMA READs and WRITEs",
         Meeting.CM,
         "rping -s -a {address} -p {port} -C 3 -V",
         "rping -c -a {address} -p {port} -C 3 -V -v",
