@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "cm/fixture.h"
 
@@ -75,11 +76,28 @@ static void datagrams(void)
         send_and_sleep(lengths[i], GRH_SIZE);
 }
 
+static void unmapping_before_deregistering(void)
+{
+    const size_t size = 64 * KIB;
+    uint8_t *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    use_the_heap(buffers[0].size);
+    connect_pair();
+    check(pages != MAP_FAILED);
+    on (target) {
+        memcpy(pages, target->buffer, size);
+        register_memory(target->pd, pages, size, FULL_ACCESS);
+        check_ok(madvise(pages, size / 2, MADV_DONTNEED));
+    }
+    check_ok(munmap(pages, size));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE_FOR_EACH(reliable_traffic, buffers),
         CASE(datagrams),
+        CASE(unmapping_before_deregistering),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

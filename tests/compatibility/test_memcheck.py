@@ -25,7 +25,7 @@ class Memcheck(unittest.TestCase):
     def test_heap_buffers_with_unset_padding(self) -> None:
         program = self.site.add(BUILD / "tests/compatibility/plain_program")
         self.site.run(self.checked([program], "--leak-check=full"))
-        self.check_logs(6)
+        self.check_logs(8)
 
     def test_what_an_unchecked_peer_wrote_counts_as_set(self) -> None:
         port = free_port()

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/compiler.h"
+#include "base/valgrind.h"
 
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4
@@ -97,9 +98,15 @@ static inline int vb_sys_mprotect(uintptr_t address, size_t length, int protecti
     return (int)syscall(SYS_mprotect, address, length, (long)protection);
 }
 
+/* For asking about a mapping. memcheck would take the call for a use of the range's bytes. */
 static inline int vb_sys_msync(uintptr_t address, size_t length, int flags)
 {
-    return (int)syscall(SYS_msync, address, length, flags);
+    vb_valgrind_mute(1);
+
+    int result = (int)syscall(SYS_msync, address, length, flags);
+
+    vb_valgrind_mute(-1);
+    return result;
 }
 
 static inline bool vb_sys_is_locked(uintptr_t address, size_t length)
