@@ -167,14 +167,27 @@ struct vb_resource *vb_resident_resources(const struct vb_resident *resident, ui
                       sizeof(struct vb_resource), count);
 }
 
-/* Returns EAGAIN if a queue pair was destroyed meanwhile, and may have counted twice or not at all.
- */
-static int read_traffic(const struct vb_resident *resident, struct vb_traffic *traffic)
+static void add_up(struct vb_traffic *total, const struct vb_traffic *traffic)
 {
-    struct vb_traffic after;
+    vb_flow_add(&total->sent, traffic->sent.packets, traffic->sent.bytes);
+    vb_flow_add(&total->received, traffic->received.packets, traffic->received.bytes);
+    total->multicasts_sent += traffic->multicasts_sent;
+    total->multicasts_received += traffic->multicasts_received;
+    /* The processes of one run each have the same faults. */
+    total->outages = VB_MAX(total->outages, traffic->outages);
+}
+
+/* Returns EAGAIN if a queue pair's counts moved meanwhile, so that they may be wrong. */
+static int read_traffic(const struct vb_resident *resident, uint32_t slot,
+                        struct vb_traffic *traffic)
+{
+    struct vb_traffic_table table;
+    uint64_t version;
     uint32_t count;
 
-    if (!vb_read_at(resident->arena, traffic, sizeof(*traffic), VB_AT_TRAFFIC))
+    /* The version is read by itself, since one read may fetch its bytes in any order. */
+    if (!vb_read_at(resident->arena, &version, sizeof(version), VB_AT_TRAFFIC) ||
+        !vb_read_at(resident->arena, &table, sizeof(table), VB_AT_TRAFFIC))
         return EIO;
 
     struct vb_stats *stats = vb_resident_stats(resident, &count);
@@ -182,62 +195,72 @@ static int read_traffic(const struct vb_resident *resident, struct vb_traffic *t
     if (!stats)
         return ENOMEM;
     for (uint32_t i = 0; i < count; i++)
-        vb_traffic_add_stats(traffic, &stats[i]);
+        vb_traffic_add_stats(table.retired, &stats[i]);
     free(stats);
-    if (!vb_read_at(resident->arena, &after, sizeof(after), VB_AT_TRAFFIC))
+    *traffic = table.counted[slot];
+    add_up(traffic, &table.retired[slot]);
+    if (!vb_read_at(resident->arena, &table.version, sizeof(table.version), VB_AT_TRAFFIC))
         return EIO;
-    return after.version == traffic->version && after.version % 2 == 0 ? 0 : EAGAIN;
+    return table.version == version && version % 2 == 0 ? 0 : EAGAIN;
 }
+
+struct port_census {
+    uint32_t slot;
+    struct vb_traffic traffic;
+    uint64_t counters[VB_COUNTER_COUNT];
+};
 
 static int add_traffic(const struct vb_resident *resident, void *context)
 {
-    struct vb_traffic *total = context;
+    struct port_census *census = context;
     struct vb_traffic traffic;
-    int error = read_traffic(resident, &traffic);
+    int error = read_traffic(resident, census->slot, &traffic);
 
     for (unsigned readings = 1; error == EAGAIN && readings < MOST_READINGS; readings++) {
         sched_yield();
-        error = read_traffic(resident, &traffic);
+        error = read_traffic(resident, census->slot, &traffic);
     }
     if (error && error != EAGAIN)
         return error;
-    vb_flow_add(&total->sent, traffic.sent.packets, traffic.sent.bytes);
-    vb_flow_add(&total->received, traffic.received.packets, traffic.received.bytes);
-    total->multicasts_sent += traffic.multicasts_sent;
-    total->multicasts_received += traffic.multicasts_received;
-    /* The processes of one run each have the same faults. */
-    total->outages = VB_MAX(total->outages, traffic.outages);
+    add_up(&census->traffic, &traffic);
     return 0;
 }
 
-int vb_census_of_traffic(struct vb_traffic *total)
+int vb_census_of_traffic(const struct vb_port *port, struct vb_traffic *total)
 {
-    *total = (struct vb_traffic){0};
-    return vb_census_of_host(add_traffic, total);
+    struct port_census census = {port->slot};
+    int error = vb_census_of_host(add_traffic, &census);
+
+    *total = census.traffic;
+    return error;
 }
 
 static int add_counters(const struct vb_resident *resident, void *context)
 {
-    uint64_t *totals = context;
-    uint64_t errors[VB_COUNTER_COUNT - VB_COUNTERS_IN_ROW];
-    uint32_t count = VB_MIN(resident->presence.guard_count, VB_GUARD_COUNT);
+    struct port_census *census = context;
+    uint32_t count = VB_MIN(resident->presence.guard_count, VB_COUNTER_ROWS);
+    struct vb_error_counts errors;
     struct vb_counter_row row;
 
-    if (!vb_read_at(resident->arena, errors, sizeof(errors), VB_AT_ERROR_COUNTERS))
+    if (!vb_read_at(resident->arena, &errors, sizeof(errors), vb_error_counts_at(census->slot)))
         return EIO;
-    for (size_t i = 0; i < VB_COUNT(errors); i++)
-        totals[VB_COUNTERS_IN_ROW + i] += errors[i];
+    for (size_t i = 0; i < VB_COUNT(errors.counts); i++)
+        census->counters[VB_COUNTERS_IN_ROW + i] += errors.counts[i];
     for (uint32_t index = 0; index < count; index++) {
-        if (!vb_read_at(resident->arena, &row, sizeof(row), VB_AT_COUNTERS + index * sizeof(row)))
+        if (!vb_read_at(resident->arena, &row, sizeof(row),
+                        vb_counter_rows_at(census->slot) + index * sizeof(row)))
             return EIO;
         for (size_t i = 0; i < VB_COUNTERS_IN_ROW; i++)
-            totals[i] += row.counts[i];
+            census->counters[i] += row.counts[i];
     }
     return 0;
 }
 
-int vb_census_of_counters(uint64_t totals[VB_COUNTER_COUNT])
+int vb_census_of_counters(const struct vb_port *port, uint64_t totals[VB_COUNTER_COUNT])
 {
-    memset(totals, 0, VB_COUNTER_COUNT * sizeof(*totals));
-    return vb_census_of_host(add_counters, totals);
+    struct port_census census = {port->slot};
+    int error = vb_census_of_host(add_counters, &census);
+
+    memcpy(totals, census.counters, sizeof(census.counters));
+    return error;
 }

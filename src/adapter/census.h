@@ -22,7 +22,7 @@ typedef int vb_census_visit(const struct vb_resident *resident, void *context);
 /* Visits them by pid. Returns 0 or the first error. */
 int vb_census_take(vb_census_visit *visit, void *context);
 
-/* Visits only those in our network namespace, which share our device. */
+/* Visits only those in our network namespace, which share our devices. */
 int vb_census_of_host(vb_census_visit *visit, void *context);
 
 /* Reads a file in the process's folder of /proc, and gives its length. */
@@ -37,8 +37,8 @@ struct vb_resource_summary vb_resident_summary(const struct vb_resident *residen
 /* Gives copies that the caller frees, free records among them, or NULL without memory. */
 struct vb_resource *vb_resident_resources(const struct vb_resident *resident, uint32_t *count);
 
-/* The sum over the host's processes. Returns 0 or an errno value. */
-int vb_census_of_traffic(struct vb_traffic *total);
+/* A port's traffic, summed over the host's processes. Returns 0 or an errno value. */
+int vb_census_of_traffic(const struct vb_port *port, struct vb_traffic *total);
 
-/* The sum of each counter over the host's processes. Returns 0 or an errno value. */
-int vb_census_of_counters(uint64_t totals[VB_COUNTER_COUNT]);
+/* Each counter of a port, summed over the host's processes. Returns 0 or an errno value. */
+int vb_census_of_counters(const struct vb_port *port, uint64_t totals[VB_COUNTER_COUNT]);

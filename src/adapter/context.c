@@ -42,7 +42,7 @@ struct async_event {
 /* Guards the list of contexts, their lists of objects, and the counts. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list contexts;
-static uint32_t counts[VB_KIND_COUNT];
+static uint32_t counts[VB_MAX_DEVICES][VB_KIND_COUNT];
 static struct vb_list orphans;
 
 static void lock_contexts(void)
@@ -128,6 +128,7 @@ int vb_context_open(struct vb_device *device, struct vb_context **context)
         .abi_compat = __VERBS_ABI_IS_EXTENDED,
     };
     made->epoch = vb_epoch;
+    made->listing.device = (uint8_t)device->index;
     made->holds_core = hold_core();
     vb_barriers_prepare();
     vb_network_preload();
@@ -237,15 +238,21 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
     }
 
     struct vb_object *object = (struct vb_object *)(whole + offset);
+    uint32_t device = vb_device_of(context)->index;
 
     *object = (struct vb_object){
-        .context = vb_context_of(context), .destroy = destroy, .kind = kind, .epoch = vb_epoch};
+        .context = vb_context_of(context),
+        .destroy = destroy,
+        .kind = kind,
+        .epoch = vb_epoch,
+        .listing.device = (uint8_t)device,
+    };
     begin_change();
 
-    bool allowed = counts[kind] < kinds[kind].limit;
+    bool allowed = counts[device][kind] < kinds[kind].limit;
 
     if (allowed) {
-        counts[kind]++;
+        counts[device][kind]++;
         vb_list_append(&object->context->objects[kind], &object->node);
     }
     end_change();
@@ -255,7 +262,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
         return whole;
     }
     free(whole);
-    vb_explain("another %s was refused: this process has %u, which is the limit (%s)",
+    vb_explain("another %s was refused: this process has %u on the device, which is the limit (%s)",
                kinds[kind].name, kinds[kind].limit, kinds[kind].limit_name);
     return NULL;
 }
@@ -346,7 +353,7 @@ void vb_object_free(struct vb_object *object, void *whole)
     vb_resource_unlist(&object->listing);
     vb_let_go(object);
     begin_change();
-    counts[object->kind]--;
+    counts[vb_device_of(&object->context->verbs.context)->index][object->kind]--;
     vb_list_remove(&object->context->objects[object->kind], &object->node);
     if (is_orphaned)
         orphan(object);
@@ -423,15 +430,16 @@ void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument),
     unlock_contexts();
 }
 
-static void raise_copy(struct vb_context *context, void *event)
+void vb_raise_everywhere(const struct vb_device *device, struct ibv_async_event event)
 {
-    if (vb_context_is_intact(context))
-        raise_in(context, NULL, *(const struct ibv_async_event *)event);
-}
+    lock_contexts();
+    vb_list_each (node, &contexts) {
+        struct vb_context *context = vb_container_of(node, struct vb_context, node);
 
-void vb_raise_everywhere(struct ibv_async_event event)
-{
-    vb_contexts_each(raise_copy, &event);
+        if (vb_device_of(&context->verbs.context) == device && vb_context_is_intact(context))
+            raise_in(context, NULL, event);
+    }
+    unlock_contexts();
 }
 
 struct vb_caller *vb_maker_of(enum vb_kind kind, uint32_t number)

@@ -138,8 +138,8 @@ int vb_users_check(const struct vb_users *users, const char *call, const char *w
 /* Queues an asynchronous event about an object, under any lock. */
 void vb_raise(struct vb_object *object, struct ibv_async_event event);
 
-/* The same for an event of the port or the device, in every context. */
-void vb_raise_everywhere(struct ibv_async_event event);
+/* Queues an event of a device, or of one of its ports, in each context of that device. */
+void vb_raise_everywhere(const struct vb_device *device, struct ibv_async_event event);
 
 /* `visit` may make no object, nor any context. */
 void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument), void *argument);

@@ -37,14 +37,17 @@ static const char *const names[VB_COUNTER_COUNT] = {
 };
 
 /* In the tables, so that a child starts from nothing. */
-static _Atomic uint64_t *error_count(enum vb_counter counter)
+static _Atomic uint64_t *error_count(uint32_t slot, enum vb_counter counter)
 {
-    return (_Atomic uint64_t *)(vb_tables + VB_AT_ERROR_COUNTERS) + (counter - VB_COUNTERS_IN_ROW);
+    struct vb_error_counts *errors =
+        (struct vb_error_counts *)(vb_tables + vb_error_counts_at(slot));
+
+    return &errors->counts[counter - VB_COUNTERS_IN_ROW];
 }
 
-void vb_count_error(enum vb_counter counter)
+void vb_count_error(const struct vb_port *port, enum vb_counter counter)
 {
-    ++*error_count(counter);
+    ++*error_count(port->slot, counter);
 }
 
 const char *vb_counter_name(enum vb_counter counter)
@@ -52,33 +55,34 @@ const char *vb_counter_name(enum vb_counter counter)
     return names[counter];
 }
 
-static uint64_t sum_of_rows(enum vb_counter counter)
+static uint64_t sum_of_rows(uint32_t slot, enum vb_counter counter)
 {
-    const struct vb_counter_row *rows = (const struct vb_counter_row *)(vb_tables + VB_AT_COUNTERS);
+    const struct vb_counter_row *rows =
+        (const struct vb_counter_row *)(vb_tables + vb_counter_rows_at(slot));
     uint32_t used = vb_load_relaxed(&vb_presence()->guard_count);
     uint64_t sum = 0;
 
-    for (uint32_t row = 0; row < used && row < VB_GUARD_COUNT; row++)
+    for (uint32_t row = 0; row < used && row < VB_COUNTER_ROWS; row++)
         sum += vb_load_relaxed(&rows[row].counts[counter]);
     return sum;
 }
 
-/* From before the core last stopped. */
-static uint64_t earlier[VB_COUNTER_COUNT];
+/* By slot, from before the core last stopped. */
+static uint64_t earlier[VB_MAX_PORTS][VB_COUNTER_COUNT];
 
-static uint64_t total_of(enum vb_counter counter)
+static uint64_t total_of(uint32_t slot, enum vb_counter counter)
 {
-    if (!vb_tables)
-        return earlier[counter];
-    return earlier[counter] +
-           (counter < VB_COUNTERS_IN_ROW ? sum_of_rows(counter) : *error_count(counter));
+    if (!vb_tables || slot >= vb_port_count())
+        return earlier[slot][counter];
+    return earlier[slot][counter] + (counter < VB_COUNTERS_IN_ROW ? sum_of_rows(slot, counter)
+                                                                  : *error_count(slot, counter));
 }
 
-uint64_t vb_counter_read(enum vb_counter counter)
+uint64_t vb_counter_read(const struct vb_port *port, enum vb_counter counter)
 {
     vb_core_hold();
 
-    uint64_t total = total_of(counter);
+    uint64_t total = total_of(port->slot, counter);
 
     vb_core_release();
     return total;
@@ -86,8 +90,10 @@ uint64_t vb_counter_read(enum vb_counter counter)
 
 static void carry_over(void)
 {
-    for (unsigned counter = 0; counter < VB_COUNTER_COUNT; counter++)
-        earlier[counter] = total_of(counter);
+    for (uint32_t slot = 0; slot < vb_port_count(); slot++) {
+        for (unsigned counter = 0; counter < VB_COUNTER_COUNT; counter++)
+            earlier[slot][counter] = total_of(slot, counter);
+    }
 }
 
 static void forget_counts(void)
@@ -95,7 +101,7 @@ static void forget_counts(void)
     memset(earlier, 0, sizeof(earlier));
 }
 
-__attribute__((constructor)) static void watch_core(void)
+__attribute__((constructor)) static void register_hooks(void)
 {
     vb_on_fork(forget_counts);
     vb_on_stop(VB_STOP_CONNECTIONS, carry_over);
@@ -105,8 +111,10 @@ __attribute__((constructor)) static void watch_core(void)
 __attribute__((destructor)) static void summarise(void)
 {
     for (unsigned counter = 0; counter < VB_COUNTER_COUNT; counter++) {
-        uint64_t total = total_of(counter);
+        uint64_t total = 0;
 
+        for (uint32_t slot = 0; slot < VB_MAX_PORTS; slot++)
+            total += total_of(slot, counter);
         if (total)
             vb_verbose("process %d counted %s: %" PRIu64, getpid(), names[counter], total);
     }

@@ -1,10 +1,11 @@
 /*
- * Counters of what the direct verbs options make the device do, and of errors. The first lie in the
- * process's tables. Each thread adds to the row that goes with its guard, so counting takes no
- * atomic instruction and shares no cache line.
+ * Each port's hardware counters: of what the direct verbs options make the device do, and of
+ * errors. They lie in the process's tables. For all but errors, a thread adds to the row that goes
+ * with its guard, so counting takes no atomic instruction and shares no cache line.
  */
 #pragma once
 
+#include "adapter/port.h"
 #include "memory/guard.h"
 
 enum vb_counter {
@@ -42,23 +43,49 @@ struct vb_counter_row {
     VB_OWN_LINE _Atomic uint64_t counts[VB_COUNTERS_IN_ROW];
 };
 
+/* For each port. Threads whose guards come later share the last row. */
+#define VB_COUNTER_ROWS 256
+
+struct vb_error_counts {
+    _Atomic uint64_t counts[VB_COUNTER_COUNT - VB_COUNTERS_IN_ROW];
+};
+
 _Static_assert(sizeof(struct vb_counter_row) == 128, "shared layout");
-_Static_assert(VB_GUARD_COUNT * sizeof(struct vb_counter_row) <= VB_AT_KEYS - VB_AT_COUNTERS,
-               "the counters fit");
+_Static_assert(sizeof(struct vb_counter_row) * VB_COUNTER_ROWS * VB_MAX_PORTS <=
+                   VB_AT_KEYS - VB_AT_COUNTERS,
+               "the rows fit");
+_Static_assert(sizeof(struct vb_error_counts) * VB_MAX_PORTS <=
+                   VB_AT_TRAFFIC - VB_AT_ERROR_COUNTERS,
+               "the counts of errors fit");
+
+/* Where a port's rows are in the tables. */
+VB_INLINE size_t vb_counter_rows_at(uint32_t slot)
+{
+    return VB_AT_COUNTERS + sizeof(struct vb_counter_row) * VB_COUNTER_ROWS * slot;
+}
+
+/* Where a port's counts of errors are in the tables. */
+static inline size_t vb_error_counts_at(uint32_t slot)
+{
+    return VB_AT_ERROR_COUNTERS + sizeof(struct vb_error_counts) * slot;
+}
 
 /* The calling thread's hold on its row. The tables are open, and it is outside its guard. */
 struct vb_counting {
     struct vb_section section;
     struct vb_counter_row *row;
+    bool is_shared;
 };
 
-VB_INLINE struct vb_counting vb_counting_begin(void)
+VB_INLINE struct vb_counting vb_counting_begin(const struct vb_port *port)
 {
     struct vb_section section = vb_section_open();
+    struct vb_counter_row *rows =
+        (struct vb_counter_row *)(vb_tables + vb_counter_rows_at(port->slot));
     ptrdiff_t index = section.guard - (struct vb_guard *)(vb_tables + VB_AT_GUARDS);
+    bool is_shared = index >= VB_COUNTER_ROWS - 1;
 
-    return (struct vb_counting){section,
-                                (struct vb_counter_row *)(vb_tables + VB_AT_COUNTERS) + index};
+    return (struct vb_counting){section, &rows[is_shared ? VB_COUNTER_ROWS - 1 : index], is_shared};
 }
 
 VB_INLINE void vb_counting_add(const struct vb_counting *counting, enum vb_counter counter,
@@ -66,7 +93,10 @@ VB_INLINE void vb_counting_add(const struct vb_counting *counting, enum vb_count
 {
     _Atomic uint64_t *count = &counting->row->counts[counter];
 
-    vb_store_relaxed(count, vb_load_relaxed(count) + amount);
+    if (vb_unlikely(counting->is_shared))
+        *count += amount;
+    else
+        vb_store_relaxed(count, vb_load_relaxed(count) + amount);
 }
 
 VB_INLINE void vb_counting_end(const struct vb_counting *counting)
@@ -74,23 +104,23 @@ VB_INLINE void vb_counting_end(const struct vb_counting *counting)
     vb_section_close(&counting->section);
 }
 
-/* All three, for one counter. */
-VB_INLINE void vb_count(enum vb_counter counter, uint64_t amount)
+/* Adds to one counter that is not of errors. The thread is outside its guard. */
+VB_INLINE void vb_count(const struct vb_port *port, enum vb_counter counter, uint64_t amount)
 {
     if (amount == 0)
         return;
 
-    struct vb_counting counting = vb_counting_begin();
+    struct vb_counting counting = vb_counting_begin(port);
 
     vb_counting_add(&counting, counter, amount);
     vb_counting_end(&counting);
 }
 
-/* For the counters of errors, under any lock. */
-void vb_count_error(enum vb_counter counter);
+/* Adds 1 to a counter of errors, under any lock. */
+void vb_count_error(const struct vb_port *port, enum vb_counter counter);
 
-/* That of its file in hw_counters. */
+/* The name of its file in hw_counters. */
 const char *vb_counter_name(enum vb_counter counter);
 
-/* The total of this process. */
-uint64_t vb_counter_read(enum vb_counter counter);
+/* This process's total on a port. */
+uint64_t vb_counter_read(const struct vb_port *port, enum vb_counter counter);

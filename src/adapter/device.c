@@ -1,9 +1,11 @@
 #include "adapter/device.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 
 #include "base/fork.h"
+#include "base/run/holdings.h"
 
 static struct vb_device devices[VB_MAX_DEVICES];
 
@@ -54,4 +56,11 @@ struct vb_device *vb_device_find(const struct ibv_device *device)
             return &devices[index];
     }
     return NULL;
+}
+
+int vb_inject_on(const struct vb_device *device, const char *call)
+{
+    if (device && device->is_lost && !vb_is_own_work())
+        return vb_refuse(EIO, "%s was refused: the device has had a fatal error", call);
+    return vb_inject_with_device(call, device ? device->index : VB_NO_DEVICE);
 }

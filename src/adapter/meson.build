@@ -9,4 +9,5 @@ core_sources += files(
     'port.c',
     'resources.c',
     'site.c',
+    'traffic.c',
 )

@@ -60,6 +60,12 @@ struct vb_port *vb_port_of(const struct vb_device *device, uint32_t number);
 /* Returns 0, or EINVAL having explained that `call` named a port that the device lacks. */
 int vb_port_check_number(const struct vb_device *device, uint32_t number, const char *call);
 
+/* A device has the GUID of its first port. */
+static inline __be64 vb_node_guid(const struct vb_device *device)
+{
+    return vb_port_of(device, 1)->guid;
+}
+
 VB_INLINE bool vb_port_is_down(const struct vb_port *port)
 {
     return vb_load_relaxed(&port->outages) || vb_load_relaxed(&port->device->is_lost);

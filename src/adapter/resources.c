@@ -15,7 +15,8 @@ static bool is_listed(const struct vb_listing *listing)
 }
 
 /* Holds the mutex. */
-static struct vb_resource *take_record(struct vb_resource_table *table, enum vb_resource_kind kind)
+static struct vb_resource *take_record(struct vb_resource_table *table, enum vb_resource_kind kind,
+                                       uint8_t device)
 {
     struct vb_resource_summary *summary = &table->summary;
     uint32_t index = summary->first_free ? summary->first_free - 1 : summary->end;
@@ -26,8 +27,8 @@ static struct vb_resource *take_record(struct vb_resource_table *table, enum vb_
         summary->first_free = table->records[index].next_free;
     else
         summary->end++;
-    table->records[index] =
-        (struct vb_resource){.kind = kind, .id = 1 + (uint32_t)vb_identity / 4 + index};
+    table->records[index] = (struct vb_resource){
+        .kind = kind, .device = device, .id = 1 + (uint32_t)vb_identity / 4 + index};
     return &table->records[index];
 }
 
@@ -40,8 +41,9 @@ struct vb_resource *vb_resource_list(struct vb_listing *listing, enum vb_resourc
 
     pthread_mutex_lock(&table->mutex);
     if (!is_listed(listing)) {
-        table->summary.counts[kind]++;
-        *listing = (struct vb_listing){take_record(table, kind), kind, vb_identity};
+        table->summary.counts[listing->device][kind]++;
+        *listing = (struct vb_listing){take_record(table, kind, listing->device), kind,
+                                       listing->device, vb_identity};
     }
     pthread_mutex_unlock(&table->mutex);
     return listing->record;
@@ -55,12 +57,12 @@ void vb_resource_unlist(struct vb_listing *listing)
     struct vb_resource_table *table = own_table();
 
     pthread_mutex_lock(&table->mutex);
-    table->summary.counts[listing->kind]--;
+    table->summary.counts[listing->device][listing->kind]--;
     if (listing->record) {
         *listing->record = (struct vb_resource){.next_free = table->summary.first_free};
         table->summary.first_free = (uint32_t)(listing->record - table->records) + 1;
     }
-    *listing = (struct vb_listing){0};
+    *listing = (struct vb_listing){.device = listing->device};
     pthread_mutex_unlock(&table->mutex);
 }
 

@@ -4,11 +4,15 @@
  */
 #pragma once
 
+#include "base/settings.h"
 #include "cm/address.h"
 #include "memory/tables.h"
 
 #define VB_RESOURCES_LISTED (1 << 17)
 #define VB_AT_RESOURCES (VB_AT_COUNTERS - 11 * VB_MIB)
+
+/* In place of a device's index, for an id that listens on the wildcard address. */
+#define VB_EVERY_DEVICE VB_MAX_DEVICES
 
 /* In the order of the kernel's summary. */
 enum vb_resource_kind {
@@ -25,10 +29,11 @@ enum vb_resource_kind {
 
 struct vb_resource {
     uint8_t kind;
-    uint8_t type;  /* of a QP, an SRQ or an id's QP, as the verbs number it */
-    uint8_t state; /* of a QP or an id, as the kernel numbers it */
-    uint8_t port;  /* 0 if it has none yet */
-    uint32_t id;   /* never 0, and all but surely no other process's */
+    uint8_t type;   /* of a QP, an SRQ or an id's QP, as the verbs number it */
+    uint8_t state;  /* of a QP or an id, as the kernel numbers it */
+    uint8_t port;   /* 0 if it has none yet */
+    uint8_t device; /* its index, or VB_EVERY_DEVICE */
+    uint32_t id;    /* never 0, and all but surely no other process's */
     /* The id of the context of a PD or a CQ, and otherwise that of the PD. 0 if there is none. */
     uint32_t parent;
     uint32_t users;
@@ -58,9 +63,10 @@ struct vb_resource {
 };
 
 struct vb_resource_summary {
-    uint32_t counts[VB_RESOURCE_KIND_COUNT]; /* with those that found the table full */
-    uint32_t end;                            /* of the records that have ever been used */
-    uint32_t first_free;                     /* its index plus 1 */
+    /* By device and kind, with those that found the table full. */
+    uint32_t counts[VB_EVERY_DEVICE + 1][VB_RESOURCE_KIND_COUNT];
+    uint32_t end;        /* of the records that have ever been used */
+    uint32_t first_free; /* its index plus 1 */
 };
 
 struct vb_resource_table {
@@ -69,13 +75,14 @@ struct vb_resource_table {
     pthread_mutex_t mutex; /* here, so that a child starts with it free */
 };
 
-_Static_assert(sizeof(struct vb_resource) == 72, "shared layout");
+_Static_assert(sizeof(struct vb_resource) == 80, "shared layout");
 _Static_assert(sizeof(struct vb_resource_table) <= VB_AT_COUNTERS - VB_AT_RESOURCES, "it fits");
 
-/* An object's place in the table. Starts zeroed. */
+/* An object's place in the table. Starts zeroed, but for its device. */
 struct vb_listing {
     struct vb_resource *record;
     enum vb_resource_kind kind;
+    uint8_t device;    /* as in a record; it does not change while the object is listed */
     uint64_t identity; /* of the tables, which a fork or a stop of the core replaces */
 };
 

@@ -19,12 +19,32 @@ static const char *const rpma_libraries[] = {"verbatim", "system", NULL};
 static const char *const switch_words[] = {"0",  "1",  "false", "true", "off",
                                            "on", "no", "yes",   NULL};
 
+/* It becomes part of paths, and of lists such as UCX_NET_DEVICES=vbt0:1,vbt1:1. */
+static bool is_name_prefix(const char *text)
+{
+    static const char others[] = "0123456789_-";
+    size_t length = 0;
+
+    for (; text[length]; length++) {
+        char lower = (char)(text[length] | ('a' ^ 'A'));
+
+        if ((lower < 'a' || lower > 'z') && (length == 0 || !strchr(others, text[length])))
+            return false;
+    }
+    return length <= VB_NAME_PREFIX_MAX;
+}
+
 const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
     [VB_SETTING_DEVICE] = {"device", "VERBATIM_DEVICE", devices, "the kind of adapter to be"},
     [VB_SETTING_DEVICES] = {"devices", "VERBATIM_DEVICES", NULL, "how many devices there are", "N",
                             VB_MAX_DEVICES, 1, 1},
     [VB_SETTING_PORTS] = {"ports", "VERBATIM_PORTS", NULL, "how many ports each device has", "N",
                           VB_MAX_PORTS_PER_DEVICE, 1, 1},
+    [VB_SETTING_NAME] =
+        {"name", "VERBATIM_NAME", NULL,
+         "name the devices PREFIX0, PREFIX1 and so on (default: " VB_USUAL_NAME_PREFIX ")",
+         "PREFIX", .is_valid = is_name_prefix,
+         "a letter and then up to 19 letters, digits, underscores or hyphens"},
     [VB_SETTING_ROUTE] = {"route", "VERBATIM_ROUTE", routes,
                           "the fastest route that bytes may take"},
     [VB_SETTING_QUIET] = {"quiet", "VERBATIM_QUIET", NULL, "do not explain failures on stderr"},
@@ -81,6 +101,8 @@ int vb_setting_parse(const struct vb_setting *setting, const char *text, uint64_
 {
     const char *const *words = setting->choices ? setting->choices : switch_words;
 
+    if (setting->is_valid && !setting->is_valid(text))
+        return EINVAL;
     while (isspace((unsigned char)*text))
         text++;
 
@@ -112,6 +134,8 @@ void vb_setting_complaint(const struct vb_setting *setting, const char *name, co
     snprintf(line, size, "%s cannot be %s: use ", name, vb_quote(text, quoted, sizeof(quoted)));
     if (setting->maximum)
         vb_append(line, size, "a number from %u to %" PRIu64, setting->minimum, setting->maximum);
+    else if (setting->valid_text)
+        vb_append(line, size, "%s", setting->valid_text);
     else if (setting->operand)
         vb_append(line, size, "--%s %s", setting->option, setting->operand);
     else
@@ -147,6 +171,17 @@ static const char *read_text(enum vb_setting_id id, char *copy, size_t size)
     return *copy ? copy : NULL;
 }
 
+static const char *read_name_prefix(void)
+{
+    static char prefix[VB_NAME_PREFIX_MAX + 1];
+    const char *text = secure_getenv(vb_setting_table[VB_SETTING_NAME].variable);
+
+    read_variable(VB_SETTING_NAME); /* which complains of a bad one */
+    return text && is_name_prefix(text) && read_text(VB_SETTING_NAME, prefix, sizeof(prefix))
+               ? prefix
+               : VB_USUAL_NAME_PREFIX;
+}
+
 /*
  * Valgrind's memcheck cannot see a peer write to this process, and takes the moving of whole pages
  * for a use of their unset bytes. With frames, each process moves only its own messages.
@@ -170,7 +205,7 @@ static void read_environment(void)
     settings.device = (enum vb_device_kind)read_variable(VB_SETTING_DEVICE);
     settings.device_count = (uint32_t)read_variable(VB_SETTING_DEVICES);
     settings.ports_per_device = (uint32_t)read_variable(VB_SETTING_PORTS);
-    settings.name_prefix = "vbt";
+    settings.name_prefix = read_name_prefix();
     settings.route = (enum vb_route_kind)read_variable(VB_SETTING_ROUTE);
     if (settings.route == VB_ROUTE_MAPPED)
         settings.route = fastest_route();

@@ -12,6 +12,9 @@ enum vb_route_kind {
 
 #define VB_MAX_DEVICES 16
 #define VB_MAX_PORTS_PER_DEVICE 2
+#define VB_USUAL_NAME_PREFIX "vbt"
+/* With an index and a port's number, a name still fits the 32 bytes that UCX keeps. */
+#define VB_NAME_PREFIX_MAX 20
 
 enum vb_device_kind {
     VB_DEVICE_IB,
@@ -45,6 +48,7 @@ enum vb_setting_id {
     VB_SETTING_DEVICE,
     VB_SETTING_DEVICES,
     VB_SETTING_PORTS,
+    VB_SETTING_NAME,
     VB_SETTING_ROUTE,
     VB_SETTING_QUIET,
     VB_SETTING_VERBOSE,
@@ -74,6 +78,8 @@ struct vb_setting {
     uint64_t maximum;    /* of an operand that is a number */
     unsigned usual;      /* that number's default */
     unsigned minimum;
+    bool (*is_valid)(const char *text); /* of any other operand; NULL if all text is */
+    const char *valid_text;             /* what that takes, for the complaint */
 };
 
 extern const struct vb_setting vb_setting_table[VB_SETTING_COUNT];

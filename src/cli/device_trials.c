@@ -13,9 +13,10 @@
 #include <unistd.h>
 #include <verbatim/mailbox.h>
 
-#include "adapter/first_port.h"
+#include "adapter/port.h"
 #include "base/clock.h"
 
+#define PORT_NUMBER 1
 #define MESSAGE_SIZE (64 * VB_KIB)
 #define REGION_SIZE (2 * MESSAGE_SIZE)
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -140,16 +141,16 @@ static void connect_qp(struct ibv_qp *qp, uint32_t peer_number)
                         IBV_QP_MAX_QP_RD_ATOMIC,
     };
     struct ibv_qp_attr attr = {
-        .port_num = VB_PORT_NUMBER,
+        .port_num = PORT_NUMBER,
         .qp_access_flags = ACCESS,
-        .ah_attr = {.is_global = 1, .grh.hop_limit = 1, .port_num = VB_PORT_NUMBER},
+        .ah_attr = {.is_global = 1, .grh.hop_limit = 1, .port_num = PORT_NUMBER},
         .path_mtu = VB_PORT_MTU,
         .dest_qp_num = peer_number,
         .max_dest_rd_atomic = 1,
         .max_rd_atomic = 1,
     };
 
-    vb_require(CALL(ibv_query_gid)(qp->context, VB_PORT_NUMBER, 0, &attr.ah_attr.grh.dgid) == 0,
+    vb_require(CALL(ibv_query_gid)(qp->context, PORT_NUMBER, 0, &attr.ah_attr.grh.dgid) == 0,
                "ibv_query_gid");
     for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
         require_zero(CALL(ibv_modify_qp)(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]),

@@ -278,12 +278,26 @@ int vb_options_parse(char **arguments, const char *command, unsigned taken,
     return 0;
 }
 
+static int check_places(const struct vb_options *options)
+{
+    uint32_t devices = (uint32_t)vb_options_value(options, VB_SETTING_DEVICES);
+    uint32_t ports = (uint32_t)vb_options_value(options, VB_SETTING_PORTS);
+
+    for (unsigned i = 0; i < options->faults.count; i++) {
+        if (!vb_spec_check_place(&options->faults.items[i], devices, ports))
+            return EINVAL;
+    }
+    return 0;
+}
+
 int vb_options_check(struct vb_options *options)
 {
     int error = check_variables(options);
 
     if (!error)
         error = gather_faults(options);
+    if (!error)
+        error = check_places(options);
     return error ? error : check_network(options);
 }
 

@@ -18,8 +18,8 @@ static const struct family {
     {VB_ON_RECEIVE, "Receives"},
     {VB_ON_FABRIC, "libfabric's operations", "FI_ERRNO delay=TIME"},
     {VB_ON_CM_STEP, "The connection manager"},
-    {VB_ON_PORT, "The port"},
-    {VB_ON_DEVICE, "The device"},
+    {VB_ON_PORT, "Ports"},
+    {VB_ON_DEVICE, "Devices"},
     {VB_ON_QP, "Queue pairs"},
     {VB_ON_CQ, "Completion queues"},
     {VB_ON_SRQ, "Shared receive queues"},
@@ -56,6 +56,7 @@ void vb_vocabulary_print(void)
 {
     puts("A fault is WHAT:WHEN:RESULT. WHEN is always, or any of these with commas between:\n"
          "  nth=N  nth=N-M  nth=N+  every=N  p=0.01  times=N  after=TIME  for=TIME  process=N\n"
+         "  device=N (from 0)  port=N (from 1)\n"
          "A TIME is such as 50us, 2ms or 1.5s.");
     for (size_t i = 0; i < VB_COUNT(families); i++)
         print_family(&families[i]);

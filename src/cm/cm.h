@@ -10,6 +10,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "base/event_queue.h"
+#include "base/faults/spec.h"
 #include "cm/address.h"
 
 #define VB_CM_PRIVATE_DATA_MAX 196
@@ -102,9 +103,9 @@ int vb_cm_remote_ece(struct vb_cm_id *id, struct ibv_ece *ece);
 
 /*
  * For an injected fault, under the progress lock: gives DISCONNECTED, ADDR_CHANGE or DEVICE_REMOVAL
- * to each id that can have it. Returns how many those were.
+ * to each id that can have it, on the devices and ports that `when` covers. Returns their number.
  */
-unsigned vb_cm_disturb(int type);
+unsigned vb_cm_disturb(int type, const struct vb_when *when);
 
 /* The attributes that take the id's queue pair to `state`. */
 int vb_cm_qp_attributes(struct vb_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr,

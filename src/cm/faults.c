@@ -19,7 +19,8 @@ static const struct step {
 
 bool vb_cm_step_fails(enum vb_cm_step step, int *type, int *status)
 {
-    const struct vb_occasion occasion = {VB_ON_CM_STEP, {"cm"}, steps[step].exposure};
+    const struct vb_occasion occasion = {
+        VB_ON_CM_STEP, {"cm"}, steps[step].exposure, 0, VB_PORT_NUMBER};
 
     if (vb_port_is_down(vb_port())) {
         vb_explain("%s failed: the port is down", steps[step].call);
@@ -50,10 +51,12 @@ static bool disturb(struct vb_cm_id *id, int type)
     return vb_cm_report(id, type, 0) == 0;
 }
 
-unsigned vb_cm_disturb(int type)
+unsigned vb_cm_disturb(int type, const struct vb_when *when)
 {
     unsigned count = 0;
 
+    if (!vb_when_covers(when, 0, VB_PORT_NUMBER))
+        return 0;
     vb_list_each (node, vb_cm_ids())
         count += disturb(vb_container_of(node, struct vb_cm_id, node), type);
     return count;

@@ -80,7 +80,7 @@ void vb_landing_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicit
     if (vb_likely(wc->status == IBV_WC_SUCCESS))
         vb_note_traffic();
     else
-        vb_count_error(VB_COUNT_RECEIVE_ERRORS);
+        vb_count_error(vb_port(), VB_COUNT_RECEIVE_ERRORS);
     vb_cq_end(landing->cq, completion, solicited);
 }
 
@@ -100,7 +100,7 @@ VB_COLD void vb_landing_fail(struct vb_qp *qp, enum ibv_wc_status status, const 
 static void flush_landing(struct vb_qp *qp)
 {
     vb_qp_explain_flush(qp, qp->responder.landing.receive.wr_id);
-    vb_count_error(VB_COUNT_RECEIVE_FLUSHES);
+    vb_count_error(vb_port(), VB_COUNT_RECEIVE_FLUSHES);
     vb_landing_take(qp);
     vb_landing_complete(qp, &(struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR}, true);
 }

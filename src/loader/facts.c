@@ -2,14 +2,13 @@
 #include "loader/facts.h"
 
 #include "adapter/context.h"
-#include "adapter/first_port.h"
 #include "base/run/holdings.h"
 
 bool vb_facts_of_device(uint32_t index, struct vb_facts *facts)
 {
-    if (index > 0)
+    if (!vb_device_at(index))
         return false;
-    *facts = (struct vb_facts){vb_first_device(), index};
+    *facts = (struct vb_facts){&vb_device_at(index)->ibv, index};
     vb_own_work_begin();
     ibv_query_device(&(struct ibv_context){.device = facts->device}, &facts->attr);
     vb_own_work_end();
@@ -23,6 +22,7 @@ bool vb_facts_choose_port(struct vb_facts *facts, uint32_t number)
     if (number < 1 || number > facts->attr.phys_port_cnt)
         return false;
     facts->port_number = number;
+    facts->chosen = vb_port_of(vb_device_at(facts->device_index), number);
     vb_own_work_begin();
     (ibv_query_port)(&unopened, (uint8_t)number, (struct _compat_ibv_port_attr *)&facts->port);
     ibv_query_pkey(&unopened, (uint8_t)number, 0, &facts->pkey);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapter/abi.h"
+#include "adapter/port.h"
 
 struct vb_facts {
     struct ibv_device *device;
@@ -10,6 +11,7 @@ struct vb_facts {
 
     /* The rest is zero until a port is chosen. */
     uint32_t port_number;
+    const struct vb_port *chosen;
     struct ibv_port_attr port;
     __be16 pkey;
 };

@@ -44,12 +44,17 @@ struct vb_stats {
     };
     char error[320];
 
-    /* For the port's counters: what a queue pair moved on the direct routes, and sent as frames. */
-    struct vb_flow direct;
-    struct vb_flow framed;
+    /* For the ports' counters, since the queue pair's ports last changed. */
+    struct vb_flow direct;  /* what it stored at its peer on the direct routes */
+    struct vb_flow fetched; /* what it fetched from its peer on the direct routes */
+    struct vb_flow framed;  /* what it sent as frames */
+    uint8_t slot;           /* of its port */
+    uint8_t far_slot;       /* of the port that the direct routes lead to */
+    uint8_t port_number;    /* 0 if it has no port */
+    char device[24];        /* its name */
 };
 
-_Static_assert(sizeof(struct vb_stats) == 512, "shared layout");
+_Static_assert(sizeof(struct vb_stats) == 576, "shared layout");
 
 /* For what is not shown, so that nobody has to ask whether it has any. */
 extern struct vb_stats vb_spare_stats VB_HIDDEN;

@@ -12,6 +12,7 @@
 #define VB_AT_SIGNALS 0
 #define VB_AT_PRESENCE (1 * VB_MIB)
 #define VB_AT_ERROR_COUNTERS (1 * VB_MIB + 1 * VB_KIB)
+#define VB_AT_TRAFFIC (1 * VB_MIB + 8 * VB_KIB)
 #define VB_AT_NAMES (1 * VB_MIB + 64 * VB_KIB)
 #define VB_AT_GUARDS (2 * VB_MIB)
 #define VB_AT_QUEUE_PAIRS (4 * VB_MIB)

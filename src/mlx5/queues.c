@@ -148,8 +148,8 @@ int mlx5dv_map_ah_to_qp(struct ibv_ah *ah, uint32_t qp_num)
 
 int mlx5dv_reserved_qpn_alloc(struct ibv_context *ctx, uint32_t *qpn)
 {
-    int error =
-        vb_unless_injected("mlx5dv_reserved_qpn_alloc", check_device("mlx5dv_reserved_qpn_alloc"));
+    int error = vb_unless_injected_on(ctx, "mlx5dv_reserved_qpn_alloc",
+                                      check_device("mlx5dv_reserved_qpn_alloc"));
 
     return as_status(error ? error : vb_dc_reserve_number(ctx, qpn));
 }

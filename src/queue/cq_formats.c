@@ -1,5 +1,6 @@
 /* Reading the lanes of the mlx5 device, which are counted, and may have a format of their own. */
 #include "adapter/counters.h"
+#include "adapter/first_port.h"
 #include "queue/cq_entries.h"
 
 VB_INLINE uint64_t next_place(const struct vb_lane *lane)
@@ -50,7 +51,7 @@ static enum vb_counter counter_of_smalls(uint32_t format)
 
 VB_INLINE void count_entries(uint32_t format, unsigned full, unsigned small, unsigned scattered)
 {
-    struct vb_counting counting = vb_counting_begin();
+    struct vb_counting counting = vb_counting_begin(vb_port());
 
     vb_counting_add(
         &counting, format & VB_FORMAT_WIDE ? VB_COUNT_WIDE_ENTRIES : VB_COUNT_NARROW_ENTRIES, full);

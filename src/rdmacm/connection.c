@@ -28,8 +28,8 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
     struct rdma_cm_id *waiter = vb_front_waiter(id);
     struct vb_cm_offer offer;
-    int error =
-        vb_unless_injected("rdma_connect", make_offer(id, "rdma_connect", conn_param, &offer));
+    int error = vb_unless_injected_on(id->verbs, "rdma_connect",
+                                      make_offer(id, "rdma_connect", conn_param, &offer));
 
     if (!error)
         error = vb_cm_connect(vb_front_id(id)->core, &offer);
@@ -98,7 +98,8 @@ static int accept_request(struct rdma_cm_id *id, const struct rdma_conn_param *p
 
 int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-    return rdma_seterrno(vb_unless_injected("rdma_accept", accept_request(id, conn_param)));
+    return rdma_seterrno(
+        vb_unless_injected_on(id->verbs, "rdma_accept", accept_request(id, conn_param)));
 }
 
 int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)

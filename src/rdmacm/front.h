@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <rdma/rdma_verbs.h>
 
-#include "base/faults/plan.h"
+#include "adapter/device.h"
 #include "base/run/holdings.h"
 #include "cm/cm.h"
 

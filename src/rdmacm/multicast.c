@@ -22,8 +22,8 @@ static int join(struct rdma_cm_id *visible, const struct sockaddr *addr, bool se
 {
     struct vb_front_id *id = vb_front_id(visible);
     struct vb_cm_address group;
-    int error = vb_unless_injected("rdma_join_multicast",
-                                   vb_cm_address_import("rdma_join_multicast", addr, &group));
+    int error = vb_unless_injected_on(visible->verbs, "rdma_join_multicast",
+                                      vb_cm_address_import("rdma_join_multicast", addr, &group));
 
     if (error)
         return error;

@@ -166,7 +166,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
     struct ibv_cq *given_send_cq = attr->send_cq;
     struct ibv_cq *given_recv_cq = attr->recv_cq;
-    int error = vb_unless_injected("rdma_create_qp", check_qp_request(id, attr));
+    int error = vb_unless_injected_on(id->verbs, "rdma_create_qp", check_qp_request(id, attr));
 
     if (error)
         return error;
@@ -250,8 +250,8 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
     attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
 
     struct ibv_cq *given_cq = attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ ? attr->cq : NULL;
-    int error =
-        vb_unless_injected("rdma_create_srq", check_device(id, "rdma_create_srq", attr->pd));
+    int error = vb_unless_injected_on(id->verbs, "rdma_create_srq",
+                                      check_device(id, "rdma_create_srq", attr->pd));
 
     if (error)
         return error;

@@ -6,9 +6,9 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     struct ibv_comp_channel *channel;
 
-    return as_pointer(
-        vb_unless_injected("ibv_create_comp_channel", vb_channel_create(context, &channel)),
-        channel);
+    return as_pointer(vb_unless_injected_on(context, "ibv_create_comp_channel",
+                                            vb_channel_create(context, &channel)),
+                      channel);
 }
 
 int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
@@ -45,14 +45,15 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     struct vb_cq *cq;
 
     return as_pointer(
-        vb_unless_injected("ibv_create_cq",
-                           vb_cq_create(context, &attr, &(struct vb_cq_options){0}, &cq)),
+        vb_unless_injected_on(context, "ibv_create_cq",
+                              vb_cq_create(context, &attr, &(struct vb_cq_options){0}, &cq)),
         &cq->ibv);
 }
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-    return as_status(vb_unless_injected("ibv_resize_cq", vb_cq_resize(vb_cq_of(cq), cqe)));
+    return as_status(
+        vb_unless_injected_on(cq->context, "ibv_resize_cq", vb_cq_resize(vb_cq_of(cq), cqe)));
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)
@@ -97,7 +98,8 @@ struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init
 {
     struct vb_cq *made;
 
-    if (as_status(vb_unless_injected("ibv_create_cq", vb_cq_create(context, attr, options, &made))))
+    if (as_status(vb_unless_injected_on(context, "ibv_create_cq",
+                                        vb_cq_create(context, attr, options, &made))))
         return NULL;
 
     struct ibv_cq_ex *cq = &made->ex;

@@ -1,11 +1,11 @@
-/* Finding and opening the device, its asynchronous events, and fork. */
+/* Finding and opening devices, their asynchronous events, and fork. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "adapter/first_port.h"
+#include "adapter/port.h"
 #include "base/settings.h"
 #include "observe/observe.h"
 #include "verbs/front.h"
@@ -17,11 +17,11 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
     struct ibv_device **list = NULL;
 
     if (!as_status(vb_unless_injected("ibv_get_device_list", vb_settings()->error)))
-        list = calloc(2, sizeof(struct ibv_device *));
-    if (list)
-        list[0] = vb_first_device();
+        list = calloc(vb_device_count() + 1, sizeof(struct ibv_device *));
+    for (uint32_t index = 0; list && index < vb_device_count(); index++)
+        list[index] = &vb_device_at(index)->ibv;
     if (num_devices)
-        *num_devices = list != NULL;
+        *num_devices = list ? (int)vb_device_count() : 0;
     return list;
 }
 
@@ -37,7 +37,9 @@ const char *ibv_get_device_name(struct ibv_device *device)
 
 __be64 ibv_get_device_guid(struct ibv_device *device)
 {
-    return vb_port()->guid;
+    const struct vb_device *own = vb_device_find(device);
+
+    return own ? vb_node_guid(own) : 0;
 }
 
 /* The kernel has given it none. */
@@ -57,7 +59,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
                                   "ibv_get_device_list");
         return NULL;
     }
-    if (as_status(vb_unless_injected("ibv_open_device", vb_watch_prepare())) ||
+    if (as_status(vb_inject_on(vb_device_find(device), "ibv_open_device") ?: vb_watch_prepare()) ||
         as_status(vb_context_open(vb_device_find(device), &context)))
         return NULL;
     context->front = &front;

@@ -11,7 +11,8 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
     struct ibv_pd *pd;
 
-    return as_pointer(vb_unless_injected("ibv_alloc_pd", vb_pd_create(context, &pd)), pd);
+    return as_pointer(vb_unless_injected_on(context, "ibv_alloc_pd", vb_pd_create(context, &pd)),
+                      pd);
 }
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
@@ -24,16 +25,17 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 {
     struct ibv_pd *pd;
 
-    return as_pointer(
-        vb_unless_injected("ibv_alloc_parent_domain", vb_parent_domain_create(context, attr, &pd)),
-        pd);
+    return as_pointer(vb_unless_injected_on(context, "ibv_alloc_parent_domain",
+                                            vb_parent_domain_create(context, attr, &pd)),
+                      pd);
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
     struct ibv_td *td;
 
-    return as_pointer(vb_unless_injected("ibv_alloc_td", vb_td_create(context, attr, &td)), td);
+    return as_pointer(
+        vb_unless_injected_on(context, "ibv_alloc_td", vb_td_create(context, attr, &td)), td);
 }
 
 static int dealloc_td(struct ibv_td *td)
@@ -58,7 +60,8 @@ static struct ibv_mr *create_region(struct vb_registration wanted)
 {
     struct ibv_mr *mr;
 
-    return as_pointer(vb_unless_injected(vb_mr_call(wanted.source), vb_mr_create(&wanted, &mr)),
+    return as_pointer(vb_unless_injected_on(wanted.pd->context, vb_mr_call(wanted.source),
+                                            vb_mr_create(&wanted, &mr)),
                       listed(mr));
 }
 
@@ -140,7 +143,8 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 {
     struct ibv_dm *dm;
 
-    return as_pointer(vb_unless_injected("ibv_alloc_dm", vb_dm_create(context, attr, &dm)), dm);
+    return as_pointer(
+        vb_unless_injected_on(context, "ibv_alloc_dm", vb_dm_create(context, attr, &dm)), dm);
 }
 
 static int free_dm(struct ibv_dm *dm)
@@ -174,7 +178,7 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 {
     struct vb_registration wanted = {mr->pd, mr->addr, mr->length, vb_mr_of(mr)->iova,
                                      vb_mr_of(mr)->access};
-    int error = vb_unless_injected("ibv_rereg_mr", check_change(flags, pd, access));
+    int error = vb_unless_injected_on(mr->context, "ibv_rereg_mr", check_change(flags, pd, access));
 
     if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
         wanted = (struct vb_registration){mr->pd, addr, length, (uintptr_t)addr, wanted.access};
@@ -204,7 +208,8 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
     struct ibv_mw *mw;
 
-    return as_pointer(vb_unless_injected("ibv_alloc_mw", vb_mw_create(pd, type, &mw)), mw);
+    return as_pointer(
+        vb_unless_injected_on(pd->context, "ibv_alloc_mw", vb_mw_create(pd, type, &mw)), mw);
 }
 
 static int dealloc_mw(struct ibv_mw *mw)

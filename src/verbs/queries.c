@@ -1,6 +1,7 @@
-/* What the device and its port say about themselves. */
+/* What a device and its ports say about themselves. */
 
-#include "adapter/first_port.h"
+#include "adapter/personality.h"
+#include "adapter/port.h"
 #include "base/run/holdings.h"
 #include "verbs/front.h"
 #include "verbs/private.h"
@@ -37,14 +38,15 @@ static void give(void *to, size_t room, const void *from, size_t size)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
+    const struct vb_device *device = vb_device_of(context);
     int error = vb_inject("ibv_query_device");
 
     if (error)
         return as_status(error);
     *device_attr = (struct ibv_device_attr){
         .fw_ver = VB_VERSION,
-        .node_guid = vb_port()->guid,
-        .sys_image_guid = vb_port()->guid,
+        .node_guid = vb_node_guid(device),
+        .sys_image_guid = vb_node_guid(device),
         .max_mr_size = UINT64_MAX,
         .page_size_cap = ~((uint64_t)vb_page_size() - 1),
         .vendor_id = vb_personality()->vendor_id,
@@ -73,7 +75,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .max_srq_sge = VB_MAX_SGE,
         .max_pkeys = 1,
         .local_ca_ack_delay = 15,
-        .phys_port_cnt = 1,
+        .phys_port_cnt = (uint8_t)device->port_count,
     };
     return 0;
 }
@@ -90,7 +92,7 @@ static int query_device_ex(struct ibv_context *context,
         .device_cap_flags_ex = CAPABILITIES | PLACEMENT_CAPABILITIES,
         .max_dm_size = VB_MAX_DM_SIZE,
         .xrc_odp_caps = ODP_ALL & ~IBV_ODP_SUPPORT_RECV,
-        .phys_port_cnt_ex = 1,
+        .phys_port_cnt_ex = vb_device_of(context)->port_count,
     };
 
     if ((input && input->comp_mask) || size < sizeof(answer.orig_attr))
@@ -120,41 +122,53 @@ static int query_clock(struct ibv_context *context, struct ibv_values_ex *values
     return 0;
 }
 
-static int check_port(uint32_t port, const char *call)
+static const struct vb_port *port_of(struct ibv_context *context, uint32_t number)
 {
-    if (port == VB_PORT_NUMBER)
-        return 0;
-    return vb_refuse(EINVAL, "%s was refused: there is no port %u, and the only port is %u", call,
-                     port, VB_PORT_NUMBER);
+    return vb_port_of(vb_device_of(context), number);
 }
 
-static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
-                      size_t size)
+static int check_port(struct ibv_context *context, uint32_t number, const char *call)
+{
+    return vb_port_check_number(vb_device_of(context), number, call);
+}
+
+static struct ibv_port_attr port_attributes(const struct vb_port *port)
 {
     bool roce = vb_personality()->is_roce;
-    struct ibv_port_attr answer = {
-        .state = vb_port_is_down(vb_port()) ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+    bool is_down = vb_port_is_down(port);
+
+    return (struct ibv_port_attr){
+        .state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
         .max_mtu = VB_PORT_MTU,
         .active_mtu = VB_PORT_MTU,
         .gid_tbl_len = VB_GID_TABLE_SIZE,
         .port_cap_flags = IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : 0),
         .max_msg_sz = VB_MAX_MESSAGE,
-        .qkey_viol_cntr = vb_port()->qkey_violations,
+        .qkey_viol_cntr = port->qkey_violations,
         .pkey_tbl_len = 1,
-        .lid = vb_port()->lid,
-        .sm_lid = vb_port()->lid,
+        .lid = port->lid,
+        .sm_lid = vb_port_at(0)->lid,
         .max_vl_num = 1,
         .active_width = WIDTH_4X,
         .active_speed = SPEED_HDR,
-        .phys_state = vb_port_is_down(vb_port()) ? LINK_POLLING : LINK_UP,
+        .phys_state = is_down ? LINK_POLLING : LINK_UP,
         .link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = roce ? IBV_QPF_GRH_REQUIRED : 0,
     };
-    int error = vb_unless_injected("ibv_query_port", check_port(port, "ibv_query_port"));
+}
 
-    if (!error)
-        give(attr, size, &answer, sizeof(answer));
-    return as_status(error);
+static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
+                      size_t size)
+{
+    int error = vb_unless_injected("ibv_query_port", check_port(context, number, "ibv_query_port"));
+
+    if (error)
+        return as_status(error);
+
+    struct ibv_port_attr answer = port_attributes(port_of(context, number));
+
+    give(attr, size, &answer, sizeof(answer));
+    return 0;
 }
 
 /* What old programs call, with a structure that ends at `flags`. */
@@ -170,7 +184,7 @@ int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed
 
 int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
-    int error = check_port(port, "ibv_query_port_speed");
+    int error = check_port(context, port, "ibv_query_port_speed");
 
     if (!error)
         *speed = SPEED_IN_100_MBPS;
@@ -181,44 +195,50 @@ int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed
  * Programs walk up the table until a call fails, or past the entries that are empty. So a refusal
  * is explained only if the index before it has not been asked for.
  */
-static int check_gid_index(uint32_t port, uint32_t index, bool must_be_in_use, const char *call)
+static int check_gid_index(struct ibv_context *context, uint32_t port, uint32_t index,
+                           bool must_be_in_use, const char *call)
 {
     static atomic_bool was_asked[UINT8_MAX + 1];
-    uint32_t count = vb_port()->gid_count;
     bool is_probe = vb_is_own_work() || (index - 1 < VB_COUNT(was_asked) && was_asked[index - 1]);
-    int error = check_port(port, call);
+    int error = check_port(context, port, call);
     char sentence[VB_SENTENCE_MAX];
 
     if (index < VB_COUNT(was_asked) && !vb_is_own_work())
         was_asked[index] = true;
-    if (error || index < (must_be_in_use ? count : VB_GID_TABLE_SIZE))
+    if (error)
         return error;
+
+    uint32_t count = port_of(context, port)->gid_count;
+
+    if (index < (must_be_in_use ? count : VB_GID_TABLE_SIZE))
+        return 0;
     error = index < VB_GID_TABLE_SIZE ? ENODATA : EINVAL;
     vb_because(sentence, "%s was refused: the GID index is %d, and the port has GIDs 0 to %u", call,
                (int)index, count - 1);
     return is_probe ? vb_refuse_probe(error, "%s", sentence) : vb_refuse(error, "%s", sentence);
 }
 
-static struct ibv_gid_entry gid_entry(uint32_t index)
+static struct ibv_gid_entry gid_entry(const struct vb_port *port, uint32_t index)
 {
     bool roce = vb_personality()->is_roce;
 
     return (struct ibv_gid_entry){
-        .gid = vb_port()->gids[index].gid,
+        .gid = port->gids[index].gid,
         .gid_index = index,
-        .port_num = VB_PORT_NUMBER,
+        .port_num = port->number,
         .gid_type = roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
-        .ndev_ifindex = roce ? vb_port()->gids[index].interface_index : 0,
+        .ndev_ifindex = roce ? port->gids[index].interface_index : 0,
     };
 }
 
 int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
-    int error = vb_unless_injected(
-        "ibv_query_gid", check_gid_index(port_num, (uint32_t)index, false, "ibv_query_gid"));
+    int error =
+        vb_unless_injected("ibv_query_gid", check_gid_index(context, port_num, (uint32_t)index,
+                                                            false, "ibv_query_gid"));
 
     if (!error)
-        *gid = vb_port()->gids[index].gid;
+        *gid = port_of(context, port_num)->gids[index].gid;
     return as_minus_one(error);
 }
 
@@ -236,20 +256,42 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
         vb_unless_injected("ibv_query_gid", check_extension(flags, entry_size, "ibv_query_gid_ex"));
 
     if (!error)
-        error = check_gid_index(port_num, gid_index, true, "ibv_query_gid_ex");
+        error = check_gid_index(context, port_num, gid_index, true, "ibv_query_gid_ex");
     if (error)
         return as_status(error);
 
-    struct ibv_gid_entry answer = gid_entry(gid_index);
+    struct ibv_gid_entry answer = gid_entry(port_of(context, port_num), gid_index);
 
     give(entry, entry_size, &answer, sizeof(answer));
     return 0;
 }
 
+static uint32_t count_gids(const struct vb_device *device)
+{
+    uint32_t count = 0;
+
+    for (uint32_t number = 1; number <= device->port_count; number++)
+        count += vb_port_of(device, number)->gid_count;
+    return count;
+}
+
+static void give_gids(const struct vb_device *device, char *entries, size_t entry_size)
+{
+    for (uint32_t number = 1; number <= device->port_count; number++) {
+        const struct vb_port *port = vb_port_of(device, number);
+
+        for (uint32_t index = 0; index < port->gid_count; index++, entries += entry_size) {
+            struct ibv_gid_entry answer = gid_entry(port, index);
+
+            give(entries, entry_size, &answer, sizeof(answer));
+        }
+    }
+}
+
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
                              size_t max_entries, uint32_t flags, size_t entry_size)
 {
-    uint32_t count = vb_port()->gid_count;
+    uint32_t count = count_gids(vb_device_of(context));
     int error = vb_unless_injected("ibv_query_gid",
                                    check_extension(flags, entry_size, "ibv_query_gid_table"));
 
@@ -259,30 +301,27 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
                       "ibv_query_gid_table was refused: it has room for %zu GIDs, and there are "
                       "%u",
                       max_entries, count);
-    for (uint32_t i = 0; i < count && !error; i++) {
-        struct ibv_gid_entry answer = gid_entry(i);
-
-        give((char *)entries + i * entry_size, entry_size, &answer, sizeof(answer));
-    }
+    if (!error)
+        give_gids(vb_device_of(context), (char *)entries, entry_size);
     return error ? -as_status(error) : (ssize_t)count;
 }
 
 /* The type is 1 for RoCE v2, and otherwise 0. */
 static int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, unsigned *type)
 {
-    int error = check_gid_index(port, index, false, "ibv_query_gid_type");
+    int error = check_gid_index(context, port, index, false, "ibv_query_gid_type");
 
     if (!error)
-        *type = vb_personality()->is_roce && index < vb_port()->gid_count;
+        *type = vb_personality()->is_roce && index < port_of(context, port)->gid_count;
     return as_minus_one(error);
 }
 
 VB_EXPORT_PRIVATELY(query_gid_type)
 
 /* Programs walk the table until a call fails, so a bad index is a probe. */
-static int check_pkey_index(uint32_t port, int index)
+static int check_pkey_index(struct ibv_context *context, uint32_t port, int index)
 {
-    int error = check_port(port, "ibv_query_pkey");
+    int error = check_port(context, port, "ibv_query_pkey");
 
     if (error || index == 0)
         return error;
@@ -292,7 +331,7 @@ static int check_pkey_index(uint32_t port, int index)
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-    int error = vb_unless_injected("ibv_query_pkey", check_pkey_index(port_num, index));
+    int error = vb_unless_injected("ibv_query_pkey", check_pkey_index(context, port_num, index));
 
     if (!error)
         *pkey = htobe16(VB_DEFAULT_PKEY);
@@ -301,7 +340,8 @@ int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __b
 
 int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-    int error = vb_unless_injected("ibv_query_pkey", check_port(port_num, "ibv_get_pkey_index"));
+    int error =
+        vb_unless_injected("ibv_query_pkey", check_port(context, port_num, "ibv_get_pkey_index"));
 
     return as_minus_one(error || be16toh(pkey) == VB_DEFAULT_PKEY ? error : ENOENT);
 }

@@ -24,7 +24,7 @@ struct ibv_qp *create_qp_with(struct ibv_context *context, struct ibv_qp_init_at
 {
     struct vb_qp *qp;
 
-    if (as_status(vb_inject("ibv_create_qp")))
+    if (as_status(vb_inject_on(vb_device_of(context), "ibv_create_qp")))
         return NULL;
     return as_pointer(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
                           ? create_with_builder(context, attr, options, &qp)
@@ -61,8 +61,9 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 {
     struct vb_qp *qp;
 
-    return as_pointer(vb_unless_injected("ibv_open_qp", vb_xrc_qp_open(context, attr, &qp)),
-                      &qp->public.qp);
+    return as_pointer(
+        vb_unless_injected_on(context, "ibv_open_qp", vb_xrc_qp_open(context, attr, &qp)),
+        &qp->public.qp);
 }
 
 struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
@@ -99,8 +100,8 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 {
     struct ibv_srq *srq;
 
-    return as_pointer(vb_unless_injected("ibv_create_srq", vb_srq_create(context, attr, &srq)),
-                      srq);
+    return as_pointer(
+        vb_unless_injected_on(context, "ibv_create_srq", vb_srq_create(context, attr, &srq)), srq);
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
@@ -146,8 +147,8 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 {
     struct ibv_xrcd *xrcd;
 
-    return as_pointer(vb_unless_injected("ibv_open_xrcd", vb_xrcd_open(context, attr, &xrcd)),
-                      xrcd);
+    return as_pointer(
+        vb_unless_injected_on(context, "ibv_open_xrcd", vb_xrcd_open(context, attr, &xrcd)), xrcd);
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
@@ -159,7 +160,8 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
     struct ibv_ah *ah;
 
-    return as_pointer(vb_unless_injected("ibv_create_ah", vb_ah_create(pd, attr, &ah)), ah);
+    return as_pointer(
+        vb_unless_injected_on(pd->context, "ibv_create_ah", vb_ah_create(pd, attr, &ah)), ah);
 }
 
 int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -183,8 +185,8 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-    return as_status(
-        vb_unless_injected("ibv_attach_mcast", vb_multicast_attach(vb_qp_of(qp), gid, lid)));
+    return as_status(vb_unless_injected_on(qp->context, "ibv_attach_mcast",
+                                           vb_multicast_attach(vb_qp_of(qp), gid, lid)));
 }
 
 int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)

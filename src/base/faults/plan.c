@@ -40,7 +40,6 @@ static struct {
     _Atomic enum readiness readiness;
     bool has_read_variables;
     int error;
-    atomic_bool device_is_lost;
     atomic_bool has_had_faults_on_calls;
     struct fault faults[VB_FAULTS_MAX];
     unsigned end;
@@ -61,7 +60,6 @@ static void start_over(void)
 {
     plan.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     plan.readiness = UNREAD;
-    plan.device_is_lost = false;
     for (struct fault *fault = plan.faults; fault < plan.faults + plan.end; fault++) {
         fault->seen = fault->fired = 0;
         fault->is_live &= plan.has_read_variables; /* or it reads them all again */
@@ -79,6 +77,8 @@ static int add(const struct vb_spec *spec, unsigned *index)
 {
     enum vb_target target = spec->result.target;
 
+    if (!vb_spec_check_place(spec, vb_settings()->device_count, vb_settings()->ports_per_device))
+        return EINVAL;
     for (*index = 0; *index < VB_FAULTS_MAX && plan.faults[*index].is_live;)
         ++*index;
     if (*index == VB_FAULTS_MAX) {
@@ -113,7 +113,7 @@ static int read_variables(void)
                    (!file || !*file || vb_specs_read_file(specs, file));
 
     for (unsigned i = 0, index; is_good && i < specs->count; i++)
-        add(&specs->items[i], &index);
+        is_good = add(&specs->items[i], &index) != EINVAL;
     free(specs);
     return is_good ? 0 : EINVAL;
 }
@@ -193,14 +193,18 @@ bool vb_fault_spec(unsigned fault, struct vb_spec *spec)
     return exists;
 }
 
-/* For the port, `lasting` is the length of an outage. */
-static bool is_in_its_time(const struct fault *fault)
+/* For a port, for= is the length of each outage instead. */
+static bool has_time_limit(const struct fault *fault)
+{
+    return fault->spec.when.lasting && fault->spec.result.target != VB_ON_PORT;
+}
+
+static bool is_in_its_time(const struct fault *fault, uint64_t now)
 {
     const struct vb_when *when = &fault->spec.when;
-    uint64_t age = vb_now() - fault->since;
+    uint64_t age = now - fault->since;
 
-    return age >= when->after && (!when->lasting || fault->spec.result.target == VB_ON_PORT ||
-                                  age - when->after < when->lasting);
+    return age >= when->after && (!has_time_limit(fault) || age - when->after < when->lasting);
 }
 
 /* A pure function of the seed, so that no other draw or thread disturbs it. */
@@ -217,7 +221,7 @@ static bool is_due(struct fault *fault)
 {
     const struct vb_when *when = &fault->spec.when;
 
-    if (!is_in_its_time(fault))
+    if (!is_in_its_time(fault, vb_now()))
         return false;
 
     uint64_t nth = ++fault->seen;
@@ -248,7 +252,8 @@ static bool concerns(const struct fault *fault, const struct vb_occasion *occasi
     const struct vb_spec *spec = &fault->spec;
 
     if (!is_for_us(fault) || spec->result.target != occasion->target ||
-        (spec->result.needs & ~occasion->exposures))
+        (spec->result.needs & ~occasion->exposures) ||
+        !vb_when_covers(&spec->when, occasion->device, occasion->port))
         return false;
     for (size_t i = 0; i < VB_COUNT(occasion->names) && occasion->names[i]; i++) {
         if (strcmp(spec->subject->name, occasion->names[i]) == 0)
@@ -285,6 +290,51 @@ struct vb_verdict vb_faults_judge(const struct vb_occasion *occasion, const char
     return verdict;
 }
 
+static bool is_spent(const struct fault *fault)
+{
+    const struct vb_when *when = &fault->spec.when;
+
+    return (when->last && fault->seen >= when->last) ||
+           (when->times && fault->fired >= when->times);
+}
+
+/* The nanoseconds until its time begins or ends, or 0 if neither is to come. */
+static uint64_t time_to_change(const struct fault *fault, uint64_t now)
+{
+    const struct vb_when *when = &fault->spec.when;
+    uint64_t age = now - fault->since;
+
+    if (age < when->after)
+        return when->after - age;
+    return has_time_limit(fault) && age - when->after < when->lasting
+               ? when->lasting - (age - when->after)
+               : 0;
+}
+
+bool vb_faults_may_strike(enum vb_target target, uint32_t device, uint32_t port,
+                          uint64_t *changes_in)
+{
+    bool may_strike = false;
+
+    *changes_in = 0;
+    lock_plan();
+
+    uint64_t now = vb_now();
+
+    for (const struct fault *fault = plan.faults; fault < plan.faults + plan.end; fault++) {
+        if (!is_for_us(fault) || fault->spec.result.target != target || is_spent(fault))
+            continue;
+
+        uint64_t wait = time_to_change(fault, now);
+
+        if (wait && (!*changes_in || wait < *changes_in))
+            *changes_in = wait;
+        may_strike |= is_in_its_time(fault, now) && vb_when_covers(&fault->spec.when, device, port);
+    }
+    unlock_plan();
+    return may_strike;
+}
+
 bool vb_fault_strikes_again(struct vb_verdict verdict, uint64_t repetition)
 {
     const struct fault *fault = &plan.faults[verdict.fault];
@@ -293,14 +343,14 @@ bool vb_fault_strikes_again(struct vb_verdict verdict, uint64_t repetition)
     lock_plan();
 
     bool strikes = fault->is_live && fault->spec.result.effect == VB_DROP && !when->last &&
-                   !when->every && !when->times && is_in_its_time(fault) &&
+                   !when->every && !when->times && is_in_its_time(fault, vb_now()) &&
                    is_unlucky(fault, ~repetition);
 
     unlock_plan();
     return strikes;
 }
 
-uint64_t vb_faults_count_request(void)
+uint64_t vb_faults_count_request(uint32_t device, uint32_t port)
 {
     uint64_t due = 0;
 
@@ -309,7 +359,8 @@ uint64_t vb_faults_count_request(void)
         struct fault *fault = &plan.faults[i];
 
         if (is_for_us(fault) && fault->spec.result.target >= VB_ON_PORT &&
-            !vb_spec_is_timed(&fault->spec) && is_due(fault))
+            !vb_spec_is_timed(&fault->spec) && vb_when_covers(&fault->spec.when, device, port) &&
+            is_due(fault))
             due |= UINT64_C(1) << i;
     }
     unlock_plan();
@@ -327,11 +378,6 @@ void vb_fault_note_strike(unsigned fault, const char *format, ...)
     va_end(values);
 }
 
-void vb_calls_lose_device(void)
-{
-    plan.device_is_lost = true;
-}
-
 static const struct vb_subject *subject_of(const char *call)
 {
     const struct vb_subject *subject = vb_subjects;
@@ -341,7 +387,7 @@ static const struct vb_subject *subject_of(const char *call)
     return subject;
 }
 
-static VB_NOINLINE int judge_call(const char *call)
+static VB_NOINLINE int judge_call(const char *call, uint32_t device)
 {
     if (vb_is_own_work())
         return 0;
@@ -350,15 +396,13 @@ static VB_NOINLINE int judge_call(const char *call)
 
     if (error || plan.readiness == IDLE)
         return error;
-    if (plan.device_is_lost && (subject_of(call)->traits & VB_CREATES))
-        return vb_refuse(EIO, "%s was refused: the device has had a fatal error", call);
     if (vb_run_is_sweep() && !(subject_of(call)->traits & VB_ON_DATA_PATH))
         vb_run_note_call((unsigned)(subject_of(call) - vb_subjects));
     if (!plan.has_had_faults_on_calls)
         return 0;
 
-    struct vb_verdict verdict =
-        vb_faults_judge(&(struct vb_occasion){VB_ON_CALL, {call}}, "a call of %s", call);
+    struct vb_verdict verdict = vb_faults_judge(
+        &(struct vb_occasion){VB_ON_CALL, {call}, .device = device}, "a call of %s", call);
 
     if (verdict.microseconds)
         vb_sleep(verdict.microseconds * VB_MICROSECOND);
@@ -367,9 +411,14 @@ static VB_NOINLINE int judge_call(const char *call)
     return verdict.code;
 }
 
+int vb_inject_with_device(const char *call, uint32_t device)
+{
+    return vb_likely(plan.readiness == IDLE) ? 0 : judge_call(call, device);
+}
+
 int vb_inject(const char *call)
 {
-    return vb_likely(plan.readiness == IDLE) ? 0 : judge_call(call);
+    return vb_inject_with_device(call, VB_NO_DEVICE);
 }
 
 void vb_fault_report_unfired(const struct vb_spec *spec, uint64_t occasions)

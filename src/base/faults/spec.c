@@ -3,10 +3,12 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/settings.h"
 
 #define LONGEST_TIME (UINT64_C(24) * 3600 * VB_SECOND)
 #define LONGEST_DELAY (3600 * VB_SECOND)
@@ -68,7 +70,7 @@ static bool strip(struct word *word, const char *prefix)
     return has_it;
 }
 
-/* The name that is fewest slips of the finger away from a word, if any is near. */
+/* The name with the least edit distance from a word, if any is near. */
 struct guess {
     struct word word;
     const char *name;
@@ -210,7 +212,7 @@ static bool read_chance(const struct parser *parser, struct word word, uint64_t 
                   spelt(word));
 }
 
-/* N, N-M or N+. `first` is followed by `last`. */
+/* N, N-M or N+. `first` is that member of a struct vb_when, whose `last` is set too. */
 static bool read_range(const struct parser *parser, struct word word, uint64_t *first)
 {
     struct vb_when *when = vb_container_of(first, struct vb_when, first);
@@ -223,6 +225,28 @@ static bool read_range(const struct parser *parser, struct word word, uint64_t *
     return read_count(parser, cut(&rest, '-'), first) && read_count(parser, rest, &when->last) &&
            (when->last >= *first ||
             refuse(parser, word, WORD " ends before it begins", spelt(word)));
+}
+
+static bool read_device(const struct parser *parser, struct word word, uint64_t *device)
+{
+    struct word rest = word;
+    uint64_t index;
+
+    if (!take_number(&rest, 1, &index) || rest.length || index >= VB_MAX_DEVICES)
+        return refuse(parser, word, WORD " is not a device's index, from 0 to %d", spelt(word),
+                      VB_MAX_DEVICES - 1);
+    *device = index + 1;
+    return true;
+}
+
+static bool read_port(const struct parser *parser, struct word word, uint64_t *port)
+{
+    struct word rest = word;
+
+    return (take_number(&rest, 1, port) && !rest.length && *port &&
+            *port <= VB_MAX_PORTS_PER_DEVICE) ||
+           refuse(parser, word, WORD " is not a port's number, from 1 to %d", spelt(word),
+                  VB_MAX_PORTS_PER_DEVICE);
 }
 
 static const struct condition {
@@ -238,6 +262,8 @@ static const struct condition {
     {"after", offsetof(struct vb_when, after), read_time, "3s"},
     {"for", offsetof(struct vb_when, lasting), read_duration, "500ms"},
     {"process", offsetof(struct vb_when, process), read_count, "2"},
+    {"device", offsetof(struct vb_when, device), read_device, "1"},
+    {"port", offsetof(struct vb_when, port), read_port, "2"},
 };
 
 /* `given` has a bit for each condition so far. */
@@ -266,7 +292,8 @@ static bool read_condition(const struct parser *parser, struct word whole, unsig
     }
     consider(&guess, "always");
     return refuse(parser, name, WORD " is not a condition", spelt(name)) ||
-           advise(parser, &guess, "use always, nth=, every=, p=, times=, after=, for= or process=");
+           advise(parser, &guess,
+                  "use always, nth=, every=, p=, times=, after=, for=, process=, device= or port=");
 }
 
 static bool read_when(const struct parser *parser, struct word rest)
@@ -334,8 +361,8 @@ static bool take_result(const struct parser *parser, struct word word,
         parser->spec->result.target = VB_ON_RECEIVE;
     if (!(result->needs & ~subject->traits))
         return true;
-    return refuse(parser, word, "%s cannot suffer " WORD ", which is for %s", subject->name,
-                  spelt(word),
+    return refuse(parser, word, "%s cannot have the result " WORD ", which is for %s",
+                  subject->name, spelt(word),
                   result->needs & VB_IS_DATAGRAM       ? "datagrams"
                   : result->needs & VB_IS_ACKNOWLEDGED ? "requests on a reliable connection"
                                                        : "requests that leave the adapter");
@@ -422,7 +449,7 @@ static bool check_characters(const struct parser *parser, struct word whole)
     return true;
 }
 
-/* Only an outage has a length. Whatever else happens at a moment is then over. */
+/* Of the faults that strike at a time, only a port's outage can end. */
 static bool check_lasting(const struct parser *parser, struct word when)
 {
     const struct vb_spec *spec = parser->spec;
@@ -430,6 +457,60 @@ static bool check_lasting(const struct parser *parser, struct word when)
     return !vb_spec_is_timed(spec) || !spec->when.lasting ||
            strcmp(spec->result.name, "down") == 0 ||
            refuse(parser, when, "%s cannot be undone, so it takes no for=", spec->result.name);
+}
+
+static bool can_name_device(const struct vb_spec *spec)
+{
+    if (spec->result.target == VB_ON_CALL)
+        return spec->subject->traits & VB_CREATES;
+    return spec->result.target != VB_ON_FABRIC;
+}
+
+static bool can_name_port(const struct vb_spec *spec)
+{
+    switch (spec->result.target) {
+    case VB_ON_REQUEST:
+    case VB_ON_RECEIVE:
+    case VB_ON_CM_STEP:
+    case VB_ON_PORT:
+    case VB_ON_QP:
+        return true;
+    case VB_ON_CM_IDS:
+        return spec->result.code != RDMA_CM_EVENT_DEVICE_REMOVAL;
+    default:
+        return false;
+    }
+}
+
+static bool check_place(const struct parser *parser, struct word when)
+{
+    const struct vb_spec *spec = parser->spec;
+    const char *name = spec->subject->name;
+
+    if (!spec->when.device && !spec->when.port)
+        return true;
+    if (!can_name_device(spec))
+        return refuse(parser, when, "%s takes no device= or port=: %s", name,
+                      strncmp(name, "fi_", 3) == 0
+                          ? "a fault of libfabric's strikes in every domain"
+                          : "of the calls, only those that make something on a device do");
+    return !spec->when.port || can_name_port(spec) ||
+           refuse(parser, when, "%s concerns no single port, so it takes device= and no port=",
+                  spec->result.target == VB_ON_CM_IDS ? spec->result.name : name);
+}
+
+bool vb_spec_check_place(const struct vb_spec *spec, uint32_t device_count, uint32_t port_count)
+{
+    if (spec->when.device > device_count)
+        vb_print("fault %s was refused: there %s %u device%s (--devices), and they count from 0",
+                 spec->text, device_count == 1 ? "is" : "are", device_count,
+                 vb_plural(device_count));
+    else if (spec->when.port > port_count)
+        vb_print("fault %s was refused: each device has %u port%s (--ports)", spec->text,
+                 port_count, vb_plural(port_count));
+    else
+        return true;
+    return false;
 }
 
 bool vb_spec_parse(const char *text, struct vb_spec *spec, struct vb_mistake *mistake)
@@ -458,5 +539,6 @@ bool vb_spec_parse(const char *text, struct vb_spec *spec, struct vb_mistake *mi
                       "it has more than three parts: join conditions with commas, and faults with "
                       "semicolons");
     return read_subject(&parser, parts[0]) && read_when(&parser, parts[1]) &&
-           read_result(&parser, parts[2]) && check_lasting(&parser, parts[1]);
+           read_result(&parser, parts[2]) && check_lasting(&parser, parts[1]) &&
+           check_place(&parser, parts[1]);
 }

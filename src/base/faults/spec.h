@@ -6,9 +6,7 @@
 #define VB_SPEC_MAX 128
 #define VB_FAULTS_MAX 64
 
-/*
- * What a fault counts and strikes. From the port on, it strikes at a moment, and counts requests.
- */
+/* What a fault counts and strikes. Those from VB_ON_PORT up strike at a moment. */
 enum vb_target {
     VB_ON_CALL,
     VB_ON_REQUEST,
@@ -43,7 +41,7 @@ enum vb_exposure {
 };
 
 enum vb_call_trait {
-    VB_CREATES = 1 << 0,  /* so it fails on a dead device */
+    VB_CREATES = 1 << 0,  /* on a device, so it takes device= and fails if that is lost */
     VB_RELEASES = 1 << 1, /* so what its failure leaves behind is not the program's fault */
     VB_ON_DATA_PATH = 1 << 2,
 };
@@ -82,6 +80,8 @@ struct vb_when {
     uint64_t after;
     uint64_t lasting;
     uint64_t process;
+    uint64_t device; /* its index plus 1 */
+    uint64_t port;
 };
 
 #define VB_CERTAIN UINT64_C(1000000000)
@@ -103,6 +103,9 @@ struct vb_mistake {
 
 bool vb_spec_parse(const char *text, struct vb_spec *spec, struct vb_mistake *mistake);
 
+/* Returns false, having said why, if the fault names a device or a port beyond these counts. */
+bool vb_spec_check_place(const struct vb_spec *spec, uint32_t device_count, uint32_t port_count);
+
 /* Whether it waits for the clock, and for no work request. */
 static inline bool vb_spec_is_timed(const struct vb_spec *spec)
 {
@@ -116,10 +119,12 @@ struct vb_specs {
 };
 
 /*
- * Each adds to the list, or returns false having pointed at the mistake on stderr. Specs end at a
+ * Adds to the list, or returns false having pointed at the mistake on stderr. Specs end at a
  * semicolon or a newline, and `#` starts a comment. `origin` is such as "--fault".
  */
 bool vb_specs_read(struct vb_specs *specs, const char *text, const char *origin);
+
+/* As vb_specs_read(), with the contents of a file. */
 bool vb_specs_read_file(struct vb_specs *specs, const char *path);
 
 /* Says what is wrong with `text`, and marks the place under it. */

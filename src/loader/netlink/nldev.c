@@ -68,7 +68,7 @@ static int describe_port(struct vb_exchange *exchange, const struct vb_facts *fa
 static int report_counters(struct vb_exchange *exchange, const struct vb_facts *facts)
 {
     uint64_t totals[VB_COUNTER_COUNT];
-    int error = vb_census_of_counters(totals);
+    int error = vb_census_of_counters(facts->chosen, totals);
 
     if (error)
         return error;

@@ -114,20 +114,26 @@ enum vb_resource_kind vb_nldev_kind_of(uint32_t command)
     return VB_NO_RESOURCE;
 }
 
+struct totals {
+    uint32_t device;
+    uint64_t counts[VB_RESOURCE_KIND_COUNT];
+};
+
 static int add_counts(const struct vb_resident *resident, void *context)
 {
-    uint64_t *totals = context;
+    struct totals *totals = context;
     struct vb_resource_summary summary = vb_resident_summary(resident);
 
     for (unsigned kind = 0; kind < VB_RESOURCE_KIND_COUNT; kind++)
-        totals[kind] += summary.counts[kind];
+        totals->counts[kind] +=
+            (uint64_t)summary.counts[totals->device][kind] + summary.counts[VB_EVERY_DEVICE][kind];
     return 0;
 }
 
 int vb_nldev_summarise(struct vb_exchange *exchange, const struct vb_facts *facts)
 {
-    uint64_t totals[VB_RESOURCE_KIND_COUNT] = {0};
-    int error = vb_census_of_host(add_counts, totals);
+    struct totals totals = {facts->device_index};
+    int error = vb_census_of_host(add_counts, &totals);
 
     if (error)
         return error;
@@ -139,7 +145,7 @@ int vb_nldev_summarise(struct vb_exchange *exchange, const struct vb_facts *fact
         size_t entry = vb_nest_begin(exchange, RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY);
 
         vb_put_text(exchange, RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_NAME, kinds[kind].name);
-        vb_put_u64(exchange, RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR, totals[kind]);
+        vb_put_u64(exchange, RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR, totals.counts[kind]);
         vb_nest_end(exchange, entry);
     }
     vb_nest_end(exchange, table);
@@ -183,7 +189,9 @@ static bool is_wanted(const struct search *search, const struct vb_resource *rec
     bool has_port = search->kind == VB_RESOURCE_QP || search->kind == VB_RESOURCE_CM_ID;
     uint32_t port = search->facts->port_number;
 
-    return record->kind == search->kind && (!has_port || !port || port == record->port) &&
+    return record->kind == search->kind &&
+           (record->device == search->facts->device_index || record->device == VB_EVERY_DEVICE) &&
+           (!has_port || !port || port == record->port) &&
            (!search->id || search->id == id_of(record));
 }
 

@@ -253,7 +253,7 @@ int vb_attribute_read(const char *path, char text[VB_ATTRIBUTE_MAX])
         say_attribute(text, attribute, path);
     } else if (vb_counter_file_exists(basename(path))) {
         uint64_t count;
-        int error = vb_counter_file_read(basename(path), &count);
+        int error = vb_counter_file_read(vb_port_at(0), basename(path), &count);
 
         if (error)
             return error;

@@ -90,14 +90,15 @@ static uint64_t value_of(enum source source, const struct vb_traffic *traffic)
     return values[source];
 }
 
-int vb_counter_file_read(const char *last_name, uint64_t *value)
+int vb_counter_file_read(const struct vb_port *port, const char *last_name, uint64_t *value)
 {
     const struct standard_counter *standard = find_standard(last_name);
     struct vb_traffic traffic = {0};
-    int error = standard && standard->source != NO_SOURCE ? vb_census_of_traffic(&traffic) : 0;
+    int error =
+        standard && standard->source != NO_SOURCE ? vb_census_of_traffic(port, &traffic) : 0;
 
     if (!error)
-        *value =
-            standard ? value_of(standard->source, &traffic) : vb_counter_read(find_own(last_name));
+        *value = standard ? value_of(standard->source, &traffic)
+                          : vb_counter_read(port, find_own(last_name));
     return error;
 }

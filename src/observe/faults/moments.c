@@ -19,6 +19,7 @@ static struct {
 static void raise_for_port(enum ibv_event_type type)
 {
     vb_raise_everywhere(
+        vb_port()->device,
         (struct ibv_async_event){.element.port_num = VB_PORT_NUMBER, .event_type = type});
 }
 
@@ -34,7 +35,7 @@ static void end_outage(struct vb_timer *timer)
 static void begin_outage(struct moment *moment, uint64_t length)
 {
     if (!moment->holds_port_down && vb_port()->outages++ == 0) {
-        vb_traffic()->outages++;
+        vb_traffic(vb_port())->outages++;
         raise_for_port(IBV_EVENT_PORT_ERR);
     }
     moment->holds_port_down = true;
@@ -108,8 +109,8 @@ static void lose_device(void)
 {
     if (atomic_exchange(&vb_port()->device->is_lost, true))
         return;
-    vb_calls_lose_device();
-    vb_raise_everywhere((struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
+    vb_raise_everywhere(vb_port()->device,
+                        (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
     vb_list_each (node, vb_qps())
         break_qp(vb_qp_in_list(node), "the device has had a fatal error", false);
 }
@@ -133,9 +134,9 @@ static void strike(unsigned fault, const struct vb_spec *spec, const struct vb_q
         vb_fault_note_strike(fault, "the device");
         lose_device();
         if (is_removal)
-            vb_cm_disturb(result->code);
+            vb_cm_disturb(result->code, &spec->when);
     } else {
-        unsigned count = result->target == VB_ON_CM_IDS ? vb_cm_disturb(result->code)
+        unsigned count = result->target == VB_ON_CM_IDS ? vb_cm_disturb(result->code, &spec->when)
                                                         : break_queues(result->target, qp);
 
         if (count)
@@ -167,7 +168,8 @@ static bool has_room(struct vb_qp *qp)
 
 void vb_moments_count(struct vb_qp *qp)
 {
-    for (uint64_t due = has_room(qp) ? vb_faults_count_request() : 0; due; due &= due - 1) {
+    for (uint64_t due = has_room(qp) ? vb_faults_count_request(0, VB_PORT_NUMBER) : 0; due;
+         due &= due - 1) {
         unsigned fault = (unsigned)__builtin_ctzll(due);
         struct vb_spec spec;
 

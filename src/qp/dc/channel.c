@@ -28,7 +28,7 @@ void vb_dc_channel_note_overlap(const struct vb_qp *qp)
 
     for (uint32_t i = 0; i < dci->channel_count && !overlaps; i++)
         overlaps = i != qp->dc.channel && has_frames_in_flight(&dci->channels[i].qp);
-    vb_count(VB_COUNT_STREAM_OVERLAPS, overlaps);
+    vb_count(vb_port(), VB_COUNT_STREAM_OVERLAPS, overlaps);
 }
 
 void vb_dc_channel_connect(struct vb_qp *qp)
@@ -94,7 +94,7 @@ static void turn_to(struct vb_dc_channel *channel, const struct vb_request *requ
     qp->dc.key = request->dc.key;
     qp->requester.loss[0] = '\0';
     qp->requester.dial_failed = false;
-    vb_count(VB_COUNT_DC_TURNS, 1);
+    vb_count(vb_port(), VB_COUNT_DC_TURNS, 1);
 }
 
 bool vb_dc_channel_aim(struct vb_qp *qp, const struct vb_request *request)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "adapter/counters.h"
+#include "adapter/first_port.h"
 #include "wire/path.h"
 
 int vb_dci_create(struct vb_qp *qp, const struct vb_qp_options *options)
@@ -130,7 +131,7 @@ static void deal_out(struct vb_qp *qp)
 {
     struct vb_dci *dci = qp->dc.initiator;
 
-    vb_count(VB_COUNT_DC_REQUESTS, qp->sq.posted - qp->sq.sent);
+    vb_count(vb_port(), VB_COUNT_DC_REQUESTS, qp->sq.posted - qp->sq.sent);
     for (; qp->sq.sent != qp->sq.posted; qp->sq.sent++) {
         struct vb_request *request = vb_request_at(&qp->sq, qp->sq.sent);
         struct vb_send_queue *queue = &channel_for(dci, request->dc.stream)->qp.sq;
@@ -149,7 +150,7 @@ static VB_COLD void fail_stream(struct vb_qp *qp, const struct vb_request *reque
     char cause[VB_SENTENCE_MAX];
 
     dci->failed[dci->failed_count++] = request->dc.stream;
-    vb_count(VB_COUNT_STREAM_ERRORS, 1);
+    vb_count(vb_port(), VB_COUNT_STREAM_ERRORS, 1);
     if (dci->failed_count < dci->failure_limit) {
         vb_dc_channel_recover(channel_for(dci, request->dc.stream), request->dc.stream);
         return;
@@ -218,7 +219,7 @@ static int forgive(struct vb_qp *qp, uint16_t stream, const char *call)
         return vb_refuse(EINVAL, "QP %#x: %s was refused: stream %u has not failed", qp->number,
                          call, stream);
     *failed = dci->failed[--dci->failed_count];
-    vb_count(VB_COUNT_STREAM_RESETS, 1);
+    vb_count(vb_port(), VB_COUNT_STREAM_RESETS, 1);
     return 0;
 }
 

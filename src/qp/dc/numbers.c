@@ -1,5 +1,6 @@
 /* The calls for DC that take or give a bare QP number. */
 #include "adapter/counters.h"
+#include "adapter/first_port.h"
 #include "qp/dc/dc.h"
 
 /* Holds the progress lock. */
@@ -25,7 +26,7 @@ int vb_dc_map_address(uint32_t qp_number)
     if (!exists)
         return vb_refuse(EINVAL, "mlx5dv_map_ah_to_qp was refused: this process has no QP %#x",
                          qp_number);
-    vb_count(VB_COUNT_AH_MAPPINGS, 1);
+    vb_count(vb_port(), VB_COUNT_AH_MAPPINGS, 1);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "adapter/counters.h"
+#include "adapter/first_port.h"
 #include "adapter/site.h"
 #include "qp/dc/dc.h"
 #include "wire/frame/responder.h"
@@ -83,7 +84,7 @@ static struct responder *add(struct vb_qp *owner, const struct vb_arrival *conne
     vb_responder_start(qp);
     vb_list_append(bucket_for(dct, frame->source, frame->srq), &made->node);
     dct->count++;
-    vb_count(VB_COUNT_DC_CONNECTS, 1);
+    vb_count(vb_port(), VB_COUNT_DC_CONNECTS, 1);
     return made;
 }
 

@@ -152,8 +152,8 @@ static enum vb_step send_to_group(struct vb_qp *qp, const struct vb_request *req
     if (vb_unlikely(vb_is_traced))
         vb_trace_sent(&request->destination, &fan.frame, &fan.payload, fan.size);
     vb_name_visit(members, send_copy, &fan);
-    vb_flow_add(&vb_traffic()->sent, 1, request->length);
-    vb_traffic()->multicasts_sent++;
+    vb_flow_add(&vb_traffic(vb_port())->sent, 1, request->length);
+    vb_traffic(vb_port())->multicasts_sent++;
     return sent(qp);
 }
 
@@ -349,6 +349,6 @@ void vb_datagram_receive(const struct vb_arrival *datagram)
     /* One that has to wait comes again. */
     if (vb_link_has_deferred(datagram->link))
         return;
-    vb_flow_add(&vb_traffic()->received, 1, frame->length);
-    vb_traffic()->multicasts_received += to_group;
+    vb_flow_add(&vb_traffic(vb_port())->received, 1, frame->length);
+    vb_traffic(vb_port())->multicasts_received += to_group;
 }

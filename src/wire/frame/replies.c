@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "adapter/counters.h"
+#include "adapter/first_port.h"
 #include "adapter/traffic.h"
 #include "observe/check/check.h"
 #include "observe/observe.h"
@@ -68,7 +69,7 @@ void vb_requester_time_out(struct vb_qp *qp)
 
     if (qp->attr.timeout) {
         requester->timeouts++;
-        vb_count_error(VB_COUNT_TIMEOUTS);
+        vb_count_error(vb_port(), VB_COUNT_TIMEOUTS);
         pause_for(qp, VB_PAUSED_FOR_RETRY, ack_timeout(qp));
     } else if (requester->loss[0]) {
         vb_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
@@ -300,7 +301,7 @@ static void take_response(struct vb_qp *qp, const struct vb_arrival *response)
     requester->path->fetching -= piece.length;
     requester->fetched_offset += piece.length;
     if (requester->fetched_offset == piece.total) {
-        vb_flow_add_message(&vb_traffic()->received, piece.total, qp->attr.path_mtu);
+        vb_flow_add_message(&vb_traffic(vb_port())->received, piece.total, qp->attr.path_mtu);
         requester->fetched_offset = 0;
         complete_oldest(qp);
     }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "adapter/counters.h"
+#include "adapter/first_port.h"
 #include "base/settings.h"
 #include "observe/check/check.h"
 #include "observe/faults/faults.h"
@@ -82,8 +83,8 @@ void vb_requester_flush(struct vb_qp *qp)
         const struct ibv_send_wr *wr = &vb_request_at(&qp->sq, qp->sq.completed)->wr;
 
         vb_qp_explain_flush(qp, wr->wr_id);
-        vb_count_error(VB_COUNT_REQUEST_ERRORS);
-        vb_count_error(VB_COUNT_REQUEST_FLUSHES);
+        vb_count_error(vb_port(), VB_COUNT_REQUEST_ERRORS);
+        vb_count_error(vb_port(), VB_COUNT_REQUEST_FLUSHES);
         vb_request_complete(qp, wr, 0, IBV_WC_WR_FLUSH_ERR);
     }
     qp->sq.sent = qp->sq.posted;
@@ -103,13 +104,13 @@ void vb_request_finish(struct vb_qp *qp, enum ibv_wc_status status)
 
 static void count_failure(enum ibv_wc_status status)
 {
-    vb_count_error(VB_COUNT_REQUEST_ERRORS);
+    vb_count_error(vb_port(), VB_COUNT_REQUEST_ERRORS);
     if (status == IBV_WC_REM_ACCESS_ERR)
-        vb_count_error(VB_COUNT_REQUEST_ACCESS_ERRORS);
+        vb_count_error(vb_port(), VB_COUNT_REQUEST_ACCESS_ERRORS);
     else if (status == IBV_WC_REM_INV_REQ_ERR)
-        vb_count_error(VB_COUNT_INVALID_REQUESTS);
+        vb_count_error(vb_port(), VB_COUNT_INVALID_REQUESTS);
     else if (status == IBV_WC_RNR_RETRY_EXC_ERR)
-        vb_count_error(VB_COUNT_RNR_FAILURES);
+        vb_count_error(vb_port(), VB_COUNT_RNR_FAILURES);
 }
 
 VB_COLD void vb_requester_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why)

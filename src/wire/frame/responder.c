@@ -109,7 +109,7 @@ static enum vb_refusal check_access_key(struct job *job)
 
     if (qp->dc.key == qp->dc.owner->dc.key)
         return VB_ACCEPTED;
-    vb_count(VB_COUNT_DC_KEY_VIOLATIONS, job->frame->offset == 0);
+    vb_count(vb_port(), VB_COUNT_DC_KEY_VIOLATIONS, job->frame->offset == 0);
     return refuse(job, VB_ACCESS_VIOLATION, "%#" PRIx64 " is not the access key of DCT %#x",
                   qp->dc.key, qp->number);
 }
@@ -516,9 +516,9 @@ static void count_traffic(const struct job *job)
     uint32_t traits = job->operation->traits;
     uint32_t mtu = job->qp->attr.path_mtu;
 
-    vb_flow_add_request(&vb_traffic()->received, traits, job->piece.total, mtu);
+    vb_flow_add_request(&vb_traffic(vb_port())->received, traits, job->piece.total, mtu);
     if (traits & VB_FETCHES)
-        vb_flow_add_message(&vb_traffic()->sent, job->piece.total, mtu);
+        vb_flow_add_message(&vb_traffic(vb_port())->sent, job->piece.total, mtu);
 }
 
 static enum vb_refusal execute(struct job *job)
@@ -570,7 +570,7 @@ static void suffer(const struct job *job, enum vb_refusal refusal)
     char cause[VB_SENTENCE_MAX];
 
     if (refusal == VB_ACCESS_VIOLATION)
-        vb_count_error(VB_COUNT_REFUSED_ACCESSES);
+        vb_count_error(vb_port(), VB_COUNT_REFUSED_ACCESSES);
     if (job->injected) {
         vb_landing_fail(qp, job->injected, job->why);
     } else if (refusal == VB_RECEIVE_TOO_SMALL || refusal == VB_RECEIVE_UNUSABLE) {
