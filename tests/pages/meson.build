@@ -28,7 +28,7 @@ foreach name : [
 endforeach
 
 pages_programs = []
-foreach name : ['regions', 'pinning', 'pinning_model', 'harmless']
+foreach name : ['regions', 'pinning', 'pinning_model', 'harmless', 'caches']
     pages_programs += executable(
         'test_' + name,
         'test_' + name + '.c',
@@ -46,5 +46,6 @@ traits += {
     'pages/test_intervals': ['shares'],
     'pages/test_regions': ['shares', 'one host'],
     'pages/test_pinning_model': ['shares', 'no data path'],
+    'pages/test_caches': ['no data path', 'one host'],
     'pages/test_harmless': ['no data path', 'one host'],
 }

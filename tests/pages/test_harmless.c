@@ -298,6 +298,10 @@ static void a_fork_without_handlers_shares_nothing(void)
     if ((child = (pid_t)syscall(SYS_clone, SIGCHLD, 0L, 0L, 0L, 0L)) == 0)
         scribble(pages);
     expect_success_of(child);
+    if ((child = (pid_t)syscall(SYS_clone3, (uint64_t[8]){[4] = SIGCHLD}, 64L)) == 0)
+        scribble(pages);
+    if (child > 0) /* containers refuse it */
+        expect_success_of(child);
     expect_success_of(clone(scribble, map_untouched(MIB) + MIB, SIGCHLD, pages));
 #if __GLIBC_PREREQ(2, 34)
     if ((child = _Fork()) == 0)
@@ -305,6 +309,59 @@ static void a_fork_without_handlers_shares_nothing(void)
     expect_success_of(child);
 #endif
     check_pattern(pages, LENGTH, 3);
+}
+
+static void a_child_needs_no_proc(void)
+{
+    uint8_t *pages = map_pattern(2 * LENGTH, 3);
+    pid_t child;
+
+    open_in(&circumstances[0]);
+    enroll(pages, 2 * LENGTH);
+    check_equal(madvise(pages + LENGTH, PAGE, MADV_DONTFORK), 0);
+    block_call(SYS_openat, ENOENT); /* as chroot(2) would */
+    if ((child = fork()) == 0) {
+        memset(pages + LENGTH + PAGE, 0, PAGE);
+        scribble(pages);
+    }
+    expect_success_of(child);
+    check_pattern(pages, 2 * LENGTH, 3);
+}
+
+static void stay_stopped(int number)
+{
+    other.count++;
+    while (other.count % 2)
+        sched_yield();
+}
+
+static void *advise_until_done(void *page)
+{
+    while (!other.is_done)
+        mprotect(page, PAGE, READ_WRITE);
+    return NULL;
+}
+
+/* As a garbage collector does. */
+static void a_stopped_thread_holds_up_no_other_mapping(void)
+{
+    uint8_t *page = map_untouched(PAGE);
+
+    open_in(&circumstances[0]);
+    enroll(map_untouched(LENGTH), LENGTH);
+    check_equal(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = stay_stopped}, NULL), 0);
+
+    pthread_t thread = start_thread(advise_until_done, page);
+
+    for (int round = 0; round < 300; round++) {
+        usleep(50);
+        check_equal(pthread_kill(thread, SIGUSR1), 0);
+        wait_until(other.count % 2);
+        check_equal(madvise(page, PAGE, MADV_DONTNEED), 0);
+        other.count++;
+    }
+    other.is_done = true;
+    join_thread(thread);
 }
 
 static void a_child_finds_wiped_pages_zeroed(void)
@@ -518,6 +575,8 @@ int main(int argc, char **argv)
         CASE(nor_does_a_handler_on_a_sleeping_thread),
         CASE_FOR_EACH(another_process_may_read_pages_while_they_move, kernels),
         CASE(a_fork_without_handlers_shares_nothing),
+        CASE(a_child_needs_no_proc),
+        CASE(a_stopped_thread_holds_up_no_other_mapping),
         CASE(a_child_finds_wiped_pages_zeroed),
         CASE_FOR_EACH(a_child_finds_mallocs_heap_whole, circumstances),
         CASE(a_region_on_the_heap_is_shared_again_after_a_fork),

@@ -1,6 +1,7 @@
 /* A key names pages, not addresses: a region keeps its own whatever the program does with them. */
 #include <fcntl.h>
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/shm.h>
@@ -105,6 +106,33 @@ static uint8_t *block_at_top(void)
     return block;
 }
 
+static void *fill_a_heap(void *result)
+{
+    uint8_t *first = malloc(LENGTH);
+    uint8_t *block = first;
+
+    while ((uintptr_t)block / (64 * MIB) == (uintptr_t)first / (64 * MIB)) {
+        padding = block;
+        block = malloc(LENGTH);
+        check(block);
+    }
+    *(uint8_t **)result = block;
+    return NULL;
+}
+
+/* First a larger block shows that so little is not trimmed. */
+static uint8_t *block_alone_in_a_heap(void)
+{
+    uint8_t *block = block_at_top();
+    struct ibv_mr *mr = register_memory(target->pd, block, LENGTH, FULL_ACCESS);
+
+    check_equal(mallopt(M_TRIM_THRESHOLD, 64 * MIB), 1);
+    free(block);
+    dispose(mr);
+    join_thread(start_thread(fill_a_heap, &block));
+    return block;
+}
+
 static uint8_t *pages_at_break(void)
 {
     check_equal(brk((void *)(((uintptr_t)sbrk(0) + PAGE - 1) / PAGE * PAGE)), 0);
@@ -129,6 +157,27 @@ static uint8_t *unmap_by_number(uint8_t *pages)
 {
     check_equal(syscall(SYS_munmap, pages, LENGTH), 0);
     return map_fixed(pages, LENGTH);
+}
+
+/* The hole has room for the rest, and is the kernel's first choice once the others are full. */
+static uint8_t *make_hole(uint8_t *pages)
+{
+    check_equal(munmap(pages, LENGTH / 2), 0);
+    while (map_pages(LENGTH / 2, PROT_NONE) != pages)
+        continue;
+    check_equal(munmap(pages, LENGTH / 2), 0);
+    return pages;
+}
+
+static uint8_t *unmap_over_a_hole(uint8_t *pages)
+{
+    return unmap_and_reuse(make_hole(pages));
+}
+
+static uint8_t *discard_over_a_hole(uint8_t *pages)
+{
+    check_refused(madvise(make_hole(pages), LENGTH, MADV_DONTNEED) == 0, ENOMEM);
+    return map_fixed(pages, LENGTH / 2);
 }
 
 static uint8_t *map_over(uint8_t *pages)
@@ -172,6 +221,19 @@ static uint8_t *truncate_file(uint8_t *pages)
     return NULL;
 }
 
+static uint8_t *punch_file_by_number(uint8_t *pages)
+{
+    check_equal(
+        syscall(SYS_fallocate, file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0L, LENGTH), 0);
+    return pages;
+}
+
+static uint8_t *truncate_file_by_number(uint8_t *pages)
+{
+    check_equal(syscall(SYS_ftruncate, file, 0L), 0);
+    return NULL;
+}
+
 static uint8_t *unmap_and_truncate(uint8_t *pages)
 {
     return unmap(pages) ?: truncate_file(pages);
@@ -181,6 +243,21 @@ static uint8_t *detach(uint8_t *pages)
 {
     check_equal(shmdt(pages), 0);
     return map_fixed(pages, LENGTH);
+}
+
+static uint8_t *detach_by_number(uint8_t *pages)
+{
+    check_equal(syscall(SYS_shmdt, pages), 0);
+    return map_fixed(pages, LENGTH);
+}
+
+static uint8_t *attach_over(uint8_t *pages)
+{
+    int id = shmget(IPC_PRIVATE, LENGTH, 0600);
+
+    check(shmat(id, pages + 1, SHM_REMAP | SHM_RND) == pages);
+    check_equal(shmctl(id, IPC_RMID, NULL), 0);
+    return pages;
 }
 
 static uint8_t *free_block(uint8_t *block)
@@ -196,6 +273,12 @@ static uint8_t *grow_block(uint8_t *block)
     check_pattern(grown + MARGIN, REGION, 1);
     free(grown);
     return calloc(1, LENGTH);
+}
+
+/* glibc wants a page more for that, and the page after the block is taken. */
+static uint8_t *claim_usable_size(uint8_t *block)
+{
+    return free_block(realloc(block, malloc_usable_size(block)));
 }
 
 static uint8_t *free_and_trim(uint8_t *block)
@@ -221,10 +304,28 @@ static uint8_t *trim_later(uint8_t *block)
     return NULL;
 }
 
+/* glibc keeps the heap unless the one before it has room to spare. */
+static uint8_t *free_with_its_heap(uint8_t *block)
+{
+    volatile uintptr_t address = (uintptr_t)block;
+
+    free(padding);
+    free(block);
+    check(!is_mapped((void *)address));
+    return NULL;
+}
+
 static uint8_t *lower_break(uint8_t *pages)
 {
     check_equal(brk(pages), 0);
     return sbrk(LENGTH);
+}
+
+static uint8_t *lower_break_by_number(uint8_t *pages)
+{
+    check_equal(syscall(SYS_brk, pages), (uintptr_t)pages);
+    check_equal(syscall(SYS_brk, pages + LENGTH), (uintptr_t)pages + LENGTH);
+    return pages;
 }
 
 static const struct parting {
@@ -252,6 +353,15 @@ static const struct parting {
     {"free that trims the heap", block_at_top, free_and_trim},
     {"malloc_trim", block_at_top, trim_later},
     {"brk", pages_at_break, lower_break},
+    {"munmap over a hole", private_pages, unmap_over_a_hole},
+    {"MADV_DONTNEED over a hole", private_pages, discard_over_a_hole},
+    {"a hole in the file by syscall()", shared_file, punch_file_by_number},
+    {"ftruncate by syscall()", shared_file, truncate_file_by_number},
+    {"shmdt by syscall()", segment, detach_by_number},
+    {"brk by syscall()", pages_at_break, lower_break_by_number},
+    {"shmat that rounds its address", segment, attach_over},
+    {"realloc to the usable size", mapped_block, claim_usable_size},
+    {"free that deletes a thread's heap", block_alone_in_a_heap, free_with_its_heap},
 };
 
 static struct ibv_mr *region;
@@ -437,6 +547,9 @@ static void calls_that_change_nothing_part_no_pages(void)
         check_refused(munmap(pages + 1, PAGE) == 0, EINVAL);
         check_refused(mmap(pages, LENGTH, PROT_READ, MAP_SHARED | MAP_FIXED, -1, 0) != MAP_FAILED,
                       EBADF);
+        check_refused(munmap(pages, (size_t)1 << 60) == 0, EINVAL);
+        check_refused(
+            mmap(pages, LENGTH, PROT_READ, MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED, EINVAL);
         check_refused(mremap(pages, LENGTH, 2 * LENGTH, 0) != MAP_FAILED, ENOMEM);
         check_refused(mremap(pages + PAGE, 0, PAGE, MREMAP_MAYMOVE) != MAP_FAILED, EINVAL);
         if (syscall(SYS_mlock, pages, 2 * PAGE) == 0)
@@ -585,6 +698,14 @@ static void writes_under_way_never_reach_the_new_memory(void)
     }
 }
 
+static int open_again(int fd, int flags)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return open(path, flags);
+}
+
 static void pages_that_cannot_be_kept_give_an_error(void)
 {
     require_verbatim("an adapter always keeps them");
@@ -593,7 +714,7 @@ static void pages_that_cannot_be_kept_give_an_error(void)
         uint8_t *pages = offer(shared_file());
 
         /* No second mapping can be made, and a copy would raise SIGBUS. */
-        check_equal(syscall(SYS_ftruncate, file, 0L), 0);
+        check_equal(close(open_again(file, O_RDWR | O_TRUNC)), 0);
         block_call(SYS_mremap, ENOMEM);
         unmap(pages);
     }

@@ -42,6 +42,11 @@ struct thread_heap {
 extern void *current_break __asm__("__curbrk");
 
 void our_free(void *block) __asm__("free");
+/* Only for NEXT(). The names may lead to a wrapper of the program's, whose blocks are its own. */
+void *our_malloc(size_t size);
+size_t our_malloc_usable_size(void *block);
+
+VB_THREAD_LOCAL unsigned vb_malloc_depth;
 
 static bool malloc_is_glibcs;
 /* The threshold only rises, so a free top of up to this size is not trimmed. */
@@ -52,9 +57,28 @@ __attribute__((constructor)) static void identify_malloc(void)
     malloc_is_glibcs = vb_is_libcs(NEXT(free));
 }
 
-static bool applies_to(const void *block)
+VB_INLINE bool applies_to(const void *block)
 {
-    return vb_unlikely(vb_hooks_apply()) && block && malloc_is_glibcs;
+    return vb_unlikely(vb_hooks_apply() || vb_load_relaxed(&vb_hooks_are_patched)) &&
+           !vb_hooks_bypassed && block && malloc_is_glibcs;
+}
+
+/* Returns whether anyone has to know that a range may go: we or a registration cache. */
+static bool warn_of(uintptr_t start, uintptr_t end)
+{
+    bool matters =
+        start < end && (vb_load_relaxed(&vb_hooks_are_patched) || vb_pages_concern(start, end));
+
+    if (matters)
+        vb_tell_caches(start, end);
+    return matters;
+}
+
+static void free_in_glibc(void *block)
+{
+    vb_malloc_depth++;
+    NEXT(free)(block);
+    vb_malloc_depth--;
 }
 
 static const struct chunk *chunk_of(const void *block)
@@ -97,10 +121,19 @@ static uintptr_t free_at_top(void *argument)
     struct freeing *freeing = argument;
     const struct thread_heap *heap = freeing->heap;
 
-    NEXT(free)(freeing->block);
+    free_in_glibc(freeing->block);
     freeing->end =
         heap && syscall(SYS_msync, heap, 1L, MS_ASYNC) != 0 ? (uintptr_t)heap : end_of_heap(heap);
     return freeing->end;
+}
+
+static void trim_among_regions(uintptr_t start, uintptr_t end, uintptr_t (*trim)(void *argument),
+                               void *argument)
+{
+    if (vb_pages_concern(start, end))
+        vb_pages_trim(start, end, trim, argument);
+    else
+        trim(argument);
 }
 
 /* A heap shrinks when a chunk that is freed joins the free one at its top. */
@@ -113,20 +146,26 @@ static bool free_if_it_may_trim(void *block)
     uintptr_t first = vb_page_up(start + FREE_CHUNK_HEAD);
     bool may_be_cached = end_of(chunk) - (uintptr_t)chunk <= LARGEST_CACHED;
     struct freeing freeing = {block, heap};
+    /* Such a heap goes whole, whatever the threshold. */
+    bool empties_heap = heap && heap->previous && start - (uintptr_t)heap < (size_t)getpagesize();
 
+    if (empties_heap)
+        first = (uintptr_t)heap;
     if (may_be_cached || end_of((const struct chunk *)end_of(chunk)) != end ||
-        end - start <= largest_untrimmed || !vb_pages_concern(first, vb_page_up(end)))
+        (end - start <= largest_untrimmed && !empties_heap) || !warn_of(first, vb_page_up(end)))
         return false;
-    vb_pages_trim(first, vb_page_up(end), free_at_top, &freeing);
-    if (freeing.end == end)
+    trim_among_regions(first, vb_page_up(end), free_at_top, &freeing);
+    if (freeing.end == end && !empties_heap)
         largest_untrimmed = end - start;
     return true;
 }
 
 static void note_trim_since(uintptr_t old_break)
 {
-    if (vb_unlikely((uintptr_t)current_break < old_break))
-        vb_pages_did_unmap(vb_page_up((uintptr_t)current_break), vb_page_up(old_break));
+    uintptr_t new_break = (uintptr_t)current_break;
+
+    if (vb_unlikely(new_break < old_break) && warn_of(vb_page_up(new_break), vb_page_up(old_break)))
+        vb_pages_did_unmap(vb_page_up(new_break), vb_page_up(old_break));
 }
 
 /* The header goes with them, and malloc has yet to read it. */
@@ -134,6 +173,8 @@ static void leave_pages_to_regions(struct chunk *chunk)
 {
     struct chunk header = *chunk;
 
+    if (!warn_of(mapping_of(chunk), end_of(chunk)))
+        return;
     vb_pages_will_unmap(mapping_of(chunk), end_of(chunk));
     *chunk = header;
 }
@@ -147,7 +188,7 @@ static VB_NOINLINE void free_among_regions(void *block)
         leave_pages_to_regions((struct chunk *)chunk);
     else if (free_if_it_may_trim(block))
         return;
-    NEXT(free)(block);
+    free_in_glibc(block);
     note_trim_since(old_break);
 }
 
@@ -164,16 +205,6 @@ void our_free(void *block)
         next(block);
 }
 
-/* Whether glibc might move the block's pages, or free them, without a word. */
-static bool grows_under_a_region(const void *block, size_t size)
-{
-    const struct chunk *chunk = chunk_of(block);
-    uintptr_t start = chunk->size & IS_MAPPED ? mapping_of(chunk) : vb_page_up((uintptr_t)block);
-    uintptr_t end = vb_round_down(end_of(chunk), (uintptr_t)getpagesize());
-
-    return start < end && size > malloc_usable_size((void *)block) && vb_pages_concern(start, end);
-}
-
 /* Where the mapping of a mapped block ends, once it has this size. */
 static uintptr_t end_of_mapping_for(const void *block, size_t size)
 {
@@ -182,31 +213,60 @@ static uintptr_t end_of_mapping_for(const void *block, size_t size)
     return vb_page_up((uintptr_t)chunk_of(block) + chunk_size + sizeof(size_t));
 }
 
+/* Whether glibc might move the block's pages, or free them, without a word. */
+static bool grows_under_a_region(void *block, size_t size)
+{
+    const struct chunk *chunk = chunk_of(block);
+    uintptr_t start = chunk->size & IS_MAPPED ? mapping_of(chunk) : vb_page_up((uintptr_t)block);
+    uintptr_t end = vb_round_down(end_of(chunk), (uintptr_t)getpagesize());
+
+    return start < end && size > NEXT(malloc_usable_size)(block) && vb_pages_concern(start, end);
+}
+
+/* Returns false if the block is large enough, and glibc would grow its mapping all the same. */
+static bool prepare_to_remap(void *block, size_t size)
+{
+    const struct chunk *chunk = chunk_of(block);
+
+    if (size > NEXT(malloc_usable_size)(block)) {
+        warn_of(mapping_of(chunk), end_of(chunk));
+        return true;
+    }
+
+    uintptr_t end = end_of_mapping_for(block, size);
+
+    if (warn_of(end, end_of(chunk)))
+        vb_pages_will_unmap(end, end_of(chunk));
+    return end <= end_of(chunk);
+}
+
 DEFINE(void *, realloc, void *block, size_t size)
 {
     if (!applies_to(block))
         return NEXT(realloc)(block, size);
     if (size == 0) {
-        our_free(block);
+        free_among_regions(block);
         return NULL;
     }
     if (grows_under_a_region(block, size)) {
-        void *grown = malloc(size);
+        void *grown = NEXT(malloc)(size);
 
         if (grown) {
-            memcpy(grown, block, malloc_usable_size(block));
-            our_free(block);
+            memcpy(grown, block, NEXT(malloc_usable_size)(block));
+            free_among_regions(block);
         }
         return grown;
     }
-    if ((chunk_of(block)->size & IS_MAPPED) && size < malloc_usable_size(block))
-        vb_pages_will_unmap(end_of_mapping_for(block, size), end_of(chunk_of(block)));
+    if ((chunk_of(block)->size & IS_MAPPED) && !prepare_to_remap(block, size))
+        return block;
 
     uintptr_t old_break = (uintptr_t)current_break;
-    void *result = NEXT(realloc)(block, size);
 
+    vb_malloc_depth++;
+    block = NEXT(realloc)(block, size);
+    vb_malloc_depth--;
     note_trim_since(old_break);
-    return result;
+    return block;
 }
 
 int our_malloc_trim(size_t pad) __asm__("malloc_trim");
@@ -220,7 +280,9 @@ static uintptr_t trim_main_heap(void *argument)
 {
     struct trimming *trimming = argument;
 
+    vb_malloc_depth++;
     trimming->result = NEXT(malloc_trim)(trimming->pad);
+    vb_malloc_depth--;
     return (uintptr_t)current_break;
 }
 
@@ -234,10 +296,8 @@ int our_malloc_trim(size_t pad)
     uintptr_t end = vb_page_up((uintptr_t)current_break);
     uintptr_t start = vb_page_up((uintptr_t)current_break - mallinfo2().keepcost + FREE_CHUNK_HEAD);
 
-    if (start < end && vb_pages_concern(start, end))
-        vb_pages_trim(start, end, trim_main_heap, &trimming);
-    else
-        trim_main_heap(&trimming);
+    warn_of(start, end);
+    trim_among_regions(start, end, trim_main_heap, &trimming);
     note_trim_since(VB_MIN(start, end));
     return trimming.result;
 }

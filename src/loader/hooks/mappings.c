@@ -16,6 +16,12 @@
 
 #define MREMAP_WITH_TARGET (MREMAP_FIXED | 4 /* MREMAP_DONTUNMAP */)
 
+atomic_bool vb_hooks_are_patched;
+
+/* Ours, whichever library the name leads to. */
+static void *own_mremap(void *from, size_t length, size_t new_length, int flags, ...)
+    __attribute__((alias("mremap")));
+
 struct range {
     uintptr_t start;
     uintptr_t end;
@@ -64,20 +70,18 @@ void vb_before_mmap(void *address, size_t length, int protection, int flags, int
 
     if ((flags & MAP_FIXED_NOREPLACE) || !is_concerned(range))
         return;
-    if (!(flags & MAP_ANONYMOUS)) {
-        int saved_errno = errno;
-        long trial =
-            syscall(SYS_mmap, NULL, length, (long)protection,
-                    (long)(flags & ~(MAP_FIXED | MAP_POPULATE | MAP_LOCKED)), (long)fd, offset);
-        bool is_refused = trial == -1 && errno != ENOMEM;
 
-        if (trial != -1)
-            syscall(SYS_munmap, trial, length);
-        errno = saved_errno;
-        if (is_refused)
-            return;
-    }
-    vb_pages_will_unmap(range.start, range.end);
+    int saved_errno = errno;
+    long trial =
+        syscall(SYS_mmap, NULL, length, (long)protection,
+                (long)(flags & ~(MAP_FIXED | MAP_POPULATE | MAP_LOCKED)), (long)fd, offset);
+    bool is_refused = trial == -1 && errno != ENOMEM;
+
+    if (trial != -1)
+        syscall(SYS_munmap, trial, length);
+    errno = saved_errno;
+    if (!is_refused)
+        vb_pages_will_unmap(range.start, range.end);
 }
 
 DEFINE(void *, mmap, void *address, size_t length, int protection, int flags, int fd, off_t offset)
@@ -115,6 +119,10 @@ void vb_before_mprotect(void *address, size_t length, int protection)
 {
     struct range range = pages_of(address, length);
 
+    /* UCX does this from a constructor that runs before ours. */
+    if ((protection & PROT_WRITE) &&
+        (uintptr_t)own_mremap - (uintptr_t)address < vb_page_up(length))
+        vb_store_relaxed(&vb_hooks_are_patched, true);
     if (range.end)
         vb_pages_will_protect(range.start, range.end, protection);
 }
@@ -135,10 +143,9 @@ DEFINE(int, mprotect, void *address, size_t length, int protection)
                                   NEXT(mprotect)(address, length, protection));
 }
 
-/* The device's threads do not have the program's keys. */
 DEFINE(int, pkey_mprotect, void *address, size_t length, int protection, int key)
 {
-    int without_key = key > 0 ? PROT_NONE : protection;
+    int without_key = vb_protection_under_key(protection, key);
 
     vb_before_mprotect(address, length, without_key);
     return (int)vb_after_mprotect(address, length, without_key,
@@ -200,37 +207,66 @@ DEFINE(void *, mremap, void *from, size_t length, size_t new_length, int flags, 
     return (void *)vb_instead_of_mremap(&remap);
 }
 
+void vb_tell_caches(uintptr_t start, uintptr_t end)
+{
+    /* So that the compiler assumes nothing about the code that will run. */
+    __typeof__(our_mremap) *volatile entry = own_mremap;
+    int saved_errno = errno;
+
+    if (start < end)
+        entry((void *)start, end - start, end - start, 0);
+    errno = saved_errno;
+}
+
+void vb_before_brk(uintptr_t end, uintptr_t new_end)
+{
+    /* A null address only asks where the end is. */
+    if (new_end && vb_hooks_apply())
+        vb_pages_will_unmap(vb_page_up(new_end), vb_page_up(end));
+}
+
 DEFINE(void *, sbrk, intptr_t increment)
 {
     if (increment < 0 && vb_hooks_apply()) {
         uintptr_t end = (uintptr_t)NEXT(sbrk)(0);
 
-        vb_pages_will_unmap(vb_page_up(end + (uintptr_t)increment), vb_page_up(end));
+        vb_before_brk(end, end + (uintptr_t)increment);
     }
     return NEXT(sbrk)(increment);
 }
 
 DEFINE(int, brk, void *end)
 {
-    /* A null address only asks where the end is. */
     if (end && vb_hooks_apply())
-        vb_pages_will_unmap(vb_page_up((uintptr_t)end), vb_page_up((uintptr_t)sbrk(0)));
+        vb_before_brk((uintptr_t)sbrk(0), (uintptr_t)end);
     return NEXT(brk)(end);
+}
+
+void vb_before_shmdt(const void *address)
+{
+    if (vb_hooks_apply())
+        vb_pages_will_detach_segment((uintptr_t)address);
 }
 
 DEFINE(int, shmdt, const void *address)
 {
-    if (vb_hooks_apply())
-        vb_pages_will_detach_segment((uintptr_t)address);
+    vb_before_shmdt(address);
     return NEXT(shmdt)(address);
+}
+
+void vb_before_shmat(int id, const void *address, int flags)
+{
+    uintptr_t start = (uintptr_t)address;
+    struct shmid_ds segment;
+
+    if ((flags & SHM_REMAP) && vb_hooks_apply() && shmctl(id, IPC_STAT, &segment) == 0)
+        vb_before_munmap((void *)(flags & SHM_RND ? vb_round_down(start, SHMLBA) : start),
+                         segment.shm_segsz);
 }
 
 DEFINE(void *, shmat, int id, const void *address, int flags)
 {
-    struct shmid_ds segment;
-
-    if ((flags & SHM_REMAP) && vb_hooks_apply() && shmctl(id, IPC_STAT, &segment) == 0)
-        vb_before_munmap((void *)address, segment.shm_segsz);
+    vb_before_shmat(id, address, flags);
     return NEXT(shmat)(id, address, flags);
 }
 
@@ -254,29 +290,44 @@ static void before_cut(int fd, off_t offset, uint64_t end)
     }
 }
 
-DEFINE(int, ftruncate, int fd, off_t size)
+void vb_before_ftruncate(int fd, off_t size)
 {
     before_cut(fd, size, UINT64_MAX);
+}
+
+DEFINE(int, ftruncate, int fd, off_t size)
+{
+    vb_before_ftruncate(fd, size);
     return NEXT(ftruncate)(fd, size);
 }
 
 ALIAS(ftruncate64, ftruncate);
 
-DEFINE(int, truncate, const char *path, off_t size)
+void vb_before_truncate(const char *path, off_t size)
 {
     struct stat status;
 
     if (regions_are_in_files() && size >= 0 && stat(path, &status) == 0 && access(path, W_OK) == 0)
         vb_pages_will_cut_file(status.st_dev, status.st_ino, (uint64_t)size, UINT64_MAX);
+}
+
+DEFINE(int, truncate, const char *path, off_t size)
+{
+    vb_before_truncate(path, size);
     return NEXT(truncate)(path, size);
 }
 
 ALIAS(truncate64, truncate);
 
-DEFINE(int, fallocate, int fd, int mode, off_t offset, off_t length)
+void vb_before_fallocate(int fd, int mode, off_t offset, off_t length)
 {
     if (mode == (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE) && length > 0)
         before_cut(fd, offset, (uint64_t)offset + (uint64_t)length);
+}
+
+DEFINE(int, fallocate, int fd, int mode, off_t offset, off_t length)
+{
+    vb_before_fallocate(fd, mode, offset, length);
     return NEXT(fallocate)(fd, mode, offset, length);
 }
 

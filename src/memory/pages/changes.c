@@ -25,6 +25,14 @@ static void leave(int saved_errno)
     errno = saved_errno;
 }
 
+/* The kernel refuses a range that is not. To unmap a hole changes nothing. */
+static bool is_in_address_space(uintptr_t end)
+{
+    uintptr_t last = end - vb_page_size();
+
+    return vb_sys_is_mapped(last, vb_page_size()) || syscall(SYS_munmap, last, vb_page_size()) == 0;
+}
+
 void vb_pages_will_unmap(uintptr_t start, uintptr_t end)
 {
     if (!vb_pages_concern(start, end))
@@ -32,7 +40,8 @@ void vb_pages_will_unmap(uintptr_t start, uintptr_t end)
 
     int saved_errno = enter();
 
-    vb_pages_part(start, end, VB_UNMAPPING, "munmap");
+    if (is_in_address_space(end))
+        vb_pages_part(start, end, VB_UNMAPPING, "munmap");
     leave(saved_errno);
 }
 

@@ -14,6 +14,7 @@
 #include "memory/pages/sys.h"
 #include "memory/pages/umem.h"
 #include "memory/sleepers.h"
+#include "memory/unlocked.h"
 
 /* Each costs two moves at every fork. The others take slower routes from the first fork on. */
 #define MOST_RESHARED 256
@@ -30,6 +31,9 @@ static struct handover {
     bool under_way;
     uint64_t signal_mask;
     struct vb_mapping withheld_stack;
+    /* Where the adopted pages are, if /proc cannot tell the child. It ends with an empty one. */
+    struct vb_mapping *list;
+    size_t list_size;
 } handover = {.ends = {-1, -1}};
 
 /* A signal handler is forking in the middle of this thread's own work on pages. */
@@ -116,6 +120,43 @@ static void hand_over_stack(void)
     }
 }
 
+static size_t count_adopted(struct vb_walk walk, struct vb_mapping *list)
+{
+    struct vb_mapping part;
+    size_t count = 0;
+
+    while (vb_walk_next(&walk, &part)) {
+        if (part.backing != VB_BACKING_ARENA)
+            continue;
+        if (list)
+            list[count] = (struct vb_mapping){part.start, part.end, part.protection};
+        count++;
+    }
+    return count;
+}
+
+/* As after chroot(2). The child cannot go by the extents, because it lacks their heap. */
+static void list_adopted_if_blind(void)
+{
+    struct vb_walk walk;
+
+    vb_walk_begin(&walk, &vb_adopted, 0, UINTPTR_MAX);
+    if (walk.is_blind) {
+        handover.list_size = (count_adopted(walk, NULL) + 1) * sizeof(*handover.list);
+        handover.list = vb_map_unlocked(handover.list_size, PROT_READ | PROT_WRITE,
+                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        count_adopted(walk, handover.list);
+    }
+    vb_walk_end(&walk);
+}
+
+static void drop_list(void)
+{
+    if (handover.list)
+        vb_sys_munmap((uintptr_t)handover.list, handover.list_size);
+    handover.list = NULL;
+}
+
 void vb_pages_before_fork(void)
 {
     interrupts_work = vb_hooks_bypassed;
@@ -131,8 +172,10 @@ void vb_pages_before_fork(void)
     /* A handler on either side would write to pages that the two still share. */
     handover.signal_mask = vb_swap_signal_mask(UINT64_MAX);
     handover.withheld_stack = (struct vb_mapping){0};
-    if (!interrupts_work)
+    if (!interrupts_work) {
         hand_over_stack();
+        list_adopted_if_blind();
+    }
     open_ends();
     if (handover.ends[PARENT] < 0)
         vb_explain("fork() cannot wait while the child copies registered memory: socketpair: %m");
@@ -151,6 +194,7 @@ void vb_pages_after_fork_in_parent(void)
         handover.ends[CHILD] = -1;
         close_end(PARENT);
         vb_sys_madvise(stack->start, vb_mapping_length(stack), MADV_DOFORK);
+        drop_list();
         vb_swap_signal_mask(handover.signal_mask);
     }
     if (interrupts_work)
@@ -159,6 +203,29 @@ void vb_pages_after_fork_in_parent(void)
     vb_pages_settle_descriptors();
     vb_pages_set_forking(false);
     vb_pages_unlock();
+}
+
+/* The child lacks the pages that have MADV_DONTFORK. */
+static uintptr_t end_of_inherited(uintptr_t start, uintptr_t end)
+{
+    if (vb_sys_is_mapped(start, vb_page_size()) && vb_sys_is_mapped(start, end - start))
+        return end;
+    while (vb_sys_is_mapped(start, vb_page_size()))
+        start += vb_page_size();
+    return start;
+}
+
+static bool copy_listed_pages(void)
+{
+    for (const struct vb_mapping *listed = handover.list; listed->end; listed++) {
+        for (struct vb_mapping part = *listed; part.start < listed->end;
+             part.start = part.end + vb_page_size()) {
+            part.end = end_of_inherited(part.start, listed->end);
+            if (part.start < part.end && !vb_move_to_copy(&part))
+                return false;
+        }
+    }
+    return true;
 }
 
 /* Leftovers too, since the parent will use their offsets again. Its other mappings are not here. */
@@ -170,7 +237,7 @@ static bool copy_adopted_pages(void)
     int error = vb_maps_open(&maps);
 
     if (error)
-        return false;
+        return handover.list && copy_listed_pages();
     while (!error && (error = vb_maps_find(&maps, mapping.end, &mapping)) == 0) {
         if (mapping.backing == VB_BACKING_ARENA &&
             frame - mapping.start >= vb_mapping_length(&mapping) && !vb_move_to_copy(&mapping))
@@ -191,6 +258,7 @@ void vb_pages_after_fork_in_child(void)
             _exit(EXIT_CANNOT_START);
         }
         handover.ends[PARENT] = -1;
+        drop_list();
         syscall(SYS_sendto, handover.ends[CHILD], "", 1L, MSG_NOSIGNAL, NULL, 0);
         vb_swap_signal_mask(handover.signal_mask);
     }

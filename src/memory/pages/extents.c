@@ -13,29 +13,32 @@ atomic_bool vb_hooks_are_needed;
 struct vb_intervals vb_pinned;
 struct vb_intervals vb_adopted;
 
-/* Lets a call that does not concern us find that out while pages move. Writers take both locks. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+/*
+ * Lets a call that does not concern us find that out while pages move. Writers take both locks.
+ * Readers never wait for each other, since a garbage collector may have stopped one with a signal.
+ */
+static pthread_rwlock_t index_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 static void begin_change(void)
 {
-    pthread_mutex_lock(&mutex);
+    pthread_rwlock_wrlock(&index_lock);
 }
 
 static void end_change(void)
 {
     vb_store_relaxed(&vb_hooks_are_needed, vb_pinned.root || vb_adopted.root);
-    pthread_mutex_unlock(&mutex);
+    pthread_rwlock_unlock(&index_lock);
 }
 
 bool vb_pages_concern(uintptr_t start, uintptr_t end)
 {
     vb_hooks_bypassed++;
-    pthread_mutex_lock(&mutex);
+    pthread_rwlock_rdlock(&index_lock);
 
     bool found =
         vb_intervals_first(&vb_pinned, start, end) || vb_intervals_first(&vb_adopted, start, end);
 
-    pthread_mutex_unlock(&mutex);
+    pthread_rwlock_unlock(&index_lock);
     vb_hooks_bypassed--;
     return found;
 }
@@ -54,7 +57,7 @@ bool vb_mappings_may_be_cut(void)
 
 void vb_extents_forget(void)
 {
-    mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    index_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
     vb_pinned = vb_adopted = (struct vb_intervals){0};
     vb_store_relaxed(&vb_hooks_are_needed, false);
 }

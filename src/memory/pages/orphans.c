@@ -124,6 +124,51 @@ static bool loses_pages(const struct vb_mapping *part, enum vb_parting parting)
     return parting == VB_UNMAPPING || !part->shared || vb_adoption_of(part);
 }
 
+static bool is_orphan(const struct vb_mapping *part)
+{
+    struct vb_interval *found = vb_intervals_first(&vb_pinned, part->start, part->end);
+
+    return vb_extent_of(found)->state == VB_EXTENT_ORPHANED;
+}
+
+/* An area that is longer than the range by the orphan's length has room for it outside. */
+static bool move_outside(const struct vb_mapping *orphan, uintptr_t start, uintptr_t end)
+{
+    size_t length = vb_mapping_length(orphan);
+    size_t spare = end - start;
+    uintptr_t area = (uintptr_t)vb_map_unlocked(spare + length, PROT_NONE,
+                                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    uintptr_t to = area < start ? area : area + spare;
+
+    if (!area)
+        return false;
+    vb_sys_munmap(to == area ? area + length : area, spare);
+    if (!vb_extents_cut(&vb_pinned, orphan->start, orphan->end) ||
+        !vb_extents_cut(&vb_adopted, orphan->start, orphan->end) ||
+        vb_sys_move(orphan->start, to, length) != 0) {
+        vb_sys_munmap(to, length);
+        return false;
+    }
+    vb_extents_move(&vb_pinned, orphan->start, orphan->end, to);
+    vb_extents_move(&vb_adopted, orphan->start, orphan->end, to);
+    return true;
+}
+
+/* The kernel puts new mappings in holes, and the program's call may cover those too. */
+static void clear_of_orphans(uintptr_t start, uintptr_t end)
+{
+    struct vb_walk walk;
+    struct vb_mapping part;
+
+    if (!vb_intervals_first(&vb_pinned, start, end))
+        return;
+    for (vb_walk_begin(&walk, &vb_pinned, start, end); vb_walk_next(&walk, &part);) {
+        if (is_orphan(&part) && !move_outside(&part, start, end))
+            vb_extents_lose(&vb_pinned, part.start, part.end);
+    }
+    vb_walk_end(&walk);
+}
+
 void vb_pages_part(uintptr_t start, uintptr_t end, enum vb_parting parting, const char *call)
 {
     struct vb_walk walk;
@@ -131,12 +176,15 @@ void vb_pages_part(uintptr_t start, uintptr_t end, enum vb_parting parting, cons
 
     vb_umems_suspend(start, end, call);
     for (vb_walk_begin(&walk, &vb_pinned, start, end); vb_walk_next(&walk, &part);) {
+        if (is_orphan(&part))
+            continue;
         if (part.backing == VB_BACKING_NONE)
             vb_extents_lose(&vb_pinned, part.start, part.end);
         else if (loses_pages(&part, parting))
             with_lock_lifted(&part, parting, make_orphan);
     }
     vb_walk_end(&walk);
+    clear_of_orphans(start, end);
     vb_umems_resume();
     for (vb_walk_begin(&walk, &vb_adopted, start, end); vb_walk_next(&walk, &part);)
         with_lock_lifted(&part, parting, drop_adopted);

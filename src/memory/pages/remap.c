@@ -171,8 +171,6 @@ static uintptr_t remap_pages(struct vb_remap remap)
     /* It asks for a second mapping, which private memory cannot have. */
     if (!remap.length && vb_intervals_first(&vb_adopted, remap.from, remap.from + 1))
         return fail(EINVAL);
-    if (remap.flags & MREMAP_FIXED)
-        vb_pages_part(remap.to, remap.to + remap.new_length, VB_UNMAPPING, "mremap");
     if (remap.new_length < remap.length) {
         vb_pages_part(remap.from + remap.new_length, remap.from + remap.length, VB_UNMAPPING,
                       "mremap");
@@ -181,6 +179,9 @@ static uintptr_t remap_pages(struct vb_remap remap)
             return VB_NO_ADDRESS;
         remap.length = remap.new_length;
     }
+    /* Last, so that no orphan is put in a hole of the target afterwards. */
+    if (remap.flags & MREMAP_FIXED)
+        vb_pages_part(remap.to, remap.to + remap.new_length, VB_UNMAPPING, "mremap");
     if (remap.length == remap.new_length && !(remap.flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)))
         return remap.from;
     return remap.length ? follow(&remap) : remap_whole(&remap);
