@@ -219,6 +219,19 @@ static void unmapped_memory_fails_its_request(void)
     expect_reports(1, "unmapped", row->name, hex((uintptr_t)loser->buffer));
 }
 
+static void unmapping_is_found_however_late(void)
+{
+    initiator->buffer = map_pages(initiator->size, PROT_READ | PROT_WRITE);
+    connect_ends(initiator, target);
+    initiator->buffer[0] = 1;
+    post_send(initiator, IBV_WR_RDMA_WRITE, 8);
+    wait_until(*(volatile uint8_t *)target->buffer);
+    check(mmap(initiator->buffer, initiator->size, PROT_NONE,
+               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == initiator->buffer);
+    expect_completion(initiator->cq, IBV_WC_SUCCESS);
+    expect_reports(1, "unmapped", "RDMA WRITE", hex((uintptr_t)initiator->buffer));
+}
+
 static void receives_may_touch_follow_each_other_and_share_a_header(void)
 {
     initiator->init.qp_type = target->init.qp_type = IBV_QPT_UD;
@@ -330,6 +343,7 @@ int main(int argc, char **argv)
         CASE(a_report_leaves_the_program_no_child),
         CASE(a_region_may_go_once_its_requests_are_flushed),
         CASE_FOR_EACH(unmapped_memory_fails_its_request, victims),
+        CASE(unmapping_is_found_however_late),
         CASE(receives_may_touch_follow_each_other_and_share_a_header),
         CASE(receives_overlap_across_queues_and_regions),
         CASE(a_resized_srq_keeps_its_receives_in_view),

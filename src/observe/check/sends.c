@@ -82,12 +82,26 @@ static bool is_in_doubt(const struct vb_qp *qp, uint32_t index)
                : !is_complete;
 }
 
+/* The request may have been quicker than munmap(), which takes time to keep a region's pages. */
+static bool is_still_mapped(const struct vb_qp *qp, const struct vb_request *request,
+                            const struct vb_audited_request *known)
+{
+    uint32_t length = (uint32_t)request->length;
+    const struct vb_piece whole = {.length = length, .total = length};
+    char user[VB_SENTENCE_MAX];
+    char why[VB_SENTENCE_MAX];
+
+    return !has_buffer(request) ||
+           vb_check_mapped(vb_sges_of(&request->wr), qp->domain, whole, false,
+                           name(qp, request, user), known->caller, why);
+}
+
 static void retire_before(struct vb_qp *qp, uint32_t end, bool compares)
 {
     for (uint32_t *next = &qp->audit->retired; *next != end; ++*next) {
         const struct vb_request *request = vb_request_at(&qp->sq, *next);
 
-        if (compares && is_in_doubt(qp, *next))
+        if (compares && is_in_doubt(qp, *next) && is_still_mapped(qp, request, audited(qp, *next)))
             compare(qp, request, audited(qp, *next));
         vb_check_count_signal(qp, &request->wr, -1);
     }
