@@ -316,6 +316,8 @@ static void a_child_needs_no_proc(void)
     uint8_t *pages = map_pattern(2 * LENGTH, 3);
     pid_t child;
 
+    if (is_sanitized())
+        skip_case("the sanitizer needs /proc");
     open_in(&circumstances[0]);
     enroll(pages, 2 * LENGTH);
     check_equal(madvise(pages + LENGTH, PAGE, MADV_DONTFORK), 0);
@@ -335,7 +337,7 @@ static void stay_stopped(int number)
         sched_yield();
 }
 
-static void *advise_until_done(void *page)
+static void *protect_until_done(void *page)
 {
     while (!other.is_done)
         mprotect(page, PAGE, READ_WRITE);
@@ -351,7 +353,7 @@ static void a_stopped_thread_holds_up_no_other_mapping(void)
     enroll(map_untouched(LENGTH), LENGTH);
     check_equal(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = stay_stopped}, NULL), 0);
 
-    pthread_t thread = start_thread(advise_until_done, page);
+    pthread_t thread = start_thread(protect_until_done, page);
 
     for (int round = 0; round < 300; round++) {
         usleep(50);

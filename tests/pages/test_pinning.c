@@ -82,7 +82,10 @@ static uint8_t *mapped_block(void)
     return malloc(LENGTH);
 }
 
+#define SMALL_BLOCK 1000
+
 static uint8_t *padding;
+static uint8_t *small_block;
 
 static int free_kept(void *block)
 {
@@ -91,7 +94,7 @@ static int free_kept(void *block)
 }
 
 /* Far enough above the last block in use for all of it to be trimmed. */
-static uint8_t *block_at_top(void)
+static uint8_t *allocate_at_top(bool above_small_block)
 {
     require_glibc_malloc(16 * MIB);
 
@@ -99,11 +102,23 @@ static uint8_t *block_at_top(void)
 
     keep(malloc(MIB), free_kept);
     padding = malloc(MIB);
+    while (above_small_block && small_block < padding)
+        check(small_block = malloc(SMALL_BLOCK));
 
     uint8_t *block = malloc(4 * LENGTH);
 
     free(room_for_others);
     return block;
+}
+
+static uint8_t *block_at_top(void)
+{
+    return allocate_at_top(false);
+}
+
+static uint8_t *block_above_a_small_one(void)
+{
+    return allocate_at_top(true);
 }
 
 static void *fill_a_heap(void *result)
@@ -163,7 +178,7 @@ static uint8_t *unmap_by_number(uint8_t *pages)
 static uint8_t *make_hole(uint8_t *pages)
 {
     check_equal(munmap(pages, LENGTH / 2), 0);
-    while (map_pages(LENGTH / 2, PROT_NONE) != pages)
+    for (int i = 0; i < 1000 && map_pages(LENGTH / 2, PROT_NONE) != pages; i++)
         continue;
     check_equal(munmap(pages, LENGTH / 2), 0);
     return pages;
@@ -292,6 +307,45 @@ static uint8_t *free_and_trim(uint8_t *block)
     return calloc(1, LENGTH);
 }
 
+/* The block is free at the top of the heap, and goes when the one below it is resized. */
+static uint8_t *trim_by_realloc(uint8_t *block, size_t size)
+{
+    uintptr_t address = (uintptr_t)block;
+
+    check_equal(mallopt(M_TRIM_THRESHOLD, 3 * MIB / 2), 1);
+    free(block);
+    check((uintptr_t)sbrk(0) > address);
+    check(realloc(padding, size));
+    check((uintptr_t)sbrk(0) < address);
+    return NULL;
+}
+
+static uint8_t *shrink_neighbour(uint8_t *block)
+{
+    return trim_by_realloc(block, 1);
+}
+
+static uint8_t *move_neighbour(uint8_t *block)
+{
+    return trim_by_realloc(block, 32 * MIB);
+}
+
+/* A small block joins the top of the heap only if the thread's cache for its size is full. */
+static uint8_t *free_small_neighbour(uint8_t *block)
+{
+    void *fillers[8];
+
+    for (size_t i = 0; i < COUNT_OF(fillers); i++)
+        fillers[i] = malloc(SMALL_BLOCK);
+    check_equal(mallopt(M_TRIM_THRESHOLD, 3 * MIB / 2), 1);
+    free(block);
+    free(padding);
+    for (size_t i = 0; i < COUNT_OF(fillers); i++)
+        free(fillers[i]);
+    free(small_block);
+    return NULL;
+}
+
 static uint8_t *trim_later(uint8_t *block)
 {
     uintptr_t address = (uintptr_t)block;
@@ -361,6 +415,9 @@ static const struct parting {
     {"brk by syscall()", pages_at_break, lower_break_by_number},
     {"shmat that rounds its address", segment, attach_over},
     {"realloc to the usable size", mapped_block, claim_usable_size},
+    {"realloc that shrinks and trims", block_at_top, shrink_neighbour},
+    {"realloc that moves and trims", block_at_top, move_neighbour},
+    {"free of a small block at the top", block_above_a_small_one, free_small_neighbour},
     {"free that deletes a thread's heap", block_alone_in_a_heap, free_with_its_heap},
 };
 
@@ -547,7 +604,7 @@ static void calls_that_change_nothing_part_no_pages(void)
         check_refused(munmap(pages + 1, PAGE) == 0, EINVAL);
         check_refused(mmap(pages, LENGTH, PROT_READ, MAP_SHARED | MAP_FIXED, -1, 0) != MAP_FAILED,
                       EBADF);
-        check_refused(munmap(pages, (size_t)1 << 60) == 0, EINVAL);
+        check_refused(syscall(SYS_munmap, pages, (size_t)1 << 60) == 0, EINVAL);
         check_refused(
             mmap(pages, LENGTH, PROT_READ, MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED, EINVAL);
         check_refused(mremap(pages, LENGTH, 2 * LENGTH, 0) != MAP_FAILED, ENOMEM);

@@ -34,7 +34,7 @@ struct thread_heap {
 
 /* A free chunk keeps links after its header. */
 #define FREE_CHUNK_HEAD 48
-/* A smaller chunk nearly always goes to the thread's cache, and joins no neighbour. */
+/* A smaller chunk goes to the thread's cache if that has room, and joins no neighbour there. */
 #define LARGEST_CACHED 1040
 /* M_TRIM_THRESHOLD, unless the program has lowered it. */
 #define LEAST_TRIMMED (128 * VB_KIB)
@@ -42,6 +42,7 @@ struct thread_heap {
 extern void *current_break __asm__("__curbrk");
 
 void our_free(void *block) __asm__("free");
+void *our_realloc(void *block, size_t size) __asm__("realloc");
 /* Only for NEXT(). The names may lead to a wrapper of the program's, whose blocks are its own. */
 void *our_malloc(size_t size);
 size_t our_malloc_usable_size(void *block);
@@ -81,6 +82,14 @@ static void free_in_glibc(void *block)
     vb_malloc_depth--;
 }
 
+static void *realloc_in_glibc(void *block, size_t size)
+{
+    vb_malloc_depth++;
+    block = NEXT(realloc)(block, size);
+    vb_malloc_depth--;
+    return block;
+}
+
 static const struct chunk *chunk_of(const void *block)
 {
     return (const struct chunk *)block - 1;
@@ -110,54 +119,54 @@ static uintptr_t end_of_heap(const struct thread_heap *heap)
                 : (uintptr_t)current_break;
 }
 
-struct freeing {
-    void *block;
-    const struct thread_heap *heap;
+/* Where the free chunk would start that this one becomes part of. */
+static uintptr_t start_when_free(const struct chunk *chunk)
+{
+    return chunk->size & PREVIOUS_IN_USE ? (uintptr_t)chunk : mapping_of(chunk);
+}
+
+/* The pages that a heap may lose. */
+struct top {
+    uintptr_t start;
     uintptr_t end;
 };
 
-static uintptr_t free_at_top(void *argument)
+/* A heap shrinks when the part of a chunk from `start` on is freed, and joins the one at its top.
+ */
+static struct top top_at_risk(const struct chunk *chunk, uintptr_t start)
 {
-    struct freeing *freeing = argument;
-    const struct thread_heap *heap = freeing->heap;
-
-    free_in_glibc(freeing->block);
-    freeing->end =
-        heap && syscall(SYS_msync, heap, 1L, MS_ASYNC) != 0 ? (uintptr_t)heap : end_of_heap(heap);
-    return freeing->end;
-}
-
-static void trim_among_regions(uintptr_t start, uintptr_t end, uintptr_t (*trim)(void *argument),
-                               void *argument)
-{
-    if (vb_pages_concern(start, end))
-        vb_pages_trim(start, end, trim, argument);
-    else
-        trim(argument);
-}
-
-/* A heap shrinks when a chunk that is freed joins the free one at its top. */
-static bool free_if_it_may_trim(void *block)
-{
-    const struct chunk *chunk = chunk_of(block);
     const struct thread_heap *heap = heap_of(chunk);
-    uintptr_t start = chunk->size & PREVIOUS_IN_USE ? (uintptr_t)chunk : mapping_of(chunk);
     uintptr_t end = end_of_heap(heap);
-    uintptr_t first = vb_page_up(start + FREE_CHUNK_HEAD);
-    bool may_be_cached = end_of(chunk) - (uintptr_t)chunk <= LARGEST_CACHED;
-    struct freeing freeing = {block, heap};
-    /* Such a heap goes whole, whatever the threshold. */
-    bool empties_heap = heap && heap->previous && start - (uintptr_t)heap < (size_t)getpagesize();
 
-    if (empties_heap)
-        first = (uintptr_t)heap;
-    if (may_be_cached || end_of((const struct chunk *)end_of(chunk)) != end ||
-        (end - start <= largest_untrimmed && !empties_heap) || !warn_of(first, vb_page_up(end)))
-        return false;
-    trim_among_regions(first, vb_page_up(end), free_at_top, &freeing);
-    if (freeing.end == end && !empties_heap)
-        largest_untrimmed = end - start;
-    return true;
+    if (end_of((const struct chunk *)end_of(chunk)) != end)
+        return (struct top){0};
+    /* An empty heap goes whole, whatever the threshold. */
+    if (heap && heap->previous && start - (uintptr_t)heap < (size_t)getpagesize())
+        return (struct top){(uintptr_t)heap, vb_page_up(end)};
+    return end - start > largest_untrimmed
+               ? (struct top){vb_page_up(start + FREE_CHUNK_HEAD), vb_page_up(end)}
+               : (struct top){0};
+}
+
+struct release {
+    void *block;
+    size_t kept; /* of its bytes */
+    const struct thread_heap *heap;
+    uintptr_t end; /* of the heap, afterwards */
+};
+
+static uintptr_t release_at_top(void *argument)
+{
+    struct release *release = argument;
+    const struct thread_heap *heap = release->heap;
+
+    if (release->kept)
+        release->block = realloc_in_glibc(release->block, release->kept);
+    else
+        free_in_glibc(release->block);
+    release->end =
+        heap && syscall(SYS_msync, heap, 1L, MS_ASYNC) != 0 ? (uintptr_t)heap : end_of_heap(heap);
+    return release->end;
 }
 
 static void note_trim_since(uintptr_t old_break)
@@ -166,6 +175,59 @@ static void note_trim_since(uintptr_t old_break)
 
     if (vb_unlikely(new_break < old_break) && warn_of(vb_page_up(new_break), vb_page_up(old_break)))
         vb_pages_did_unmap(vb_page_up(new_break), vb_page_up(old_break));
+}
+
+static bool has_regions(struct top top)
+{
+    return top.end && vb_pages_concern(top.start, top.end);
+}
+
+/* Makes room in the cache first, which is cheaper than to copy the pages that a trim might take. */
+static void free_to_cache(void *block)
+{
+    uintptr_t old_break = (uintptr_t)current_break;
+    int saved_errno = errno;
+    void *other = NEXT(malloc)(NEXT(malloc_usable_size)(block));
+
+    errno = saved_errno;
+    free_in_glibc(block);
+    free_in_glibc(other);
+    note_trim_since(old_break);
+}
+
+static void trim_among_regions(struct top top, uintptr_t (*trim)(void *argument), void *argument)
+{
+    if (has_regions(top))
+        vb_pages_trim(top.start, top.end, trim, argument);
+    else
+        trim(argument);
+}
+
+static bool free_if_it_may_trim(void *block)
+{
+    const struct chunk *chunk = chunk_of(block);
+    uintptr_t start = start_when_free(chunk);
+    struct top top = top_at_risk(chunk, start);
+
+    if (!top.end)
+        return false;
+    if (end_of(chunk) - (uintptr_t)chunk <= LARGEST_CACHED) {
+        bool is_needed = has_regions(top);
+
+        if (is_needed)
+            free_to_cache(block);
+        return is_needed;
+    }
+    if (!warn_of(top.start, top.end))
+        return false;
+
+    struct release release = {block, 0, heap_of(chunk)};
+    uintptr_t end = end_of_heap(release.heap);
+
+    trim_among_regions(top, release_at_top, &release);
+    if (release.end == end && top.start > start)
+        largest_untrimmed = end - start;
+    return true;
 }
 
 /* The header goes with them, and malloc has yet to read it. */
@@ -213,14 +275,21 @@ static uintptr_t end_of_mapping_for(const void *block, size_t size)
     return vb_page_up((uintptr_t)chunk_of(block) + chunk_size + sizeof(size_t));
 }
 
-/* Whether glibc might move the block's pages, or free them, without a word. */
+/* Whether glibc might move the block's pages, or free them and trim the heap, without a word. */
 static bool grows_under_a_region(void *block, size_t size)
 {
     const struct chunk *chunk = chunk_of(block);
-    uintptr_t start = chunk->size & IS_MAPPED ? mapping_of(chunk) : vb_page_up((uintptr_t)block);
+
+    if (size <= NEXT(malloc_usable_size)(block))
+        return false;
+    if (chunk->size & IS_MAPPED)
+        return vb_pages_concern(mapping_of(chunk), end_of(chunk));
+
+    uintptr_t start = vb_page_up((uintptr_t)block);
     uintptr_t end = vb_round_down(end_of(chunk), (uintptr_t)getpagesize());
 
-    return start < end && size > NEXT(malloc_usable_size)(block) && vb_pages_concern(start, end);
+    return (start < end && vb_pages_concern(start, end)) ||
+           has_regions(top_at_risk(chunk, start_when_free(chunk)));
 }
 
 /* Returns false if the block is large enough, and glibc would grow its mapping all the same. */
@@ -240,7 +309,27 @@ static bool prepare_to_remap(void *block, size_t size)
     return end <= end_of(chunk);
 }
 
-DEFINE(void *, realloc, void *block, size_t size)
+static void *resize_on_heap(void *block, size_t size)
+{
+    const struct chunk *chunk = chunk_of(block);
+    bool shrinks = size < NEXT(malloc_usable_size)(block);
+    struct top top = shrinks ? top_at_risk(chunk, (uintptr_t)block + size) : (struct top){0};
+    struct release release = {block, size, heap_of(chunk)};
+    uintptr_t old_break = (uintptr_t)current_break;
+
+    /* So little is not worth the risk. */
+    if (top.end && end_of(chunk) - ((uintptr_t)block + size) <= LARGEST_CACHED)
+        return block;
+    if (warn_of(top.start, top.end)) {
+        trim_among_regions(top, release_at_top, &release);
+        return release.block;
+    }
+    block = realloc_in_glibc(block, size);
+    note_trim_since(old_break);
+    return block;
+}
+
+void *our_realloc(void *block, size_t size)
 {
     if (!applies_to(block))
         return NEXT(realloc)(block, size);
@@ -257,16 +346,9 @@ DEFINE(void *, realloc, void *block, size_t size)
         }
         return grown;
     }
-    if ((chunk_of(block)->size & IS_MAPPED) && !prepare_to_remap(block, size))
-        return block;
-
-    uintptr_t old_break = (uintptr_t)current_break;
-
-    vb_malloc_depth++;
-    block = NEXT(realloc)(block, size);
-    vb_malloc_depth--;
-    note_trim_since(old_break);
-    return block;
+    if (!(chunk_of(block)->size & IS_MAPPED))
+        return resize_on_heap(block, size);
+    return prepare_to_remap(block, size) ? realloc_in_glibc(block, size) : block;
 }
 
 int our_malloc_trim(size_t pad) __asm__("malloc_trim");
@@ -297,7 +379,7 @@ int our_malloc_trim(size_t pad)
     uintptr_t start = vb_page_up((uintptr_t)current_break - mallinfo2().keepcost + FREE_CHUNK_HEAD);
 
     warn_of(start, end);
-    trim_among_regions(start, end, trim_main_heap, &trimming);
+    trim_among_regions((struct top){start, end}, trim_main_heap, &trimming);
     note_trim_since(VB_MIN(start, end));
     return trimming.result;
 }
