@@ -1,5 +1,5 @@
 /*
- * The lock of the data path.
+ * The lock of the data path: a biased lock.
  *
  * An atomic instruction costs about 5 ns and waits for every earlier store, including one that is
  * crossing to another core. Most queues are used by one thread, so after a streak of acquisitions

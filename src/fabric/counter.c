@@ -25,7 +25,7 @@ static uint64_t read_value(struct fid_cntr *fid, enum which which)
 {
     struct vb_fi_counter *counter = counter_of(fid);
 
-    if (vb_fi_enter_for_data(counter->domain, "fi_cntr_read") != 0)
+    if (vb_fi_enter(counter->domain, "fi_cntr_read") != 0)
         return counter->values[which];
 
     unsigned idle = vb_fi_poll(counter->domain);
@@ -33,7 +33,7 @@ static uint64_t read_value(struct fid_cntr *fid, enum which which)
     bool changed = value != counter->seen[which];
 
     counter->seen[which] = value;
-    vb_fi_leave_after_data(counter->domain);
+    vb_fi_leave(counter->domain);
     if (!changed)
         vb_progress_poll(idle);
     return value;
@@ -184,7 +184,7 @@ int vb_fi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
         return -errno;
     made->domain = vb_fi_domain_of(domain);
     made->wait = (struct vb_fi_wait){.outlasts_signals = true,
-                                     .gate = &made->domain->gate,
+                                     .lock = &made->domain->lock,
                                      .domain = made->domain,
                                      .has_news = has_news};
 

@@ -107,7 +107,7 @@ VB_INLINE ssize_t poll_and_take(struct fid_cq *fid, void *buffer, size_t count, 
 {
     struct vb_fi_cq *cq = cq_of(fid);
     struct vb_fi_domain *domain = cq->domain;
-    int error = vb_fi_enter_for_data(domain, "fi_cq_read");
+    int error = vb_fi_enter(domain, "fi_cq_read");
 
     if (vb_unlikely(error))
         return -error;
@@ -115,7 +115,7 @@ VB_INLINE ssize_t poll_and_take(struct fid_cq *fid, void *buffer, size_t count, 
     unsigned idle = cq->count < count || !count ? vb_fi_poll(domain) : 0;
     ssize_t result = take(cq, buffer, count, sources);
 
-    vb_fi_leave_after_data(domain);
+    vb_fi_leave(domain);
     if (result == -FI_EAGAIN)
         vb_progress_poll(idle);
     return result;
@@ -151,7 +151,7 @@ static void put_error(const struct vb_fi_completion *completion, uint32_t versio
 static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
 {
     struct vb_fi_cq *cq = cq_of(fid);
-    int error = vb_fi_enter_for_data(cq->domain, "fi_cq_readerr");
+    int error = vb_fi_enter(cq->domain, "fi_cq_readerr");
 
     if (error)
         return -error;
@@ -162,7 +162,7 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
         put_error(completion_at(cq, 0), cq->domain->fabric->fid.api_version, entry);
         drop(cq, 1);
     }
-    vb_fi_leave_after_data(cq->domain);
+    vb_fi_leave(cq->domain);
     return found ? 1 : -FI_EAGAIN;
 }
 
@@ -299,7 +299,7 @@ int vb_fi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
         return -errno;
     made->domain = vb_fi_domain_of(domain);
     made->wait = (struct vb_fi_wait){
-        .gate = &made->domain->gate, .domain = made->domain, .has_news = has_news};
+        .lock = &made->domain->lock, .domain = made->domain, .has_news = has_news};
 
     int error = vb_fi_wait_open(&made->wait, attr->wait_obj, "fi_cq_open");
 

@@ -146,7 +146,6 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
     made->fid =
         (struct fid_domain){{FI_CLASS_DOMAIN, context, &base_ops}, &domain_ops, &vb_fi_region_ops};
     made->epoch = vb_epoch;
-    made->gate.serialised = info->domain_attr->threading == FI_THREAD_DOMAIN;
     made->fabric = vb_container_of(fabric, struct vb_fi_fabric, fid);
     made->fabric->users++;
     made->family = info->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;

@@ -1,6 +1,6 @@
 /*
- * Fabrics and domains. One gate covers a domain and everything in it; the other files call it the
- * domain's lock. It comes after the progress lock and before a link's.
+ * Fabrics and domains. One lock covers a domain and everything in it. It comes after the progress
+ * lock and before a link's.
  *
  * Functions that libfabric calls return negative errors. The others return positive ones.
  */
@@ -10,9 +10,9 @@
 
 #include "base/faults/plan.h"
 #include "base/fork.h"
+#include "base/lock.h"
 #include "base/run/holdings.h"
 #include "base/timer.h"
-#include "fabric/gate.h"
 #include "fabric/index.h"
 
 struct vb_fi_fabric {
@@ -22,7 +22,7 @@ struct vb_fi_fabric {
 
 struct vb_fi_domain {
     struct fid_domain fid;
-    struct vb_fi_gate gate;
+    struct vb_lock lock;
     uint32_t epoch;
 
     /* Progress: see progress.h. */
@@ -46,42 +46,21 @@ struct vb_fi_domain {
     bool registers_by_event;
 };
 
-/* For the service thread, or any thread that acts on a frame or a timer. */
-static inline void vb_fi_intrude(struct vb_fi_domain *domain)
-{
-    vb_fi_gate_lock(&domain->gate);
-}
-
-/* The same for a program's call, which it refuses if the domain was made before a fork. */
-static inline int vb_fi_enter(struct vb_fi_domain *domain, const char *call)
-{
-    if (domain->epoch != vb_epoch)
-        return vb_refuse_inherited(call);
-    vb_fi_intrude(domain);
-    return 0;
-}
-
-/* After either. */
-static inline void vb_fi_leave(struct vb_fi_domain *domain)
-{
-    vb_fi_gate_unlock(&domain->gate);
-}
-
-/* For the calls that post and poll. */
-VB_INLINE int vb_fi_enter_for_data(struct vb_fi_domain *domain, const char *call)
+/* Takes the lock for a program's call, which it refuses if the domain was made before a fork. */
+VB_INLINE int vb_fi_enter(struct vb_fi_domain *domain, const char *call)
 {
     if (vb_unlikely(domain->epoch != vb_epoch))
         return vb_refuse_inherited(call);
-    vb_fi_gate_pass(&domain->gate);
+    vb_lock(&domain->lock);
     return 0;
 }
 
-VB_INLINE void vb_fi_leave_after_data(struct vb_fi_domain *domain)
+VB_INLINE void vb_fi_leave(struct vb_fi_domain *domain)
 {
-    vb_fi_gate_return(&domain->gate);
+    vb_unlock(&domain->lock);
 }
 
-/* Both locks, for calls that change what frames can reach. */
+/* Takes the progress lock as well, for a call that changes what frames can reach. */
 int vb_fi_enter_with_progress(struct vb_fi_domain *domain, const char *call);
 void vb_fi_leave_with_progress(struct vb_fi_domain *domain);
 
@@ -96,7 +75,7 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 /* Zeroed. Explains a failure. */
 void *vb_fi_allocate(size_t size, const char *call);
 
-/* The same for an object that the program is to close. With NULL it sets errno. */
+/* Allocates a zeroed object that the program is to close. On failure it sets errno. */
 void *vb_fi_object_new(size_t size, const char *call, const char *noun);
 void vb_fi_object_free(void *object);
 

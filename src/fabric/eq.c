@@ -42,10 +42,10 @@ static int add(struct vb_fi_eq *eq, uint32_t kind, enum vb_fi_fault fault, const
     *event = (struct event){.kind = kind, .fault = fault, .length = length};
     if (length)
         memcpy(event->bytes, bytes, length);
-    vb_fi_gate_lock(&eq->gate);
+    vb_lock(&eq->lock);
     vb_list_append(&eq->events, &event->node);
     vb_fi_wait_wake(&eq->wait);
-    vb_fi_gate_unlock(&eq->gate);
+    vb_unlock(&eq->lock);
     return 0;
 }
 
@@ -87,13 +87,13 @@ static ssize_t wait_and_read(struct fid_eq *fid, uint32_t *kind, void *buffer, s
 {
     struct vb_fi_eq *eq = eq_of(fid);
 
-    vb_fi_gate_lock(&eq->gate);
+    vb_lock(&eq->lock);
     if (timeout)
         vb_fi_wait_until(&eq->wait, has_event, eq, timeout);
 
     ssize_t result = take(eq, kind, buffer, size, flags);
 
-    vb_fi_gate_unlock(&eq->gate);
+    vb_unlock(&eq->lock);
     return result;
 }
 
@@ -108,7 +108,7 @@ static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *error, uin
     struct vb_fi_eq *eq = eq_of(fid);
     struct fi_eq_entry entry;
 
-    vb_fi_gate_lock(&eq->gate);
+    vb_lock(&eq->lock);
 
     const struct event *event = first_event(eq);
     bool found = event && event->fault;
@@ -122,7 +122,7 @@ static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *error, uin
         if (!(flags & FI_PEEK))
             drop_first(eq);
     }
-    vb_fi_gate_unlock(&eq->gate);
+    vb_unlock(&eq->lock);
     return found ? (ssize_t)sizeof(*error) : -FI_EAGAIN;
 }
 
@@ -182,7 +182,7 @@ int vb_fi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 
     if (!made)
         return -errno;
-    made->wait = (struct vb_fi_wait){.gate = &made->gate, .has_news = has_news};
+    made->wait = (struct vb_fi_wait){.lock = &made->lock, .has_news = has_news};
 
     int error = vb_fi_wait_open(&made->wait, attr->wait_obj, "fi_eq_open");
 

@@ -6,7 +6,7 @@
 
 struct vb_fi_eq {
     struct fid_eq fid;
-    struct vb_fi_gate gate;
+    struct vb_lock lock;
     struct vb_fi_wait wait;
     struct vb_fi_fabric *fabric;
     struct vb_list events;

@@ -33,7 +33,6 @@ core_sources += files(
     'eq.c',
     'fabric.c',
     'fault.c',
-    'gate.c',
     'index.c',
     'info.c',
     'match.c',

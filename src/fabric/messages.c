@@ -105,14 +105,14 @@ VB_INLINE ssize_t post_send(struct fid_ep *ep, struct send send)
                   (send.iov->iov_base || !send.iov->iov_len) &&
                   !(send.flags & (VB_FI_REMOTE_LEVELS | FI_FENCE)) &&
                   !(caps & ~endpoint->usable_caps) && !vb_load_relaxed(&vb_faults_on_fabric))) {
-        int error = vb_fi_enter_for_data(endpoint->domain, "a send");
+        int error = vb_fi_enter(endpoint->domain, "a send");
 
         if (vb_unlikely(error))
             return -error;
 
         bool pushed = push(endpoint, &send);
 
-        vb_fi_leave_after_data(endpoint->domain);
+        vb_fi_leave(endpoint->domain);
         if (vb_likely(pushed))
             return 0;
     }
@@ -208,14 +208,14 @@ VB_INLINE ssize_t post_receive(struct fid_ep *ep, const struct receive *wish)
     if (vb_unlikely(injected == FI_EAGAIN))
         return -FI_EAGAIN;
     if (!error)
-        error = vb_fi_enter_for_data(endpoint->domain, call);
+        error = vb_fi_enter(endpoint->domain, call);
     if (error)
         return -error;
     error = enlist(endpoint, wish, injected, call);
 
     unsigned idle = endpoint->domain->idle_polls;
 
-    vb_fi_leave_after_data(endpoint->domain);
+    vb_fi_leave(endpoint->domain);
     if (vb_unlikely(wish->flags & FI_PEEK))
         vb_progress_poll(idle);
     return -error;

@@ -206,7 +206,7 @@ static void tick(struct vb_timer *timer)
 {
     struct vb_fi_domain *domain = vb_container_of(timer, struct vb_fi_domain, tick);
 
-    vb_fi_intrude(domain);
+    vb_lock(&domain->lock);
     domain->ticking = false;
     if (domain->polls == domain->polls_at_tick || domain->exported_descriptors)
         vb_fi_park(domain);
@@ -216,7 +216,7 @@ static void tick(struct vb_timer *timer)
         if (channel->backlog || vb_fi_channel_has_frame(channel) || needs_urging(channel))
             start_tick(domain);
     }
-    vb_fi_leave(domain);
+    vb_unlock(&domain->lock);
 }
 
 void vb_fi_progress_init(struct vb_fi_domain *domain)

@@ -398,9 +398,9 @@ static VB_NOINLINE int reach(struct vb_fi_endpoint *endpoint, fi_addr_t destinat
 {
     struct vb_fi_channel *channel;
 
-    vb_fi_leave_after_data(endpoint->domain);
+    vb_fi_leave(endpoint->domain);
     vb_progress_lock();
-    vb_fi_gate_pass(&endpoint->domain->gate);
+    vb_lock(&endpoint->domain->lock);
 
     const struct vb_fi_address *address = vb_fi_av_get(endpoint->av, destination);
     int error = address ? vb_fi_service_connect(endpoint, address, &channel)
@@ -473,7 +473,7 @@ int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
     if (vb_unlikely(vb_faults_on_fabric) && !error && !is_retrying)
         verdict = vb_fi_judge(class, endpoint->is_datagram);
     if (!error)
-        error = vb_fi_enter_for_data(endpoint->domain, call);
+        error = vb_fi_enter(endpoint->domain, call);
     if (error)
         return error;
     error = vb_unlikely(verdict.effect) ? suffer(endpoint, operation, verdict)
@@ -485,7 +485,7 @@ int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
     /* A program may do nothing but try again. */
     unsigned idle = error == FI_EAGAIN ? vb_fi_poll(endpoint->domain) : 0;
 
-    vb_fi_leave_after_data(endpoint->domain);
+    vb_fi_leave(endpoint->domain);
     if (error == FI_EAGAIN)
         vb_progress_poll(idle);
     return error;

@@ -96,13 +96,13 @@ static void finish(struct vb_fi_channel *channel, enum vb_fi_fault fault)
         destroy(channel);
         return;
     }
-    vb_fi_intrude(endpoint->domain);
+    vb_lock(&endpoint->domain->lock);
     vb_fi_channel_drain(channel, VB_RING_SLOTS);
     vb_fi_channel_end(channel, fault);
     if (fault == VB_FI_PEER_LOST && !hears_from(endpoint, &channel->peer))
         vb_fi_fail_receives_from(endpoint, &channel->peer);
     destroy(channel);
-    vb_fi_leave(endpoint->domain);
+    vb_unlock(&endpoint->domain->lock);
 }
 
 static struct vb_fi_endpoint *endpoint_at(uint16_t port, uint32_t nonce)
@@ -155,10 +155,10 @@ static enum vb_fi_fault accept_channel(struct vb_link *link, const struct vb_fi_
     channel->is_accepted = true;
     channels->accepted[channel->number] = channel;
     peer.nonce = opening.initiator_nonce;
-    vb_fi_intrude(endpoint->domain);
+    vb_lock(&endpoint->domain->lock);
     enlist(channel, endpoint, link, &peer);
     vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ACCEPT});
-    vb_fi_leave(endpoint->domain);
+    vb_unlock(&endpoint->domain->lock);
     return VB_FI_OK;
 }
 
@@ -257,10 +257,10 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     } else if (frame->kind == VB_FI_BYE) {
         finish(channel, frame->status ? vb_fi_fault_from(frame->status) : VB_FI_BAD_FRAME);
     } else if (channel->endpoint) {
-        vb_fi_intrude(channel->domain);
+        vb_lock(&channel->domain->lock);
         if (!channel->fault)
             act(channel, frame, payload, length);
-        vb_fi_leave(channel->domain);
+        vb_unlock(&channel->domain->lock);
     }
 }
 
@@ -272,14 +272,14 @@ static void receive_part(struct vb_link *link, const void *header, const struct 
 
     if (!channel || !channel->endpoint)
         return;
-    vb_fi_intrude(channel->domain);
+    vb_lock(&channel->domain->lock);
     if (channel->role->initiates || (frame->kind != VB_FI_MORE && frame->kind != VB_FI_REST))
         vb_fi_channel_give_up(channel, VB_FI_BAD_FRAME);
     else if (!channel->fault && part->bytes)
         deliver_from_link(channel, frame, part->bytes, part->length);
     else if (!channel->fault)
         vb_fi_responder_take(channel, frame, part->length);
-    vb_fi_leave(channel->domain);
+    vb_unlock(&channel->domain->lock);
 }
 
 static void visit_channels(struct vb_link *link, void (*visit)(struct vb_fi_channel *channel))
@@ -318,10 +318,10 @@ static void resume_channel(struct vb_fi_channel *channel)
 {
     if (!channel->endpoint)
         return;
-    vb_fi_intrude(channel->domain);
+    vb_lock(&channel->domain->lock);
     if (channel->backlog)
         channel->role->pump(channel);
-    vb_fi_leave(channel->domain);
+    vb_unlock(&channel->domain->lock);
 }
 
 static void use_room(struct vb_link *link)

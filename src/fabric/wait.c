@@ -60,7 +60,7 @@ static int enter(struct vb_fi_wait *wait, const char *call)
 {
     if (wait->domain)
         return vb_fi_enter(wait->domain, call);
-    vb_fi_gate_lock(wait->gate);
+    vb_lock(wait->lock);
     return 0;
 }
 
@@ -82,7 +82,7 @@ static int export_descriptor(struct vb_fi_wait *wait, int *fd)
         if (wait->has_news(wait))
             vb_fi_wait_wake(wait);
     }
-    vb_fi_gate_unlock(wait->gate);
+    vb_unlock(wait->lock);
     *fd = wait->fd;
     return 0;
 }
@@ -128,7 +128,7 @@ int vb_fi_wait_prepare(struct vb_fi_wait *wait)
 
     if (!news)
         vb_fi_wait_clear(wait);
-    vb_fi_gate_unlock(wait->gate);
+    vb_unlock(wait->lock);
     if (!news && wait->domain)
         vb_progress_hand_over();
     return news ? FI_EAGAIN : 0;
@@ -138,9 +138,9 @@ static void spin_once(struct vb_fi_wait *wait)
 {
     unsigned idle = vb_fi_poll(wait->domain);
 
-    vb_fi_gate_unlock(wait->gate);
+    vb_unlock(wait->lock);
     vb_progress_poll(idle);
-    vb_fi_gate_lock(wait->gate);
+    vb_lock(wait->lock);
 }
 
 /* Returns false if a signal has ended the wait. */
@@ -156,7 +156,7 @@ static bool sleep_once(struct vb_fi_wait *wait, uint64_t deadline)
         domain->sleepers++;
         vb_fi_park(domain);
     }
-    vb_fi_gate_unlock(wait->gate);
+    vb_unlock(wait->lock);
     if (domain)
         vb_progress_hand_over();
 
@@ -165,7 +165,7 @@ static bool sleep_once(struct vb_fi_wait *wait, uint64_t deadline)
                                &until, NULL, FUTEX_BITSET_MATCH_ANY) != 0 &&
                        errno == EINTR;
 
-    vb_fi_gate_lock(wait->gate);
+    vb_lock(wait->lock);
     wait->listeners--;
     if (domain)
         domain->sleepers--;

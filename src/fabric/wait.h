@@ -11,12 +11,12 @@ struct vb_fi_wait {
     bool exported;
     bool readable;
     bool outlasts_signals;
-    struct vb_fi_gate *gate;     /* which guards all of this */
+    struct vb_lock *lock;     /* which guards all of this */
     struct vb_fi_domain *domain; /* NULL for an event queue */
     bool (*has_news)(struct vb_fi_wait *wait);
 };
 
-/* For one whose last three members are set. */
+/* The caller has set `lock`, `domain` and `has_news`. */
 int vb_fi_wait_open(struct vb_fi_wait *wait, enum fi_wait_obj kind, const char *call);
 void vb_fi_wait_close(struct vb_fi_wait *wait);
 

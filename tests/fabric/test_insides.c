@@ -118,27 +118,34 @@ static void *intrude(void *done)
     return NULL;
 }
 
+static void earn_favour(const struct vb_lock *lock)
+{
+    for (uint64_t start = now_ms(); !lock->favoured; keep_waiting(start, "the lock's favour")) {
+        for (int call = 0; call < 1000 && !lock->favoured; call++)
+            fi_cntr_read(sender->sent);
+    }
+}
+
 /* Two threads add to one counter, of which one comes and goes while the other takes no lock. */
 static void data_calls_need_no_lock_under_thread_domain(void)
 {
-    const struct vb_fi_gate *gate;
     _Atomic bool done = false;
     uint64_t sent = 0;
 
     sender->threading = FI_THREAD_DOMAIN;
     open_both();
-    gate = &vb_fi_domain_of(sender->domain)->gate;
+
+    const struct vb_lock *lock = &vb_fi_domain_of(sender->domain)->lock;
+
+    earn_favour(lock);
 
     pthread_t thread = start_thread(intrude, (void *)&done);
 
-    for (int openings = 0; openings < 20; openings++) {
-        for (uint64_t start = now_ms(); !gate->open; keep_waiting(start, "the gate to open")) {
-            for (int call = 0; call < 1000 && !gate->open; call++)
-                fi_cntr_read(sender->sent);
-        }
-        for (int i = 0; i < 1000 && gate->open; i++, sent++)
+    for (int round = 0; round < 20; round++) {
+        earn_favour(lock);
+        for (int i = 0; i < 1000 && lock->favoured; i++, sent++)
             POST(fi_inject(sender->ep, NULL, 0, sender->peer));
-        wait_until(!gate->open);
+        wait_until(!lock->favoured);
     }
     done = true;
     join_thread(thread);
@@ -160,11 +167,11 @@ static void *read_nothing(void *cq)
 
 static uint32_t count_sleepers(struct vb_fi_domain *domain)
 {
-    vb_fi_intrude(domain);
+    vb_lock(&domain->lock);
 
     uint32_t sleepers = domain->sleepers;
 
-    vb_fi_leave(domain);
+    vb_unlock(&domain->lock);
     return sleepers;
 }
 
@@ -194,10 +201,10 @@ static void cq_data_for_a_full_queue_fails_at_the_initiator(void)
 
     struct vb_fi_cq *cq = inside_of(receiver->rx);
 
-    vb_fi_intrude(cq->domain);
+    vb_lock(&cq->domain->lock);
     cq->completions = calloc(VB_FI_CQ_FULL, sizeof(*cq->completions));
     cq->count = cq->capacity = VB_FI_CQ_FULL;
-    vb_fi_leave(cq->domain);
+    vb_unlock(&cq->domain->lock);
     POST(fi_writedata(sender->ep, "a", 1, NULL, 7, sender->peer, 0, 1, CONTEXT(1)));
     failure(sender->tx, 1, FI_ENOSPC);
     check_equal(region[0], 0);
