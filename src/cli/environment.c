@@ -9,7 +9,7 @@
 
 #include "base/report.h"
 #include "cli/libraries.h"
-#include "link/net/inheritance.h"
+#include "link/tcp/inheritance.h"
 
 #define LINK_ORDER_FLAG "verify_asan_link_order="
 
@@ -141,7 +141,7 @@ int vb_environment_apply(const char *folder, const struct vb_options *options)
     for (size_t i = 0; done && i < fabric_variable_count(); i++)
         done = setenv(fabric_variables[i][0], fabric_variables[i][1], true) == 0;
     if (options->values[VB_SETTING_KEY])
-        vb_secret_bequeath(options->values[VB_SETTING_KEY]);
+        vb_secret_export(options->values[VB_SETTING_KEY]);
     if (!done)
         vb_print("the environment could not be set: %m");
     return done ? 0 : ENOMEM;

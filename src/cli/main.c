@@ -12,7 +12,7 @@
 #include "cli/supervisor.h"
 #include "cli/sweep.h"
 #include "cli/vocabulary.h"
-#include "link/net/secret.h"
+#include "link/tcp/secret.h"
 
 #define COMMAND_NAMES "run, env, sweep, ps, top, faults, doctor or keygen"
 #define PROGRAM "-- PROGRAM [ARGUMENT...]"

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "link/host.h"
-#include "link/net/inheritance.h"
+#include "link/tcp/inheritance.h"
 #include "observe/trace/trace.h"
 
 #define LONGEST_TIME 86400

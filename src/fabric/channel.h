@@ -16,7 +16,7 @@
 #include "memory/relay.h"
 
 /*
- * In the initiator's memory. A ring's `watch` is 0 while its consumer polls it, and otherwise
+ * In the initiator's memory. A ring's `polling` is 0 while its consumer polls it, and otherwise
  * numbers the consumer's sleep. Its `stalled` says that the producer has more to send.
  */
 struct vb_fi_rings {
@@ -59,12 +59,11 @@ struct vb_fi_channel {
     struct vb_remote *remote;
 
     /* For progress.c. */
-    struct vb_node in_hot;
+    struct vb_heat heat;
     uint32_t sleeps;
-    uint32_t examined_at; /* these three are positions */
-    uint32_t starved_at;
-    uint32_t urged_at;
-    uint32_t quiet_rounds;
+    uint32_t examined_at; /* its position at the last round */
+    uint32_t starved_at;  /* its position when a post last found no room */
+    uint32_t urged_at;    /* its position when the other end was last urged */
     uint64_t stuck_since;
 
     struct vb_fi_address peer;

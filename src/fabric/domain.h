@@ -14,6 +14,7 @@
 #include "base/run/holdings.h"
 #include "base/timer.h"
 #include "fabric/index.h"
+#include "link/hot.h"
 
 struct vb_fi_fabric {
     struct fid_fabric fid;
@@ -26,8 +27,7 @@ struct vb_fi_domain {
     uint32_t epoch;
 
     /* Progress: see progress.h. */
-    struct vb_list hot;
-    uint32_t hot_count;
+    struct vb_hot_set hot;
     uint32_t polls;
     uint32_t polls_at_tick;
     uint32_t idle_polls;

@@ -4,16 +4,18 @@
 
 #define BATCH 16
 #define POLLS_PER_ROUND 64
-/* This many channels stay hot however quiet they are: waking a thread costs 30 microseconds. */
-#define HOT_KEPT 16
-#define ROUNDS_TO_COOL 1024
 /* How long a polling thread waits for the other end before it urges that. */
 #define GRACE (50 * VB_MICROSECOND)
 #define TICK VB_MILLISECOND
 
+/* It counts rounds. A few channels stay hot however quiet: waking a thread costs 30 microseconds.
+ */
+static const struct vb_cooling cooling = {
+    .patience = VB_NEVER_COOLS, .crowd = 16, .patience_in_crowd = 1024};
+
 static struct vb_fi_channel *hot_channel(struct vb_node *node)
 {
-    return vb_container_of(node, struct vb_fi_channel, in_hot);
+    return vb_container_of(node, struct vb_fi_channel, heat.node);
 }
 
 /* Changes whenever this end sends or takes a frame. */
@@ -67,7 +69,7 @@ VB_INLINE void work(struct vb_fi_channel *channel, unsigned limit)
         channel->role->pump(channel);
 }
 
-/* Whatever comes after the ringful that this takes brings a new notice. */
+/* Takes up to a ringful of frames. Any that come later bring a new notice. */
 static void work_and_leave(struct vb_fi_channel *channel)
 {
     ask_for_notice(channel);
@@ -80,26 +82,20 @@ static void heat(struct vb_fi_channel *channel)
 {
     struct vb_fi_domain *domain = channel->domain;
 
-    if (channel->in_hot.linked)
-        return;
-    vb_list_append(&domain->hot, &channel->in_hot);
-    domain->hot_count++;
-    channel->quiet_rounds = 0;
-    if (!domain->parked)
+    if (vb_hot_add(&domain->hot, &channel->heat) && !domain->parked)
         vb_store_relaxed(&channel->in.ring->polling, 0);
 }
 
 void vb_fi_progress_forget(struct vb_fi_channel *channel)
 {
-    channel->domain->hot_count -= channel->in_hot.linked;
-    vb_list_remove(&channel->domain->hot, &channel->in_hot);
+    vb_hot_remove(&channel->domain->hot, &channel->heat);
 }
 
 static void examine(struct vb_fi_channel *channel)
 {
     if (channel->examined_at != position(channel)) {
         channel->examined_at = position(channel);
-        channel->quiet_rounds = 0;
+        vb_hot_note_busy(&channel->heat);
         channel->stuck_since = 0;
     } else if (needs_urging(channel)) {
         uint64_t now = vb_now();
@@ -108,7 +104,7 @@ static void examine(struct vb_fi_channel *channel)
             channel->stuck_since = now;
         else if (now - channel->stuck_since >= GRACE)
             urge(channel);
-    } else if (++channel->quiet_rounds >= ROUNDS_TO_COOL && channel->domain->hot_count > HOT_KEPT) {
+    } else if (vb_hot_note_idle(&channel->domain->hot, &channel->heat, cooling)) {
         vb_fi_progress_forget(channel);
         work_and_leave(channel);
     }
@@ -116,14 +112,14 @@ static void examine(struct vb_fi_channel *channel)
 
 static VB_NOINLINE void examine_all(struct vb_fi_domain *domain)
 {
-    vb_list_each (node, &domain->hot)
+    vb_list_each (node, &domain->hot.members)
         examine(hot_channel(node));
 }
 
 static VB_NOINLINE void unpark(struct vb_fi_domain *domain)
 {
     domain->parked = false;
-    vb_list_each (node, &domain->hot)
+    vb_list_each (node, &domain->hot.members)
         vb_store_relaxed(&hot_channel(node)->in.ring->polling, 0);
     /* A program may wait on its descriptor without saying so. */
     if (domain->exported_descriptors)
@@ -135,7 +131,7 @@ unsigned vb_fi_poll(struct vb_fi_domain *domain)
     if (vb_unlikely(domain->parked) && !domain->sleepers)
         unpark(domain);
     domain->idle_polls++;
-    vb_list_each (node, &domain->hot) {
+    vb_list_each (node, &domain->hot.members) {
         struct vb_fi_channel *channel = hot_channel(node);
 
         if (!vb_ring_has_frame(&channel->in) && !channel->backlog)
@@ -161,7 +157,7 @@ void vb_fi_park(struct vb_fi_domain *domain)
     if (domain->parked)
         return;
     domain->parked = true;
-    vb_list_each (node, &domain->hot)
+    vb_list_each (node, &domain->hot.members)
         work_and_leave(hot_channel(node));
 }
 
@@ -210,7 +206,8 @@ static void tick(struct vb_timer *timer)
     domain->ticking = false;
     if (domain->polls == domain->polls_at_tick || domain->exported_descriptors)
         vb_fi_park(domain);
-    for (struct vb_node *node = domain->hot.first; node && !domain->parked; node = node->next) {
+    for (struct vb_node *node = domain->hot.members.first; node && !domain->parked;
+         node = node->next) {
         struct vb_fi_channel *channel = hot_channel(node);
 
         if (channel->backlog || vb_fi_channel_has_frame(channel) || needs_urging(channel))

@@ -1,11 +1,12 @@
 /*
  * Who looks at a domain's rings.
  *
- * A thread that reads a queue or counter polls the hot channels. The other end of a cold channel
- * sends a notice on the link, and whoever executes that does the work. So does the other end of
- * every channel while the domain is parked, which it is from when its program sleeps, or is seen
- * not to poll, until the next poll. Since a program may also just stop polling, an end that waits
- * for the other in vain urges it with a notice too.
+ * A thread that reads a queue or counter polls the hot channels. For a cold channel the other end
+ * sends a notice on the link, and the thread that receives the notice does the work.
+ *
+ * A domain is parked from when its program sleeps, or is seen not to poll, until its next poll.
+ * Meanwhile every channel gets notices. A program may also just stop polling, so an end that has
+ * waited for the other in vain urges it with a notice too.
  *
  * Everything holds the domain's lock.
  */

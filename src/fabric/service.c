@@ -59,7 +59,7 @@ static void enlist(struct vb_fi_channel *channel, struct vb_fi_endpoint *endpoin
     vb_list_append(&endpoint->channels, &channel->in_endpoint);
 }
 
-/* For one that has ended. If it is the initiator's, the peer must have left its rings. */
+/* Frees a channel that has ended. If it is the initiator's, the peer must have left its rings. */
 static void destroy(struct vb_fi_channel *channel)
 {
     struct channels *channels = channels_of(channel->link);
@@ -446,8 +446,8 @@ int vb_fi_service_connect(struct vb_fi_endpoint *endpoint, const struct vb_fi_ad
     if (*channel)
         return 0;
 
-    int error = vb_link_dial_at(peer->is_here ? NULL : &(struct vb_ends){.remote = peer->host},
-                                name, NULL, &link, why);
+    struct vb_ends ends = {endpoint->address.host, peer->host};
+    int error = vb_link_dial_at(peer->is_here ? NULL : &ends, name, NULL, &link, why);
 
     if (error)
         return vb_refuse(EHOSTUNREACH, "%s cannot be reached: %s", vb_fi_spell(peer), why);

@@ -11,7 +11,7 @@ struct vb_fi_wait {
     bool exported;
     bool readable;
     bool outlasts_signals;
-    struct vb_lock *lock;     /* which guards all of this */
+    struct vb_lock *lock;        /* which guards all of this */
     struct vb_fi_domain *domain; /* NULL for an event queue */
     bool (*has_news)(struct vb_fi_wait *wait);
 };

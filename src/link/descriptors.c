@@ -14,19 +14,19 @@ union one_descriptor {
 };
 
 /* Events name a descriptor by its index, since it may be freed before they are dispatched. */
-static struct vb_table watched;
+static struct vb_table registered;
 static int epoll_fd = -1;
 
 void vb_descriptors_close(void)
 {
-    vb_table_free(&watched);
+    vb_table_free(&registered);
     vb_fd_close(epoll_fd);
     epoll_fd = -1;
 }
 
 static void forget_descriptors(void)
 {
-    vb_disown(watched);
+    vb_disown(registered);
     epoll_fd = -1;
 }
 
@@ -37,37 +37,37 @@ int vb_descriptors_open(void)
     return epoll_fd < 0 ? errno : 0;
 }
 
-int vb_descriptor_watch(struct vb_descriptor *descriptor, bool on_edges)
+int vb_descriptor_register(struct vb_descriptor *descriptor, bool on_edges)
 {
-    if (vb_table_add(&watched, descriptor, &descriptor->index) != 0)
+    if (vb_table_add(&registered, descriptor, &descriptor->index) != 0)
         return ENOMEM;
 
     struct epoll_event event = {EPOLLIN | (on_edges ? EPOLLOUT | EPOLLET : 0),
                                 {.u32 = descriptor->index}};
 
     if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, descriptor->fd, &event) != 0) {
-        vb_table_remove(&watched, descriptor->index);
+        vb_table_remove(&registered, descriptor->index);
         return errno;
     }
-    descriptor->watched = true;
+    descriptor->is_registered = true;
     return 0;
 }
 
-void vb_descriptor_unwatch(struct vb_descriptor *descriptor)
+void vb_descriptor_unregister(struct vb_descriptor *descriptor)
 {
-    if (!descriptor->watched)
+    if (!descriptor->is_registered)
         return;
     /* Closing is not enough while a child that is being born still shares the file. */
     if (epoll_fd >= 0) {
         epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
-        vb_table_remove(&watched, descriptor->index);
+        vb_table_remove(&registered, descriptor->index);
     }
-    descriptor->watched = false;
+    descriptor->is_registered = false;
 }
 
 void vb_descriptor_close(struct vb_descriptor *descriptor)
 {
-    vb_descriptor_unwatch(descriptor);
+    vb_descriptor_unregister(descriptor);
     vb_fd_close(descriptor->fd);
 }
 
@@ -81,7 +81,7 @@ bool vb_descriptors_wait(struct vb_readiness *readiness, int milliseconds)
 void vb_descriptors_dispatch(const struct vb_readiness *readiness)
 {
     for (int i = 0; i < readiness->count; i++) {
-        struct vb_descriptor *descriptor = vb_table_get(&watched, readiness->events[i].data.u32);
+        struct vb_descriptor *descriptor = vb_table_get(&registered, readiness->events[i].data.u32);
 
         if (descriptor)
             descriptor->ready(descriptor);

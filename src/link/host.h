@@ -85,5 +85,5 @@ bool vb_host_of_entry(const struct ifaddrs *entry, struct vb_host *host);
 /* The netmask of such an entry. That of IPv4 covers the prefix that maps it too. */
 struct vb_host vb_host_netmask_of(const struct ifaddrs *entry);
 
-/* What to tell a user who aims at another host without a key. */
+/* What to tell a user who aims at another host without the secret. */
 #define VB_KEY_ADVICE "run both ends with one --key, which verbatim keygen makes"

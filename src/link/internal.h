@@ -1,17 +1,27 @@
 /*
- * What the files of this layer share. Everything holds the progress lock unless it says otherwise.
+ * What both kinds of link have in common. shm/ and tcp/ build on this, and service/ on those two.
+ * Everything holds the progress lock unless it says otherwise.
  */
 #pragma once
 
 #include "base/lock.h"
+#include "base/table.h"
 #include "base/timer.h"
 #include "link/descriptors.h"
+#include "link/link.h"
 #include "link/ready.h"
-#include "link/ring.h"
-#include "memory/pool.h"
+#include "memory/tables.h"
 
 /* Follows the words for a peer. It may well have gone on to exit. */
 #define VB_HAS_CLOSED "has exited, or closed the device"
+
+/*
+ * The most that is kept for a peer that does not take its frames. Requests wait in their queues, so
+ * only replies count: this is a full READ response for each of 16,384 queue pairs.
+ */
+#define VB_BACKLOG_MAX VB_GIB
+#define VB_BACKLOG_IS_FULL "was cut off, since it has left 1 GiB of frames unread"
+#define VB_BACKLOG_HAS_NO_MEMORY "was cut off, since there is no memory for more frames to it"
 
 /* Where peers tell a process that its links have something. */
 struct vb_signals {
@@ -29,147 +39,142 @@ static inline struct vb_signals *vb_signals_of(char *tables)
     return (struct vb_signals *)(tables + VB_AT_SIGNALS);
 }
 
-/* What a far link has in place of rings and a socket. */
-struct vb_far {
-    struct vb_stream *stream; /* from when it is connected until it is closed; under both locks */
-    uint16_t channel;
-    struct vb_node node;
-    struct vb_host host;
-    bool is_distant;
-    bool was_connected;
-    int error;
-};
-
-struct vb_link {
-    /* Sending, under `lock`. Taken after a queue pair's, and before a guard. */
-    struct vb_lock lock;
-    bool closed;
-    bool is_far;
-    struct vb_parcel *open_parcel; /* what was reserved, if it was not in the ring */
-    uint32_t open_length;
-    struct vb_list outbox;
-    struct vb_signals *peer_signals; /* NULL until its hello */
-    uint32_t index_at_peer;
-    uint32_t sleep_rung; /* the peer's sleep that we last rang to end */
-    atomic_bool stalled;
-    atomic_bool suspected; /* it may hold frames that nobody has been woken for */
-    uint32_t suspect_position;
-    uint32_t nudged_position;
-    uint64_t suspect_since;
-    struct vb_producer out;
-
-    /* Receiving. */
-    struct vb_consumer in; /* its ring is NULL until the hello, and again once we listen no more */
-    bool hot;
-    bool deferred;
-    bool draining;
-    unsigned idle_polls;
-    struct vb_lease lease;
-    uint32_t freed; /* room made since the last look at whether the peer waits for it */
-    void *states[VB_SERVICE_COUNT];
-
-    _Atomic(struct vb_remote *) remote;
-    struct vb_descriptor socket;
-    struct vb_queue_memory memory;
-    uint32_t index;
-    uint64_t serial;
-    uint32_t references;
-    pid_t pid;
-    bool was_awaited;
-    bool was_dialled;
-    struct vb_name dialled;
-    struct vb_node node; /* while its socket is open */
-    struct vb_timer breaking;
-    struct vb_timer probe; /* until a peer that was dialled has said hello */
-    uint64_t probe_interval;
-    atomic_bool lost;
-    char loss[240];
-    char peer[80];
-    struct vb_far far;
-};
-
-/* The links that are not lost. */
-extern struct vb_table vb_links VB_HIDDEN;
-extern const struct vb_service *vb_services[VB_SERVICE_COUNT] VB_HIDDEN;
-
-/* Makes a link of a connected socket, which it takes over. Prints nothing. */
-int vb_link_open(int fd, pid_t pid, struct vb_link **link);
-
-/* These give a link with one reference, or NULL. The second's peer is here if `host` is NULL. */
-struct vb_link *vb_link_new(void);
-struct vb_link *vb_link_new_far(const struct vb_host *host);
-
-/* Gives a far link its stream, and that the frames which have waited for it. */
-void vb_link_attach(struct vb_link *link, struct vb_stream *stream, uint16_t channel);
-
-/*
- * Tells the services. The second also drops that reference, and `clause` follows the peer's name.
- */
-void vb_link_lose(struct vb_link *link);
-void vb_link_end_far(struct vb_link *link, int error, const char *clause);
-
-/* Tells the services, and gives the greatest interest that any has. */
-enum vb_interest vb_link_report(struct vb_link *link, const struct vb_silence *silence);
-
-/* Connects to the holder of a name, to make a link or as a courier. Returns 0 or an errno value. */
-int vb_name_connect(struct vb_name name, bool as_courier, int *fd);
-void vb_names_each_shown(void (*visit)(struct vb_name name, void *context), void *context);
-
-/* Sends no more, and has the link lost soon. Under the link's lock. */
-void vb_link_break(struct vb_link *link);
-
-/* Tells the peer to look at the link. Under the link's lock. */
-void vb_link_signal(struct vb_link *link);
-
-/* Sends what waited for room, and tells the services if there is room left. */
-void vb_link_resume(struct vb_link *link);
-void vb_link_stop_sending(struct vb_link *link);
-bool vb_link_has_parcels(struct vb_link *link);
-
-/* Whether vb_links_nudge() has anything to look at. Needs no lock. */
-bool vb_links_are_suspect(void);
-
-/* Wakes the peers that counted on a polling thread which has not come. */
-void vb_links_nudge(void);
-
-/* Whether vb_links_receive() has anything to look at. Needs no lock. */
-bool vb_links_are_active(void);
+/* Whether the service thread will look at the links again within a few milliseconds. */
+static inline bool vb_service_is_near(void)
+{
+    return !vb_load_relaxed(&vb_signals_of(vb_tables)->sleep);
+}
 
 enum vb_reader {
     VB_POLLER, /* a thread of the program, which is likely to come again at once */
     VB_HELPER,
 };
 
-/* Acts on a batch of frames from each link that has some. Returns how many there were. */
-unsigned vb_links_receive(enum vb_reader reader);
+/* What one kind of link does. */
+struct vb_link_ops {
+    /* Does vb_link_reserve(). */
+    void *(*reserve)(struct vb_link *link, uint32_t length, bool urgent);
+    /* Does vb_link_commit(). */
+    void (*commit)(struct vb_link *link, enum vb_service_id id, const void *header);
+    /* Does vb_link_abandon(). */
+    void (*abandon)(struct vb_link *link);
+    /* Sends what it can of the backlog, and returns whether there is room left. Under `lock`. */
+    bool (*flush)(struct vb_link *link);
+    /* Has the link lost soon, now that vb_link_break() has closed it. Under `lock`. */
+    void (*hang_up)(struct vb_link *link);
+    /* Whether the peer shows the name, and no other link to that process is preferred. */
+    bool (*speaks_for)(const struct vb_link *link, struct vb_name name);
+};
+
+/* The first member of its kind's structure, with which it is freed. */
+struct vb_link {
+    const struct vb_link_ops *ops;
+    bool is_far;
+
+    /* Sending, under `lock`. Taken after a queue pair's, and before a guard. */
+    struct vb_lock lock;
+    bool closed;
+    atomic_bool stalled;
+    uint32_t open_length;
+    struct vb_kept_frame *open_kept; /* what was reserved, if it goes to the backlog */
+    struct vb_list backlog;
+    uint64_t backlog_size;
+    const char *break_clause;
+
+    /* Receiving. */
+    bool deferred;
+    bool draining;
+    void *states[VB_SERVICE_COUNT];
+
+    uint32_t index;
+    uint32_t references;
+    uint64_t serial;
+    pid_t pid;
+    bool was_awaited;
+    bool was_dialled;
+    struct vb_name dialled;
+    int dial_error;
+    atomic_bool lost;
+    char loss[240];
+    char peer[80];
+};
+
+/* link.c */
+
+/* The links that are not lost. */
+extern struct vb_table vb_links VB_HIDDEN;
+extern const struct vb_service *vb_services[VB_SERVICE_COUNT] VB_HIDDEN;
+
+/* Allocates a kind's structure of `size` bytes, with one reference. NULL if there is no memory. */
+struct vb_link *vb_link_new(size_t size, const struct vb_link_ops *ops);
+
+/* Frees a new link that no service has seen. */
+void vb_link_discard(struct vb_link *link);
+
+/*
+ * Tells the services that a closed link is lost. `clause` follows the words for the peer, unless
+ * the link has a reason already.
+ */
+void vb_link_lose(struct vb_link *link, const char *clause);
+
+/* Tells the services of a silence, and gives the greatest interest that any has. */
+enum vb_interest vb_link_report(struct vb_link *link, const struct vb_silence *silence);
+
+/* Sends what waited for room, and tells the services if there is room left. */
+void vb_link_resume(struct vb_link *link);
+
 void vb_link_end_batch(struct vb_link *link);
 
-/* For a service thread that has asked to be rung. */
-void vb_links_end_leases(void);
+/* Whether the link was dialled under this name. */
+bool vb_link_was_dialled_as(const struct vb_link *link, struct vb_name name);
 
-/* Whether frames were left for later by the last vb_links_receive(). */
-bool vb_links_were_deferred(void);
+/* backlog.c. All of it holds the link's lock. */
 
-/* Acts on whatever a lost peer left, and stops watching its ring. */
-void vb_link_stop_receiving(struct vb_link *link);
+/* An urgent frame that found no room. */
+struct vb_kept_frame {
+    struct vb_node node;
+    uint64_t header[VB_HEADER_SIZE / sizeof(uint64_t)];
+    uint32_t length;
+    uint8_t service;
+    _Alignas(uint64_t) char payload[];
+};
 
-/* Once the service thread has ended, these close every link within this host, and every name. */
-void vb_links_close(void);
-void vb_names_close(void);
+/*
+ * Ends a reservation that found no room. An urgent frame gets room in the backlog. Otherwise, or if
+ * the backlog is full and the link is broken for it, this releases the lock and gives NULL.
+ */
+void *vb_backlog_reserve(struct vb_link *link, bool urgent);
+void vb_backlog_commit(struct vb_link *link, enum vb_service_id id, const void *header);
+void vb_backlog_abandon(struct vb_link *link);
 
-/* Shows diallers the user that this process has now, if that has changed. */
-void vb_names_follow_user(void);
+/* NULL if the backlog is empty. */
+const struct vb_kept_frame *vb_backlog_first(const struct vb_link *link);
+void vb_backlog_pop(struct vb_link *link);
 
-/* departure.c. Only the step holds the lock, and only the service thread takes it. */
-void vb_departure_ask(void);
-void vb_departure_step(bool is_exit);
-bool vb_departure_is_under_way(void);
-bool vb_departure_is_over(void);
-void vb_departure_reset(void);
+/* Sends no more, and has the link lost soon. `clause` may be NULL if `loss` is filled in. */
+void vb_link_break(struct vb_link *link, const char *clause);
 
-/* Wakes the service thread, and waits for as long as it gets on with the departure. */
-void vb_departure_watch(void);
+/* Sends no more, and drops the backlog. */
+void vb_link_close(struct vb_link *link);
 
-/* In the child of a fork. */
-void vb_links_forget_activity(void);
-void vb_links_forget_suspects(void);
+/* Takes the link's lock itself. */
+bool vb_link_has_backlog(struct vb_link *link);
+
+/* lock.c */
+
+extern struct vb_progress_lock {
+    struct vb_lock lock;
+    _Atomic uint32_t waiters; /* threads that poll stand back for them */
+} vb_progress_state VB_HIDDEN;
+
+VB_INLINE bool vb_progress_trylock(void)
+{
+    return vb_likely(!vb_load_relaxed(&vb_progress_state.waiters)) &&
+           vb_trylock(&vb_progress_state.lock);
+}
+
+/* How long a move of pages waits for those who are ahead of it. */
+#define VB_MOVE_PATIENCE (20 * VB_MILLISECOND)
+
+/* Waits for up to a second, or less once `is_urgent` says so. Returns whether it has the lock. */
+bool vb_progress_lock_for_a_move(bool (*is_urgent)(void));

@@ -22,7 +22,7 @@ enum vb_space {
     VB_SPACE_GROUPS,       /* shown, and never claimed */
     VB_SPACE_SRQ_BLOCKS,
     VB_SPACE_FABRIC_PORTS,
-    VB_SPACE_PROCESSES, /* one for each process that has a key */
+    VB_SPACE_PROCESSES, /* one for each process that has the secret */
     VB_SPACE_COUNT,
 };
 
@@ -35,10 +35,11 @@ struct vb_claim;
 
 /*
  * Takes a name, at the cost of one descriptor. Returns 0, EADDRINUSE without explaining, or another
- * error that it has explained. Both calls hold the progress lock. A stop of the core frees all
- * claims.
+ * error that it has explained. Holds the progress lock. A stop of the core frees all claims.
  */
 int vb_name_claim(struct vb_name name, struct vb_claim **claim);
+
+/* Holds the progress lock. */
 void vb_name_release(struct vb_claim *claim);
 
 struct vb_link;
@@ -47,14 +48,17 @@ struct vb_link;
  * Gives a reference to a link to the holder of a name, without waiting: frames may be sent at once.
  * Holds the progress lock. On failure it prints nothing, and `why` gets a clause such as "it
  * belongs to user 0 (root), and this process to user 1000 (ann)". Returns ECONNREFUSED if nobody
- * holds the name, EACCES if another user does and there is no key, or another errno value.
+ * holds the name, EACCES if another user does and there is no secret, or another errno value.
  */
 int vb_link_dial(struct vb_name name, struct vb_link **link, char why[VB_SENTENCE_MAX]);
 
 /*
- * The same between two addresses, where NULL stands for this host, and for the holder of
- * `fallback`, which may be NULL, if nobody holds `name`. Without a key another host gives
+ * As vb_link_dial(), between two addresses. NULL `ends` stand for this host. If nobody holds `name`
+ * it takes the holder of `fallback`, which may be NULL. Without the secret another host gives
  * EHOSTUNREACH.
+ *
+ * Each pair of addresses has links of its own, which fail apart from the others. A local address
+ * that cannot reach the remote one, such as loopback, counts as a wildcard.
  *
  * A link to another host or user is *far*. It has no room until it is connected, and is lost if it
  * cannot be. It then outlasts broken connections, losing nothing.
@@ -66,10 +70,13 @@ bool vb_link_is_connecting(struct vb_link *link);    /* needs no lock */
 bool vb_link_is_distant(const struct vb_link *link); /* it leads to another host */
 bool vb_link_leads_to(const struct vb_link *link, const struct vb_host *other_host);
 
-/* Whether a link to another host comes from an address, as it is seen here or as its host says. */
+/*
+ * Whether a link to another host comes from an address, as it is seen here or as its host sees it.
+ * Holds the progress lock.
+ */
 bool vb_link_comes_from(const struct vb_link *link, const struct vb_host *address);
 
-/* This host's address on a link to another. */
+/* This host's address on a link to another host, or else the one that it goes by. */
 struct vb_host vb_link_local_address(const struct vb_link *link);
 
 /* The host at the other end, by the address that it was reached at. */
@@ -82,22 +89,28 @@ struct vb_host vb_link_host(const struct vb_link *link);
 int vb_link_dial_error(const struct vb_link *link);
 
 /*
- * Many processes can show one name without claiming it, to the peers that they have links to. The
- * second call visits one link to each process that does. Both hold the progress lock.
+ * Shows a name to the peers that this process has links to, without claiming it, as many processes
+ * can. Holds the progress lock.
  */
 void vb_name_show(struct vb_name name, bool shown);
+
+/* Visits one link to each process that shows the name. Holds the progress lock. */
 void vb_name_visit(struct vb_name name, void (*visit)(struct vb_link *link, void *context),
                    void *context);
 
 /*
- * Both hold no lock, and wait a short while: for links to the processes on this network segment
- * that have made the same call, and for far peers to learn what we show.
+ * Waits a short while for links to the processes on this network segment that have made the same
+ * call. Holds no lock.
  */
 void vb_links_seek_other_hosts(void);
+
+/* Waits a short while for far peers to learn what this process shows. Holds no lock. */
 void vb_links_spread_names(void);
 
-/* References keep the object, not the connection. Both calls hold the progress lock. */
+/* A reference keeps the object, not the connection. Holds the progress lock. */
 struct vb_link *vb_link_get(struct vb_link *link);
+
+/* Holds the progress lock. */
 void vb_link_put(struct vb_link *link);
 
 /* NULL while the link works; afterwards a clause such as "process 4211 has exited". */
@@ -116,8 +129,8 @@ const char *vb_link_peer(const struct vb_link *link);
 struct vb_remote *vb_link_remote(const struct vb_link *link);
 
 /*
- * Dials a name, and waits a short while for that agreement, which a stopped peer cannot give. It
- * says nothing if that fails. Holds no lock.
+ * Dials a name, and waits a short while for its holder to agree to be reached directly, which a
+ * stopped one cannot. It says nothing if that fails. Holds no lock.
  */
 void vb_link_meet(struct vb_name name);
 
@@ -181,18 +194,22 @@ void vb_link_serve(enum vb_service_id id, const struct vb_service *service);
 
 /*
  * Sends VB_HEADER_SIZE bytes and a payload, from any thread and under any lock. It never waits: if
- * the ring is full the frame is kept until there is room. Frames to a lost peer are dropped.
+ * there is no room the frame is kept until there is. A peer that leaves 1 GiB unread is cut off.
+ * Frames to a lost peer are dropped.
  */
 void vb_link_send(struct vb_link *link, enum vb_service_id id, const void *header,
                   const void *payload, uint32_t length);
 
 /*
- * The same in two steps, for a payload that is written in place. The first takes the link's lock,
- * which one of the other two releases. It gives NULL instead if the peer is lost, or if the ring is
- * full and the frame is not `urgent`.
+ * Takes the link's lock, and gives room for a payload that is written in place. Gives NULL, without
+ * the lock, if the peer is lost, or if there is no room and the frame is not `urgent`.
  */
 void *vb_link_reserve(struct vb_link *link, uint32_t length, bool urgent);
+
+/* Sends the frame that was reserved, and releases the link's lock. */
 void vb_link_commit(struct vb_link *link, enum vb_service_id id, const void *header);
+
+/* Drops the frame or loan that was begun, and releases the link's lock. */
 void vb_link_abandon(struct vb_link *link);
 
 /* A shorter payload is not worth lending. */
@@ -207,10 +224,12 @@ struct vb_loan {
 };
 
 /*
- * In place of the first two of those. The first returns false if the link takes no loans or has no
- * room. The caller checks the key after it, and needs no guard.
+ * As vb_link_reserve(), for a payload that is lent. Returns false if the link takes no loans or has
+ * no room. The caller checks the loan's key afterwards, and needs no guard.
  */
 bool vb_link_begin_loan(struct vb_link *link, uint32_t length, bool urgent);
+
+/* Sends the loan that was begun, and releases the link's lock. */
 void vb_link_lend(struct vb_link *link, enum vb_service_id id, const void *header,
                   const struct vb_loan *loan);
 

@@ -1,14 +1,19 @@
 core_sources += files(
-    'departure.c',
+    'backlog.c',
     'descriptors.c',
-    'far.c',
     'host.c',
     'link.c',
+    'lock.c',
     'names.c',
-    'progress.c',
-    'receive.c',
-    'send.c',
+    'service/claims.c',
+    'service/departure.c',
+    'service/dial.c',
+    'service/thread.c',
+    'shm/connection.c',
+    'shm/dial.c',
+    'shm/receiving.c',
+    'shm/sending.c',
     'tally.c',
 )
 
-subdir('net')
+subdir('tcp')

@@ -9,7 +9,7 @@
 /* Starts the service thread if it is not running. Everything else here needs it. */
 int vb_progress_start(void);
 
-/* Reads the key and loads libsodium, before the program can give up root or change its root. */
+/* Reads the secret and loads libsodium, before the program can give up root or change its root. */
 void vb_network_preload(void);
 
 /* Not recursive. Whoever holds it must not wait for a peer, nor register memory. */
@@ -30,8 +30,10 @@ void vb_progress_catch_up(void);
 void vb_progress_hand_over(void);
 
 /*
- * Between these two, which hold the progress lock, peers do not wake the service thread: the caller
- * is about to call vb_progress_catch_up() for a moment. After the second they do, whatever it does.
+ * Stops peers from waking the service thread: the caller is about to call vb_progress_catch_up()
+ * for a moment. Holds the progress lock.
  */
 void vb_progress_stand_in(void);
+
+/* Ends vb_progress_stand_in(), so that peers wake the service thread. Holds the progress lock. */
 void vb_progress_stand_down(void);

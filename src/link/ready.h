@@ -21,7 +21,7 @@ VB_INLINE bool vb_is_leased(const _Atomic uint32_t *polling)
     return vb_load_relaxed(polling) == VB_LEASED && vb_barrier_works(VB_THIS_HOST);
 }
 
-/* The consumer's own record of a watched queue. Starts zeroed. */
+/* The consumer's own record of a hot queue. Starts zeroed. */
 struct vb_lease {
     bool is_granted;
     uint32_t streak;

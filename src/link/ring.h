@@ -23,7 +23,8 @@ struct vb_slot {
 
 struct vb_ring {
     VB_OWN_LINE _Atomic uint32_t consumed;
-    /* These change seldom. */
+
+    /* Words that change seldom. */
     VB_OWN_LINE _Atomic uint32_t accepted; /* the consumer respects the producer's guards */
     _Atomic uint32_t polling; /* a lease also says that its service thread is not asleep */
     _Atomic uint32_t stalled; /* the producer wants to hear when there is room */

@@ -9,6 +9,7 @@
 
 #include "link/internal.h"
 #include "memory/arena.h"
+#include "memory/guard.h"
 #include "memory/keys.h"
 #include "queue/shared.h"
 #include "support/check.h"

@@ -1,4 +1,6 @@
 /* Peers of another version, peers that send nonsense, and peers that stop at a bad moment. */
+#include <malloc.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -176,6 +178,79 @@ static void malformed_slot_ends_the_link(void)
     check_zeros(victim.buffer, (size_t)3 * REGION);
 }
 
+/* A READ takes a PSN for each packet of its response, at the victim's MTU. */
+#define PSNS_PER_READ (VB_PAYLOAD_MAX / 1024)
+
+static size_t heap_in_use(void)
+{
+    struct mallinfo2 info = mallinfo2();
+
+    return info.uordblks + info.hblkhd;
+}
+
+/* Returns false once the device has stopped taking requests, and has hung up. */
+static bool send_without_reading(struct vb_frame *frame)
+{
+    struct pollfd hang_up = {mock.socket, POLLRDHUP};
+
+    wait_until(vb_ring_reserve(&mock.out, 0) || poll(&hang_up, 1, 0) > 0);
+    if (hang_up.revents)
+        return false;
+    vb_ring_push(&mock.out, VB_SERVICE_TRANSPORT, frame, 0);
+    mock_signal(&mock);
+    frame->psn += PSNS_PER_READ;
+    return true;
+}
+
+static struct vb_frame open_for_long_reads(void)
+{
+    open_all();
+
+    struct ibv_mr *mr =
+        register_memory(victim.pd, allocate_pages(VB_PAYLOAD_MAX), VB_PAYLOAD_MAX, FULL_ACCESS);
+
+    end_offer(&victim, mr);
+
+    struct vb_frame frame = good_write();
+
+    frame.code = IBV_WR_RDMA_READ;
+    frame.length = VB_PAYLOAD_MAX;
+    return frame;
+}
+
+/* As many as a thousand queue pairs may have asked for. */
+static void replies_are_kept_for_a_peer_that_reads_late(void)
+{
+    struct vb_frame frame = open_for_long_reads();
+
+    for (uint32_t sent = 0; sent < 1000; sent++)
+        check(send_without_reading(&frame));
+    wait_until(mock.out.ring->consumed == mock.out.produced);
+    for (uint32_t answered = 0; answered < 1000;) {
+        mock_signal(&mock);
+        frame = mock_receive(&mock);
+        if (frame.kind == VB_FRAME_RESPONSE)
+            check_equal(frame.psn, PSN + PSNS_PER_READ * answered++);
+    }
+    expect_silence();
+}
+
+static void peer_that_never_reads_its_replies_is_cut_off(void)
+{
+    const uint32_t fit_in_a_gibibyte = KIB * MIB / VB_PAYLOAD_MAX;
+    struct vb_frame frame = open_for_long_reads();
+    size_t before = heap_in_use();
+    uint32_t sent = 0;
+
+    while (send_without_reading(&frame))
+        check(++sent < fit_in_a_gibibyte + 4 * VB_RING_SLOTS);
+    check(sent > fit_in_a_gibibyte - VB_RING_SLOTS);
+    expect_explanation("connection was closed", decimal((uint64_t)getpid()), "1 GiB", "unread");
+    check(is_sanitized() || heap_in_use() < before + MIB);
+    mock_close(&mock);
+    expect_bystanders_work();
+}
+
 static const struct request {
     const char *name;
     uint8_t opcode;
@@ -301,6 +376,8 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(bad_hello_is_refused, greetings),
         CASE(mock_can_write_when_it_behaves),
         CASE_FOR_EACH(malformed_slot_ends_the_link, slots),
+        CASE(replies_are_kept_for_a_peer_that_reads_late),
+        CASE(peer_that_never_reads_its_replies_is_cut_off),
         CASE_FOR_EACH(malformed_request_fails_only_its_queue_pair, requests),
         CASE_FOR_EACH(mutant_frames_stay_inside_the_region, transports),
         CASE(peer_that_holds_a_key_delays_only_that_key),

@@ -10,8 +10,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define DESCRIPTORS_SEARCHED 256
-
 const struct sealing sealings[2] = {{"plain", false}, {"encrypted", true}};
 
 void choose_sealing(const struct sealing *row)
@@ -19,7 +17,7 @@ void choose_sealing(const struct sealing *row)
     setenv("VERBATIM_ENCRYPT", row->is_encrypted ? "1" : "0", true);
 }
 
-static bool is_in_state(int socket, int state)
+bool is_in_tcp_state(int socket, int state)
 {
     struct tcp_info info;
 
@@ -32,7 +30,7 @@ size_t count_tcp_sockets(int state)
     size_t count = 0;
 
     for (int fd = 0; fd < DESCRIPTORS_SEARCHED; fd++)
-        count += is_in_state(fd, state);
+        count += is_in_tcp_state(fd, state);
     return count;
 }
 
@@ -42,11 +40,11 @@ bool reset_connection(void)
 
     for (int fd = 0; fd < DESCRIPTORS_SEARCHED && !done; fd++) {
         /* The device may close its own at any moment. */
-        int copy = is_in_state(fd, TCP_ESTABLISHED) ? dup(fd) : -1;
+        int copy = is_in_tcp_state(fd, TCP_ESTABLISHED) ? dup(fd) : -1;
 
         if (copy < 0)
             continue;
-        done = is_in_state(copy, TCP_ESTABLISHED) &&
+        done = is_in_tcp_state(copy, TCP_ESTABLISHED) &&
                connect(copy, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
         close(copy);
     }

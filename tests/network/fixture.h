@@ -4,6 +4,7 @@
 #include "support/support.h"
 
 #define DEFAULT_PORT 4791
+#define DESCRIPTORS_SEARCHED 256
 
 /* Whether streams are encrypted, as rows for CASE_FOR_EACH. Choose before opening the device. */
 extern const struct sealing {
@@ -13,7 +14,10 @@ extern const struct sealing {
 
 void choose_sealing(const struct sealing *row);
 
-/* This process's TCP sockets in a state of <netinet/tcp.h>. */
+/* The states are those of <netinet/tcp.h>. */
+bool is_in_tcp_state(int socket, int state);
+
+/* How many of this process's TCP sockets are in a state. */
 size_t count_tcp_sockets(int state);
 
 /* Resets one of its connections, with whatever is queued both ways. False if it has none. */

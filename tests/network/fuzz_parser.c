@@ -5,9 +5,9 @@
  */
 #include <stdlib.h>
 
-#include "link/net/handshake.h"
-#include "link/net/inbox.h"
-#include "link/net/sodium.h"
+#include "link/tcp/handshake.h"
+#include "link/tcp/inbox.h"
+#include "link/tcp/sodium.h"
 
 #define require(condition) ((condition) ? (void)0 : abort())
 

@@ -1,11 +1,12 @@
 network_fixture = static_library(
     'network_fixture',
+    'cables.c',
     'fixture.c',
     dependencies: [test_support, system_rdma],
 )
 
-foreach name : ['outages', 'resets', 'strangers', 'streams']
-    has_mocks = name == 'strangers'
+foreach name : ['outages', 'pairs', 'resets', 'strangers', 'streams']
+    has_mocks = name in ['pairs', 'strangers']
     network_tests += executable(
         'test_' + name,
         ['test_@0@.c'.format(name)] + (has_mocks ? ['mock_dialler.c', 'relay.c'] : []),
@@ -37,5 +38,6 @@ script_tests += [
 traits += {
     'network/test_boxes': ['shares'],
     'network/test_outages': ['sleeps'],
+    'network/test_pairs': ['sleeps'],
     'network/test_strangers': ['sleeps'],
 }

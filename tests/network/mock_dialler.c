@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/random.h"
-#include "link/net/sodium.h"
+#include "link/tcp/sodium.h"
 #include "wire/numbers.h"
 
 void send_bytes(int socket, const void *bytes, size_t length)
@@ -35,7 +35,7 @@ void dialler_start(struct dialler *dialler, uint32_t qp_number)
     dialler->socket = connect_to_other_host(DEFAULT_PORT);
 }
 
-void dialler_connect(struct dialler *dialler, uint32_t qp_number)
+void dialler_connect_as(struct dialler *dialler, uint32_t qp_number, struct vb_host address)
 {
     dialler_start(dialler, qp_number);
     send_bytes(dialler->socket, &dialler->greeting, sizeof(dialler->greeting));
@@ -46,8 +46,14 @@ void dialler_connect(struct dialler *dialler, uint32_t qp_number)
     check(vb_handshake_verify(&dialler->handshake, &answer));
     dialler->claim = vb_note_new(VB_NOTE_CLAIM);
     dialler->claim.identity = vb_random();
+    dialler->claim.address = address;
     vb_handshake_sign(&dialler->handshake, &dialler->claim);
     send_bytes(dialler->socket, &dialler->claim, sizeof(dialler->claim));
     answer = expect_note(dialler->socket, VB_NOTE_WELCOME);
     check(vb_handshake_verify(&dialler->handshake, &answer));
+}
+
+void dialler_connect(struct dialler *dialler, uint32_t qp_number)
+{
+    dialler_connect_as(dialler, qp_number, (struct vb_host){0});
 }

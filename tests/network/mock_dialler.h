@@ -1,7 +1,7 @@
 /* A dialler made by hand, which has the key and may say anything. */
 #pragma once
 
-#include "link/net/handshake.h"
+#include "link/tcp/handshake.h"
 #include "network/fixture.h"
 
 struct dialler {
@@ -19,3 +19,6 @@ void dialler_connect(struct dialler *dialler, uint32_t qp_number);
 
 void send_bytes(int socket, const void *bytes, size_t length);
 struct vb_note expect_note(int socket, enum vb_note_kind kind);
+
+/* Does the whole handshake, saying that its end of the connection has this address. */
+void dialler_connect_as(struct dialler *dialler, uint32_t qp_number, struct vb_host address);

@@ -1,7 +1,7 @@
 /* An outbox and an inbox back to back, with the connection between them cut at any byte. */
-#include "link/net/inbox.h"
-#include "link/net/outbox.h"
-#include "link/net/sodium.h"
+#include "link/tcp/inbox.h"
+#include "link/tcp/outbox.h"
+#include "link/tcp/sodium.h"
 #include "support/case.h"
 #include "support/pattern.h"
 

@@ -13,7 +13,7 @@ from tools.harness import tap
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = [
     "tests/network/fuzz_parser.c",
-    *(f"src/link/net/{name}.c" for name in ("cipher", "handshake", "inbox", "sodium")),
+    *(f"src/link/tcp/{name}.c" for name in ("cipher", "handshake", "inbox", "sodium")),
     *(f"src/base/{name}.c" for name in ("report", "settings")),
 ]
 FLAGS = "-g1 -O1 -D_GNU_SOURCE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all"

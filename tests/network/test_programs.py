@@ -123,7 +123,7 @@ class Scenes(unittest.TestCase):
                 self.assertIn("rdma-ping-4", output)
                 self.assertNotIn("verbatim: ", output)
 
-    def test_couriers_work_where_the_kernel_cannot_name_sockets(self) -> None:
+    def test_handoffs_work_where_the_kernel_cannot_name_sockets(self) -> None:
         without = self.site.add(BUILD / "tests/cli/without")
         run: Command = [without, "autobind", self.site.command, "run", "--key", "key", "--"]
         with hosts(2) as made:

@@ -274,15 +274,15 @@ static void handshake_has_a_deadline(void)
 {
     connect_pair();
     on (initiator) {
-        struct dialler at_the_door;
+        struct dialler at_the_listener;
         struct dialler challenged;
 
-        dialler_start(&at_the_door, initiator->remote.qp_num);
+        dialler_start(&at_the_listener, initiator->remote.qp_num);
         dialler_start(&challenged, initiator->remote.qp_num);
-        send_bytes(at_the_door.socket, &at_the_door.greeting, 10);
+        send_bytes(at_the_listener.socket, &at_the_listener.greeting, 10);
         send_bytes(challenged.socket, &challenged.greeting, sizeof(challenged.greeting));
-        expect_note(at_the_door.socket, VB_NOTE_BUSY);
-        check_equal(await_hang_up(at_the_door.socket), 0);
+        expect_note(at_the_listener.socket, VB_NOTE_BUSY);
+        check_equal(await_hang_up(at_the_listener.socket), 0);
         check_equal(await_hang_up(challenged.socket), 3 * sizeof(struct vb_note));
     }
 }
@@ -296,7 +296,7 @@ static const struct malformation {
     {"huge", {.length = UINT32_MAX}, "malformed"},
     {"unknown kind", {.kind = VB_PREFIX_KIND_COUNT}, "malformed"},
     {"unknown service", {.service = VB_SERVICE_COUNT}, "malformed"},
-    {"unknown channel", {.channel = VB_CHANNELS_MAX}, "malformed"},
+    {"unknown link", {.link_id = VB_LINKS_PER_STREAM}, "malformed"},
     {"unknown space", {.kind = VB_PREFIX_SHOW, .service = VB_SPACE_COUNT}, "malformed"},
     {"divisible and short", {.length = 8, .kind = VB_PREFIX_DIVISIBLE}, "malformed"},
     {"acknowledges too much", {.acknowledged = 1 << 20, .kind = VB_PREFIX_ALONE}, "never sent"},

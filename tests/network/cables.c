@@ -1,0 +1,126 @@
+#include "network/cables.h"
+
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "network/fixture.h"
+
+/* By addressing, cable and host. */
+static const char *const addresses[][CABLES][2] = {
+    [TWO_SUBNETS] = {{"10.77.0.1", "10.77.0.2"}, {"10.78.0.1", "10.78.0.2"}},
+    [ONE_SUBNET] = {{"10.77.0.1", "10.77.0.2"}, {"10.77.0.11", "10.77.0.12"}},
+    [ONE_SUBNET_ROUTED_BY_SOURCE] = {{"10.77.0.1", "10.77.0.2"}, {"10.77.0.11", "10.77.0.12"}},
+    [OVER_IPV6] = {{"fd77::1", "fd77::2"}, {"fd78::1", "fd78::2"}},
+};
+
+static enum addressing laid;
+
+const char *cable_address(unsigned cable, bool on_other_host)
+{
+    return addresses[laid][cable][on_other_host];
+}
+
+static __attribute__((format(printf, 2, 3))) void run_script(bool on_other_host, const char *format,
+                                                             ...)
+{
+    char script[1024];
+    char namespace[64];
+    char path[4096];
+    char *entering[] = {"nsenter", namespace, "sh", "-ec", script, NULL};
+    char **command = on_other_host ? entering : entering + 2;
+    va_list arguments;
+    int status;
+    pid_t pid;
+
+    va_start(arguments, format);
+    vsnprintf(script, sizeof(script), format, arguments);
+    va_end(arguments);
+    snprintf(namespace, sizeof(namespace), "--net=%s", getenv("TEST_OTHER_HOST"));
+    snprintf(path, sizeof(path), "PATH=%s", getenv("PATH"));
+    check_equal(posix_spawnp(&pid, command[0], NULL, NULL, command, (char *[]){path, NULL}), 0);
+    check_equal(waitpid(pid, &status, 0), pid);
+    if (status)
+        fail_case("this failed: %s", script);
+}
+
+static void configure(bool other)
+{
+    /* An interface that has been down has lost its IPv6 address. */
+    run_script(other,
+               "ip link set eth0 up; ip address replace %s/64 dev eth0 nodad; "
+               "ip address add %s/%s dev eth1; ip link set eth1 up; ip neighbour flush all",
+               addresses[OVER_IPV6][0][other], cable_address(1, other),
+               laid == OVER_IPV6 ? "64 nodad" : "24");
+    if (laid == ONE_SUBNET_ROUTED_BY_SOURCE)
+        run_script(other, "ip route add 10.77.0.0/24 dev eth1 table 1; ip rule add from %s table 1",
+                   cable_address(1, other));
+}
+
+/* The kernel takes up to a second to notice a carrier. */
+static void await_carrier(bool other)
+{
+    run_script(other, "for try in $(seq 500); do ip -brief link | grep -q '^eth[^ ]*  *[^U ]' || "
+                      "exit 0; sleep 0.02; done; exit 1");
+}
+
+void lay_cables(enum addressing addressing)
+{
+    const char *other_host = getenv("TEST_OTHER_HOST");
+
+    check(other_host);
+    laid = addressing;
+    run_script(false,
+               "ip link delete eth1 2>/dev/null || true; "
+               "ip link add eth1 type veth peer name eth1 netns %ld",
+               strtol(other_host + strlen("/proc/"), NULL, 10));
+    configure(false);
+    configure(true);
+    await_carrier(false);
+    await_carrier(true);
+}
+
+void pull_cable(unsigned cable)
+{
+    run_script(false, "ip link set eth%u down", cable);
+}
+
+void plug_cable(unsigned cable)
+{
+    run_script(false, "ip link set eth%u up", cable);
+}
+
+static bool is_on_cable(const struct sockaddr_storage *address, unsigned cable)
+{
+    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    char text[INET6_ADDRSTRLEN];
+
+    if (address->ss_family == AF_INET)
+        inet_ntop(AF_INET, &((const struct sockaddr_in *)address)->sin_addr, text, sizeof(text));
+    else if (IN6_IS_ADDR_V4MAPPED(ipv6))
+        inet_ntop(AF_INET, &ipv6->s6_addr[12], text, sizeof(text));
+    else
+        inet_ntop(AF_INET6, ipv6, text, sizeof(text));
+    return !strcmp(text, cable_address(cable, false)) || !strcmp(text, cable_address(cable, true));
+}
+
+size_t count_connections_on(unsigned cable)
+{
+    size_t count = 0;
+
+    for (int fd = 0; fd < DESCRIPTORS_SEARCHED; fd++) {
+        struct sockaddr_storage local = {0};
+        struct sockaddr_storage remote = {0};
+
+        count += is_in_tcp_state(fd, TCP_ESTABLISHED) &&
+                 getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof(local)}) == 0 &&
+                 getpeername(fd, (struct sockaddr *)&remote, &(socklen_t){sizeof(remote)}) == 0 &&
+                 is_on_cable(&local, cable) && is_on_cable(&remote, cable);
+    }
+    return count;
+}
