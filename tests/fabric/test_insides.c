@@ -108,12 +108,16 @@ static void threads_take_turns_with_a_domain(void)
 
 static void *intrude(void *done)
 {
+    const struct vb_fi_gate *gate = &vb_fi_domain_of(sender->domain)->gate;
+    unsigned longest_pause = 200;
     uint64_t random = 1;
 
     while (!*(_Atomic bool *)done) {
         check_equal(fi_cntr_add(sender->sent, 1), 0);
         check_equal(fi_cntr_adderr(sender->sent, 1), 0);
-        pause_at_random(&random, 200);
+        pause_at_random(&random, longest_pause);
+        /* The gate opens after a streak of calls, and a slow build needs longer for that. */
+        longest_pause = gate->open ? 200 : longest_pause + longest_pause / 4;
     }
     return NULL;
 }

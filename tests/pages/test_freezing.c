@@ -405,8 +405,9 @@ static void pages_move_only_under_the_guard(void)
     vb_pages_release(share);
     check(is_shared(sleeper.pages));
     mock.refuses = false;
-    wait_until((share = acquire(other, PAGE)));
-    vb_pages_release(share);
+    /* The more mappings there are, the more deregistrations it takes to pay for a sweep. */
+    for (uint64_t start = now_ms(); is_shared(sleeper.pages); keep_waiting(start, "a sweep"))
+        vb_pages_release(acquire(other, PAGE));
     check(mock.shared_at_hold && !mock.shared_at_release);
     check_pattern(sleeper.pages, LENGTH, 1);
     check_equal(mock.held, 0);

@@ -188,7 +188,8 @@ static void regions_follow_their_pages(void)
         vb_pages_release(regions[i].share);
     wait_until(all_return());
     check_values();
-    check_equal(arena_bytes(), 0);
+    /* To read a hole in a leftover makes a page in the arena, which a later sweep frees. */
+    wait_until(all_return() && arena_bytes() == 0);
     for (size_t slot = 0; slot < SLOTS; slot++)
         check_equal(has_flag(memory + slot * PAGE, "wr"), !pages[slot].read_only);
 }

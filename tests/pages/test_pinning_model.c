@@ -180,6 +180,9 @@ static void check_region(const struct region *region)
 {
     size_t length = region->view.length;
 
+    /* ASan rightly reports any copy from a block that is freed and still mapped. */
+    if (region->is_undefined && is_sanitized())
+        return;
     if (below(2)) {
         have_helper(IBV_WR_RDMA_READ, region, 0, length, 0);
     } else {
@@ -424,8 +427,10 @@ static void fork_and_scribble(struct block *unused)
 
     if (child == 0) {
         check_blocks();
-        for (struct block *block = blocks; block < blocks + BLOCKS; block++)
-            memset(block->view.start, 0xee, block->view.length);
+        for (struct block *block = blocks; block < blocks + BLOCKS; block++) {
+            if (block->view.length)
+                memset(block->view.start, 0xee, block->view.length);
+        }
         _exit(0);
     }
     if (child > 0) {
