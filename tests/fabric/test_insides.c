@@ -108,7 +108,7 @@ static void threads_take_turns_with_a_domain(void)
 
 static void *intrude(void *done)
 {
-    const struct vb_fi_gate *gate = &vb_fi_domain_of(sender->domain)->gate;
+    const struct vb_lock *lock = &vb_fi_domain_of(sender->domain)->lock;
     unsigned longest_pause = 200;
     uint64_t random = 1;
 
@@ -116,8 +116,8 @@ static void *intrude(void *done)
         check_equal(fi_cntr_add(sender->sent, 1), 0);
         check_equal(fi_cntr_adderr(sender->sent, 1), 0);
         pause_at_random(&random, longest_pause);
-        /* The gate opens after a streak of calls, and a slow build needs longer for that. */
-        longest_pause = gate->open ? 200 : longest_pause + longest_pause / 4;
+        /* Favour comes after a streak of calls, and a slow build needs longer for that. */
+        longest_pause = lock->favoured ? 200 : longest_pause + longest_pause / 4;
     }
     return NULL;
 }
