@@ -525,6 +525,22 @@ static void orphans_go_with_their_regions(void)
     check_equal(status_number("VmSize:"), address_space);
 }
 
+static void pages_that_go_one_by_one_need_few_mappings(void)
+{
+    size_t length = 1024 * PAGE;
+    uint8_t *pages = map_pattern(length, 1);
+
+    open_in(case_row());
+    enroll(pages, length);
+
+    size_t mappings = all_mappings();
+
+    for (size_t at = 0; at < length; at += PAGE)
+        check_equal(madvise(pages + at, PAGE, MADV_DONTNEED), 0);
+    check_zeros(pages, length);
+    check(all_mappings() < mappings + 64);
+}
+
 static const struct order {
     const char *name;
     bool locks_first;
@@ -585,6 +601,7 @@ int main(int argc, char **argv)
         CASE(a_child_may_have_a_registered_stack),
         CASE(leftovers_go_with_their_mappings),
         CASE_FOR_EACH(orphans_go_with_their_regions, circumstances),
+        CASE_FOR_EACH(pages_that_go_one_by_one_need_few_mappings, circumstances),
         CASE_FOR_EACH(mlockall_leaves_the_devices_memory_out, orders),
         CASE(a_gpus_pointer_is_refused_as_such),
     };

@@ -57,14 +57,51 @@ void vb_orphans_copy(const struct vb_mapping *part)
     vb_extents_lose(&vb_pinned, part->start, part->end);
 }
 
+/* Where the latest extent that is going piece by piece would lie as one orphan. */
+static struct layout {
+    uintptr_t start;
+    uintptr_t end;
+    uintptr_t to;
+} layout;
+
+/* Reserves addresses at which a part will join its neighbours, so that they need one mapping. */
+static uintptr_t reserve_in_order(const struct vb_mapping *part)
+{
+    const struct vb_interval *extent = vb_intervals_first(&vb_pinned, part->start, part->end);
+
+    if (part->start < layout.start || part->end > layout.end) {
+        size_t length = extent->end - extent->start;
+        bool is_piece = part->end <= extent->end && vb_mapping_length(part) < length;
+        uintptr_t room = is_piece ? vb_sys_reserve(0, length) : VB_NO_ADDRESS;
+
+        if (room == VB_NO_ADDRESS)
+            return room;
+        vb_sys_munmap(room, length);
+        layout = (struct layout){extent->start, extent->end, room};
+    }
+
+    uintptr_t wanted = layout.to + (part->start - layout.start);
+    uintptr_t given = vb_sys_reserve(wanted, vb_mapping_length(part));
+
+    if (given != wanted)
+        layout = (struct layout){0};
+    return given;
+}
+
 /* The mapping stays, and still has the pages only if it is shared. */
 static uintptr_t take_pages(const struct vb_mapping *part)
 {
     size_t length = vb_mapping_length(part);
+    size_t old_length = part->shared ? 0 : length;
+    int flags = MREMAP_MAYMOVE | (part->shared ? 0 : MREMAP_DONTUNMAP);
+    uintptr_t to = reserve_in_order(part);
 
-    return part->shared
-               ? vb_sys_alias(part->start, length)
-               : vb_sys_mremap(part->start, length, length, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, 0);
+    if (to != VB_NO_ADDRESS) {
+        if (vb_sys_mremap(part->start, old_length, length, flags | MREMAP_FIXED, to) == to)
+            return to;
+        vb_sys_munmap(to, length);
+    }
+    return vb_sys_mremap(part->start, old_length, length, flags, 0);
 }
 
 /* Adopted pages stay adopted as orphans, and no other mapping of them may be left. */
