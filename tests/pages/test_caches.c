@@ -73,14 +73,18 @@ static void start_cache(void *library)
     patch(library, "madvise", cache_madvise);
 }
 
+static void *resized;
+
 static void grow(void *block)
 {
-    check(realloc(block, 64 * LENGTH));
+    resized = realloc(block, 64 * LENGTH);
+    check(resized);
 }
 
 static void shrink(void *block)
 {
-    check(realloc(block, 1));
+    resized = realloc(block, 1);
+    check(resized);
 }
 
 static const struct release {

@@ -315,7 +315,8 @@ static uint8_t *trim_by_realloc(uint8_t *block, size_t size)
     check_equal(mallopt(M_TRIM_THRESHOLD, 3 * MIB / 2), 1);
     free(block);
     check((uintptr_t)sbrk(0) > address);
-    check(realloc(padding, size));
+    padding = realloc(padding, size);
+    check(padding);
     check((uintptr_t)sbrk(0) < address);
     return NULL;
 }
@@ -361,11 +362,11 @@ static uint8_t *trim_later(uint8_t *block)
 /* glibc keeps the heap unless the one before it has room to spare. */
 static uint8_t *free_with_its_heap(uint8_t *block)
 {
-    volatile uintptr_t address = (uintptr_t)block;
+    void *volatile page = (void *)((uintptr_t)block / PAGE * PAGE);
 
     free(padding);
     free(block);
-    check(!is_mapped((void *)address));
+    check(!is_mapped(page));
     return NULL;
 }
 
