@@ -150,14 +150,16 @@ static void fill_from_loopback(uint32_t first)
                   netmask, interface_index);
 }
 
-/* It goes to the port of its interface, or else to the first. */
-static void add_gid(union ibv_gid gid, const char *interface, uint32_t limit)
+/* With no `port`, it goes to that of its interface, or else to the first. */
+static void add_gid(union ibv_gid gid, const char *interface, struct vb_port *port, uint32_t limit)
 {
     uint32_t interface_index = if_nametoindex(interface);
-    struct vb_port *port = find_interface(interface_index, count) ?: &slots[0];
 
-    if (port->gid_count < limit && !find_port(&gid))
-        port->gids[port->gid_count++] = (struct vb_port_gid){gid, interface_index};
+    port = port ?: find_interface(interface_index, count) ?: &slots[0];
+    if (port->gid_count >= limit || find_port(&gid))
+        return;
+    port->gids[port->gid_count] = (struct vb_port_gid){gid, interface_index};
+    port->gid_count++;
 }
 
 static void add_gids(const struct ifaddrs *all, int family, bool loopback, uint32_t limit)
@@ -167,7 +169,7 @@ static void add_gids(const struct ifaddrs *all, int family, bool loopback, uint3
 
         if (vb_host_of_entry(entry, &address) && entry->ifa_addr->sa_family == family &&
             !!(entry->ifa_flags & IFF_LOOPBACK) == loopback)
-            add_gid(gid_of(&address), entry->ifa_name, limit);
+            add_gid(gid_of(&address), entry->ifa_name, NULL, limit);
     }
 }
 
@@ -188,7 +190,7 @@ static void survey(void)
     fill_slot(0, home->address, home->netmask, home->interface_index);
     fill_from_loopback(fill_from_interfaces(all));
     add_gids(all, AF_INET, false, VB_GID_TABLE_SIZE / 2);
-    add_gid(loopback, "lo", VB_GID_TABLE_SIZE);
+    add_gid(loopback, "lo", NULL, VB_GID_TABLE_SIZE);
     add_gids(all, AF_INET6, true, VB_GID_TABLE_SIZE);
     add_gids(all, AF_INET6, false, VB_GID_TABLE_SIZE);
     if (all)
@@ -225,6 +227,23 @@ struct vb_port *vb_port_with_gid(const union ibv_gid *gid)
 {
     pthread_once(&surveyed, survey);
     return find_port(gid);
+}
+
+void vb_port_learn_gid(const union ibv_gid *gid, struct vb_port *port)
+{
+    if (vb_port_with_gid(gid))
+        return;
+
+    struct ifaddrs *all = vb_host_list_addresses();
+
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        struct vb_host address;
+
+        if (vb_host_of_entry(entry, &address) && !memcmp(&address, gid, sizeof(address)))
+            add_gid(*gid, entry->ifa_name, port, VB_GID_TABLE_SIZE);
+    }
+    if (all)
+        freeifaddrs(all);
 }
 
 struct vb_port *vb_port_for(const struct vb_host *address)

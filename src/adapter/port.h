@@ -45,7 +45,7 @@ struct vb_port {
     struct vb_host address;
     struct vb_host netmask;
     uint32_t interface_index;
-    uint32_t gid_count;
+    _Atomic uint32_t gid_count; /* it only grows, and after the entry is written */
     struct vb_port_gid gids[VB_GID_TABLE_SIZE];
 };
 
@@ -77,6 +77,12 @@ int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid);
 /* The port whose table has a GID, or NULL. */
 struct vb_port *vb_port_with_gid(const union ibv_gid *gid);
 
+/*
+ * Adds an address that the host has gained since the tables were made, if it is in none and there
+ * is room: to `port`, or with NULL to the port of its interface. Holds the progress lock.
+ */
+void vb_port_learn_gid(const union ibv_gid *gid, struct vb_port *port);
+
 /* The port that has an address of this host. The first has those that are in no table. */
 struct vb_port *vb_port_for(const struct vb_host *address);
 
@@ -86,8 +92,7 @@ uint8_t vb_port_tag_for(const struct vb_host *address);
 /* The slot of this host that has a LID, or -1. */
 int vb_slot_with_lid(uint16_t lid);
 
-/* Whether a GID names this host: one in a table, any loopback address, or an address added since.
- */
+/* Whether a GID is in a table, is a loopback address, or is one that the host has gained. */
 bool vb_gid_is_local(const union ibv_gid *gid);
 
 /* The address that a GID stands for. */

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/settings.h"
-#include "cm/address.h"
 #include "memory/tables.h"
+#include "packet/cm_address.h"
 
 #define VB_RESOURCES_LISTED (1 << 17)
 #define VB_AT_RESOURCES (VB_AT_COUNTERS - 11 * VB_MIB)

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "adapter/first_port.h"
 #include "adapter/limits.h"
 #include "base/random.h"
 #include "cm/id.h"
@@ -56,12 +55,12 @@ static void compose(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_c
     struct vb_cm_body body = {
         .source = id->local,
         .destination = id->remote,
-        .gid = vb_port()->gids[id->path.gid_index].gid,
+        .gid = id->path.port->gids[id->path.gid_index].gid,
         .qp_number = param->qp_num & VB_CM_24_BITS,
         .psn = id->terms.send_psn,
         .ece_vendor = kind == VB_CM_REQUEST ? offer->ece.vendor_id : id->terms.remote_ece.vendor_id,
         .ece_options = offer->ece.options,
-        .lid = vb_port()->lid,
+        .lid = id->path.port->lid,
         .port_space = id->space,
         .qp_type = id->qp_type,
         .responder_resources = id->terms.responder_resources,
@@ -87,20 +86,21 @@ static void await_answer(struct vb_cm_id *id)
         vb_cm_set_state(id, VB_CM_REQUEST_SENT);
 }
 
-static int send_over(struct vb_cm_id *id, struct vb_link *link)
+static int send_over(struct vb_cm_id *id, struct vb_cm_remote *remote)
 {
-    int error = vb_cm_peer_attach(id, link, 0);
+    int error = vb_cm_peer_attach(id, remote, 0);
 
     if (error)
         return error;
     vb_cm_send(id, VB_CM_REQUEST, &id->peer.offer);
     await_answer(id);
-    if (vb_link_loss(link))
-        vb_cm_lose_peer(id, vb_link_loss(link));
+    if (vb_cm_remote_loss(remote))
+        vb_cm_lose_peer(id, vb_cm_remote_loss(remote));
     return 0;
 }
 
-/* On hardware it is the other end that finds no listener, so the news comes as an event. */
+/* On hardware it is the other end that finds no listener, so the program learns of it by an event.
+ */
 static int fail_to_dial(struct vb_cm_id *id, int error, const char *why)
 {
     if (error != ECONNREFUSED && error != EACCES)
@@ -110,20 +110,21 @@ static int fail_to_dial(struct vb_cm_id *id, int error, const char *why)
     if (error == EACCES)
         vb_cm_lose_peer(id, why);
     else
-        vb_cm_find_no_listener(id);
+        vb_cm_handle_no_listener(id);
     return 0;
 }
 
 int vb_cm_send_request(struct vb_cm_id *id)
 {
     char why[VB_SENTENCE_MAX];
-    struct vb_link *link;
-    int error = vb_cm_port_dial(id->space, &id->remote, &link, why);
+    struct vb_cm_remote *remote;
+    struct vb_ends ends = vb_cm_ends(id);
+    int error = vb_cm_wire_dial(&ends, id->space, id->remote.port, &remote, why);
 
     if (error)
         return fail_to_dial(id, error, why);
-    error = send_over(id, link);
-    vb_link_put(link);
+    error = send_over(id, remote);
+    vb_cm_remote_put(remote);
     return error;
 }
 
@@ -138,7 +139,7 @@ static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
 
     if (error)
         return error;
-    if (vb_cm_step_fails(VB_CM_CONNECTING, &failure, &status)) {
+    if (vb_cm_step_fails(id->path.port, VB_CM_CONNECTING, &failure, &status)) {
         vb_cm_fail_request(id, failure, status);
         return 0;
     }

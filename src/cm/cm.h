@@ -9,11 +9,10 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "adapter/port.h"
 #include "base/event_queue.h"
 #include "base/faults/spec.h"
-#include "cm/address.h"
-
-#define VB_CM_PRIVATE_DATA_MAX 196
+#include "packet/cm_message.h"
 
 struct vb_cm_id;
 
@@ -22,7 +21,6 @@ struct vb_cm_event {
     void *owner;                  /* of the id that the event counts against */
     struct vb_cm_id *request;     /* a new id, to be adopted or destroyed */
     const void *membership;       /* as given to vb_cm_join() */
-    /* The rest is not for the front. */
     struct vb_event queued;
     struct vb_event_queue *queue;
     uint32_t epoch;
@@ -52,8 +50,10 @@ void vb_cm_id_adopt(struct vb_cm_id *id, struct rdma_event_channel *channel, voi
 /* Waits until the events that were taken for the id are acknowledged. */
 void vb_cm_id_destroy(struct vb_cm_id *id);
 
-/* The two halves of a move to another channel. The first waits as destroying does. */
+/* Begins a move to another channel, and waits until the events that were taken are acknowledged. */
 int vb_cm_id_leave_channel(struct vb_cm_id *id, struct rdma_event_channel *next);
+
+/* Ends the move, and queues the id's waiting events on its new channel. */
 void vb_cm_id_enter_channel(struct vb_cm_id *id, struct rdma_event_channel *next);
 
 int vb_cm_set_option(struct vb_cm_id *id, int level, int name, const void *value, size_t size);
@@ -62,7 +62,7 @@ int vb_cm_set_option(struct vb_cm_id *id, int level, int name, const void *value
 struct vb_cm_description {
     struct rdma_addr addresses;
     struct ibv_sa_path_rec path;
-    bool has_device;
+    const struct vb_port *port; /* NULL until it has an address other than the wildcard */
     bool has_path;
 };
 
@@ -85,8 +85,10 @@ struct vb_cm_offer {
 
 int vb_cm_connect(struct vb_cm_id *id, const struct vb_cm_offer *offer);
 
-/* Accepting takes two steps, and the queue pair is made ready between them. */
+/* Settles the terms of a request, with which the front can make the queue pair ready. */
 int vb_cm_prepare_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer);
+
+/* Sends the reply, after vb_cm_prepare_accept(). */
 int vb_cm_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer);
 
 int vb_cm_reject(struct vb_cm_id *id, bool over_ece, const void *private_data, uint8_t length);

@@ -1,20 +1,14 @@
-/* What frames, time and the loss of a peer do to a connection. */
+/* What messages, time and the loss of a peer do to a connection. */
 #include <errno.h>
 #include <stdio.h>
 
 #include "base/random.h"
 #include "cm/id.h"
+#include "packet/mad.h"
 #include "qp/qp.h"
 
-/* The statuses that InfiniBand gives a rejected connection and a failed datagram lookup. */
+/* The statuses that InfiniBand gives a failed datagram lookup. */
 enum {
-    REJECT_NO_RESOURCES = 3,
-    REJECT_TIMEOUT = 4,
-    REJECT_INVALID_SERVICE_ID = 8,
-    REJECT_CONSUMER = 28,
-    REJECT_INVALID_CLASS_VERSION = 31,
-    REJECT_VENDOR_OPTION = 35,
-
     LOOKUP_UNSUPPORTED = 1,
     LOOKUP_REJECTED = 2,
     LOOKUP_NO_QP = 3,
@@ -22,28 +16,23 @@ enum {
 };
 
 static const struct rejection {
-    uint8_t connected_status;
     uint8_t datagram_status;
     bool deliberate;
     const char *clause;
 } rejections[VB_CM_CAUSE_COUNT] = {
-    [VB_CM_BY_PROGRAM] = {REJECT_CONSUMER, LOOKUP_REJECTED, true, "the peer called rdma_reject"},
-    [VB_CM_OVER_ECE] = {REJECT_VENDOR_OPTION, LOOKUP_REJECTED, true,
-                        "the peer called rdma_reject_ece"},
-    [VB_CM_ID_DESTROYED] = {REJECT_CONSUMER, LOOKUP_REJECTED, false,
+    [VB_CM_BY_PROGRAM] = {LOOKUP_REJECTED, true, "the peer called rdma_reject"},
+    [VB_CM_OVER_ECE] = {LOOKUP_REJECTED, true, "the peer called rdma_reject_ece"},
+    [VB_CM_ID_DESTROYED] = {LOOKUP_REJECTED, false,
                             "the peer destroyed its id before the connection was established"},
-    [VB_CM_WITHDRAWN] = {REJECT_TIMEOUT, LOOKUP_REJECTED, false, "the peer stopped waiting"},
-    [VB_CM_NO_LISTENER] = {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
-                           "nobody listens on that port"},
+    [VB_CM_WITHDRAWN] = {LOOKUP_REJECTED, false, "the peer stopped waiting"},
+    [VB_CM_NO_LISTENER] = {LOOKUP_UNSUPPORTED, false, "nobody listens on that port"},
     [VB_CM_ONLY_BOUND] =
-        {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
+        {LOOKUP_UNSUPPORTED, false,
          "nobody listens on that port: the id that is bound to it has not called rdma_listen"},
-    [VB_CM_OTHER_ADDRESS] = {REJECT_INVALID_SERVICE_ID, LOOKUP_UNSUPPORTED, false,
-                             "the listener on that port is bound to"},
-    [VB_CM_OTHER_QP_TYPE] = {REJECT_CONSUMER, LOOKUP_REJECTED, false, "the listener's QP type is"},
-    [VB_CM_NO_RESOURCES] = {REJECT_NO_RESOURCES, LOOKUP_NO_QP, false,
-                            "the listener has no room for another request"},
-    [VB_CM_NOT_UNDERSTOOD] = {REJECT_INVALID_CLASS_VERSION, LOOKUP_UNSUPPORTED_VERSION, false,
+    [VB_CM_OTHER_ADDRESS] = {LOOKUP_UNSUPPORTED, false, "the listener on that port is bound to"},
+    [VB_CM_OTHER_QP_TYPE] = {LOOKUP_REJECTED, false, "the listener's QP type is"},
+    [VB_CM_NO_RESOURCES] = {LOOKUP_NO_QP, false, "the listener has no room for another request"},
+    [VB_CM_NOT_UNDERSTOOD] = {LOOKUP_UNSUPPORTED_VERSION, false,
                               "the peer could not understand the message"},
 };
 
@@ -61,8 +50,8 @@ void vb_cm_learn_terms(struct vb_cm_id *id, enum vb_cm_kind kind, const struct v
 {
     struct vb_cm_terms *terms = &id->terms;
 
-    /* The peer's table of GIDs may lack the address that is known to reach it. */
-    id->path.remote_gid = vb_link_is_distant(id->peer.link) ? id->remote.ip : body->gid;
+    /* Behind NAT, the address that reaches another host is none of its GIDs. */
+    id->path.remote_gid = id->peer.remote->is_distant ? id->remote.ip : body->gid;
     id->path.remote_lid = body->lid;
     terms->complete = true;
     terms->serves_reads = body->initiator_depth > 0;
@@ -103,7 +92,7 @@ static void report_rejection(struct vb_cm_id *id, enum vb_cm_cause cause,
     struct vb_cm_event *event =
         vb_cm_is_datagram(id)
             ? vb_cm_event_new(RDMA_CM_EVENT_UNREACHABLE, rejection->datagram_status)
-            : vb_cm_event_new(RDMA_CM_EVENT_REJECTED, rejection->connected_status);
+            : vb_cm_event_new(RDMA_CM_EVENT_REJECTED, vb_cm_reject_reason(cause));
     char sentence[2 * VB_SENTENCE_MAX];
 
     snprintf(sentence, sizeof(sentence), "%s %s was rejected: %s",
@@ -120,7 +109,7 @@ static void report_rejection(struct vb_cm_id *id, enum vb_cm_cause cause,
     }
 }
 
-void vb_cm_find_no_listener(struct vb_cm_id *id)
+void vb_cm_handle_no_listener(struct vb_cm_id *id)
 {
     if (!vb_cm_expects_listener(id))
         report_rejection(id, VB_CM_NO_LISTENER, &no_body, rejections[VB_CM_NO_LISTENER].clause);
@@ -149,7 +138,7 @@ static void finish_disconnecting(struct vb_cm_id *id, int status)
 static void receive_disconnect(struct vb_cm_id *id)
 {
     if (id->state == VB_CM_DISCONNECT_SENT) {
-        /* The two crossed, and each does for the other's reply. */
+        /* Both ends disconnected at once, so each request serves as the reply to the other. */
         finish_disconnecting(id, 0);
     } else if (id->state == VB_CM_ESTABLISHED || id->state == VB_CM_REPLY_RECEIVED) {
         vb_cm_set_state(id, VB_CM_DISCONNECT_RECEIVED);
@@ -172,7 +161,7 @@ static void receive_reject(struct vb_cm_id *id, enum vb_cm_cause cause,
     if (id->state == VB_CM_REQUEST_RECEIVED)
         withdraw_request(id);
     else if (id->state == VB_CM_REQUEST_SENT && cause == VB_CM_NO_LISTENER)
-        vb_cm_find_no_listener(id);
+        vb_cm_handle_no_listener(id);
     else if (id->state < VB_CM_ESTABLISHED)
         report_rejection(id, cause, body, why);
     else /* the peer left before our READY reached it, but perhaps after our data did */
@@ -210,7 +199,7 @@ int vb_cm_become_established(struct vb_cm_id *id)
     return vb_cm_report(id, RDMA_CM_EVENT_ESTABLISHED, 0);
 }
 
-/* A frame that does not fit the state has crossed one of ours, and needs no answer. */
+/* A message that does not fit the state has crossed one of ours, and needs no answer. */
 void vb_cm_receive(struct vb_cm_id *id, const struct vb_cm_header *header,
                    const struct vb_cm_body *body)
 {
@@ -243,7 +232,7 @@ void vb_cm_lose_peer(struct vb_cm_id *id, const char *why)
     }
 }
 
-void vb_cm_find_unreachable(struct vb_cm_id *id, int error, const char *why)
+void vb_cm_handle_unreachable(struct vb_cm_id *id, int error, const char *why)
 {
     vb_explain("rdma_connect to %s failed: %s", vb_cm_address_text(&id->remote), why);
     vb_cm_close(id, "could not reach its peer");
@@ -279,13 +268,8 @@ void vb_cm_fail_request(struct vb_cm_id *id, int type, int status)
     vb_cm_report(id, type, status);
 }
 
-uint8_t vb_cm_reject_reason(enum vb_cm_cause cause)
-{
-    return rejections[cause].connected_status;
-}
-
-/* A connection that is idle outlasts a silence, as on hardware. One that has failed of it ends. */
-void vb_cm_endure_silence(struct vb_cm_id *id)
+/* As on hardware, an idle connection outlasts a silence. It ends if its queue pair has failed. */
+void vb_cm_handle_silence(struct vb_cm_id *id)
 {
     if (id->state == VB_CM_DISCONNECT_SENT)
         finish_disconnecting(id, -ETIMEDOUT);
@@ -307,11 +291,11 @@ void vb_cm_time_out(struct vb_cm_id *id)
     }
 }
 
-void vb_cm_take_leave(struct vb_cm_id *id)
+void vb_cm_send_farewell(struct vb_cm_id *id)
 {
     switch (id->state) {
     case VB_CM_REQUEST_SENT:
-        if (id->peer.link)
+        if (id->peer.remote)
             vb_cm_send_reject(id, VB_CM_WITHDRAWN, NULL);
         break;
     case VB_CM_REQUEST_RECEIVED:

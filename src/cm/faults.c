@@ -1,9 +1,8 @@
 /* Injected faults of the connection manager, and what a port that is down does to it. */
 #include <errno.h>
 
-#include "adapter/first_port.h"
+#include "base/faults/plan.h"
 #include "cm/id.h"
-#include "observe/faults/faults.h"
 
 static const struct step {
     enum vb_exposure exposure;
@@ -17,12 +16,12 @@ static const struct step {
     [VB_CM_JOINING] = {VB_JOINS, "rdma_join_multicast", RDMA_CM_EVENT_MULTICAST_ERROR},
 };
 
-bool vb_cm_step_fails(enum vb_cm_step step, int *type, int *status)
+bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *type, int *status)
 {
     const struct vb_occasion occasion = {
-        VB_ON_CM_STEP, {"cm"}, steps[step].exposure, 0, VB_PORT_NUMBER};
+        VB_ON_CM_STEP, {"cm"}, steps[step].exposure, port->device->index, port->number};
 
-    if (vb_port_is_down(vb_port())) {
+    if (vb_port_is_down(port)) {
         vb_explain("%s failed: the port is down", steps[step].call);
         *type = (int)steps[step].failure;
         *status = -ENETDOWN;
@@ -36,16 +35,16 @@ bool vb_cm_step_fails(enum vb_cm_step step, int *type, int *status)
     return verdict.effect;
 }
 
-static bool disturb(struct vb_cm_id *id, int type)
+static bool disturb(struct vb_cm_id *id, int type, const struct vb_when *when)
 {
-    if (id->events.abandoned)
+    const struct vb_port *port = id->path.port;
+
+    if (id->events.abandoned || !port || !vb_when_covers(when, port->device->index, port->number))
         return false;
     if (type == RDMA_CM_EVENT_DISCONNECTED)
         return vb_cm_cut(id);
-    if (!vb_cm_has_device(id))
-        return false;
     if (type == RDMA_CM_EVENT_DEVICE_REMOVAL && (VB_CM_PAIRED & 1U << id->state)) {
-        vb_cm_take_leave(id);
+        vb_cm_send_farewell(id);
         vb_cm_close(id, "has lost its device");
     }
     return vb_cm_report(id, type, 0) == 0;
@@ -55,9 +54,7 @@ unsigned vb_cm_disturb(int type, const struct vb_when *when)
 {
     unsigned count = 0;
 
-    if (!vb_when_covers(when, 0, VB_PORT_NUMBER))
-        return 0;
     vb_list_each (node, vb_cm_ids())
-        count += disturb(vb_container_of(node, struct vb_cm_id, node), type);
+        count += disturb(vb_container_of(node, struct vb_cm_id, node), type, when);
     return count;
 }

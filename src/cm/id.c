@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "adapter/first_port.h"
 #include "base/fork.h"
 #include "base/run/holdings.h"
 #include "base/users.h"
@@ -160,7 +159,7 @@ void vb_cm_id_adopt(struct vb_cm_id *id, struct rdma_event_channel *channel, voi
 void vb_cm_abandon(struct vb_cm_id *id, const char *ending)
 {
     id->events.abandoned = true;
-    vb_cm_take_leave(id);
+    vb_cm_send_farewell(id);
     vb_cm_close(id, ending);
     vb_resource_unlist(&id->listing);
     vb_cm_port_unbind(id);
@@ -172,7 +171,7 @@ void vb_cm_abandon(struct vb_cm_id *id, const char *ending)
 
 void vb_cm_discard(struct vb_cm_id *id)
 {
-    vb_cm_take_leave(id);
+    vb_cm_send_farewell(id);
     vb_cm_close(id, "is being destroyed");
     vb_cm_request_unlist(id);
     vb_resource_unlist(&id->listing);

@@ -5,7 +5,9 @@
 #pragma once
 
 #include "adapter/resources.h"
+#include "cm/cm.h"
 #include "cm/wire.h"
+#include "link/progress.h"
 
 enum vb_cm_state {
     VB_CM_IDLE,
@@ -13,7 +15,6 @@ enum vb_cm_state {
     VB_CM_LISTENING,
     VB_CM_ADDRESS_RESOLVED,
     VB_CM_ROUTE_RESOLVED,
-    /* From here on an id has, or has had, a peer. */
     VB_CM_REQUEST_SENT,
     VB_CM_REQUEST_RECEIVED,
     VB_CM_REPLY_SENT,
@@ -29,22 +30,24 @@ enum vb_cm_state {
 /* Sets of states. */
 #define VB_CM_IN(state) (1U << VB_CM_##state)
 #define VB_CM_ANY_STATE (~0U)
+/* Those in which an id has, or has had, a peer. */
 #define VB_CM_PAIRED (~(VB_CM_IN(REQUEST_SENT) - 1))
 
 struct vb_cm_channel {
     struct rdma_event_channel visible;
     struct vb_event_queue queue;
     uint32_t epoch;
-    /* The program, and each thread that is taking an event. The last closes the descriptor. */
+    /* Counts the program and each thread that is taking an event. At 0 the descriptor closes. */
     atomic_uint users;
     bool closing; /* the program is done with it */
     bool closed;
     bool was_blocking;
     pthread_t closer;
-    struct vb_list ids; /* they keep the memory */
+    struct vb_list ids; /* the channel is not freed while it has any */
 };
 
 struct vb_cm_path {
+    struct vb_port *port; /* NULL until the id has an address other than the wildcard */
     union ibv_gid remote_gid;
     uint16_t remote_lid;
     uint8_t gid_index;
@@ -101,8 +104,8 @@ struct vb_cm_id {
     } binding;
 
     struct {
-        struct vb_link *link;
-        struct vb_node node; /* among the ids of that link */
+        struct vb_cm_remote *remote;
+        struct vb_node node; /* among the ids of that remote */
         uint64_t local_handle;
         uint64_t remote_handle;
         bool disconnect_is_due; /* as soon as the connection is established */
@@ -136,7 +139,7 @@ static inline bool vb_cm_is_datagram(const struct vb_cm_id *id)
 
 static inline bool vb_cm_has_device(const struct vb_cm_id *id)
 {
-    return id->local.family != 0 && !vb_cm_is_wildcard(&id->local);
+    return id->path.port != NULL;
 }
 
 /* id.c */
@@ -161,8 +164,10 @@ void vb_cm_abandon(struct vb_cm_id *id, const char *ending);
 /* Rejects and frees a request that the program has not seen. */
 void vb_cm_discard(struct vb_cm_id *id);
 
-/* The QP type of the other end, and a name for messages. Neither needs the lock. */
+/* The QP type of the other end. It needs no lock. */
 enum ibv_qp_type vb_cm_partner_type(enum ibv_qp_type type);
+
+/* Such as "RC", for explanations. It needs no lock. */
 const char *vb_cm_type_name(enum ibv_qp_type type);
 
 /* channel.c */
@@ -174,7 +179,7 @@ void vb_cm_channels_forget(void);
 /* Returns NULL, having explained, when memory is short. */
 struct vb_cm_event *vb_cm_event_new(int type, int status);
 
-/* Shows the private data of a frame of `kind` in the event. */
+/* Shows the private data of a message of `kind` in the event. */
 void vb_cm_event_attach(struct vb_cm_event *event, const struct vb_cm_id *id, enum vb_cm_kind kind,
                         const struct vb_cm_body *body);
 void vb_cm_event_post(struct vb_cm_id *id, struct vb_cm_event *event);
@@ -203,9 +208,6 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
                                           const struct vb_cm_address *address,
                                           const struct vb_cm_id **other);
 
-/* As vb_link_dial_at(), to the process that has a port. */
-int vb_cm_port_dial(enum rdma_port_space space, const struct vb_cm_address *address,
-                    struct vb_link **link, char why[VB_SENTENCE_MAX]);
 void vb_cm_ports_forget(void);
 
 /* When the core stops, which has freed the claims. Holds no lock. */
@@ -213,18 +215,28 @@ void vb_cm_ports_close(void);
 
 /* route.c */
 
-/* Chooses the GID to send from, once the id's own address is known. */
-void vb_cm_path_start(struct vb_cm_id *id);
+/* The device's port that has an address of this host. It needs no lock. */
+struct vb_port *vb_cm_port_at(const struct vb_cm_address *address);
+
+/*
+ * Chooses the port and the GID to send from, once the id's own address is known. `is_distant` says
+ * that its peer is on another host.
+ */
+void vb_cm_path_start(struct vb_cm_id *id, bool is_distant);
+
+/* The addresses that the id's messages go by, which are those of its queue pair's traffic. */
+struct vb_ends vb_cm_ends(const struct vb_cm_id *id);
+
 int vb_cm_route_finish(struct vb_cm_id *id);
 struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm_path *path);
 
-/* peer.c */
+/* messages.c */
 
-/* Sets up the service. It takes the lock itself. */
+/* Starts the wire. It takes the lock itself. */
 int vb_cm_start(void);
 
-/* Gives the id a handle, and a reference to the link. Returns 0 or ENOMEM. */
-int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_link *link, uint64_t remote_handle);
+/* Gives the id a handle, and a reference to the remote. Returns 0 or ENOMEM. */
+int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_cm_remote *remote, uint64_t remote_handle);
 void vb_cm_peer_detach(struct vb_cm_id *id);
 
 /* Whether some id has a connection with the one at that address and port. */
@@ -233,10 +245,12 @@ bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_addr
 /* `body` is NULL for the kinds that have none. */
 void vb_cm_send(const struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body);
 
-/* In these two a NULL `body` is sent as an empty one. */
+/* A NULL `body` is sent as an empty one. */
 void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
                        const struct vb_cm_body *body);
-void vb_cm_turn_away(struct vb_link *link, const struct vb_cm_header *header,
+
+/* Answers a message that no id takes with a REJECT. A NULL `body` is sent as an empty one. */
+void vb_cm_turn_away(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                      enum vb_cm_cause cause, const struct vb_cm_body *body);
 
 /* waits.c */
@@ -249,12 +263,12 @@ void vb_cm_await_listening(struct vb_cm_id *id);
 
 /* Whether a request that has found no listener should be sent again. If so, it will be. */
 bool vb_cm_expects_listener(struct vb_cm_id *id);
-struct vb_cm_id *vb_cm_find_unanswered(const struct vb_link *link, uint64_t remote_handle);
+struct vb_cm_id *vb_cm_find_unanswered(const struct vb_cm_remote *remote, uint64_t remote_handle);
 void vb_cm_waits_forget(void);
 
 /* listener.c */
 
-void vb_cm_receive_request(struct vb_link *link, const struct vb_cm_header *header,
+void vb_cm_receive_request(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                            const struct vb_cm_body *body);
 
 /* Takes a request off its listener's books, if it is on them. */
@@ -270,8 +284,8 @@ enum vb_cm_step {
     VB_CM_JOINING,
 };
 
-/* Whether a step is to end in failure, and if so with which event. It has explained. */
-bool vb_cm_step_fails(enum vb_cm_step step, int *type, int *status);
+/* Whether a step on a port is to end in failure, and if so with which event. It has explained. */
+bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *type, int *status);
 
 /* calls.c */
 
@@ -288,12 +302,14 @@ void vb_cm_receive(struct vb_cm_id *id, const struct vb_cm_header *header,
 
 /* `why` is a clause such as "process 4211 has exited". */
 void vb_cm_lose_peer(struct vb_cm_id *id, const char *why);
-void vb_cm_find_no_listener(struct vb_cm_id *id);
+void vb_cm_handle_no_listener(struct vb_cm_id *id);
 void vb_cm_time_out(struct vb_cm_id *id);
 
-/* For a peer whose host cannot be dialled, and one whose host has stopped answering. */
-void vb_cm_find_unreachable(struct vb_cm_id *id, int error, const char *why);
-void vb_cm_endure_silence(struct vb_cm_id *id);
+/* For a peer whose host cannot be dialled. */
+void vb_cm_handle_unreachable(struct vb_cm_id *id, int error, const char *why);
+
+/* For a peer whose host has stopped answering. */
+void vb_cm_handle_silence(struct vb_cm_id *id);
 
 /* Ends a connection, if the id has one, so that both programs see DISCONNECTED. */
 bool vb_cm_cut(struct vb_cm_id *id);
@@ -301,11 +317,8 @@ bool vb_cm_cut(struct vb_cm_id *id);
 /* Ends a request that was never sent with an event of the injected fault's choice. */
 void vb_cm_fail_request(struct vb_cm_id *id, int type, int status);
 
-/* InfiniBand's number for it. */
-uint8_t vb_cm_reject_reason(enum vb_cm_cause cause);
-
 /* Tells the peer, as the state requires, that the id is going away. */
-void vb_cm_take_leave(struct vb_cm_id *id);
+void vb_cm_send_farewell(struct vb_cm_id *id);
 void vb_cm_close(struct vb_cm_id *id, const char *ending);
 int vb_cm_become_established(struct vb_cm_id *id);
 void vb_cm_start_disconnecting(struct vb_cm_id *id);

@@ -108,11 +108,11 @@ static void take_route(struct vb_cm_id *id, const struct vb_cm_body *body)
     id->path.mtu = body->mtu;
     id->path.service_level = body->service_level;
     id->path.traffic_class = body->traffic_class;
-    vb_cm_path_start(id);
+    vb_cm_path_start(id, id->peer.remote->is_distant);
 }
 
-static int admit(struct vb_cm_id *listener, struct vb_link *link, const struct vb_cm_header *header,
-                 const struct vb_cm_body *body)
+static int admit(struct vb_cm_id *listener, struct vb_cm_remote *remote,
+                 const struct vb_cm_header *header, const struct vb_cm_body *body)
 {
     if (listener->backlog.held_count == HELD_MAX)
         return ENOBUFS;
@@ -120,7 +120,7 @@ static int admit(struct vb_cm_id *listener, struct vb_link *link, const struct v
     struct vb_cm_id *id = vb_cm_id_new(listener->space, listener->qp_type);
     struct vb_cm_event *event = vb_cm_event_new(RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 
-    if (!id || !event || vb_cm_peer_attach(id, link, header->from) != 0) {
+    if (!id || !event || vb_cm_peer_attach(id, remote, header->from) != 0) {
         free(event);
         free(id);
         return ENOMEM;
@@ -140,7 +140,7 @@ static int admit(struct vb_cm_id *listener, struct vb_link *link, const struct v
     return 0;
 }
 
-void vb_cm_receive_request(struct vb_link *link, const struct vb_cm_header *header,
+void vb_cm_receive_request(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                            const struct vb_cm_body *body)
 {
     const struct vb_cm_id *other;
@@ -148,13 +148,13 @@ void vb_cm_receive_request(struct vb_link *link, const struct vb_cm_header *head
         vb_cm_port_find_listener(body->port_space, &body->destination, &other);
 
     if (!listener && other)
-        vb_cm_turn_away(link, header, VB_CM_OTHER_ADDRESS,
+        vb_cm_turn_away(remote, header, VB_CM_OTHER_ADDRESS,
                         &(struct vb_cm_body){.source = other->local});
     else if (!listener)
-        vb_cm_turn_away(link, header, VB_CM_NO_LISTENER, NULL);
+        vb_cm_turn_away(remote, header, VB_CM_NO_LISTENER, NULL);
     else if (listener->qp_type != vb_cm_partner_type(body->qp_type))
-        vb_cm_turn_away(link, header, VB_CM_OTHER_QP_TYPE,
+        vb_cm_turn_away(remote, header, VB_CM_OTHER_QP_TYPE,
                         &(struct vb_cm_body){.qp_type = listener->qp_type});
-    else if (admit(listener, link, header, body) != 0)
-        vb_cm_turn_away(link, header, VB_CM_NO_RESOURCES, NULL);
+    else if (admit(listener, remote, header, body) != 0)
+        vb_cm_turn_away(remote, header, VB_CM_NO_RESOURCES, NULL);
 }

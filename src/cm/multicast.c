@@ -59,7 +59,7 @@ static int join(struct vb_cm_id *id, const struct vb_cm_address *group, const vo
 
     int failure;
     int status;
-    struct vb_cm_event *event = vb_cm_step_fails(VB_CM_JOINING, &failure, &status)
+    struct vb_cm_event *event = vb_cm_step_fails(id->path.port, VB_CM_JOINING, &failure, &status)
                                     ? vb_cm_event_new(failure, status)
                                     : vb_cm_event_new(RDMA_CM_EVENT_MULTICAST_JOIN, 0);
 

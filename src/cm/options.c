@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "adapter/first_port.h"
 #include "cm/id.h"
 
 #define ACK_TIMEOUT_MAX 31

@@ -1,5 +1,5 @@
 /*
- * Which ids have which ports.
+ * Which ids have which port numbers. A port here is that of an IP address, and not of a device.
  *
  * A port that a program names, or listens on, is claimed from the host, which takes a descriptor.
  * Ports that we pick come from blocks, each claimed as a whole. Nothing is ever sent to a source
@@ -11,14 +11,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "adapter/first_port.h"
 #include "base/fork.h"
 #include "base/random.h"
 #include "cm/id.h"
 
-#define FIRST_PICKED 32768
-#define BLOCK_SIZE 64
-#define BLOCK_COUNT ((65536 - FIRST_PICKED) / BLOCK_SIZE)
+#define BLOCK_COUNT ((65536 - VB_CM_FIRST_PICKED) / VB_CM_BLOCK_SIZE)
 #define BUCKET_COUNT 512
 
 struct block {
@@ -28,9 +25,14 @@ struct block {
     uint16_t first;
 };
 
+struct name {
+    enum rdma_port_space space;
+    uint16_t number;
+};
+
 struct vb_cm_port {
     struct vb_node node;
-    struct vb_name name;
+    struct name name;
     struct vb_claim *claim; /* NULL while peers cannot dial it */
     struct block *block;    /* NULL unless we picked it */
     struct vb_list ids;
@@ -52,19 +54,12 @@ static struct block *block_of(struct vb_node *node)
     return vb_container_of(node, struct block, node);
 }
 
-static struct vb_name name_of(enum rdma_port_space space, uint16_t number)
-{
-    if (space == RDMA_PS_IB)
-        return (struct vb_name){VB_SPACE_IB_PORTS, number};
-    return (struct vb_name){space == RDMA_PS_TCP ? VB_SPACE_TCP_PORTS : VB_SPACE_UDP_PORTS, number};
-}
-
-static struct vb_list *bucket_of(struct vb_name name)
+static struct vb_list *bucket_of(struct name name)
 {
     return &ports.buckets[name.number % BUCKET_COUNT];
 }
 
-static struct vb_cm_port *find_port(struct vb_name name)
+static struct vb_cm_port *find_port(struct name name)
 {
     vb_list_each (node, bucket_of(name)) {
         struct vb_cm_port *port = vb_container_of(node, struct vb_cm_port, node);
@@ -75,7 +70,7 @@ static struct vb_cm_port *find_port(struct vb_name name)
     return NULL;
 }
 
-static int add_port(struct vb_name name, struct block *block, struct vb_cm_port **result)
+static int add_port(struct name name, struct block *block, struct vb_cm_port **result)
 {
     struct vb_cm_port *port = malloc(sizeof(*port));
 
@@ -95,7 +90,7 @@ static void return_to_block(struct block *block, uint16_t number)
     block->picked &= ~(UINT64_C(1) << (number - block->first));
     if (block->picked == 0 && ports.blocks.first != ports.blocks.last) {
         vb_list_remove(&ports.blocks, &block->node);
-        vb_name_release(block->claim);
+        vb_cm_wire_release(block->claim);
         free(block);
     }
 }
@@ -106,7 +101,7 @@ static void remove_if_unused(struct vb_cm_port *port)
         return;
     vb_list_remove(bucket_of(port->name), &port->node);
     if (port->claim)
-        vb_name_release(port->claim);
+        vb_cm_wire_release(port->claim);
     if (port->block)
         return_to_block(port->block, port->name.number);
     free(port);
@@ -123,8 +118,8 @@ static int claim_block(const char *call, struct block **result)
     for (unsigned step = 0; step < BLOCK_COUNT && error == EADDRINUSE; step++) {
         uint16_t number = (start + step) % BLOCK_COUNT;
 
-        block->first = FIRST_PICKED + number * BLOCK_SIZE;
-        error = vb_name_claim((struct vb_name){VB_SPACE_PORT_BLOCKS, number}, &block->claim);
+        block->first = VB_CM_FIRST_PICKED + number * VB_CM_BLOCK_SIZE;
+        error = vb_cm_wire_claim_block(block->first, &block->claim);
     }
     if (error) {
         free(block);
@@ -133,30 +128,30 @@ static int claim_block(const char *call, struct block **result)
         return vb_refuse(EADDRNOTAVAIL,
                          "%s was refused: no port is left to pick, as the processes of this host "
                          "hold all %d blocks of %d",
-                         call, BLOCK_COUNT, BLOCK_SIZE);
+                         call, BLOCK_COUNT, VB_CM_BLOCK_SIZE);
     }
     vb_list_insert_after(&ports.blocks, NULL, &block->node);
     *result = block;
     return 0;
 }
 
-static bool is_claimed_elsewhere(struct vb_name name)
+static bool is_claimed_elsewhere(struct name name)
 {
     struct vb_claim *claim;
-    int error = vb_name_claim(name, &claim);
+    int error = vb_cm_wire_claim_port(name.space, name.number, &claim);
 
     if (!error)
-        vb_name_release(claim);
+        vb_cm_wire_release(claim);
     return error == EADDRINUSE;
 }
 
 /* Changes the number in `name` to that of a free port of the block, if there is one. */
-static bool pick_in_block(const struct block *block, bool may_listen, struct vb_name *name)
+static bool pick_in_block(const struct block *block, bool may_listen, struct name *name)
 {
     if (block->picked == UINT64_MAX)
         return false;
-    for (unsigned step = 0; step < BLOCK_SIZE; step++) {
-        unsigned offset = ports.turn++ % BLOCK_SIZE;
+    for (unsigned step = 0; step < VB_CM_BLOCK_SIZE; step++) {
+        unsigned offset = ports.turn++ % VB_CM_BLOCK_SIZE;
 
         name->number = block->first + offset;
         if (!(block->picked >> offset & 1) && !find_port(*name) &&
@@ -166,8 +161,7 @@ static bool pick_in_block(const struct block *block, bool may_listen, struct vb_
     return false;
 }
 
-static int pick_port(const char *call, struct vb_name name, bool may_listen,
-                     struct vb_cm_port **port)
+static int pick_port(const char *call, struct name name, bool may_listen, struct vb_cm_port **port)
 {
     struct block *block;
 
@@ -210,7 +204,8 @@ static int check_sharing(const struct vb_cm_id *id, const char *call,
 
 static int claim_port(struct vb_cm_port *port, const char *call)
 {
-    int error = port->claim ? 0 : vb_name_claim(port->name, &port->claim);
+    int error =
+        port->claim ? 0 : vb_cm_wire_claim_port(port->name.space, port->name.number, &port->claim);
 
     if (error == EADDRINUSE)
         vb_explain("%s was refused: another process has connection manager port %u", call,
@@ -230,7 +225,7 @@ static bool may_bind_reserved_ports(void)
 static int take_named_port(const struct vb_cm_id *id, const char *call,
                            const struct vb_cm_address *address, struct vb_cm_port **result)
 {
-    struct vb_name name = name_of(id->space, address->port);
+    struct name name = {id->space, address->port};
     struct vb_cm_port *port = find_port(name);
 
     if (name.number < IPPORT_RESERVED && !may_bind_reserved_ports())
@@ -257,7 +252,7 @@ int vb_cm_port_bind(struct vb_cm_id *id, const char *call, const struct vb_cm_ad
 {
     struct vb_cm_port *port;
     int error = address->port ? take_named_port(id, call, address, &port)
-                              : pick_port(call, name_of(id->space, 0), may_listen, &port);
+                              : pick_port(call, (struct name){id->space}, may_listen, &port);
 
     if (error)
         return error;
@@ -294,7 +289,7 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
                                           const struct vb_cm_address *address,
                                           const struct vb_cm_id **other)
 {
-    struct vb_cm_port *port = find_port(name_of(space, address->port));
+    struct vb_cm_port *port = find_port((struct name){space, address->port});
 
     *other = NULL;
     if (!port)
@@ -310,18 +305,6 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
             *other = id;
     }
     return NULL;
-}
-
-/* Until a picked port is listened on, only its block leads to its process. */
-int vb_cm_port_dial(enum rdma_port_space space, const struct vb_cm_address *address,
-                    struct vb_link **link, char why[VB_SENTENCE_MAX])
-{
-    struct vb_host host = vb_gid_address(&address->ip);
-    struct vb_name block = {VB_SPACE_PORT_BLOCKS,
-                            (uint16_t)((address->port - FIRST_PICKED) / BLOCK_SIZE)};
-
-    return vb_link_dial_at(&(struct vb_ends){.remote = host}, name_of(space, address->port),
-                           address->port >= FIRST_PICKED ? &block : NULL, link, why);
 }
 
 void vb_cm_ports_forget(void)

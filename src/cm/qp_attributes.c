@@ -1,7 +1,6 @@
 /* The attributes that take an id's queue pair from state to state. */
 #include <errno.h>
 
-#include "adapter/first_port.h"
 #include "cm/id.h"
 
 #define CALL "rdma_init_qp_attr"
@@ -31,12 +30,12 @@ static unsigned access_flags(const struct vb_cm_id *id)
     return IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 }
 
-static struct ibv_qp_attr datagram_attributes(enum ibv_qp_state state)
+static struct ibv_qp_attr datagram_attributes(const struct vb_cm_id *id, enum ibv_qp_state state)
 {
     return (struct ibv_qp_attr){
         .qp_state = state,
         .qkey = RDMA_UDP_QKEY,
-        .port_num = VB_PORT_NUMBER,
+        .port_num = id->path.port->number,
     };
 }
 
@@ -55,7 +54,7 @@ static struct ibv_qp_attr connected_attributes(const struct vb_cm_id *id, enum i
         .ah_attr = vb_cm_address_vector(&id->path),
         .max_rd_atomic = terms->initiator_depth,
         .max_dest_rd_atomic = terms->responder_resources,
-        .port_num = VB_PORT_NUMBER,
+        .port_num = id->path.port->number,
         .timeout = terms->ack_timeout,
         .retry_cnt = terms->retry_count,
         .rnr_retry = terms->rnr_retry_count,
@@ -72,7 +71,8 @@ static int fill(const struct vb_cm_id *id, enum ibv_qp_state state, struct ibv_q
         return vb_cm_refuse_state(id, CALL, "has a local address other than the wildcard");
     if (state != IBV_QPS_INIT && !vb_cm_is_datagram(id) && !id->terms.complete)
         return vb_cm_refuse_state(id, CALL " for RTR or RTS", "has heard from its peer");
-    *attr = vb_cm_is_datagram(id) ? datagram_attributes(state) : connected_attributes(id, state);
+    *attr =
+        vb_cm_is_datagram(id) ? datagram_attributes(id, state) : connected_attributes(id, state);
     *mask = masks[id->qp_type][state - IBV_QPS_INIT];
     return 0;
 }

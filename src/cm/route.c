@@ -1,7 +1,6 @@
-/* Binding an id, and finding the address and the path of its destination. */
+/* Binding an id to an address and so to a port, and finding the path of its destination. */
 #include <errno.h>
 
-#include "adapter/first_port.h"
 #include "base/settings.h"
 #include "cm/id.h"
 
@@ -31,7 +30,7 @@ static int bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_add
 
     if (error)
         return error;
-    vb_cm_path_start(id);
+    vb_cm_path_start(id, false);
     vb_cm_set_state(id, VB_CM_BOUND);
     return 0;
 }
@@ -45,9 +44,54 @@ int vb_cm_bind(struct vb_cm_id *id, const struct vb_cm_address *address)
     return error ? error : vb_cm_leave(bind_id(id, "rdma_bind_addr", address, true));
 }
 
-void vb_cm_path_start(struct vb_cm_id *id)
+struct vb_port *vb_cm_port_at(const struct vb_cm_address *address)
 {
-    id->path.gid_index = vb_cm_gid_index(&id->local);
+    return vb_port_with_gid(&address->ip) ?: vb_port_at(0);
+}
+
+/* The table has few entries and the host many addresses: all of 127/8, for one. */
+static uint8_t gid_index_for(const struct vb_port *port, const struct vb_cm_address *address)
+{
+    int exact = vb_port_find_gid(port, &address->ip);
+
+    if (exact >= 0)
+        return (uint8_t)exact;
+    for (uint32_t index = 0; index < port->gid_count; index++)
+        if (vb_cm_is_ipv4(&port->gids[index].gid) == vb_cm_is_ipv4(&address->ip))
+            return (uint8_t)index;
+    return 0;
+}
+
+void vb_cm_path_start(struct vb_cm_id *id, bool is_distant)
+{
+    if (vb_cm_is_wildcard(&id->local))
+        return;
+    /* The other host takes frames only from this address, so a GID must stand for exactly it. */
+    if (is_distant)
+        vb_port_learn_gid(&id->local.ip, id->path.port);
+    id->path.port = id->path.port ?: vb_cm_port_at(&id->local);
+    id->path.gid_index = gid_index_for(id->path.port, &id->local);
+}
+
+struct vb_ends vb_cm_ends(const struct vb_cm_id *id)
+{
+    return (struct vb_ends){vb_gid_address(&id->path.port->gids[id->path.gid_index].gid),
+                            vb_gid_address(&id->remote.ip)};
+}
+
+/* An address of the first port to send from, when the destination suggests none. */
+static struct vb_cm_address default_source(uint16_t family)
+{
+    const struct vb_port *port = vb_port_at(0);
+
+    for (uint32_t index = 0; index < port->gid_count; index++) {
+        struct vb_cm_address address = {.ip = port->gids[index].gid, .family = family};
+        bool is_link_local = address.ip.raw[0] == 0xfe;
+
+        if (vb_cm_is_ipv4(&address.ip) == (family == AF_INET) && !is_link_local)
+            return address;
+    }
+    return vb_cm_loopback(family);
 }
 
 /* What the kernel's routes say of a destination. */
@@ -64,8 +108,9 @@ static struct route route_to(const struct vb_cm_address *destination)
     struct route route = {.source = *destination};
 
     if (vb_cm_is_multicast(destination)) {
-        route.source = vb_cm_default_source(destination->family);
-    } else if (destination->family == AF_INET && vb_cm_is_loopback(destination)) {
+        route.source = default_source(destination->family);
+    } else if (destination->family == AF_INET && vb_cm_is_loopback(destination) &&
+               !vb_port_with_gid(&destination->ip)) {
         route.source = vb_cm_loopback(AF_INET);
     } else if (!is_ours(destination)) {
         route.is_distant = true;
@@ -77,18 +122,23 @@ static struct route route_to(const struct vb_cm_address *destination)
 
 static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination, struct route route)
 {
-    const struct vb_port *port = vb_port();
     struct vb_host host = vb_gid_address(&destination->ip);
 
     if (vb_cm_is_wildcard(&id->local)) {
         route.source.port = id->local.port;
         id->local = route.source;
-        vb_cm_path_start(id);
     }
+    vb_cm_path_start(id, route.is_distant);
     id->remote = *destination;
-    id->path.remote_gid =
-        route.is_distant ? destination->ip : port->gids[vb_cm_gid_index(destination)].gid;
-    id->path.remote_lid = route.is_distant ? vb_port_lid_of(vb_port(), &host) : port->lid;
+    if (route.is_distant) {
+        id->path.remote_gid = destination->ip;
+        id->path.remote_lid = vb_port_lid_of(id->path.port, &host);
+    } else {
+        const struct vb_port *far_port = vb_cm_port_at(destination);
+
+        id->path.remote_gid = far_port->gids[gid_index_for(far_port, destination)].gid;
+        id->path.remote_lid = far_port->lid;
+    }
 }
 
 static int fail_to_resolve(struct vb_cm_id *id, const struct vb_cm_address *destination, int error)
@@ -107,12 +157,13 @@ static int fail_to_resolve(struct vb_cm_id *id, const struct vb_cm_address *dest
 
 static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, struct route route)
 {
+    const struct vb_port *port = id->path.port ?: vb_cm_port_at(&route.source);
     int failure;
     int status;
 
     if (route.error)
         return fail_to_resolve(id, &destination, route.error);
-    if (vb_cm_step_fails(VB_CM_RESOLVING_ADDRESS, &failure, &status)) {
+    if (vb_cm_step_fails(port, VB_CM_RESOLVING_ADDRESS, &failure, &status)) {
         id->remote = destination;
         return vb_cm_report(id, failure, status);
     }
@@ -171,7 +222,7 @@ int vb_cm_route_finish(struct vb_cm_id *id)
     int failure;
     int status;
 
-    if (vb_cm_step_fails(VB_CM_RESOLVING_ROUTE, &failure, &status))
+    if (vb_cm_step_fails(id->path.port, VB_CM_RESOLVING_ROUTE, &failure, &status))
         return vb_cm_report(id, failure, status);
     if (vb_cm_is_multicast(&id->remote)) {
         vb_explain("rdma_resolve_route failed: %s is a multicast group, which is joined with "
@@ -204,7 +255,7 @@ struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm_path *path)
         .dlid = path->remote_lid,
         .sl = path->service_level,
         .is_global = true,
-        .port_num = VB_PORT_NUMBER,
+        .port_num = path->port->number,
     };
 }
 
@@ -212,9 +263,9 @@ static struct ibv_sa_path_rec path_record(const struct vb_cm_path *path)
 {
     return (struct ibv_sa_path_rec){
         .dgid = path->remote_gid,
-        .sgid = vb_port()->gids[path->gid_index].gid,
+        .sgid = path->port->gids[path->gid_index].gid,
         .dlid = htons(path->remote_lid),
-        .slid = htons(vb_port()->lid),
+        .slid = htons(path->port->lid),
         .hop_limit = HOP_LIMIT,
         .traffic_class = path->traffic_class,
         .reversible = true,
@@ -234,15 +285,16 @@ void vb_cm_describe(struct vb_cm_id *id, struct vb_cm_description *description)
 {
     vb_progress_lock();
     *description = (struct vb_cm_description){
-        .path = path_record(&id->path),
-        .has_device = vb_cm_has_device(id),
+        .port = id->path.port,
         .has_path = id->state >= VB_CM_ROUTE_RESOLVED,
     };
+    if (id->path.port)
+        description->path = path_record(&id->path);
     vb_cm_address_export(&id->local, &description->addresses.src_storage);
     vb_cm_address_export(&id->remote, &description->addresses.dst_storage);
     vb_progress_unlock();
 
-    if (description->has_device)
+    if (description->port)
         description->addresses.addr.ibaddr = (struct rdma_ib_addr){
             .sgid = description->path.sgid,
             .dgid = description->path.dgid,

@@ -2,7 +2,6 @@
  * Times the ids that wait for a peer. Thousands may wait at once and nearly all are answered in
  * microseconds, so they share one list and one slow timer.
  */
-#include "adapter/first_port.h"
 #include "base/clock.h"
 #include "base/timer.h"
 #include "cm/id.h"
@@ -22,9 +21,8 @@
 static void tick(struct vb_timer *timer);
 
 static struct waits {
-    /* Both have the oldest first. A request is timed only by the side that sent it. */
-    struct vb_list timed;
-    struct vb_list unanswered;
+    struct vb_list timed;      /* oldest first */
+    struct vb_list unanswered; /* requests that have arrived, which only their senders time */
     struct vb_timer timer;
     bool ticking;
 } waits = {.timer.expire = tick};
@@ -65,10 +63,14 @@ static uint8_t kernel_state(enum vb_cm_state state)
     return state < VB_CM_DISCONNECT_RECEIVED ? connect : disconnect;
 }
 
-/* As in the kernel, an id is a resource of the device once it has an address there, or listens. */
+/* As in the kernel, an id belongs to the device of its address, and a wildcard listener to all. */
 static void show(struct vb_cm_id *id)
 {
-    struct vb_resource *record = vb_cm_has_device(id) || id->state == VB_CM_LISTENING
+    const struct vb_port *port = id->path.port;
+
+    id->listing.device = port ? (uint8_t)port->device->index : VB_EVERY_DEVICE;
+
+    struct vb_resource *record = port || id->state == VB_CM_LISTENING
                                      ? vb_resource_list(&id->listing, VB_RESOURCE_CM_ID)
                                      : vb_resource_of(&id->listing);
 
@@ -76,7 +78,7 @@ static void show(struct vb_cm_id *id)
         return;
     record->type = id->qp_type;
     record->state = kernel_state(id->state);
-    record->port = vb_cm_has_device(id) ? VB_PORT_NUMBER : 0;
+    record->port = port ? port->number : 0;
     record->cm.local = id->local;
     record->cm.remote = id->remote;
     record->cm.space = id->space;
@@ -134,20 +136,22 @@ static void check(struct vb_cm_id *id, uint64_t waited)
     } else if (id->state == VB_CM_TIMEWAIT) {
         if (waited >= TIMEWAIT)
             vb_cm_time_out(id);
-    } else if (!id->peer.link) {
+    } else if (!id->peer.remote) {
         if (vb_cm_send_request(id) != 0)
-            vb_cm_find_no_listener(id);
+            vb_cm_handle_no_listener(id);
     } else if (waited >= TIMEOUT) {
         vb_explain("the id at %s has timed out: in %u seconds its peer %s (%s) did not "
                    "call %s",
                    vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
-                   vb_cm_address_text(&id->remote), vb_link_peer(id->peer.link), awaited(id));
+                   vb_cm_address_text(&id->remote), vb_cm_remote_name(id->peer.remote),
+                   awaited(id));
         vb_cm_time_out(id);
     } else if (waited >= PATIENCE && !id->wait.explained) {
         id->wait.explained = true;
         vb_explain("the id at %s has waited %u seconds for its peer %s (%s) to call %s",
                    vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
-                   vb_cm_address_text(&id->remote), vb_link_peer(id->peer.link), awaited(id));
+                   vb_cm_address_text(&id->remote), vb_cm_remote_name(id->peer.remote),
+                   awaited(id));
     }
 }
 
@@ -166,12 +170,12 @@ static void tick(struct vb_timer *timer)
     keep_ticking();
 }
 
-struct vb_cm_id *vb_cm_find_unanswered(const struct vb_link *link, uint64_t remote_handle)
+struct vb_cm_id *vb_cm_find_unanswered(const struct vb_cm_remote *remote, uint64_t remote_handle)
 {
     vb_list_each (node, &waits.unanswered) {
         struct vb_cm_id *id = id_of(node);
 
-        if (id->peer.link == link && id->peer.remote_handle == remote_handle)
+        if (id->peer.remote == remote && id->peer.remote_handle == remote_handle)
             return id;
     }
     return NULL;

@@ -1,94 +1,89 @@
 /*
- * The connection manager's frames. They follow InfiniBand's messages, but a link loses and
- * reorders nothing, so none is ever repeated.
+ * What carries the connection manager's messages. The states know a wire only by this interface,
+ * which links.c implements. A wire delivers messages in order and loses none, or else it says that
+ * the other end is lost.
  *
- *     active            passive          either            the other
- *     REQUEST    -->                     DISCONNECT  -->
- *                <--    REPLY or REJECT              <--   DISCONNECT_REPLY
- *     READY      -->
- *
- * Looking up a datagram queue pair is a REQUEST and its answer, with no READY.
+ * Every function here holds the progress lock unless it says otherwise.
  */
 #pragma once
 
-#include "cm/cm.h"
-#include "link/link.h"
+#include <rdma/rdma_cma.h>
 
-#define VB_CM_VERSION 1
+#include "base/list.h"
+#include "link/host.h"
+#include "packet/cm_message.h"
 
-enum vb_cm_kind {
-    VB_CM_REQUEST,
-    VB_CM_REPLY,
-    VB_CM_REJECT,
-    /* These have no body. */
-    VB_CM_READY,
-    VB_CM_DISCONNECT,
-    VB_CM_DISCONNECT_REPLY,
-    VB_CM_KIND_COUNT,
+struct vb_cm_id;
+
+/* Another connection manager, or this one, as one wire reaches it. */
+struct vb_cm_remote {
+    struct vb_list ids; /* those that are attached to it, until it is lost */
+    bool is_distant;    /* it is on another host */
 };
 
-/* Finer than InfiniBand's reject reasons, so that the receiver can explain. */
-enum vb_cm_cause {
-    VB_CM_BY_PROGRAM,
-    VB_CM_OVER_ECE,
-    VB_CM_ID_DESTROYED,
-    VB_CM_WITHDRAWN,
-    VB_CM_NO_LISTENER,
-    VB_CM_ONLY_BOUND,
-    VB_CM_OTHER_ADDRESS,
-    VB_CM_OTHER_QP_TYPE,
-    VB_CM_NO_RESOURCES,
-    VB_CM_NOT_UNDERSTOOD,
-    VB_CM_CAUSE_COUNT,
-};
+/* Starts receiving. It takes the lock itself. Returns 0 or an error that it has explained. */
+int vb_cm_wire_start(void);
 
-/* Every version keeps this layout and the numbers of REQUEST and REJECT, so that it can refuse. */
-struct vb_cm_header {
-    uint8_t version;
-    uint8_t kind;
-    uint8_t cause; /* of a REJECT */
-    uint8_t unused[21];
-    uint64_t to; /* 0 until the active side has heard from the passive */
-    uint64_t from;
-};
+/*
+ * Gives a reference to whoever has a port number at `ends->remote`, without waiting. On failure it
+ * prints nothing, and `why` gets a clause. Returns ECONNREFUSED if nobody has the port, EACCES if
+ * its holder may not be reached, or another errno value.
+ */
+int vb_cm_wire_dial(const struct vb_ends *ends, enum rdma_port_space space, uint16_t number,
+                    struct vb_cm_remote **remote, char why[VB_SENTENCE_MAX]);
 
-/* All from the sender's point of view. */
-struct vb_cm_body {
-    struct vb_cm_address source;
-    struct vb_cm_address destination;
-    union ibv_gid gid;
-    uint32_t qp_number;
-    uint32_t psn;
-    uint32_t ece_vendor;
-    uint32_t ece_options;
-    uint16_t lid;
-    uint16_t port_space;
-    uint8_t qp_type;
-    uint8_t responder_resources;
-    uint8_t initiator_depth;
-    uint8_t flow_control;
-    uint8_t retry_count;
-    uint8_t rnr_retry_count;
-    uint8_t srq;
-    uint8_t mtu;
-    uint8_t service_level;
-    uint8_t traffic_class;
-    uint8_t unused[6];
-    uint8_t private_data[VB_CM_PRIVATE_DATA_MAX];
-};
+/* `id` is the sender, or NULL. `body` is not sent with the kinds that have none. */
+void vb_cm_wire_send(struct vb_cm_remote *remote, const struct vb_cm_id *id,
+                     const struct vb_cm_header *header, const struct vb_cm_body *body);
 
-_Static_assert(sizeof(struct vb_cm_address) == 24, "a new layout needs a new VB_CM_VERSION");
-_Static_assert(sizeof(struct vb_cm_header) == VB_HEADER_SIZE, "a link's headers have one size");
-_Static_assert(sizeof(struct vb_cm_body) == 296, "a new layout needs a new VB_CM_VERSION");
+/* A reference keeps the object, and not the connection. */
+struct vb_cm_remote *vb_cm_remote_get(struct vb_cm_remote *remote);
+void vb_cm_remote_put(struct vb_cm_remote *remote);
 
-#define VB_CM_24_BITS 0xffffff
-#define VB_CM_RETRY_MAX 7
-#define VB_CM_SERVICE_LEVEL_MAX 15
+/* Words for it, such as "process 977 on 10.0.0.2". */
+const char *vb_cm_remote_name(const struct vb_cm_remote *remote);
 
-/* The room for private data in InfiniBand's messages. An event shows all of it, zero-padded. */
-static inline uint8_t vb_cm_private_data_size(enum vb_cm_kind kind, enum ibv_qp_type qp_type)
-{
-    if (qp_type == IBV_QPT_UD)
-        return kind == VB_CM_REQUEST ? 180 : 136;
-    return kind == VB_CM_REQUEST ? 56 : kind == VB_CM_REPLY ? VB_CM_PRIVATE_DATA_MAX : 148;
-}
+/* NULL while it can be reached; afterwards a clause such as "process 4211 has exited". */
+const char *vb_cm_remote_loss(const struct vb_cm_remote *remote);
+
+/* The port numbers that the connection manager picks are claimed in blocks. */
+#define VB_CM_FIRST_PICKED 32768
+#define VB_CM_BLOCK_SIZE 64
+
+struct vb_claim;
+
+/*
+ * Takes a port number from the host, so that requests for it come here. Returns 0, EADDRINUSE
+ * without explaining, or another error that it has explained.
+ */
+int vb_cm_wire_claim_port(enum rdma_port_space space, uint16_t number, struct vb_claim **claim);
+
+/* As vb_cm_wire_claim_port(), for the block that begins at `first`, in every port space. */
+int vb_cm_wire_claim_block(uint16_t first, struct vb_claim **claim);
+
+void vb_cm_wire_release(struct vb_claim *claim);
+
+/* What a wire calls, in messages.c. */
+
+/* Whether a message is of this version, and has values that the states can use. */
+bool vb_cm_message_is_sound(const struct vb_cm_header *header, const struct vb_cm_body *body);
+
+/* The id that a message is for, or NULL. */
+struct vb_cm_id *vb_cm_addressee(const struct vb_cm_remote *remote,
+                                 const struct vb_cm_header *header);
+
+void vb_cm_on_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                      const struct vb_cm_body *body);
+
+/* For a message that is not sound, or whose body of `length` bytes is of the wrong size. */
+void vb_cm_on_bad_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                          uint32_t length);
+
+/*
+ * After the last message. `dial_error` is 0 if it was ever reached, ENOENT if nobody has the port,
+ * ETIMEDOUT or EHOSTUNREACH if its host did not answer, and anything else if it refused us.
+ */
+void vb_cm_on_loss(struct vb_cm_remote *remote, int dial_error);
+
+/* Now and then while its host does not answer. */
+void vb_cm_on_silence(struct vb_cm_remote *remote);

@@ -1,3 +1,5 @@
 core_sources += files(
+    'cm_address.c',
+    'mad.c',
     'packet.c',
 )

@@ -1,4 +1,4 @@
-/* The device as ids see it: one context, with a default protection domain and XRC domain. */
+/* Devices as ids see them: one context each, with a default protection domain and XRC domain. */
 #include <fcntl.h>
 #include <stdlib.h>
 
@@ -7,20 +7,19 @@
 #include "qp/xrc/xrc.h"
 #include "rdmacm/front.h"
 
-/* Threads that race to open it each do, and all but one close theirs: no lock to lose at fork. */
-static _Atomic(struct vb_front_device *) shared_device;
+/* Threads that race to open one each do, and all but one close theirs: no lock to lose at fork. */
+static _Atomic(struct vb_front_device *) shared_devices[VB_MAX_DEVICES];
 
-static int open_context(struct ibv_context **context)
+static int open_context(uint32_t index, struct ibv_context **context)
 {
     struct ibv_device **list = ibv_get_device_list(NULL);
-    int error = ENODEV;
 
     if (!list)
         return vb_front_errno();
-    if (list[0]) {
-        *context = ibv_open_device(list[0]);
-        error = *context ? 0 : vb_front_errno();
-    }
+    *context = ibv_open_device(list[index]);
+
+    int error = *context ? 0 : vb_front_errno();
+
     ibv_free_device_list(list);
     return error;
 }
@@ -36,14 +35,14 @@ static void close_device(struct vb_front_device *device)
     free(device);
 }
 
-static int open_device(struct vb_front_device **result)
+static int open_device(uint32_t index, struct vb_front_device **result)
 {
     struct vb_front_device *device = calloc(1, sizeof(*device));
 
     if (!device)
         return vb_refuse(ENOMEM, "there is no memory for the connection manager's device");
 
-    int error = open_context(&device->context);
+    int error = open_context(index, &device->context);
 
     if (!error) {
         device->pd = ibv_alloc_pd(device->context);
@@ -58,9 +57,9 @@ static int open_device(struct vb_front_device **result)
     return 0;
 }
 
-int vb_front_device(struct vb_front_device **result)
+int vb_front_device(uint32_t index, struct vb_front_device **result)
 {
-    struct vb_front_device *device = atomic_load(&shared_device);
+    struct vb_front_device *device = atomic_load(&shared_devices[index]);
     struct vb_front_device *fresh;
 
     if (device && device->epoch == vb_current_epoch() &&
@@ -73,14 +72,14 @@ int vb_front_device(struct vb_front_device **result)
     vb_core_hold();
     vb_own_work_begin();
 
-    int error = open_device(&fresh);
+    int error = open_device(index, &fresh);
 
     vb_own_work_end();
     vb_core_release();
     if (error)
         return error;
     fresh->parents = device;
-    if (atomic_compare_exchange_strong(&shared_device, &device, fresh))
+    if (atomic_compare_exchange_strong(&shared_devices[index], &device, fresh))
         device = fresh;
     else
         close_device(fresh);
@@ -112,17 +111,33 @@ int vb_front_default_xrcd(struct vb_front_device *device, struct ibv_xrcd **resu
     return 0;
 }
 
+static int list_contexts(struct ibv_context ***result)
+{
+    struct ibv_context **list = calloc(vb_device_count() + 1, sizeof(struct ibv_context *));
+
+    if (!list)
+        return vb_refuse_memory("rdma_get_devices");
+    for (uint32_t index = 0; index < vb_device_count(); index++) {
+        struct vb_front_device *device;
+        int error = vb_front_device(index, &device);
+
+        if (error) {
+            free(list);
+            return error;
+        }
+        list[index] = device->context;
+    }
+    *result = list;
+    return 0;
+}
+
 struct ibv_context **rdma_get_devices(int *num_devices)
 {
-    struct vb_front_device *device;
     struct ibv_context **list = NULL;
 
-    if (rdma_seterrno(vb_unless_injected("rdma_get_devices", vb_front_device(&device))) == 0)
-        list = calloc(2, sizeof(struct ibv_context *));
-    if (list)
-        list[0] = device->context;
+    rdma_seterrno(vb_unless_injected("rdma_get_devices", list_contexts(&list)));
     if (num_devices)
-        *num_devices = list ? 1 : 0;
+        *num_devices = list ? (int)vb_device_count() : 0;
     return list;
 }
 

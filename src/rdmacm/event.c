@@ -1,12 +1,29 @@
 /* Hands events to the program, first doing what each calls for in the program's own thread. */
+#include "observe/observe.h"
 #include "rdmacm/front.h"
+
+int vb_front_open_channel(struct rdma_event_channel **result)
+{
+    struct rdma_event_channel *channel;
+    int error = vb_cm_channel_open(&channel);
+
+    if (error)
+        return error;
+    /* A trace closes when the core stops, which the ids' contexts outlast. */
+    error = vb_watch_prepare();
+    if (error)
+        vb_cm_channel_close(channel);
+    else
+        *result = channel;
+    return error;
+}
 
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
     struct rdma_event_channel *channel;
 
     if (rdma_seterrno(
-            vb_unless_injected("rdma_create_event_channel", vb_cm_channel_open(&channel))) != 0)
+            vb_unless_injected("rdma_create_event_channel", vb_front_open_channel(&channel))) != 0)
         return NULL;
     vb_hold(channel, "event channel", "rdma_destroy_event_channel");
     return channel;
@@ -39,6 +56,14 @@ static bool process_response(struct rdma_cm_event *event)
     return error != ECONNRESET;
 }
 
+static void process_address(struct vb_front_id *id, struct rdma_cm_event *event)
+{
+    int error = vb_front_publish(id);
+
+    if (error)
+        fail(event, RDMA_CM_EVENT_ADDR_ERROR, error);
+}
+
 static void process_join(struct vb_front_id *id, struct vb_cm_event *event)
 {
     int error = vb_front_finish_joining(id, event);
@@ -56,6 +81,8 @@ static bool process(struct vb_cm_event *event)
     visible->id = &id->visible;
     switch (visible->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
+        process_address(id, visible);
+        break;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         vb_front_publish(id);

@@ -25,7 +25,7 @@ int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, in
                         uint64_t arg);
 #endif
 
-/* The one context that all ids share. It stays open for the life of the process. */
+/* The context that all ids on a device share. It stays open for the life of the process. */
 struct vb_front_device {
     struct ibv_context *context;
     struct ibv_pd *pd;
@@ -37,7 +37,7 @@ struct vb_front_device {
 struct vb_front_id {
     struct rdma_cm_id visible;
     struct vb_cm_id *core;
-    struct vb_front_device *device;
+    struct vb_front_device *device; /* NULL until it has one */
     struct ibv_sa_path_rec path;
     struct ibv_ece ece;
     bool synchronous;      /* the channel is its own, and calls wait for their events */
@@ -67,7 +67,9 @@ static inline int vb_front_errno(void)
 }
 
 /* device.c */
-int vb_front_device(struct vb_front_device **device);
+
+/* Opens the device with that index, if it is not open yet. */
+int vb_front_device(uint32_t index, struct vb_front_device **device);
 int vb_front_default_xrcd(struct vb_front_device *device, struct ibv_xrcd **xrcd);
 
 /* id.c */
@@ -79,10 +81,13 @@ int vb_front_create_id(struct rdma_event_channel *channel, void *context,
 int vb_front_adopt_request(struct vb_front_id *listener, struct vb_cm_id *request,
                            struct rdma_cm_id **id);
 
-/* Brings the addresses, the path and the device in the visible id up to date. */
-void vb_front_publish(struct vb_front_id *id);
+/* Brings the addresses, the path and the device in the visible id up to date. It may have to open
+ * the device. */
+int vb_front_publish(struct vb_front_id *id);
 
 /* event.c */
+
+int vb_front_open_channel(struct rdma_event_channel **channel);
 
 /*
  * The id if it is synchronous, or else NULL. Ask before causing an event: from then on another

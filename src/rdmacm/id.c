@@ -1,7 +1,6 @@
 /* Making, addressing, moving and destroying ids. */
 #include <stdlib.h>
 
-#include "adapter/first_port.h"
 #include "rdmacm/front.h"
 
 static void free_id(struct vb_front_id *id)
@@ -15,8 +14,9 @@ static void free_id(struct vb_front_id *id)
 
 static int allocate_id(struct rdma_cm_id visible, struct vb_front_id **result)
 {
-    struct vb_front_device *device;
-    int error = vb_front_device(&device);
+    struct vb_front_device *first;
+    /* As upstream does, it fails at once if no device can be opened. */
+    int error = vb_front_device(0, &first);
 
     if (error)
         return error;
@@ -27,11 +27,10 @@ static int allocate_id(struct rdma_cm_id visible, struct vb_front_id **result)
         return vb_refuse(ENOMEM, "there is no memory for a connection manager id");
     *id = (struct vb_front_id){
         .visible = visible,
-        .device = device,
         .synchronous = !visible.channel,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
-    error = id->synchronous ? vb_cm_channel_open(&id->visible.channel) : 0;
+    error = id->synchronous ? vb_front_open_channel(&id->visible.channel) : 0;
     if (error)
         free(id);
     else
@@ -80,28 +79,38 @@ int vb_front_adopt_request(struct vb_front_id *listener, struct vb_cm_id *reques
     }
     id->core = request;
     vb_cm_id_adopt(request, id->visible.channel, id);
-    vb_front_publish(id);
+    error = vb_front_publish(id);
+    if (error) {
+        vb_cm_id_destroy(request);
+        free_id(id);
+        return error;
+    }
     *result = &id->visible;
     return 0;
 }
 
-void vb_front_publish(struct vb_front_id *id)
+int vb_front_publish(struct vb_front_id *id)
 {
     struct rdma_cm_id *visible = &id->visible;
     struct vb_cm_description description;
 
     vb_cm_describe(id->core, &description);
     visible->route.addr = description.addresses;
-    if (description.has_device && !visible->verbs) {
+    if (description.port && !visible->verbs) {
+        int error = vb_front_device(description.port->device->index, &id->device);
+
+        if (error)
+            return error;
         visible->verbs = id->device->context;
         visible->pd = id->device->pd;
-        visible->port_num = VB_PORT_NUMBER;
+        visible->port_num = description.port->number;
     }
     if (description.has_path) {
         id->path = description.path;
         visible->route.path_rec = &id->path;
         visible->route.num_paths = 1;
     }
+    return 0;
 }
 
 int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
@@ -133,7 +142,7 @@ static int migrate(struct vb_front_id *id, struct rdma_event_channel *channel)
     if (synchronous && id->synchronous)
         return vb_refuse(EINVAL, "rdma_migrate_id was refused: the id is synchronous already");
 
-    int error = synchronous ? vb_cm_channel_open(&channel) : 0;
+    int error = synchronous ? vb_front_open_channel(&channel) : 0;
 
     if (error)
         return error;
@@ -178,7 +187,7 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
     if (!error)
         error = vb_cm_bind(vb_front_id(id)->core, &address);
     if (!error)
-        vb_front_publish(vb_front_id(id));
+        error = vb_front_publish(vb_front_id(id));
     return rdma_seterrno(error);
 }
 
@@ -188,11 +197,11 @@ int rdma_listen(struct rdma_cm_id *id, int backlog)
     int error = vb_unless_injected("rdma_listen", vb_cm_listen(vb_front_id(id)->core, backlog));
 
     if (!error && !was_bound)
-        vb_front_publish(vb_front_id(id));
+        error = vb_front_publish(vb_front_id(id));
     return rdma_seterrno(error);
 }
 
-/* Every address that can be reached is this host's, so resolving takes no time to run out of. */
+/* Resolving only asks the kernel's routes, so it never times out. */
 int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
                       int timeout_ms)
 {

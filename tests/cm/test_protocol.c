@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "cm/id.h"
+#include "cm/links.h"
 #include "support/case.h"
 #include "support/explanation.h"
 #include "support/process.h"
@@ -181,7 +182,8 @@ static struct frame sound_frame(const struct vb_cm_id *sender, enum vb_cm_kind k
 static void send_frame(const struct vb_cm_id *sender, const struct frame *frame)
 {
     vb_progress_lock();
-    vb_link_send(sender->peer.link, VB_SERVICE_CM, &frame->header, &frame->body, frame->length);
+    vb_link_send(vb_cm_link_of(sender->peer.remote), VB_SERVICE_CM, &frame->header, &frame->body,
+                 frame->length);
     vb_progress_unlock();
 }
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "cm/wire.h"
+#include "cm/cm.h"
 #include "wire/frame/frames.h"
 
 /*

@@ -1,18 +1,17 @@
-#include "cm/address.h"
+#include "packet/cm_address.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "adapter/first_port.h"
 #include "base/report.h"
 
 #define IPV4_OFFSET 12
 
 static const uint8_t ipv4_prefix[IPV4_OFFSET] = {[10] = 0xff, [11] = 0xff};
 
-static bool holds_ipv4(const union ibv_gid *ip)
+bool vb_cm_is_ipv4(const union ibv_gid *ip)
 {
     return memcmp(ip->raw, ipv4_prefix, sizeof(ipv4_prefix)) == 0;
 }
@@ -122,42 +121,14 @@ bool vb_cm_is_wildcard(const struct vb_cm_address *address)
 
 bool vb_cm_is_loopback(const struct vb_cm_address *address)
 {
-    if (holds_ipv4(&address->ip))
+    if (vb_cm_is_ipv4(&address->ip))
         return address->ip.raw[IPV4_OFFSET] == IN_LOOPBACKNET;
     return memcmp(address->ip.raw, &in6addr_loopback, sizeof(in6addr_loopback)) == 0;
 }
 
 bool vb_cm_is_multicast(const struct vb_cm_address *address)
 {
-    if (holds_ipv4(&address->ip))
+    if (vb_cm_is_ipv4(&address->ip))
         return (address->ip.raw[IPV4_OFFSET] & 0xf0) == 0xe0;
     return address->ip.raw[0] == 0xff;
-}
-
-/* The table has few entries and the host many addresses: all of 127/8, for one. */
-uint8_t vb_cm_gid_index(const struct vb_cm_address *address)
-{
-    const struct vb_port *port = vb_port();
-    int exact = vb_port_find_gid(vb_port(), &address->ip);
-
-    if (exact >= 0)
-        return (uint8_t)exact;
-    for (uint32_t index = 0; index < port->gid_count; index++)
-        if (holds_ipv4(&port->gids[index].gid) == holds_ipv4(&address->ip))
-            return (uint8_t)index;
-    return 0;
-}
-
-struct vb_cm_address vb_cm_default_source(uint16_t family)
-{
-    const struct vb_port *port = vb_port();
-
-    for (uint32_t index = 0; index < port->gid_count; index++) {
-        struct vb_cm_address address = {.ip = port->gids[index].gid, .family = family};
-        bool is_link_local = address.ip.raw[0] == 0xfe;
-
-        if (holds_ipv4(&address.ip) == (family == AF_INET) && !is_link_local)
-            return address;
-    }
-    return vb_cm_loopback(family);
 }

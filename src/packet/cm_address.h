@@ -30,13 +30,8 @@ void vb_cm_address_export(const struct vb_cm_address *address, struct sockaddr_s
 struct vb_cm_address vb_cm_wildcard(uint16_t family);
 struct vb_cm_address vb_cm_loopback(uint16_t family);
 
+bool vb_cm_is_ipv4(const union ibv_gid *ip);
 bool vb_cm_is_wildcard(const struct vb_cm_address *address);
 bool vb_cm_is_loopback(const struct vb_cm_address *address);
 bool vb_cm_is_multicast(const struct vb_cm_address *address);
 bool vb_cm_same_ip(const struct vb_cm_address *a, const struct vb_cm_address *b);
-
-/* The entry of the port's GID table that stands for a local address. */
-uint8_t vb_cm_gid_index(const struct vb_cm_address *address);
-
-/* An address of this host to send from when the destination suggests none. */
-struct vb_cm_address vb_cm_default_source(uint16_t family);

@@ -1,0 +1,197 @@
+/* The wire that carries messages as frames on links. All ids between two processes share one. */
+#include "cm/links.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "observe/observe.h"
+#include "observe/trace/trace.h"
+
+_Static_assert(sizeof(struct vb_cm_header) == VB_HEADER_SIZE, "a link's headers have one size");
+
+struct linked_remote {
+    struct vb_cm_remote remote;
+    struct vb_link *link;
+    uint32_t references; /* each also holds the link */
+    bool is_kept;        /* as the link's state, until the link is lost */
+};
+
+static struct linked_remote *own(const struct vb_cm_remote *remote)
+{
+    return vb_container_of(remote, struct linked_remote, remote);
+}
+
+struct vb_link *vb_cm_link_of(const struct vb_cm_remote *remote)
+{
+    return own(remote)->link;
+}
+
+static struct linked_remote *kept_with(struct vb_link *link)
+{
+    return *vb_link_state(link, VB_SERVICE_CM);
+}
+
+struct vb_cm_remote *vb_cm_remote_get(struct vb_cm_remote *remote)
+{
+    own(remote)->references++;
+    vb_link_get(own(remote)->link);
+    return remote;
+}
+
+void vb_cm_remote_put(struct vb_cm_remote *remote)
+{
+    struct vb_link *link = vb_cm_link_of(remote);
+
+    if (--own(remote)->references == 0 && !own(remote)->is_kept)
+        free(own(remote));
+    vb_link_put(link);
+}
+
+/* Gives a reference, or NULL without memory. */
+static struct vb_cm_remote *remote_of(struct vb_link *link)
+{
+    struct linked_remote *linked = kept_with(link);
+
+    if (linked)
+        return vb_cm_remote_get(&linked->remote);
+    linked = malloc(sizeof(*linked));
+    if (!linked)
+        return NULL;
+    *linked = (struct linked_remote){
+        .remote.is_distant = vb_link_is_distant(link),
+        .link = link,
+        .is_kept = !vb_link_loss(link),
+    };
+    if (linked->is_kept)
+        *vb_link_state(link, VB_SERVICE_CM) = linked;
+    return vb_cm_remote_get(&linked->remote);
+}
+
+const char *vb_cm_remote_name(const struct vb_cm_remote *remote)
+{
+    return vb_link_peer(own(remote)->link);
+}
+
+const char *vb_cm_remote_loss(const struct vb_cm_remote *remote)
+{
+    return vb_link_loss(own(remote)->link);
+}
+
+static struct vb_name name_of_port(enum rdma_port_space space, uint16_t number)
+{
+    if (space == RDMA_PS_IB)
+        return (struct vb_name){VB_SPACE_IB_PORTS, number};
+    return (struct vb_name){space == RDMA_PS_TCP ? VB_SPACE_TCP_PORTS : VB_SPACE_UDP_PORTS, number};
+}
+
+static struct vb_name name_of_block(uint16_t number)
+{
+    return (struct vb_name){VB_SPACE_PORT_BLOCKS,
+                            (uint16_t)((number - VB_CM_FIRST_PICKED) / VB_CM_BLOCK_SIZE)};
+}
+
+int vb_cm_wire_claim_port(enum rdma_port_space space, uint16_t number, struct vb_claim **claim)
+{
+    return vb_name_claim(name_of_port(space, number), claim);
+}
+
+int vb_cm_wire_claim_block(uint16_t first, struct vb_claim **claim)
+{
+    return vb_name_claim(name_of_block(first), claim);
+}
+
+void vb_cm_wire_release(struct vb_claim *claim)
+{
+    vb_name_release(claim);
+}
+
+/* Until a picked port is listened on, only its block leads to its process. */
+int vb_cm_wire_dial(const struct vb_ends *ends, enum rdma_port_space space, uint16_t number,
+                    struct vb_cm_remote **remote, char why[VB_SENTENCE_MAX])
+{
+    struct vb_name block = name_of_block(number);
+    struct vb_link *link;
+    int error = vb_link_dial_at(ends, name_of_port(space, number),
+                                number >= VB_CM_FIRST_PICKED ? &block : NULL, &link, why);
+
+    if (error)
+        return error;
+    *remote = remote_of(link);
+    vb_link_put(link);
+    if (!*remote)
+        vb_because(why, "there is no memory for another connection");
+    return *remote ? 0 : ENOMEM;
+}
+
+static uint32_t body_size(const struct vb_cm_header *header)
+{
+    return vb_cm_has_body(header->kind) ? sizeof(struct vb_cm_body) : 0;
+}
+
+void vb_cm_wire_send(struct vb_cm_remote *remote, const struct vb_cm_id *id,
+                     const struct vb_cm_header *header, const struct vb_cm_body *body)
+{
+    struct vb_link *link = vb_cm_link_of(remote);
+
+    if (vb_is_traced)
+        vb_trace_cm(link, true, id, header, body);
+    vb_link_send(link, VB_SERVICE_CM, header, body, body_size(header));
+}
+
+static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
+{
+    struct vb_cm_remote *remote = remote_of(link);
+    struct vb_cm_body body = {0};
+    bool fits = length == body_size(header);
+
+    if (!remote) {
+        vb_explain("there is no memory for a connection manager message from %s, so it is lost",
+                   vb_link_peer(link));
+        return;
+    }
+    /* The peer can still change the payload, so only the copy is checked and used. */
+    if (fits && length)
+        memcpy(&body, payload, sizeof(body));
+    if (fits && vb_cm_message_is_sound(header, &body)) {
+        if (vb_is_traced)
+            vb_trace_cm(link, false, vb_cm_addressee(remote, header), header, &body);
+        vb_cm_on_message(remote, header, &body);
+    } else {
+        vb_cm_on_bad_message(remote, header, length);
+    }
+    vb_cm_remote_put(remote);
+}
+
+static void lose(struct vb_link *link)
+{
+    struct linked_remote *linked = kept_with(link);
+
+    if (!linked)
+        return;
+    vb_cm_remote_get(&linked->remote);
+    vb_cm_on_loss(&linked->remote, vb_link_dial_error(link));
+    *vb_link_state(link, VB_SERVICE_CM) = NULL;
+    linked->is_kept = false;
+    vb_cm_remote_put(&linked->remote);
+}
+
+static enum vb_interest report_silence(struct vb_link *link, const struct vb_silence *silence)
+{
+    if (silence->length && kept_with(link))
+        vb_cm_on_silence(&kept_with(link)->remote);
+    return VB_INDIFFERENT;
+}
+
+int vb_cm_wire_start(void)
+{
+    static const struct vb_service service = {
+        .receive = receive, .lose = lose, .endure = report_silence};
+    int error = vb_progress_start();
+
+    if (error)
+        return error;
+    vb_progress_lock();
+    vb_link_serve(VB_SERVICE_CM, &service);
+    vb_progress_unlock();
+    return 0;
+}
