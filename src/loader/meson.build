@@ -30,6 +30,8 @@ drop_ins += {
         'paths/attributes.c',
         'paths/calls.c',
         'paths/counters.c',
+        'paths/names.c',
+        'paths/pci.c',
         'paths/tree.c',
         'paths/ucx.c',
     ),

@@ -12,6 +12,7 @@ FILE = FOLDER + b"/vbt0/node_type"
 LINK = FOLDER + b"/vbt0/device/net/lo"
 CONTENTS = b"1: CA\n"
 HERE = ctypes.c_int(-100)  # AT_FDCWD
+NAME_IN_DIRENT = 19
 ROOM = ctypes.c_size_t(4096)
 
 libc = ctypes.CDLL(None)
@@ -83,6 +84,11 @@ def resolvers() -> Iterator[tuple[str, bool]]:
 
 def listers() -> Iterator[tuple[str, bool]]:
     yield "opendir", bool(pointer_from("opendir", FOLDER))
+    for name in ("readdir", "readdir64"):
+        folder, names = pointer_from("opendir", FOLDER), set()
+        while (entry := pointer_from(name, folder)).value:
+            names.add(ctypes.string_at(entry.value + NAME_IN_DIRENT))
+        yield name, names == {b".", b"..", b"vbt0"}
     for name in ("scandir", "scandir64"):
         yield name, libc[name](FOLDER, fresh(), None, None) == len([".", "..", "vbt0"])
     for name in ("glob", "glob64"):

@@ -13,11 +13,13 @@
 #include "base/report.h"
 #include "loader/facts.h"
 #include "loader/paths/counters.h"
+#include "loader/paths/names.h"
+#include "loader/paths/pci.h"
 
-#define DEVICE "/sys/class/infiniband/*/"
+#define DEVICE "/infiniband/*/"
 #define PORT DEVICE "ports/*/"
-#define VERBS "/sys/class/infiniband_verbs/"
-#define CM "/sys/class/misc/rdma_cm/"
+#define VERBS "/infiniband_verbs/"
+#define CM "/misc/rdma_cm/"
 #define SAY(text, ...) vb_append(text, VB_ATTRIBUTE_MAX, __VA_ARGS__)
 
 static void say_in_groups(char *text, const void *data, size_t size)
@@ -79,7 +81,7 @@ enum attribute {
 
 /* One with no last name is a folder of numbered files. */
 static const struct {
-    const char *folder; /* a pattern */
+    const char *folder; /* a pattern, from the class on */
     const char *last_name;
 } files[ATTRIBUTE_COUNT] = {
     [NODE_TYPE] = {DEVICE, "node_type"},
@@ -213,7 +215,7 @@ bool vb_attribute_may_be_called(const char *last_name)
         if (is_called(attribute, last_name))
             return true;
     }
-    return vb_counter_file_exists(last_name);
+    return vb_counter_file_exists(last_name) || vb_pci_file_exists(last_name);
 }
 
 /* ATTRIBUTE_COUNT if it is none. */
@@ -229,38 +231,47 @@ static enum attribute attribute_at(const char *path)
     return ATTRIBUTE_COUNT;
 }
 
-static void say_attribute(char *text, enum attribute attribute, const char *path)
+/* Returns false if the process has no such device or port. */
+static bool gather_facts(const char *path, struct vb_facts *facts)
 {
     const char *ports = strstr(path, "/ports/");
-    struct vb_facts facts;
 
-    vb_facts_of_device(0, &facts);
-    if (ports)
-        vb_facts_choose_port(&facts, (uint32_t)strtoul(ports + strlen("/ports/"), NULL, 10));
-    if (attribute < STATE)
-        say_of_device(text, attribute, &facts);
-    else if (attribute < PKEY)
-        say_of_port(text, attribute, &facts);
-    else
-        say_of_entry(text, attribute, &facts, (uint32_t)strtoul(basename(path), NULL, 10));
+    return vb_facts_of_device(vb_device_index_in(path), facts) &&
+           (!ports ||
+            vb_facts_choose_port(facts, (uint32_t)strtoul(ports + strlen("/ports/"), NULL, 10)));
+}
+
+static int say_count(char *text, const struct vb_facts *facts, const char *last_name)
+{
+    uint64_t count;
+    int error = vb_counter_file_read(facts->chosen, last_name, &count);
+
+    if (!error)
+        SAY(text, "%" PRIu64, count);
+    return error;
 }
 
 int vb_attribute_read(const char *path, char text[VB_ATTRIBUTE_MAX])
 {
-    enum attribute attribute = attribute_at(path);
+    const char *class = strstr(path, "/infiniband") ?: strstr(path, "/misc/");
+    enum attribute attribute = class ? attribute_at(class) : ATTRIBUTE_COUNT;
+    struct vb_facts facts;
+    int error = 0;
 
-    if (attribute < ATTRIBUTE_COUNT) {
-        say_attribute(text, attribute, path);
-    } else if (vb_counter_file_exists(basename(path))) {
-        uint64_t count;
-        int error = vb_counter_file_read(vb_port_at(0), basename(path), &count);
-
-        if (error)
-            return error;
-        SAY(text, "%" PRIu64, count);
-    }
-    if (!*text)
-        return EINVAL;
+    if (!gather_facts(path, &facts))
+        return ENOENT;
+    if (!class)
+        vb_pci_file_read(path, text);
+    else if (attribute < STATE)
+        say_of_device(text, attribute, &facts);
+    else if (attribute < PKEY)
+        say_of_port(text, attribute, &facts);
+    else if (attribute < ATTRIBUTE_COUNT)
+        say_of_entry(text, attribute, &facts, (uint32_t)strtoul(basename(path), NULL, 10));
+    else if (facts.chosen && vb_counter_file_exists(basename(path)))
+        error = say_count(text, &facts, basename(path));
+    if (error || !*text)
+        return error ?: EINVAL;
     SAY(text, "\n");
     return 0;
 }

@@ -5,6 +5,7 @@
 #include <glob.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -64,7 +65,7 @@ DEFINE(int, openat, int folder, const char *path, int flags, ...)
     va_end(rest);
     if (is_forbidden(path, flags))
         return fail(EACCES);
-    return filled(path, flags, NEXT(openat)(folder, vb_redirect(path), flags, mode));
+    return filled(path, flags, NEXT(openat)(folder, vb_redirect_at(folder, path), flags, mode));
 }
 
 DEFINE(int, __open_2, const char *path, int flags)
@@ -78,7 +79,7 @@ DEFINE(int, __openat_2, int folder, const char *path, int flags)
 {
     if (is_forbidden(path, flags))
         return fail(EACCES);
-    return filled(path, flags, NEXT(__openat_2)(folder, vb_redirect(path), flags));
+    return filled(path, flags, NEXT(__openat_2)(folder, vb_redirect_at(folder, path), flags));
 }
 
 DEFINE(FILE *, fopen, const char *path, const char *mode)
@@ -107,9 +108,53 @@ DEFINE(DIR *, opendir, const char *path)
     return NEXT(opendir)(vb_redirect(path));
 }
 
-DEFINE(int, scandir, const char *path, void *entries, void *filter, void *compare)
+DEFINE(struct dirent *, readdir, DIR *folder)
 {
-    return NEXT(scandir)(vb_redirect(path), entries, filter, compare);
+    struct dirent *entry;
+
+    do
+        entry = NEXT(readdir)(folder);
+    while (entry && !vb_tree_shows_entry(dirfd(folder), entry->d_name));
+    return entry;
+}
+
+typedef int entry_filter(const struct dirent *entry);
+typedef int entry_order(const void *one, const void *other);
+
+/* Frees the entries that are hidden or that the filter refuses. Gives how many are left. */
+static int sift(int folder, struct dirent **entries, int count, entry_filter *filter)
+{
+    int kept = 0;
+
+    for (int i = 0; i < count; i++) {
+        if (vb_tree_shows_entry(folder, entries[i]->d_name) && (!filter || filter(entries[i])))
+            entries[kept++] = entries[i];
+        else
+            free(entries[i]);
+    }
+    return kept;
+}
+
+/* libc's does not call our readdir(), so its list is sifted and sorted afterwards. */
+DEFINE(int, scandir, const char *path, struct dirent ***entries, entry_filter *filter,
+       entry_order *compare)
+{
+    if (!vb_tree_concerns(path))
+        return NEXT(scandir)(path, entries, filter, compare);
+
+    int folder = our_open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    if (folder < 0)
+        return -1;
+
+    int count = NEXT(scandir)(vb_redirect(path), entries, NULL, NULL);
+
+    if (count > 0)
+        count = sift(folder, *entries, count, filter);
+    if (count > 0 && compare)
+        qsort(*entries, (size_t)count, sizeof(struct dirent *), compare);
+    close(folder);
+    return count;
 }
 
 DEFINE(int, chdir, const char *path)
@@ -129,12 +174,12 @@ DEFINE(int, lstat, const char *path, struct stat *status)
 
 DEFINE(int, fstatat, int folder, const char *path, struct stat *status, int flags)
 {
-    return NEXT(fstatat)(folder, vb_redirect(path), status, flags);
+    return NEXT(fstatat)(folder, vb_redirect_at(folder, path), status, flags);
 }
 
 DEFINE(int, statx, int folder, const char *path, int flags, unsigned mask, struct statx *status)
 {
-    return NEXT(statx)(folder, vb_redirect(path), flags, mask, status);
+    return NEXT(statx)(folder, vb_redirect_at(folder, path), flags, mask, status);
 }
 
 /* Programs built for glibc before 2.33, as conda's are, call these. There is only one layout. */
@@ -150,7 +195,7 @@ DEFINE(int, __lxstat, int layout, const char *path, struct stat *status)
 
 DEFINE(int, __fxstatat, int layout, int folder, const char *path, struct stat *status, int flags)
 {
-    return NEXT(fstatat)(folder, vb_redirect(path), status, flags);
+    return NEXT(fstatat)(folder, vb_redirect_at(folder, path), status, flags);
 }
 
 DEFINE(int, access, const char *path, int rights)
@@ -165,28 +210,33 @@ DEFINE(int, euidaccess, const char *path, int rights)
 
 DEFINE(int, faccessat, int folder, const char *path, int rights, int flags)
 {
-    return NEXT(faccessat)(folder, vb_redirect(path), rights, flags);
+    return NEXT(faccessat)(folder, vb_redirect_at(folder, path), rights, flags);
 }
 
 DEFINE(ssize_t, readlink, const char *path, char *target, size_t size)
 {
-    return NEXT(readlink)(vb_redirect(path), target, size);
+    return vb_tree_concerns(path) ? vb_tree_read_link(AT_FDCWD, path, target, size)
+                                  : NEXT(readlink)(path, target, size);
 }
 
 DEFINE(ssize_t, readlinkat, int folder, const char *path, char *target, size_t size)
 {
-    return NEXT(readlinkat)(folder, vb_redirect(path), target, size);
+    return vb_tree_concerns(path) ? vb_tree_read_link(folder, path, target, size)
+                                  : NEXT(readlinkat)(folder, path, target, size);
 }
 
 DEFINE(ssize_t, __readlink_chk, const char *path, char *target, size_t size, size_t room)
 {
-    return NEXT(__readlink_chk)(vb_redirect(path), target, size, room);
+    return size <= room && vb_tree_concerns(path) ? vb_tree_read_link(AT_FDCWD, path, target, size)
+                                                  : NEXT(__readlink_chk)(path, target, size, room);
 }
 
 DEFINE(ssize_t, __readlinkat_chk, int folder, const char *path, char *target, size_t size,
        size_t room)
 {
-    return NEXT(__readlinkat_chk)(folder, vb_redirect(path), target, size, room);
+    return size <= room && vb_tree_concerns(path)
+               ? vb_tree_read_link(folder, path, target, size)
+               : NEXT(__readlinkat_chk)(folder, path, target, size, room);
 }
 
 /* `ls -l` asks these, and complains of a file that they cannot find. */
@@ -210,26 +260,21 @@ DEFINE(ssize_t, llistxattr, const char *path, char *names, size_t size)
     return NEXT(llistxattr)(vb_redirect(path), names, size);
 }
 
-/* A path in the tree resolves to where it seems to be, and not to where the tree is kept. */
 DEFINE(char *, realpath, const char *path, char *resolved)
 {
-    if (!vb_tree_claims(path))
+    if (!vb_tree_concerns(path))
         return NEXT_VERSION(realpath, "GLIBC_2.3")(path, resolved);
 
-    char *real = alloca(PATH_MAX);
+    char *seeming = resolved ?: alloca(PATH_MAX);
 
-    if (!NEXT_VERSION(realpath, "GLIBC_2.3")(vb_redirect(path), real))
+    if (!vb_tree_resolve(path, seeming))
         return NULL;
-
-    const char *seeming =
-        vb_tree_is_node(path) && vb_tree_tidy(path, real) ? real : vb_tree_disguise(real);
-
-    return resolved ? memcpy(resolved, seeming, strlen(seeming) + 1) : strdup(seeming);
+    return resolved ?: strdup(seeming);
 }
 
 DEFINE(char *, __realpath_chk, const char *path, char *resolved, size_t room)
 {
-    if (room < PATH_MAX || !vb_tree_claims(path))
+    if (room < PATH_MAX || !vb_tree_concerns(path))
         return NEXT(__realpath_chk)(path, resolved, room);
     return our_realpath(path, resolved);
 }
@@ -246,7 +291,7 @@ static void *open_folder(const char *path)
 
 static struct dirent *read_folder(void *folder)
 {
-    return readdir(folder);
+    return our_readdir(folder);
 }
 
 static void close_folder(void *folder)
@@ -280,5 +325,6 @@ ALIAS(glob64, glob);
 ALIAS(lstat64, lstat);
 ALIAS(open64, open);
 ALIAS(openat64, openat);
+ALIAS(readdir64, readdir);
 ALIAS(scandir64, scandir);
 ALIAS(stat64, stat);
