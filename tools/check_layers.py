@@ -18,7 +18,7 @@ BELOW: dict[str, set[str]] = {
     "memory": _BASE,
     "link": _MEMORY,
     **dict.fromkeys(_DEVICE, _CORE),
-    "fabric": _LINK,
+    "fabric": _LINK | {"adapter"},
     "loader": _CORE,
     "verbs": _CORE | {"loader"},
     "rdmacm": _CORE | {"loader"},

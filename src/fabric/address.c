@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "fabric/devices.h"
+
 #define SCHEME "fi_sockaddr"
 /* Programs leave anything in the padding of an address that they make, so a nonce has a check. */
 #define NONCE_CHECK UINT32_C(0x7662746d)
@@ -21,20 +23,6 @@ struct vb_fi_address vb_fi_address_at(const struct vb_host *host, uint16_t port)
 {
     return (struct vb_fi_address){*host, 0, port, vb_host_is_ipv4(host) ? AF_INET : AF_INET6,
                                   vb_host_is_wildcard(host) || vb_host_is_local(host)};
-}
-
-struct vb_fi_address vb_fi_own_address(int family)
-{
-    struct vb_host host = vb_host_own();
-
-    if (family == AF_INET && !vb_host_is_ipv4(&host))
-        host = vb_host_of_ipv4(&(struct in_addr){htonl(INADDR_LOOPBACK)});
-
-    struct vb_fi_address address = vb_fi_address_at(&host, 0);
-
-    if (family != AF_UNSPEC)
-        address.family = (uint8_t)family;
-    return address;
 }
 
 bool vb_fi_address_convert(struct vb_fi_address *address, int family)
@@ -123,7 +111,7 @@ static bool look_up(const char *node, const char *service, bool numeric, int pre
 
     freeaddrinfo(found);
     if (valid && !node)
-        address->host = vb_fi_own_address(preferred).host;
+        address->host = vb_fi_own_address(vb_device_at(0), preferred).host;
     if (valid)
         vb_fi_address_convert(address, preferred);
     return valid;

@@ -34,12 +34,6 @@ static inline bool vb_fi_addresses_agree(const struct vb_fi_address *one,
 /* With no nonce, and the shorter form if it can have that. */
 struct vb_fi_address vb_fi_address_at(const struct vb_host *host, uint16_t port);
 
-/*
- * This host as others reach it, with port 0. AF_UNSPEC stands for the family that it has. Under
- * AF_INET a host that goes by an IPv6 address has only its loopback.
- */
-struct vb_fi_address vb_fi_own_address(int family);
-
 /* Returns false, and changes nothing, if the host cannot be written in that family. */
 bool vb_fi_address_convert(struct vb_fi_address *address, int family);
 

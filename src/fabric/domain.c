@@ -6,6 +6,7 @@
 #include "base/users.h"
 #include "fabric/atomic.h"
 #include "fabric/av.h"
+#include "fabric/devices.h"
 #include "fabric/endpoint.h"
 #include "fabric/eq.h"
 #include "fabric/info.h"
@@ -148,6 +149,7 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
     made->epoch = vb_epoch;
     made->fabric = vb_container_of(fabric, struct vb_fi_fabric, fid);
     made->fabric->users++;
+    made->device = vb_fi_device_named(info->domain_attr->name);
     made->family = info->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
     made->mr_mode = mr_mode & VB_FI_MR_BASIC ? VB_FI_MR_BASIC_BITS : mr_mode;
     vb_fi_progress_init(made);

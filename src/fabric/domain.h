@@ -38,6 +38,7 @@ struct vb_fi_domain {
     struct vb_timer tick;
 
     struct vb_fi_fabric *fabric;
+    const struct vb_device *device;
     _Atomic uint32_t users;
     int family;  /* of its addresses */
     int mr_mode; /* as bits */

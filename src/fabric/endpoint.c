@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "fabric/devices.h"
 #include "fabric/eq.h"
 #include "fabric/info.h"
 #include "fabric/limits.h"
@@ -320,8 +321,8 @@ static ssize_t no_size_left(struct fid_ep *ep)
     return -vb_refuse_probe(FI_ENOSYS, "fi_tx_size_left and fi_rx_size_left are not supported");
 }
 
-static int read_source(struct vb_fi_address *source, const void *bytes, size_t size,
-                       const char *call)
+static int read_source(const struct vb_fi_domain *domain, struct vb_fi_address *source,
+                       const void *bytes, size_t size, const char *call)
 {
     struct vb_fi_address address;
 
@@ -333,7 +334,7 @@ static int read_source(struct vb_fi_address *source, const void *bytes, size_t s
                          vb_fi_spell(&address));
     /* Peers need an address that they can dial. */
     if (vb_host_is_wildcard(&address.host))
-        address.host = vb_fi_own_address(address.family).host;
+        address.host = vb_fi_own_address(domain->device, address.family).host;
     *source = address;
     return 0;
 }
@@ -362,7 +363,7 @@ static int set_name(struct fid *fid, void *bytes, size_t size)
 {
     struct vb_fi_endpoint *endpoint = endpoint_of(fid);
     struct vb_fi_address address;
-    int error = read_source(&address, bytes, size, "fi_setname");
+    int error = read_source(endpoint->domain, &address, bytes, size, "fi_setname");
 
     if (!error)
         error = vb_fi_enter_with_progress(endpoint->domain, "fi_setname");
@@ -429,10 +430,10 @@ static int configure(struct vb_fi_endpoint *endpoint, const struct fi_info *info
     endpoint->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & VB_FI_TX_OP_FLAGS : 0;
     endpoint->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & VB_FI_RX_OP_FLAGS : 0;
     endpoint->min_multi_recv = VB_FI_MIN_MULTI_RECV;
-    endpoint->address = vb_fi_own_address(endpoint->domain->family);
-    return info->src_addr
-               ? read_source(&endpoint->address, info->src_addr, info->src_addrlen, "fi_endpoint")
-               : 0;
+    endpoint->address = vb_fi_own_address(endpoint->domain->device, endpoint->domain->family);
+    return info->src_addr ? read_source(endpoint->domain, &endpoint->address, info->src_addr,
+                                        info->src_addrlen, "fi_endpoint")
+                          : 0;
 }
 
 int vb_fi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,

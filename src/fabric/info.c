@@ -8,7 +8,7 @@
 #include "base/faults/plan.h"
 #include "base/report.h"
 #include "base/settings.h"
-#include "fabric/address.h"
+#include "fabric/devices.h"
 #include "fabric/limits.h"
 #include "fabric/provider.h"
 #include "memory/keys.h"
@@ -52,7 +52,9 @@ struct wishes {
     struct fi_domain_attr domain;
     struct fi_fabric_attr fabric;
     uint32_t version;
+    const struct vb_device *device; /* that is being considered */
     struct vb_fi_address source;
+    bool names_only_source_port;      /* so that each device has it at its own address */
     struct vb_fi_address destination; /* it has no family if there is none */
 };
 
@@ -163,8 +165,8 @@ static bool kinds_fit(const struct wishes *wishes, enum fi_ep_type type, char *w
             why, "the address format is %u, and not FI_SOCKADDR_IN or FI_SOCKADDR_IN6", format);
     if (wishes->ep.protocol != FI_PROTO_UNSPEC && wishes->ep.protocol != PROTOCOL)
         return vb_because(why, "the protocol is %#x", wishes->ep.protocol);
-    if (is_other(wishes->fabric.name) || is_other(wishes->domain.name))
-        return vb_because(why, "the fabric or the domain is not called " VB_FI_NAME);
+    if (is_other(wishes->fabric.name))
+        return vb_because(why, "the fabric is not called " VB_FI_NAME);
     return true;
 }
 
@@ -272,7 +274,7 @@ static bool describe(const struct wishes *wishes, enum fi_ep_type type, struct f
     describe_domain(wishes, info->domain_attr);
     info->fabric_attr->fabric = wishes->fabric.fabric;
     info->fabric_attr->name = strdup(VB_FI_NAME);
-    info->domain_attr->name = strdup(VB_FI_NAME);
+    info->domain_attr->name = strdup(vb_fi_domain_name(wishes->device));
     return info->fabric_attr->name && info->domain_attr->name &&
            give_address(&wishes->source, &info->src_addr, &info->src_addrlen) &&
            give_address(&wishes->destination, &info->dest_addr, &info->dest_addrlen);
@@ -302,7 +304,7 @@ static bool settle_family(struct wishes *wishes, char *why)
     if (!family && wishes->destination.family == AF_INET6)
         family = AF_INET6;
     if (!wishes->source.family)
-        wishes->source = vb_fi_own_address(family);
+        wishes->source = vb_fi_own_address(wishes->device, family);
     if (!family)
         family = wishes->source.family;
     for (size_t i = 0; i < VB_COUNT(addresses); i++) {
@@ -317,7 +319,7 @@ static bool find_addresses(const char *node, const char *service, uint64_t flags
 {
     const struct fi_info *hints = &wishes->info;
     struct vb_fi_address *named = flags & FI_SOURCE ? &wishes->source : &wishes->destination;
-    int preferred = vb_fi_own_address(family_of(hints->addr_format)).family;
+    int preferred = vb_fi_own_address(vb_device_at(0), family_of(hints->addr_format)).family;
 
     if ((hints->src_addr &&
          !vb_fi_address_read(hints->src_addr, hints->src_addrlen, &wishes->source)) ||
@@ -327,9 +329,8 @@ static bool find_addresses(const char *node, const char *service, uint64_t flags
     if ((node || service) &&
         !vb_fi_address_resolve(node, service, flags & FI_NUMERICHOST, preferred, named))
         return vb_because(why, "the node and service name no IP address and port");
-    if (!settle_family(wishes, why))
-        return false;
-    if (!wishes->source.is_here)
+    wishes->names_only_source_port = named == &wishes->source && service && !node;
+    if (wishes->source.family && !wishes->source.is_here)
         return vb_because(why, "%s is not on this host", vb_fi_spell(&wishes->source));
     if (wishes->destination.family && !wishes->destination.is_here && !vb_settings()->key_file)
         return vb_because(why, "%s is on another host: " VB_KEY_ADVICE,
@@ -337,14 +338,58 @@ static bool find_addresses(const char *node, const char *service, uint64_t flags
     return true;
 }
 
+static bool check_domain_name(const char *name, char *why)
+{
+    const char *found = vb_fi_domain_name(vb_fi_device_named(name));
+
+    return !is_other(name) || strcmp(name, found) == 0 ||
+           vb_because(why, "no domain has that name: the first is called %s", found);
+}
+
+/* As a domain's name, the provider's own stands for any device. */
+static bool is_wanted(const struct wishes *wishes, const struct vb_device *device)
+{
+    const char *name = wishes->domain.name;
+
+    return (!is_other(name) || strcmp(name, vb_fi_domain_name(device)) == 0) &&
+           (!wishes->source.family || vb_fi_device_has(device, &wishes->source));
+}
+
+/* Puts a device's offers in front of the others. Returns false if memory ran out. */
+static bool add_offers(const struct vb_fi_allocator *allocator, struct wishes wishes,
+                       const struct vb_device *device, struct fi_info **offers, char *why)
+{
+    static const enum fi_ep_type types[] = {FI_EP_DGRAM, FI_EP_RDM};
+
+    wishes.device = device;
+    if (wishes.names_only_source_port)
+        wishes.source.host = vb_fi_own_address(device, wishes.source.family).host;
+    if (!is_wanted(&wishes, device) || !settle_family(&wishes, why))
+        return true;
+    for (size_t i = 0; i < VB_COUNT(types); i++) {
+        if (wishes.ep.type == types[1 - i] || !kinds_fit(&wishes, types[i], why) ||
+            !bits_fit(&wishes, types[i], why) || !sizes_fit(&wishes, types[i], why))
+            continue;
+
+        struct fi_info *offer = allocator->duplicate(NULL);
+
+        if (!offer)
+            return false;
+        offer->next = *offers;
+        *offers = offer;
+        if (!describe(&wishes, types[i], offer))
+            return false;
+    }
+    return true;
+}
+
 int vb_fi_getinfo(const struct vb_fi_allocator *allocator, uint32_t version, const char *node,
                   const char *service, uint64_t flags, const struct fi_info *hints,
                   struct fi_info **info)
 {
-    static const enum fi_ep_type types[] = {FI_EP_DGRAM, FI_EP_RDM};
     struct wishes wishes = {.version = version};
     struct fi_info *offers = NULL;
-    char why[VB_SENTENCE_MAX];
+    char why[VB_SENTENCE_MAX] = "no domain has both that name and that source address";
     int error = vb_inject("fi_getinfo");
 
     if (error)
@@ -354,20 +399,11 @@ int vb_fi_getinfo(const struct vb_fi_allocator *allocator, uint32_t version, con
     if (hints)
         read_hints(hints, &wishes);
 
-    bool addressed = find_addresses(node, service, flags, &wishes, why);
+    bool addressed = check_domain_name(wishes.domain.name, why) &&
+                     find_addresses(node, service, flags, &wishes, why);
 
-    for (size_t i = 0; addressed && i < VB_COUNT(types); i++) {
-        if (wishes.ep.type == types[1 - i] || !kinds_fit(&wishes, types[i], why) ||
-            !bits_fit(&wishes, types[i], why) || !sizes_fit(&wishes, types[i], why))
-            continue;
-
-        struct fi_info *offer = allocator->duplicate(NULL);
-
-        if (offer) {
-            offer->next = offers;
-            offers = offer;
-        }
-        if (!offer || !describe(&wishes, types[i], offer)) {
+    for (uint32_t index = vb_device_count(); addressed && index-- > 0;) {
+        if (!add_offers(allocator, wishes, vb_device_at(index), &offers, why)) {
             allocator->release(offers);
             return -vb_refuse(FI_ENOMEM, "fi_getinfo ran out of memory");
         }

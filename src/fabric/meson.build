@@ -27,6 +27,7 @@ core_sources += files(
     'channel.c',
     'counter.c',
     'cq.c',
+    'devices.c',
     'direct.c',
     'domain.c',
     'endpoint.c',
