@@ -11,9 +11,9 @@ _verbatim_offer_files() {
 }
 
 _verbatim_options_of() {
-    local settings='--device --route --quiet --verbose --fabric --dmabuf --rpma --key --listen
-        --port --encrypt --fault --fault-file --seed --check --error-exitcode --require-traffic
-        --trace'
+    local settings='--device --devices --ports --name --route --quiet --verbose --fabric --dmabuf
+        --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
+        --require-traffic --trace'
 
     case $1 in
     run | env | doctor) echo "$settings" ;;
@@ -32,6 +32,7 @@ _verbatim_offer_values() {
     --rpma) _verbatim_offer -W 'verbatim system' ;;
     --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
     --key | --fault-file | --trace) _verbatim_offer_files ;;
+    --devices | --ports | --name) COMPREPLY=() ;;
     --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;
     *) return 1 ;;
     esac

@@ -12,7 +12,7 @@ function __verbatim_program
                 string escape -- $words
                 return 0
             case --device --route --dmabuf --rpma --key --listen --port --fault --fault-file \
-                --seed --error-exitcode --trace --timeout
+                --devices --ports --name --seed --error-exitcode --trace --timeout
                 set -e words[1]
             case '-*'
             case '*'
@@ -49,6 +49,9 @@ complete -c verbatim -n 'not __verbatim_program >/dev/null' -l help -d 'List the
 
 set -l setting -c verbatim -n '__verbatim_takes_options_of run env sweep doctor'
 complete $setting -l device -xa 'ib roce mlx5' -d 'The kind of adapter to be'
+complete $setting -l devices -x -d 'How many devices there are'
+complete $setting -l ports -x -d 'How many ports each device has'
+complete $setting -l name -x -d 'What the names of the devices begin with'
 complete $setting -l route -xa 'auto copy message' -d 'The fastest route that bytes may take'
 complete $setting -l quiet -d 'Do not explain failures'
 complete $setting -l verbose -d 'Explain routes and every refusal'

@@ -13,6 +13,9 @@ local -a actions=(
 )
 local -a settings=(
     '--device=[the kind of adapter to be]:adapter:(ib roce mlx5)'
+    '--devices=[how many devices there are]:count:'
+    '--ports=[how many ports each device has]:count:'
+    '--name=[what the names of the devices begin with]:prefix:'
     '--route=[the fastest route that bytes may take]:route:(auto copy message)'
     '--quiet[do not explain failures]'
     '--verbose[explain routes and every refusal]'

@@ -38,6 +38,7 @@ struct card {
     uint32_t qp_number;
     uint32_t key;
     uint64_t address;
+    union ibv_gid gid;
 };
 
 struct end {
@@ -76,7 +77,8 @@ static void *load(const struct trial *trial, const char *file)
     return loaded;
 }
 
-static struct ibv_pd *open_device(const struct trial *trial)
+/* A target opens the last device, so that with several the trial goes from one to another. */
+static struct ibv_pd *open_device(const struct trial *trial, bool is_target)
 {
     const struct vb_setting *route = &vb_setting_table[VB_SETTING_ROUTE];
 
@@ -84,11 +86,12 @@ static struct ibv_pd *open_device(const struct trial *trial)
     load(trial, "libverbatim-hooks.so"); /* without which no page is adopted */
     library = load(trial, "libibverbs.so.1");
 
-    struct ibv_device **devices = CALL(ibv_get_device_list)(NULL);
+    int count;
+    struct ibv_device **devices = CALL(ibv_get_device_list)(&count);
 
     vb_require(devices && devices[0], "ibv_get_device_list");
 
-    struct ibv_context *context = CALL(ibv_open_device)(devices[0]);
+    struct ibv_context *context = CALL(ibv_open_device)(devices[is_target ? count - 1 : 0]);
 
     vb_require(context, "ibv_open_device");
 
@@ -131,7 +134,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd)
     return qp;
 }
 
-static void connect_qp(struct ibv_qp *qp, uint32_t peer_number)
+static void connect_qp(struct ibv_qp *qp, const struct card *peer)
 {
     static const int masks[] = {
         [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
@@ -143,29 +146,31 @@ static void connect_qp(struct ibv_qp *qp, uint32_t peer_number)
     struct ibv_qp_attr attr = {
         .port_num = PORT_NUMBER,
         .qp_access_flags = ACCESS,
-        .ah_attr = {.is_global = 1, .grh.hop_limit = 1, .port_num = PORT_NUMBER},
+        .ah_attr = {.is_global = 1,
+                    .grh = {.dgid = peer->gid, .hop_limit = 1},
+                    .port_num = PORT_NUMBER},
         .path_mtu = VB_PORT_MTU,
-        .dest_qp_num = peer_number,
+        .dest_qp_num = peer->qp_number,
         .max_dest_rd_atomic = 1,
         .max_rd_atomic = 1,
     };
 
-    vb_require(CALL(ibv_query_gid)(qp->context, PORT_NUMBER, 0, &attr.ah_attr.grh.dgid) == 0,
-               "ibv_query_gid");
     for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
         require_zero(CALL(ibv_modify_qp)(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]),
                      "ibv_modify_qp");
 }
 
-static struct end connect_end(int peer, const struct trial *trial)
+static struct end connect_end(int peer, const struct trial *trial, bool is_target)
 {
-    struct ibv_pd *pd = open_device(trial);
+    struct ibv_pd *pd = open_device(trial, is_target);
     struct end end = {.mr = create_region(pd)};
 
     end.qp = create_qp(pd);
     end.peer = (struct card){getpid(), end.qp->qp_num, end.mr->rkey, (uintptr_t)end.mr->addr};
+    vb_require(CALL(ibv_query_gid)(pd->context, PORT_NUMBER, 0, &end.peer.gid) == 0,
+               "ibv_query_gid");
     vb_swap(peer, &end.peer, sizeof(end.peer));
-    connect_qp(end.qp, end.peer.qp_number);
+    connect_qp(end.qp, &end.peer);
     vb_meet(peer);
     return end;
 }
@@ -234,7 +239,7 @@ static bool is_stopped(pid_t pid)
 static void initiate(int peer, const void *argument)
 {
     const struct trial *trial = argument;
-    struct end end = connect_end(peer, trial);
+    struct end end = connect_end(peer, trial, false);
     bool direct = trial->route != VB_ROUTE_MESSAGE;
 
     if (!write_message(&end, direct ? 'a' : 'z', PATIENCE))
@@ -261,7 +266,7 @@ static void be_written_to(int peer, const void *argument)
         [VB_ROUTE_MESSAGE] = "a write reached a running process",
     };
     const struct trial *trial = argument;
-    const char *bytes = connect_end(peer, trial).mr->addr;
+    const char *bytes = connect_end(peer, trial, true).mr->addr;
 
     vb_meet(peer);
 
@@ -279,7 +284,7 @@ struct vb_finding vb_try_route(const char *folder, enum vb_route_kind route)
 
 static void ask_for_huge_pages(int peer, const void *trial)
 {
-    struct ibv_pd *pd = open_device(trial);
+    struct ibv_pd *pd = open_device(trial, false);
     struct verbatim_mailbox_allocator *allocator;
     enum verbatim_pages pages;
 

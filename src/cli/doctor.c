@@ -1,11 +1,13 @@
 #include "cli/doctor.h"
 
+#include <net/if.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "adapter/port.h"
 #include "cli/device_trials.h"
 #include "cli/facilities.h"
 
@@ -61,6 +63,21 @@ static void check_routes(const char *folder, const struct vb_finding needs[ROUTE
     }
 }
 
+static void list_ports(void)
+{
+    puts("\nPorts, and the addresses that they go by:");
+    for (uint32_t slot = 0; slot < vb_port_count(); slot++) {
+        const struct vb_port *port = vb_port_at(slot);
+        char name[IBV_SYSFS_NAME_MAX + sizeof(":255")];
+        char interface[IF_NAMESIZE] = "";
+
+        snprintf(name, sizeof(name), "%s:%u", port->device->ibv.name, port->number);
+        if_indextoname(port->interface_index, interface);
+        printf("  %-28s %-7s %s%s\n", name, interface, vb_host_text(&port->address),
+               vb_host_is_loopback(&port->address) ? ", which only this host can reach" : "");
+    }
+}
+
 /* Returns the fastest route that the user's setting allows, and lifts it for the trials. */
 static unsigned lift_route_setting(void)
 {
@@ -86,6 +103,8 @@ bool vb_doctor(const char *folder)
     print_heading(folder);
     check_machine(folder, needs);
     check_routes(folder, needs, open);
+    if (vb_port_count() > 1)
+        list_ports();
     if (!open[VB_ROUTE_MESSAGE]) {
         puts("\nPrograms will not work here: they all need the message route.");
         return false;

@@ -21,22 +21,24 @@ static struct vb_label fill_of(uint32_t used, uint32_t depth)
 static void print_text(struct vb_surveyed *process)
 {
     bool has_heading = false;
+    bool shows_ports = vb_uses_other_ports(process);
 
     vb_make_printable(process->command);
-    printf("%d (%s): %s\n", process->pid, process->device, process->command);
+    printf("%d (%s): %s\n", process->pid, process->personality, process->command);
     for (const struct vb_stats *stats = process->stats;
          stats < process->stats + process->stats_count; stats++) {
         if (!stats->serial)
             continue;
         if (!has_heading)
-            printf(COLUMNS " %12s %12s\n", "QP", "TYPE", "STATE", "PEER", "ROUTES", "SEND QUEUE",
-                   "RECV QUEUE", "COMPLETED", "RECEIVED");
+            printf(COLUMNS " %12s %12s%s\n", "QP", "TYPE", "STATE", "PEER", "ROUTES", "SEND QUEUE",
+                   "RECV QUEUE", "COMPLETED", "RECEIVED", shows_ports ? "  PORT" : "");
         has_heading = true;
-        printf(COLUMNS " %12" PRIu64 " %12" PRIu64 "\n", vb_stats_name(stats).text, stats->type,
+        printf(COLUMNS " %12" PRIu64 " %12" PRIu64, vb_stats_name(stats).text, stats->type,
                stats->state, vb_stats_peer(stats).text, vb_stats_routes(stats).text,
                fill_of(vb_stats_sends(stats), stats->send_depth).text,
                fill_of(vb_stats_receives(stats), stats->receive_depth).text, stats->requests,
                stats->receives);
+        printf(shows_ports ? "  %s\n" : "\n", vb_stats_port(stats).text);
         if (*stats->error)
             printf("    last error: %s\n", stats->error);
     }
@@ -52,6 +54,8 @@ static void print_queues(const struct vb_stats *stats)
            stats->send_depth);
     printf(", \"receive_queue\": {\"used\": %u, \"depth\": %u}", vb_stats_receives(stats),
            stats->receive_depth);
+    vb_json_member("device", stats->device);
+    printf(", \"port\": %u", stats->port_number);
 }
 
 static void print_stats(const struct vb_stats *stats)
@@ -105,7 +109,7 @@ static void print_json(const struct vb_survey *survey)
         printf("%s\n  {\"pid\": %d", i ? "," : "", process->pid);
         vb_json_member("name", process->name);
         vb_json_member("command", process->command);
-        vb_json_member("device", process->device);
+        vb_json_member("device", process->personality);
         print_stats_array(process, "qps", true);
         print_stats_array(process, "endpoints", false);
         putchar('}');

@@ -25,6 +25,7 @@ static bool read_stats(const struct vb_resident *resident, struct vb_surveyed *p
         bound(stats->state);
         bound(stats->peer);
         bound(stats->error);
+        bound(stats->device);
     }
     return true;
 }
@@ -39,7 +40,7 @@ static void describe(const struct vb_presence *presence, struct vb_surveyed *pro
     vb_resident_text(process->pid, "comm", process->name, sizeof(process->name));
     process->name[strcspn(process->name, "\n")] = '\0';
     process->identity = presence->identity;
-    process->device =
+    process->personality =
         vb_setting_table[VB_SETTING_DEVICE].choices[VB_MIN(presence->personality, VB_DEVICE_MLX5)];
 }
 
@@ -88,6 +89,25 @@ struct vb_label vb_stats_name(const struct vb_stats *stats)
     else
         snprintf(label.text, sizeof(label.text), "%s", *stats->address ? stats->address : "-");
     return label;
+}
+
+struct vb_label vb_stats_port(const struct vb_stats *stats)
+{
+    struct vb_label label = {"-"};
+
+    if (stats->port_number)
+        snprintf(label.text, sizeof(label.text), "%s:%u", stats->device, stats->port_number);
+    return label;
+}
+
+bool vb_uses_other_ports(const struct vb_surveyed *process)
+{
+    for (uint32_t i = 0; i < process->stats_count; i++) {
+        if (process->stats[i].port_number &&
+            strcmp(vb_stats_port(&process->stats[i]).text, VB_USUAL_NAME_PREFIX "0:1") != 0)
+            return true;
+    }
+    return false;
 }
 
 struct vb_label vb_stats_peer(const struct vb_stats *stats)

@@ -8,7 +8,7 @@
 struct vb_surveyed {
     pid_t pid;
     uint64_t identity;
-    const char *device;
+    const char *personality;
     char name[16];
     char command[1024]; /* with spaces between its words */
     uint64_t time;      /* of the reading */
@@ -32,6 +32,12 @@ struct vb_label {
 /* Its number, or the address of an endpoint. */
 struct vb_label vb_stats_name(const struct vb_stats *stats);
 
+/* Such as "vbt1:2", or "-" for an endpoint. */
+struct vb_label vb_stats_port(const struct vb_stats *stats);
+
+/* Whether any of its queue pairs is elsewhere than on vbt0:1, the only port without options. */
+bool vb_uses_other_ports(const struct vb_surveyed *process);
+
 /* Such as "0x1a002 in process 4211", or "-". */
 struct vb_label vb_stats_peer(const struct vb_stats *stats);
 
@@ -40,6 +46,8 @@ struct vb_label vb_stats_routes(const struct vb_stats *stats);
 
 extern const char *const vb_stats_route_names[4];
 
-/* Requests that have not completed, and receives that wait for a message. */
+/* How many requests have not completed. */
 uint32_t vb_stats_sends(const struct vb_stats *stats);
+
+/* How many receives wait for a message. */
 uint32_t vb_stats_receives(const struct vb_stats *stats);

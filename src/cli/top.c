@@ -11,9 +11,9 @@
 #include "cli/survey.h"
 
 #define CLEAR_SCREEN "\033[H\033[2J"
-#define COLUMNS "%7s %-15s %-10s %-11s %-5s %-14s %10s %10s %10s %10s\n"
+#define COLUMNS "%7s %-15s %-10s %-11s %-5s %-14s %10s %10s %10s %10s"
 
-/* All a second. */
+/* Each is per second. */
 struct rates {
     double requests;
     double request_bytes;
@@ -114,14 +114,18 @@ static struct vb_label scaled(double value)
     return label;
 }
 
-static void print_text(const struct row *rows, size_t count)
+static void print_text(const struct vb_survey *survey, const struct row *rows, size_t count)
 {
     struct winsize screen = {0};
     bool is_terminal = ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) == 0;
     size_t room = screen.ws_row > 3 ? screen.ws_row - 3U : SIZE_MAX;
+    bool shows_ports = false;
 
-    printf("%s" COLUMNS, is_terminal ? CLEAR_SCREEN : "", "PID", "PROGRAM", "QP", "TYPE", "STATE",
-           "ROUTES", "REQUESTS/s", "BYTES/s", "RECEIVES/s", "BYTES/s");
+    for (size_t i = 0; i < survey->count; i++)
+        shows_ports |= vb_uses_other_ports(&survey->processes[i]);
+    printf("%s" COLUMNS "%s\n", is_terminal ? CLEAR_SCREEN : "", "PID", "PROGRAM", "QP", "TYPE",
+           "STATE", "ROUTES", "REQUESTS/s", "BYTES/s", "RECEIVES/s", "BYTES/s",
+           shows_ports ? "  PORT" : "");
     for (const struct row *row = rows; row < rows + VB_MIN(count, room); row++) {
         char pid[16];
 
@@ -131,6 +135,7 @@ static void print_text(const struct row *rows, size_t count)
                row->stats->state, vb_stats_routes(row->stats).text,
                scaled(row->rates.requests).text, scaled(row->rates.request_bytes).text,
                scaled(row->rates.receives).text, scaled(row->rates.receive_bytes).text);
+        printf(shows_ports ? "  %s\n" : "\n", vb_stats_port(row->stats).text);
     }
     if (count > room)
         printf("and %zu more\n", count - room);
@@ -142,10 +147,13 @@ static void print_json(const struct row *rows, size_t count)
     for (const struct row *row = rows; row < rows + count; row++) {
         printf("%s{\"pid\": %d", row == rows ? "" : ", ", row->process->pid);
         vb_json_member("name", row->process->name);
-        if (row->stats->number)
+        if (row->stats->number) {
             printf(", \"qp_num\": %u", row->stats->number);
-        else
+            vb_json_member("device", row->stats->device);
+            printf(", \"port\": %u", row->stats->port_number);
+        } else {
             vb_json_member("address", *row->stats->address ? row->stats->address : NULL);
+        }
         printf(", \"requests\": %.1f, \"request_bytes\": %.1f, \"receives\": %.1f, "
                "\"receive_bytes\": %.1f}",
                row->rates.requests, row->rates.request_bytes, row->rates.receives,
@@ -167,8 +175,10 @@ static bool show_next(struct vb_survey *earlier, uint64_t interval, bool as_json
     struct row *rows = make_rows(earlier, &survey, interval, &count);
     bool is_shown = rows;
 
-    if (rows)
-        (as_json ? print_json : print_text)(rows, count);
+    if (rows && as_json)
+        print_json(rows, count);
+    else if (rows)
+        print_text(&survey, rows, count);
     else
         vb_print("there is no memory for the table");
     free(rows);
