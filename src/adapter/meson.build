@@ -4,10 +4,11 @@ core_sources += files(
     'context.c',
     'counters.c',
     'device.c',
+    'observer.c',
     'pd.c',
     'personality.c',
     'port.c',
     'resources.c',
-    'site.c',
+    'route.c',
     'traffic.c',
 )

@@ -1,9 +1,5 @@
 #include "adapter/resources.h"
 
-#include "queue/shared.h"
-
-_Static_assert(VB_AT_QUEUE_PAIRS + sizeof(struct vb_qp_directory) <= VB_AT_RESOURCES, "it fits");
-
 static struct vb_resource_table *own_table(void)
 {
     return (struct vb_resource_table *)(vb_tables + VB_AT_RESOURCES);

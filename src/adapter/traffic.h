@@ -12,7 +12,7 @@
 #include "adapter/port.h"
 #include "memory/stats.h"
 #include "memory/tables.h"
-#include "queue/operations.h"
+#include "packet/bth.h"
 
 struct vb_traffic {
     struct vb_flow sent;
@@ -49,13 +49,6 @@ VB_INLINE void vb_flow_add(struct vb_flow *flow, uint64_t packets, uint64_t byte
 VB_INLINE void vb_flow_add_message(struct vb_flow *flow, uint32_t length, uint32_t mtu)
 {
     vb_flow_add(flow, vb_packets(length, mtu), length);
-}
-
-/* One that carries no data, such as a READ, is a single packet. */
-VB_INLINE void vb_flow_add_request(struct vb_flow *flow, uint32_t traits, uint32_t length,
-                                   uint32_t mtu)
-{
-    vb_flow_add_message(flow, traits & VB_CARRIES_DATA ? length : 0, mtu);
 }
 
 /* Adds a queue pair's counts to the ports that they left and reached. The stats may be a peer's. */

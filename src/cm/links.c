@@ -4,8 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "observe/observe.h"
-#include "observe/trace/trace.h"
+#include "adapter/observer.h"
 
 _Static_assert(sizeof(struct vb_cm_header) == VB_HEADER_SIZE, "a link's headers have one size");
 
@@ -133,8 +132,7 @@ void vb_cm_wire_send(struct vb_cm_remote *remote, const struct vb_cm_id *id,
 {
     struct vb_link *link = vb_cm_link_of(remote);
 
-    if (vb_is_traced)
-        vb_trace_cm(link, true, id, header, body);
+    vb_observe(cm_message, link, true, id, header, body);
     vb_link_send(link, VB_SERVICE_CM, header, body, body_size(header));
 }
 
@@ -153,8 +151,7 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     if (fits && length)
         memcpy(&body, payload, sizeof(body));
     if (fits && vb_cm_message_is_sound(header, &body)) {
-        if (vb_is_traced)
-            vb_trace_cm(link, false, vb_cm_addressee(remote, header), header, &body);
+        vb_observe(cm_message, link, false, vb_cm_addressee(remote, header), header, &body);
         vb_cm_on_message(remote, header, &body);
     } else {
         vb_cm_on_bad_message(remote, header, length);

@@ -1,5 +1,9 @@
 core_sources += files(
-    'landing.c',
+    'datagram.c',
+    'executor.c',
+    'job.c',
+    'payload.c',
+    'qpc.c',
     'windows.c',
 )
 

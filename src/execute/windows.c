@@ -82,7 +82,7 @@ int vb_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **mw)
     return 0;
 }
 
-/* This and what follows hold the mutex, except where they take it. */
+/* Holds the mutex. */
 static void unbind(struct vb_mw *mw, const char *call)
 {
     if (!mw->region_key)
@@ -109,21 +109,7 @@ int vb_mw_destroy(struct ibv_mw *mw)
     return 0;
 }
 
-struct vb_bind vb_bind_of(const struct ibv_send_wr *wr)
-{
-    const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
-
-    return (struct vb_bind){
-        .window_key = wr->bind_mw.mw->handle << VB_KEY_TAG_BITS,
-        .region_key = info->mr ? info->mr->lkey : 0,
-        .new_key = wr->bind_mw.rkey,
-        .access = info->mw_access_flags,
-        .start = info->addr,
-        .length = info->length,
-    };
-}
-
-/* By its index alone. */
+/* By its index alone. Holds the mutex. */
 static struct vb_mw *find(uint32_t key)
 {
     struct vb_mw *mw = vb_table_get(&windows.table, vb_own_key(key)->window);

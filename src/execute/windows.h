@@ -5,25 +5,16 @@
 #pragma once
 
 #include "adapter/pd.h"
-
-/* A bind, by keys: the objects may be gone by the time that it is its turn. */
-struct vb_bind {
-    uint32_t window_key;
-    uint32_t region_key;
-    uint32_t new_key;
-    uint32_t access;
-    uint64_t start;
-    uint64_t length;
-};
+#include "queue/wqe.h"
 
 int vb_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **mw);
 int vb_mw_destroy(struct ibv_mw *mw);
 
-struct vb_bind vb_bind_of(const struct ibv_send_wr *wr);
-
-/* Both act for a queue pair, outside any guard. On failure `why` gets a clause. */
+/* Binds a window for a queue pair, outside any guard. On failure `why` gets a clause. */
 bool vb_mw_bind(const struct vb_bind *bind, uint32_t domain, uint32_t qp,
                 char why[VB_SENTENCE_MAX]);
+
+/* Likewise invalidates one. With a `qp` of 0 it may be bound to any. */
 bool vb_mw_invalidate(uint32_t key, uint32_t domain, uint32_t qp, char why[VB_SENTENCE_MAX]);
 
 /* Keeps new windows off a region that is going. Returns 0, or EBUSY if it has some. */

@@ -138,6 +138,7 @@ enum vb_service_id {
     VB_SERVICE_TRANSPORT,
     VB_SERVICE_CM,
     VB_SERVICE_FABRIC,
+    VB_SERVICE_DIRECT,
     VB_SERVICE_COUNT,
 };
 

@@ -57,7 +57,7 @@ struct vb_key_entry {
     struct vb_key_range range;
     _Atomic uint64_t serial; /* never repeats */
     /* For the owner. */
-    _Atomic uint32_t receiver; /* the QP that posted receives with it, VB_MANY_RECEIVERS or 0 */
+    _Atomic uint32_t receiver; /* the queue that has receives with it, VB_MANY_RECEIVERS or 0 */
     union {
         uint32_t next_vacant;
         uint32_t window; /* a window's place in the device's table of them */

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <infiniband/mlx5dv.h>
 
-#include "qp/dc/dc.h"
+#include "qp/types/dc/dc.h"
 
 /* Returns 0, or EOPNOTSUPP having said which setting `call` needs. */
 static inline int check_device(const char *call)

@@ -1,4 +1,5 @@
 core_sources += files(
+    'fault_api.c',
     'observe.c',
 )
 

@@ -1,5 +1,6 @@
 core_sources += files(
     'cm_address.c',
+    'grh.c',
     'mad.c',
     'packet.c',
 )

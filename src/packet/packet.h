@@ -1,7 +1,7 @@
-/* One packet of a trace, and the file that it goes to. */
+/* A RoCE v2 packet: its base transport header (BTH), extensions and invariant CRC (ICRC). */
 #pragma once
 
-#include "link/link.h"
+#include "link/host.h"
 
 #define VB_LONGEST_EXTENSION 40
 
@@ -39,11 +39,3 @@ static inline void vb_packet_extend(struct vb_packet *packet, uint64_t value, si
 
 /* Writes it from the Ethernet header to the invariant CRC, and gives its size. */
 size_t vb_packet_encode(const struct vb_packet *packet, uint8_t bytes[VB_LONGEST_PACKET]);
-
-/* Packets that are added between the first and the last stay together in the file. */
-void vb_trace_lock(void);
-void vb_trace_add(const struct vb_packet *packet);
-void vb_trace_unlock(void);
-
-/* Whether the process at the other end records what it sends in our file. */
-bool vb_trace_is_shared_with(const struct vb_link *link);

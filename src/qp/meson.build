@@ -1,10 +1,11 @@
 core_sources += files(
     'ah.c',
+    'offer.c',
     'post.c',
     'qp.c',
+    'sender.c',
     'state.c',
     'transitions.c',
 )
 
-subdir('dc')
-subdir('xrc')
+subdir('types')

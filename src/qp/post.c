@@ -1,14 +1,10 @@
-/* Posting work requests: what is refused at once, and what is kept for later. */
+/* What is refused at once, what is finished at once, and what is kept for later. */
+#include "qp/post.h"
+
 #include <errno.h>
 #include <inttypes.h>
 
-#include "observe/check/check.h"
-#include "observe/faults/faults.h"
-#include "observe/observe.h"
-#include "qp/ah.h"
-#include "qp/dc/dc.h"
 #include "wire/direct/repeat.h"
-#include "wire/frame/responder.h"
 
 #define refuse_request(error, format, ...)                                                         \
     vb_refuse(error, "QP %#x: %s of wr_id %" PRIu64 " was refused: " format, qp->public.qp.qp_num, \
@@ -17,16 +13,9 @@
 static VB_COLD int refuse_full(const struct vb_qp *qp, const struct ibv_send_wr *wr,
                                const char *call)
 {
-    const struct vb_send_queue *sq = &qp->sq;
-    uint32_t unsignalled = sq->completed - sq->signalled;
+    uint32_t unsignalled = vb_sq_count_unsignalled(vb_qp_sq(qp));
     char clause[VB_SENTENCE_MAX] = "";
 
-    for (uint32_t i = sq->completed; i != sq->posted; i++) {
-        bool signalled =
-            qp->signals_all || (vb_request_at(sq, i)->wr.send_flags & IBV_SEND_SIGNALED);
-
-        unsignalled = signalled ? 0 : unsignalled + 1;
-    }
     if (unsignalled == 1)
         vb_because(clause, ", and the last request was never signalled");
     else if (unsignalled)
@@ -34,7 +23,7 @@ static VB_COLD int refuse_full(const struct vb_qp *qp, const struct ibv_send_wr 
     return refuse_request(ENOMEM,
                           "the send queue is full: its %u slots come free only as completions are "
                           "polled%s",
-                          sq->depth, clause);
+                          vb_qp_sq(qp)->depth, clause);
 }
 
 /* For the requests that need more than their list to be looked at. */
@@ -55,174 +44,113 @@ static VB_NOINLINE int check_unusual(const struct vb_qp *qp, const struct ibv_se
     return 0;
 }
 
-static VB_NOINLINE int check_dc(const struct vb_qp *qp, const struct ibv_send_wr *wr, bool built,
-                                const char *call)
-{
-    if (!built)
-        return refuse_request(EINVAL, "only %s can name a DCI's target", "ibv_wr_start's requests");
-    if (!(vb_operations[wr->opcode].traits & VB_LOCAL) &&
-        (!wr->qp_type.xrc.remote_srqn || !vb_dc_wr_of(wr)->ah))
-        return refuse_request(EINVAL,
-                              "it needs an address handle and a DCT's number (%s), which is 0 "
-                              "until the DCT is in RTR",
-                              "mlx5dv_wr_set_dc_addr");
-    return 0;
-}
-
-VB_INLINE bool has_list(const struct ibv_send_wr *wr)
-{
-    return vb_operations[wr->opcode].traits & (VB_CARRIES_DATA | VB_FETCHES);
-}
-
 /* `ahead` counts the requests of the same batch that come before it. */
 VB_INLINE int check_send(const struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t ahead,
                          bool built, const char *call)
 {
-    if (vb_unlikely(qp->state < IBV_QPS_RTS))
+    const struct vb_send_queue *sq = vb_qp_sq(qp);
+    const struct vb_qp_type *type = qp->type;
+    const char *objection;
+
+    if (vb_unlikely(qp->qpc.state < IBV_QPS_RTS))
         return refuse_request(EINVAL, "the QP is in %s, and sends only from RTS on",
-                              vb_state_name(qp->state));
-    if (vb_unlikely(!vb_operation_exists(wr->opcode, qp->transport)))
-        return refuse_request(EINVAL, "%s has no opcode %d", vb_transport_name(qp->transport),
-                              wr->opcode);
-    if (vb_unlikely(qp->sq.posted + ahead - vb_load_acquire(&qp->sq.polled) >= qp->sq.depth))
+                              vb_state_name(qp->qpc.state));
+    if (vb_unlikely(!vb_opcode_is_in(type->transport.opcodes, wr->opcode)))
+        return refuse_request(EINVAL, "%s has no opcode %d",
+                              vb_transport_name(type->transport.transport), wr->opcode);
+    if (vb_unlikely(sq->posted + ahead - vb_load_acquire(&sq->polled) >= sq->depth))
         return refuse_full(qp, wr, call);
-    if (vb_unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge) && has_list(wr))
+    if (vb_unlikely((uint32_t)wr->num_sge > qp->qpc.attr.cap.max_send_sge) &&
+        vb_opcode_has_list(wr->opcode))
         return refuse_request(EINVAL, "it has %d SGEs, and the QP's max_send_sge is %u",
-                              wr->num_sge, qp->attr.cap.max_send_sge);
-    if (vb_unlikely(qp->transport == VB_UD && !wr->wr.ud.ah))
-        return refuse_request(EINVAL, "it has no %s", "address handle");
-    if (vb_unlikely(qp->transport == VB_DCI) && check_dc(qp, wr, built, call))
-        return EINVAL;
+                              wr->num_sge, qp->qpc.attr.cap.max_send_sge);
+    if (vb_unlikely(type->check_request) && (objection = type->check_request(wr, built)))
+        return refuse_request(EINVAL, "%s", objection);
     if (vb_unlikely(!(vb_operations[wr->opcode].traits & VB_CARRIES_DATA)))
         return check_unusual(qp, wr, built, call);
     if ((wr->send_flags & IBV_SEND_INLINE) &&
-        vb_unlikely(vb_sges_length(vb_sges_of(wr)) > qp->attr.cap.max_inline_data))
+        vb_unlikely(vb_sges_length(vb_sges_of(wr)) > sq->max_inline))
         return refuse_request(EINVAL,
                               "it has %" PRIu64 " bytes inline, and the QP's max_inline_data is %u",
-                              vb_sges_length(vb_sges_of(wr)), qp->attr.cap.max_inline_data);
+                              vb_sges_length(vb_sges_of(wr)), sq->max_inline);
     return 0;
 }
 
-VB_INLINE uint64_t length_of(const struct ibv_send_wr *wr)
+static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr)
 {
-    uint64_t length = vb_likely(has_list(wr)) ? vb_sges_length(vb_sges_of(wr)) : 0;
+    vb_observe(slot_needed, qp);
 
-    /* Adapters fetch one word, however large the buffer for it. */
-    return vb_unlikely(vb_operations[wr->opcode].traits & VB_OPERANDS)
-               ? VB_MIN(length, sizeof(uint64_t))
-               : length;
+    struct vb_wqe *wqe = vb_sq_push(vb_qp_sq(qp), wr);
+
+    if (qp->type->read_request)
+        qp->type->read_request(wqe, wr);
+    vb_observe(wqe_posted, qp, wqe);
 }
 
-static void keep_list(struct vb_request *request, const struct ibv_send_wr *wr)
+/* The usual request is finished here, and never enters the send queue. */
+static VB_NOINLINE bool finish_at_once(struct vb_qp *qp, const struct ibv_send_wr *wr)
 {
-    request->wr.sg_list = request->sges;
-    if (!has_list(wr)) {
-        request->wr.num_sge = 0;
-    } else if (wr->send_flags & IBV_SEND_INLINE) {
-        struct vb_buffers given;
+    struct vb_send_queue *sq = vb_qp_sq(qp);
+    struct vb_wqe wqe;
 
-        vb_sges_take_as_given(vb_sges_of(wr), &given);
-        vb_gather(&request->sges[1], &given, 0, request->length);
-        request->sges[0] =
-            (struct ibv_sge){(uintptr_t)&request->sges[1], (uint32_t)request->length};
-        request->wr.num_sge = 1;
-    } else {
-        for (int i = 0; i < wr->num_sge; i++)
-            request->sges[i] = wr->sg_list[i];
-    }
+    vb_wqe_read(&wqe, wr);
+    if (wqe.length > VB_MAX_MESSAGE ||
+        !vb_direct_execute(&qp->sender.direct, &qp->sender.requester, &wqe))
+        return false;
+    sq->sent = ++sq->posted;
+    vb_sq_complete(sq, &wqe, IBV_WC_SUCCESS);
+    return true;
 }
 
-/* The program may destroy the handle once the request is posted. */
-static void keep_destination(struct vb_request *request, struct ibv_ah *ah)
+VB_INLINE void submit(struct vb_qp *qp, const struct ibv_send_wr *wr, bool must_queue)
 {
-    request->destination = vb_ah_of(ah)->attr;
-    request->site = vb_ah_of(ah)->site;
-}
+    const struct vb_send_queue *sq = vb_qp_sq(qp);
 
-static void keep_dc_address(struct vb_request *request, const struct vb_dc_wr *given)
-{
-    uint32_t target = given->wr.qp_type.xrc.remote_srqn;
-
-    request->dc = target ? (struct vb_dc_request){given->key, target, .stream = given->stream}
-                         : (struct vb_dc_request){0};
-    if (!(vb_operations[given->wr.opcode].traits & VB_LOCAL))
-        keep_destination(request, given->ah);
-}
-
-static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr, uint64_t length)
-{
-    if (vb_unlikely(qp->audit))
-        vb_check_retire(qp);
-
-    struct vb_request *request = vb_request_at(&qp->sq, qp->sq.posted++);
-
-    /* Old programs' requests end before the fields for windows. */
-    memcpy(&request->wr, wr, offsetof(struct ibv_send_wr, bind_mw));
-    request->length = length;
-    request->verdict = (struct vb_verdict){0};
-    request->not_before = 0;
-    keep_list(request, wr);
-    if (qp->transport == VB_UD)
-        keep_destination(request, wr->wr.ud.ah);
-    else if (qp->transport == VB_DCI)
-        keep_dc_address(request, vb_dc_wr_of(wr));
-    if (wr->opcode == IBV_WR_BIND_MW)
-        request->bind = vb_bind_of(wr);
-    vb_store_relaxed(&qp->stats->requests_due,
-                     vb_load_relaxed(&qp->stats->requests) + (qp->sq.posted - qp->sq.completed));
-    if (vb_unlikely(vb_faults_on_verbs))
-        vb_faults_judge_request(qp, request);
-    if (vb_unlikely(qp->audit))
-        vb_check_posted(qp, request);
-}
-
-/* The usual request is finished here, straight from the caller's own structure. */
-static void submit(struct vb_qp *qp, const struct ibv_send_wr *wr)
-{
-    uint64_t length = length_of(wr);
-
-    if (vb_likely(qp->sq.completed == qp->sq.posted && qp->state == IBV_QPS_RTS &&
-                  length <= VB_MAX_MESSAGE && vb_direct_execute(qp, wr, (uint32_t)length))) {
-        qp->sq.sent = ++qp->sq.posted;
-        vb_request_complete(qp, wr, (uint32_t)length, IBV_WC_SUCCESS);
-    } else {
-        enqueue(qp, wr, length);
-    }
+    if (must_queue || !qp->sender.direct.is_allowed || sq->completed != sq->posted ||
+        qp->qpc.state != IBV_QPS_RTS || !finish_at_once(qp, wr))
+        enqueue(qp, wr);
 }
 
 static VB_NOINLINE void advance_and_unlock(struct vb_qp *qp)
 {
-    bool finished = vb_requester_advance(qp, false);
+    bool finished = vb_requester_advance(&qp->sender.requester, false);
 
-    vb_unlock(&qp->lock);
+    vb_unlock(&qp->qpc.lock);
     if (finished)
         return;
     vb_progress_lock();
-    vb_lock(&qp->lock);
-    vb_requester_advance(qp, true);
-    vb_unlock(&qp->lock);
+    vb_lock(&qp->qpc.lock);
+    vb_requester_advance(&qp->sender.requester, true);
+    vb_unlock(&qp->qpc.lock);
     vb_progress_unlock();
 }
 
 VB_INLINE void finish_posting(struct vb_qp *qp)
 {
-    if (vb_likely(qp->sq.sent == qp->sq.posted))
-        vb_unlock(&qp->lock);
+    if (vb_likely(vb_qp_sq(qp)->sent == vb_qp_sq(qp)->posted))
+        vb_unlock(&qp->qpc.lock);
     else
         advance_and_unlock(qp);
 }
 
 /* Posts the rest of a list in full, and releases the lock. */
-static VB_NOINLINE int post_rest(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+static VB_NOINLINE int post_rest(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+                                 bool must_queue)
 {
     int error = 0;
 
     for (; wr && !(error = check_send(qp, wr, 0, false, "ibv_post_send")); wr = wr->next)
-        submit(qp, wr);
+        submit(qp, wr, must_queue);
     finish_posting(qp);
     if (error)
         *bad = wr;
     return error;
+}
+
+VB_INLINE bool repeat(struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+    return vb_likely(qp->qpc.state == IBV_QPS_RTS) &&
+           vb_repeat(&qp->sender.direct, &qp->sender.requester, wr);
 }
 
 int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
@@ -231,34 +159,52 @@ int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr *
 
     if (vb_unlikely(own->object.epoch != vb_epoch)) {
         *bad = wr;
-        return vb_refuse_inherited("ibv_post_send");
+        return vb_object_refuse(&own->object, "ibv_post_send");
     }
-    vb_lock(&own->lock);
+    vb_lock(&own->qpc.lock);
     for (; wr; wr = wr->next) {
-        if (vb_unlikely(!vb_repeat(own, wr)))
-            return post_rest(own, wr, bad);
+        if (vb_unlikely(!repeat(own, wr)))
+            return post_rest(own, wr, bad, false);
     }
-    vb_unlock(&own->lock);
+    vb_unlock(&own->qpc.lock);
     return 0;
 }
 
-int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call)
+int vb_post_send_observed(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    struct vb_qp *own = vb_qp_of(qp);
+
+    if (own->object.epoch != vb_epoch || !vb_ask_observers(wants_requests, own))
+        return vb_post_send(qp, wr, bad);
+    vb_lock(&own->qpc.lock);
+    return post_rest(own, wr, bad, true);
+}
+
+VB_INLINE int post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call,
+                         bool must_queue)
 {
     int error = vb_object_check(&qp->object, call);
     uint32_t ahead = 0;
 
     if (vb_unlikely(error))
         return error;
-    vb_lock(&qp->lock);
+    vb_lock(&qp->qpc.lock);
     /* A batch of one needs no look ahead. */
     for (const struct ibv_send_wr *wr = list; list->next && wr && !error; wr = wr->next)
         error = check_send(qp, wr, ahead++, true, call);
     for (const struct ibv_send_wr *wr = list; wr && !error; wr = wr->next) {
-        if (vb_unlikely(!vb_repeat(qp, wr)) && !(error = check_send(qp, wr, 0, true, call)))
-            submit(qp, wr);
+        if ((must_queue || vb_unlikely(!repeat(qp, wr))) &&
+            !(error = check_send(qp, wr, 0, true, call)))
+            submit(qp, wr, must_queue);
     }
     finish_posting(qp);
     return error;
+}
+
+VB_NOINLINE int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call)
+{
+    return post_batch(qp, list, call,
+                      qp->object.epoch == vb_epoch && vb_ask_observers(wants_requests, qp));
 }
 
 void vb_qp_begin_batch(struct vb_qp *qp)
@@ -266,120 +212,99 @@ void vb_qp_begin_batch(struct vb_qp *qp)
     vb_lock(&qp->batch_lock);
 }
 
+static VB_NOINLINE int post_observed_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
+{
+    return vb_ask_observers(batch_posting, qp, list) ?: vb_post_batch(qp, list, "ibv_wr_complete");
+}
+
 int vb_qp_end_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
 {
-    int error = list && vb_unlikely(vb_is_watched) ? vb_watch_batch(&qp->public.qp, list) : 0;
+    int error = 0;
 
-    if (list && vb_likely(!error))
-        error = vb_post_batch(qp, list, "ibv_wr_complete");
+    if (vb_likely(list))
+        error = vb_unlikely(vb_load_relaxed(&vb_is_observed))
+                    ? post_observed_batch(qp, list)
+                    : post_batch(qp, list, "ibv_wr_complete", false);
     vb_unlock(&qp->batch_lock);
     return error;
 }
 
-VB_INLINE int check_receive(const struct vb_qp *qp, const struct ibv_recv_wr *wr, uint32_t held,
-                            const char *call)
+static VB_COLD int refuse_receive(const struct vb_qp *qp, const struct ibv_recv_wr *wr,
+                                  uint32_t held)
 {
     const struct vb_receives *receives = &qp->lane.receives;
+    const char *call = "ibv_post_recv";
 
-    if (vb_unlikely(qp->srq || !qp->receive_cq))
+    if (qp->public.qp.srq || !qp->lane.cq)
         return refuse_request(EINVAL, "the QP %s",
-                              qp->srq ? "takes its receives from an SRQ" : "has no receive queue");
-    if (vb_unlikely(qp->state == IBV_QPS_RESET))
+                              qp->public.qp.srq ? "takes its receives from an SRQ"
+                                                : "has no receive queue");
+    if (qp->qpc.state == IBV_QPS_RESET)
         return refuse_request(EINVAL, "the QP is in %s, and takes receives only from INIT on",
-                              vb_state_name(qp->state));
-    if (vb_unlikely(held >= receives->depth))
+                              vb_state_name(qp->qpc.state));
+    if (held >= receives->depth)
         return refuse_request(ENOMEM,
                               "the receive queue is full: its %u slots come free only as "
                               "completions are polled",
                               receives->depth);
-    if (vb_unlikely((uint32_t)wr->num_sge > receives->max_sge))
-        return refuse_request(EINVAL, "it has %d SGEs, and the QP's max_recv_sge is %u",
-                              wr->num_sge, receives->max_sge);
-    return 0;
+    return refuse_request(EINVAL, "it has %d SGEs, and the QP's max_recv_sge is %u", wr->num_sge,
+                          receives->max_sge);
 }
 
-static VB_NOINLINE void note_receiver(struct vb_key_entry *entry, uint32_t qp_number)
+/* One with no receive queue of its own has a depth of 0. */
+VB_INLINE int post_receives(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    uint32_t none = 0;
+    const struct vb_receives *receives = &qp->lane.receives;
 
-    if (!atomic_compare_exchange_strong(&entry->receiver, &none, qp_number))
-        entry->receiver = VB_MANY_RECEIVERS;
-}
+    for (; wr; wr = wr->next) {
+        uint32_t held = vb_rq_held(&qp->lane);
 
-/* Leaves word with each key of where small messages for it may wait. False if one is not live. */
-VB_INLINE bool note_keys(const struct vb_qp *qp, const struct ibv_recv_wr *wr)
-{
-    for (int i = 0; i < wr->num_sge; i++) {
-        struct vb_key_entry *entry = vb_own_key(wr->sg_list[i].lkey);
-
-        if (vb_unlikely(!vb_key_has(entry, wr->sg_list[i].lkey, VB_KEY_LIVE)))
-            return false;
-
-        uint32_t receiver = vb_load_relaxed(&entry->receiver);
-
-        if (vb_unlikely(receiver != qp->number && receiver != VB_MANY_RECEIVERS))
-            note_receiver(entry, qp->number);
+        if (vb_unlikely(qp->qpc.state == IBV_QPS_RESET || held >= receives->depth ||
+                        (uint32_t)wr->num_sge > receives->max_sge)) {
+            *bad = wr;
+            return refuse_receive(qp, wr, held);
+        }
+        vb_rq_post(&qp->lane, wr, held);
     }
-    return true;
-}
-
-VB_INLINE int post_receive(struct vb_qp *qp, const struct ibv_recv_wr *wr, const char *call)
-{
-    uint32_t held =
-        (uint32_t)vb_load_relaxed(&qp->lane.receives.posted) - vb_load_acquire(&qp->lane.polled);
-    int error = check_receive(qp, wr, held, call);
-
-    if (vb_unlikely(error))
-        return error;
-
-    /* Only this process can tell of an overrun as it happens. */
-    bool may_overrun =
-        held >= (uint32_t)__atomic_load_n(&qp->receive_cq->ibv.cqe, __ATOMIC_RELAXED);
-
-    vb_stats_add(&qp->stats->receives_posted, 1);
-    vb_receives_post(&qp->lane.receives, wr, !note_keys(qp, wr) || may_overrun);
     return 0;
 }
 
-static VB_NOINLINE void follow_up_and_unlock(struct vb_qp *qp)
+/* For a queue pair in ERR, or one at which a message waits. Releases the lock. */
+static VB_NOINLINE int post_receives_and_follow_up(struct vb_qp *qp, struct ibv_recv_wr *wr,
+                                                   struct ibv_recv_wr **bad)
 {
-    bool awaited = qp->responder.is_awaited;
+    /* An unreliable message must not get a receive that was posted after its time. */
+    if (qp->lane.is_awaited && !qp->type->transport.is_reliable) {
+        vb_unlock(&qp->qpc.lock);
+        vb_responder_resume(&qp->receiver.responder);
+        vb_lock(&qp->qpc.lock);
+    }
 
-    qp->responder.is_awaited = false;
-    if (qp->state == IBV_QPS_ERR)
+    int error = post_receives(qp, wr, bad);
+    bool was_awaited = qp->lane.is_awaited;
+
+    qp->lane.is_awaited = false;
+    if (qp->qpc.state == IBV_QPS_ERR)
         vb_qp_flush_receives(qp);
-    vb_unlock(&qp->lock);
-    if (awaited)
-        vb_responder_resume(qp);
-}
-
-/* A message that has found no receive must not get one that was posted after its time. */
-static VB_NOINLINE void settle_deferred(struct vb_qp *qp)
-{
-    vb_unlock(&qp->lock);
-    vb_progress_catch_up();
-    vb_lock(&qp->lock);
-    qp->responder.deferring_since = 0;
+    vb_unlock(&qp->qpc.lock);
+    if (was_awaited)
+        vb_responder_resume(&qp->receiver.responder);
+    return error;
 }
 
 int vb_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    const char *call = "ibv_post_recv";
     struct vb_qp *own = vb_qp_of(qp);
-    int error = vb_object_check(&own->object, call);
+    int error = vb_object_check(&own->object, "ibv_post_recv");
 
-    if (vb_likely(!error)) {
-        vb_lock(&own->lock);
-        if (vb_unlikely(own->responder.deferring_since))
-            settle_deferred(own);
-        while (wr && vb_likely(!(error = post_receive(own, wr, call))))
-            wr = wr->next;
-        if (vb_unlikely(own->responder.is_awaited || own->state == IBV_QPS_ERR))
-            follow_up_and_unlock(own);
-        else
-            vb_unlock(&own->lock);
-    }
-    if (vb_unlikely(error))
+    if (vb_unlikely(error)) {
         *bad = wr;
+        return error;
+    }
+    vb_lock(&own->qpc.lock);
+    if (vb_unlikely(own->lane.is_awaited || own->qpc.state == IBV_QPS_ERR))
+        return post_receives_and_follow_up(own, wr, bad);
+    error = post_receives(own, wr, bad);
+    vb_unlock(&own->qpc.lock);
     return error;
 }

@@ -3,76 +3,24 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "adapter/context.h"
-#include "adapter/first_port.h"
+#include "qp/type.h"
 
-#define STATES (IBV_QPS_ERR + 1)
 #define LONGEST_TIMER 31
 #define MOST_RETRIES 7
 
-#define PATH (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
-#define RESPONDING (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
-#define REQUESTING (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
-#define PLACE (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
-#define RIGHTS IBV_QP_ACCESS_FLAGS
-#define RUNNING (IBV_QP_CUR_STATE | RIGHTS | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)
-#define READYING (RIGHTS | IBV_QP_ALT_PATH | IBV_QP_PKEY_INDEX)
-#define DRAINED (READYING | IBV_QP_AV | IBV_QP_PATH_MIG_STATE)
-
-/* Each is in the order RC, UC, UD, XRC send, XRC receive, DCI, DCT. */
-#define AT_INIT                                                                                    \
-    {                                                                                              \
-        PLACE | RIGHTS, PLACE | RIGHTS, PLACE | IBV_QP_QKEY, PLACE | RIGHTS, PLACE | RIGHTS,       \
-            PLACE, PLACE | RIGHTS                                                                  \
-    }
-#define AT_RTS                                                                                     \
-    {                                                                                              \
-        RUNNING | IBV_QP_MIN_RNR_TIMER, RUNNING, IBV_QP_CUR_STATE | IBV_QP_QKEY, RUNNING,          \
-            RUNNING | IBV_QP_MIN_RNR_TIMER, IBV_QP_MIN_RNR_TIMER                                   \
-    }
-#define NOTIFY IBV_QP_EN_SQD_ASYNC_NOTIFY
-
-struct transition {
-    bool exists;
-    int required[VB_TRANSPORT_COUNT];
-    int optional[VB_TRANSPORT_COUNT];
-};
-
-/* Any state may also go to RESET, and any but RESET to ERR, with no attributes. */
-static const struct transition transitions[STATES][STATES] = {
-    [IBV_QPS_RESET][IBV_QPS_INIT] = {true, .required = AT_INIT},
-    [IBV_QPS_INIT][IBV_QPS_INIT] = {true, .optional = AT_INIT},
-    [IBV_QPS_INIT][IBV_QPS_RTR] =
-        {
-            true,
-            {PATH | RESPONDING, PATH, 0, PATH, PATH | RESPONDING, IBV_QP_PATH_MTU,
-             IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER},
-            {READYING, READYING, IBV_QP_PKEY_INDEX | IBV_QP_QKEY, READYING, READYING,
-             IBV_QP_PKEY_INDEX | IBV_QP_AV},
-        },
-    [IBV_QPS_RTR][IBV_QPS_RTS] =
-        {
-            true,
-            {IBV_QP_SQ_PSN | REQUESTING, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN | REQUESTING,
-             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT, IBV_QP_SQ_PSN | REQUESTING},
-            AT_RTS,
-        },
-    [IBV_QPS_RTS][IBV_QPS_RTS] = {true, .optional = AT_RTS},
-    [IBV_QPS_RTS][IBV_QPS_SQD] = {true, .optional = {NOTIFY, NOTIFY, NOTIFY, NOTIFY, NOTIFY}},
-    [IBV_QPS_SQD][IBV_QPS_RTS] = {true, .optional = AT_RTS},
-    [IBV_QPS_SQD][IBV_QPS_SQD] =
-        {
-            true,
-            .optional = {DRAINED | IBV_QP_PORT | REQUESTING | RESPONDING, DRAINED,
-                         IBV_QP_PKEY_INDEX | IBV_QP_QKEY, DRAINED | IBV_QP_PORT | REQUESTING,
-                         DRAINED | IBV_QP_PORT | IBV_QP_TIMEOUT | RESPONDING},
-        },
-    [IBV_QPS_SQE][IBV_QPS_RTS] =
-        {
-            true,
-            .optional =
-                {[VB_UC] = IBV_QP_CUR_STATE | RIGHTS, [VB_UD] = IBV_QP_CUR_STATE | IBV_QP_QKEY},
-        },
+static const struct {
+    enum ibv_qp_state from;
+    enum ibv_qp_state to;
+} transitions[VB_TRANSITION_COUNT] = {
+    [VB_RESET_TO_INIT] = {IBV_QPS_RESET, IBV_QPS_INIT},
+    [VB_INIT_TO_INIT] = {IBV_QPS_INIT, IBV_QPS_INIT},
+    [VB_INIT_TO_RTR] = {IBV_QPS_INIT, IBV_QPS_RTR},
+    [VB_RTR_TO_RTS] = {IBV_QPS_RTR, IBV_QPS_RTS},
+    [VB_RTS_TO_RTS] = {IBV_QPS_RTS, IBV_QPS_RTS},
+    [VB_RTS_TO_SQD] = {IBV_QPS_RTS, IBV_QPS_SQD},
+    [VB_SQD_TO_RTS] = {IBV_QPS_SQD, IBV_QPS_RTS},
+    [VB_SQD_TO_SQD] = {IBV_QPS_SQD, IBV_QPS_SQD},
+    [VB_SQE_TO_RTS] = {IBV_QPS_SQE, IBV_QPS_RTS},
 };
 
 static const char *const mask_names[] = {
@@ -99,21 +47,15 @@ static const char *const mask_names[] = {
     "DEST_QPN",
 };
 
-static const struct transition *find_transition(enum ibv_qp_state from, enum ibv_qp_state to)
+/* VB_TRANSITION_COUNT if it is not in the table. */
+static enum vb_transition find_transition(enum ibv_qp_state from, enum ibv_qp_state to)
 {
-    static const struct transition bare = {true};
+    unsigned index = 0;
 
-    if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
-        return &bare;
-    return (unsigned)to < STATES && transitions[from][to].exists ? &transitions[from][to] : NULL;
-}
-
-/* A DCI is never drained, and a DCT only goes up to RTR, where it stays until it is destroyed. */
-static bool type_allows(enum vb_transport transport, enum ibv_qp_state from, enum ibv_qp_state to)
-{
-    if (transport == VB_DCT)
-        return to == from + 1 && to <= IBV_QPS_RTR;
-    return transport != VB_DCI || to != IBV_QPS_SQD;
+    while (index < VB_TRANSITION_COUNT &&
+           (transitions[index].from != from || transitions[index].to != to))
+        index++;
+    return index;
 }
 
 static void append_bits(char *text, const char *lead, unsigned bits)
@@ -130,33 +72,49 @@ static void append_bits(char *text, const char *lead, unsigned bits)
     }
 }
 
-static int check_mask(enum vb_transport transport, enum ibv_qp_state from, enum ibv_qp_state to,
+static int check_mask(const struct vb_qp_type *type, enum ibv_qp_state from, enum ibv_qp_state to,
                       int mask, const char *call)
 {
-    const struct transition *transition = find_transition(from, to);
-    char fault[VB_SENTENCE_MAX] = "";
+    const struct vb_rules *rules = &type->rules;
+    const char *name = vb_transport_name(type->transport.transport);
+    enum vb_transition transition = find_transition(from, to);
+    bool is_bare = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
+    char mistake[VB_SENTENCE_MAX] = "";
 
-    if (!transition)
+    if (!is_bare && transition == VB_TRANSITION_COUNT)
         return vb_refuse(EINVAL, "%s was refused: there is no transition from %s to %s", call,
                          vb_state_name(from), vb_state_name(to));
-    if (!type_allows(transport, from, to))
-        return vb_refuse(EINVAL, "%s was refused: a %s has no transition from %s to %s", call,
-                         vb_transport_name(transport), vb_state_name(from), vb_state_name(to));
+    if (rules->allows && !rules->allows(from, to))
+        return vb_refuse(EINVAL, "%s was refused: a %s has no transition from %s to %s", call, name,
+                         vb_state_name(from), vb_state_name(to));
 
-    int required = transition->required[transport];
+    int required = is_bare ? 0 : rules->masks[transition].required;
+    int optional = is_bare ? 0 : rules->masks[transition].optional;
     unsigned missing = (unsigned)(required & ~mask);
-    unsigned extra =
-        (unsigned)(mask & ~(required | transition->optional[transport] | IBV_QP_STATE));
+    unsigned extra = (unsigned)(mask & ~(required | optional | IBV_QP_STATE));
 
     if (!missing && !extra)
         return 0;
-    append_bits(fault, "is missing ", missing);
-    append_bits(fault, missing ? ", and must not have " : "must not have ", extra);
+    append_bits(mistake, "is missing ", missing);
+    append_bits(mistake, missing ? ", and must not have " : "must not have ", extra);
     return vb_refuse(EINVAL, "%s was refused: from %s to %s, the mask for %s %s", call,
-                     vb_state_name(from), vb_state_name(to), vb_transport_name(transport), fault);
+                     vb_state_name(from), vb_state_name(to), name, mistake);
 }
 
-static int check_values(const struct ibv_qp_attr *attr, int mask, const char *call)
+static int check_address(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr, int mask,
+                         const char *call)
+{
+    uint8_t port = mask & IBV_QP_PORT ? attr->port_num : qpc->attr.port_num;
+    int error = vb_address_check(qpc->port->device, &attr->ah_attr, call);
+
+    if (error || attr->ah_attr.port_num == port)
+        return error;
+    return vb_refuse(EINVAL, "%s was refused: ah_attr.port_num is %u, and the QP is on port %u",
+                     call, attr->ah_attr.port_num, port);
+}
+
+static int check_values(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr, int mask,
+                        const char *call)
 {
     const struct {
         int bit;
@@ -165,10 +123,10 @@ static int check_values(const struct ibv_qp_attr *attr, int mask, const char *ca
         uint32_t least;
         uint32_t most;
     } ranges[] = {
-        {IBV_QP_PORT, "port_num", attr->port_num, VB_PORT_NUMBER, VB_PORT_NUMBER},
+        {IBV_QP_PORT, "port_num", attr->port_num, 1, qpc->port->device->port_count},
         {IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0},
         {IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, VB_PORT_MTU},
-        {IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, VB_PSN_MASK},
+        {IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, VB_QPN_MASK},
         {IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, LONGEST_TIMER},
         {IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0, LONGEST_TIMER},
         {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0, VB_MAX_RD_ATOMIC},
@@ -186,20 +144,20 @@ static int check_values(const struct ibv_qp_attr *attr, int mask, const char *ca
         return vb_refuse(EINVAL, "%s was refused: %s is %u, and must be from %u to %u", call,
                          ranges[i].name, ranges[i].value, ranges[i].least, ranges[i].most);
     }
-    return mask & IBV_QP_AV ? vb_address_check(vb_device_at(0), &attr->ah_attr, call) : 0;
+    return mask & IBV_QP_AV ? check_address(qpc, attr, mask, call) : 0;
 }
 
-int vb_transition_check(enum vb_transport transport, uint32_t number, enum ibv_qp_state from,
+int vb_transition_check(const struct vb_qp_type *type, const struct vb_qpc *qpc,
                         const struct ibv_qp_attr *attr, int mask)
 {
+    enum ibv_qp_state from = qpc->state;
     char call[48];
 
-    snprintf(call, sizeof(call), "QP %#x: ibv_modify_qp", number);
+    snprintf(call, sizeof(call), "QP %#x: ibv_modify_qp", qpc->number);
     if (mask & IBV_QP_RATE_LIMIT)
         return vb_refuse_probe(EOPNOTSUPP, "%s was refused: rate limits are not supported", call);
 
-    int error =
-        check_mask(transport, from, mask & IBV_QP_STATE ? attr->qp_state : from, mask, call);
+    int error = check_mask(type, from, mask & IBV_QP_STATE ? attr->qp_state : from, mask, call);
 
     if (error)
         return error;
@@ -209,14 +167,7 @@ int vb_transition_check(enum vb_transport transport, uint32_t number, enum ibv_q
     if ((mask & IBV_QP_ALT_PATH) ||
         ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
         return vb_refuse(EOPNOTSUPP, "%s was refused: alternate paths are not supported", call);
-    return check_values(attr, mask, call);
-}
-
-int vb_attributes_ignored(enum vb_transport transport)
-{
-    if (transport == VB_XRC_RECV)
-        return REQUESTING & ~IBV_QP_TIMEOUT;
-    return transport == VB_XRC_SEND ? RESPONDING : 0;
+    return check_values(qpc, attr, mask, call);
 }
 
 /* Adapters keep as many bits of a PSN or a count as the packet has, and programs lean on that. */

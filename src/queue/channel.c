@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "base/run/holdings.h"
-#include "link/link.h"
-#include "observe/observe.h"
+#include "link/progress.h"
 #include "queue/cq.h"
 
 struct vb_cq_event {
@@ -143,7 +142,7 @@ int vb_cq_arm(struct vb_cq *cq, bool solicited_only)
      * The specification promises an event only for later completions, and the checker keeps to
      * that. mlx4 and mlx5 also raise one for what the CQ holds, and UCX sleeps on that.
      */
-    if (!error && !vb_is_checked) {
+    if (!error && !cq->is_strict) {
         vb_cq_gather_lanes(cq);
         vb_cq_fire_if_due(cq);
     }

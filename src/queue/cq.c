@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "qp/qp.h"
+#include "link/progress.h"
 
 #define KNOWN_MASKS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
 #define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
@@ -61,9 +61,37 @@ static void release(struct vb_cq *cq)
     vb_object_free(&cq->object, cq);
 }
 
-static void fail_queue_pairs(struct vb_timer *timer)
+static struct vb_feeder *feeder_of(struct vb_node *node)
 {
-    vb_qps_fail_for_overrun(vb_container_of(timer, struct vb_cq, aftermath));
+    return vb_container_of(node, struct vb_feeder, node);
+}
+
+void vb_cq_break(struct vb_cq *cq, const char *cause)
+{
+    vb_raise(&cq->object,
+             (struct ibv_async_event){.element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR});
+    vb_list_each (node, &cq->feeders)
+        feeder_of(node)->fail(feeder_of(node), cause);
+}
+
+static void report_overrun(struct vb_timer *timer)
+{
+    struct vb_cq *cq = vb_container_of(timer, struct vb_cq, aftermath);
+    char feeders[VB_SENTENCE_MAX / 2] = "";
+    unsigned count = 0;
+
+    vb_list_each (node, &cq->feeders) {
+        const struct vb_feeder *feeder = feeder_of(node);
+
+        if (++count <= 4)
+            vb_append(feeders, sizeof(feeders), "%sQP %#x (%u sends, %u receives)",
+                      count > 1 ? ", " : ": ", feeder->qp_number, feeder->sends,
+                      feeder->shared_receives ? feeder->shared_receives->depth : feeder->receives);
+    }
+    vb_explain("a CQ was overrun: it holds %d completions, and is fed by %u QP%s%s%s",
+               __atomic_load_n(&cq->ibv.cqe, __ATOMIC_RELAXED), count, vb_plural(count), feeders,
+               count > 4 ? " and others" : "");
+    vb_cq_break(cq, "its CQ was overrun");
 }
 
 static void show_size(struct vb_resource *record, const struct vb_cq *cq)
@@ -100,7 +128,8 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     made->format = format;
     made->wants_timestamps = attr->wc_flags & TIMESTAMPS;
     made->ignores_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-    made->aftermath.expire = fail_queue_pairs;
+    made->is_strict = vb_settings()->checks;
+    made->aftermath.expire = report_overrun;
     if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
         made->parent_domain = attr->parent_domain;
         vb_object_use_pd(&made->object, made->parent_domain);
@@ -182,11 +211,23 @@ int vb_cq_resize(struct vb_cq *cq, int size)
     return error;
 }
 
-void vb_cq_promise(struct vb_cq *cq, int64_t completions)
+static void promise(struct vb_cq *cq, int64_t completions)
 {
     vb_lock(&cq->lock);
     cq->promised += completions;
     vb_unlock(&cq->lock);
+}
+
+void vb_cq_add_feeder(struct vb_cq *cq, struct vb_feeder *feeder)
+{
+    vb_list_append(&cq->feeders, &feeder->node);
+    promise(cq, (int64_t)feeder->sends + feeder->receives);
+}
+
+void vb_cq_remove_feeder(struct vb_cq *cq, struct vb_feeder *feeder)
+{
+    vb_list_remove(&cq->feeders, &feeder->node);
+    promise(cq, -((int64_t)feeder->sends + feeder->receives));
 }
 
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number)

@@ -33,6 +33,7 @@ struct vb_completion {
 struct vb_lane {
     struct vb_receives receives;
     _Atomic uint32_t polled;
+    struct vb_cq *cq;
     struct vb_stats *stats;
     struct vb_cursor *cursor;
     struct vb_lane_entry *entries; /* NULL if peers never fill its receives themselves */
@@ -49,6 +50,11 @@ struct vb_lane {
     uint32_t index;
     uint32_t domain;
     struct ibv_wc common; /* what all its completions say */
+    const struct vb_port *port;
+    uint32_t receiver; /* what keys know it by */
+    bool is_awaited;   /* a message waits for its next receive; under the queue pair's lock */
+    struct vb_queue_memory memory;
+    struct vb_private_memory wr_id_memory;
 };
 
 /* Read without the lock, which is harmless: lanes lie in memory that is never unmapped. */
@@ -64,6 +70,17 @@ struct vb_channel {
     struct vb_event_queue events;
     struct vb_users users;
     uint32_t epoch;
+};
+
+/* The queues of one queue pair that complete on a CQ. */
+struct vb_feeder {
+    struct vb_node node;
+    uint32_t qp_number;
+    uint32_t sends;
+    uint32_t receives; /* of its own */
+    const struct vb_receives *shared_receives;
+    /* The CQ is broken. Holds the progress lock. */
+    void (*fail)(struct vb_feeder *feeder, const char *cause);
 };
 
 struct vb_cq {
@@ -82,6 +99,7 @@ struct vb_cq {
     uint16_t format; /* of its lanes */
     bool wants_timestamps;
     bool ignores_overrun;
+    bool is_strict; /* only completions that come after an arming answer it */
     atomic_bool overrun;
     uint32_t turn;
     uint32_t rival;   /* the hot lane to challenge next */
@@ -95,6 +113,7 @@ struct vb_cq {
     struct vb_cq_event *next_event; /* made when it is armed, since firing cannot fail */
     struct vb_event_source channel_events;
     struct vb_timer aftermath; /* of an overrun */
+    struct vb_list feeders;    /* under the progress lock */
     struct {
         int64_t own_queues;
         uint32_t deepest_srq;
@@ -129,21 +148,24 @@ int vb_cq_start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
 int vb_cq_next_poll(struct ibv_cq_ex *cq);
 void vb_cq_end_poll(struct ibv_cq_ex *cq);
 
-/* Says how many more completions, or fewer, its queues could make. */
-void vb_cq_promise(struct vb_cq *cq, int64_t completions);
+/* Holds the progress lock. */
+void vb_cq_add_feeder(struct vb_cq *cq, struct vb_feeder *feeder);
+void vb_cq_remove_feeder(struct vb_cq *cq, struct vb_feeder *feeder);
+
+/* Raises IBV_EVENT_CQ_ERR, and fails the queue pairs. Holds the progress lock. */
+void vb_cq_break(struct vb_cq *cq, const char *cause);
 
 /* Drops a queue pair's completions. */
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number);
 
-/* These take the lock. A lane has its cursor and format when added, and is empty when removed. */
-int vb_lane_add(struct vb_cq *cq, struct vb_lane *lane);
-void vb_lane_remove(struct vb_cq *cq, struct vb_lane *lane);
+/* Lets peers fill a lane, which has its cursor and format. */
+int vb_lane_add(struct vb_lane *lane);
 
-/* Moves what a peer left in a lane to the ring. With `fire`, that answers an arming. */
-void vb_lane_empty(struct vb_cq *cq, struct vb_lane *lane, bool fire);
+/* The lane is empty. */
+void vb_lane_remove(struct vb_lane *lane);
 
 /* Takes receives for this process to deal with. The lane is empty. */
-void vb_lane_skip(struct vb_cq *cq, struct vb_lane *lane, uint64_t count);
+void vb_lane_skip(struct vb_lane *lane, uint64_t count);
 
 VB_INLINE const _Atomic uint64_t *vb_lane_mark(const struct vb_lane *lane, uint64_t index)
 {
@@ -160,9 +182,22 @@ VB_INLINE bool vb_lane_has_entry(const struct vb_lane *lane)
            !((vb_load_acquire(vb_lane_mark(lane, index)) ^ (index + 1)) & lane->mark_bits);
 }
 
-/* These hold the lock. */
+void vb_lane_move_to_ring(struct vb_lane *lane, bool fire);
+
+/* Moves what a peer left in a lane to the ring. With `fire`, that answers an arming. */
+VB_INLINE void vb_lane_empty(struct vb_lane *lane, bool fire)
+{
+    if (vb_unlikely(vb_lane_has_entry(lane)))
+        vb_lane_move_to_ring(lane, fire);
+}
+
+/* Holds the lock. */
 void vb_cq_end_leases(struct vb_cq *cq);
+
+/* Empties every lane into the ring. Holds the lock. */
 void vb_cq_gather_lanes(struct vb_cq *cq);
+
+/* Gives a place for a completion that the ring has no room for. Holds the lock. */
 struct vb_completion *vb_cq_overflow(struct vb_cq *cq);
 
 /* Raises the event of an armed CQ. `cause` is NULL if it has been polled. Holds the lock. */
@@ -171,39 +206,9 @@ void vb_cq_fire(struct vb_cq *cq, struct vb_completion *cause);
 /* Raises the event if a completion in the ring answers the arming. Holds the lock. */
 void vb_cq_fire_if_due(struct vb_cq *cq);
 
-VB_INLINE struct vb_completion *vb_cq_next(struct vb_cq *cq)
-{
-    uint32_t count = vb_load_relaxed(&cq->count);
-
-    if (vb_unlikely(count == cq->mask || vb_load_relaxed(&cq->overrun)))
-        return vb_cq_overflow(cq);
-    vb_store_relaxed(&cq->count, count + 1);
-    return &cq->ring[(cq->first + count) & cq->mask];
-}
-
-/* Takes the lock, and gives a completion to fill in. */
-VB_INLINE struct vb_completion *vb_cq_begin(struct vb_cq *cq)
-{
-    vb_lock(&cq->lock);
-
-    struct vb_completion *completion = vb_cq_next(cq);
-
-    completion->timestamp = vb_unlikely(cq->wants_timestamps) ? vb_now() : 0;
-    return completion;
-}
-
-/* A failure counts as solicited. */
 VB_INLINE uint8_t vb_armings_answered(bool solicited)
 {
     return solicited ? VB_ARMED : VB_ARMED_FOR_ANY;
-}
-
-VB_INLINE void vb_cq_end(struct vb_cq *cq, struct vb_completion *completion, bool solicited)
-{
-    completion->answers = vb_armings_answered(solicited);
-    if (vb_unlikely(cq->arming & completion->answers))
-        vb_cq_fire(cq, completion);
-    vb_unlock(&cq->lock);
 }
 
 int vb_channel_create(struct ibv_context *context, struct ibv_comp_channel **channel);

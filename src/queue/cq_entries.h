@@ -1,8 +1,7 @@
 /* Turning a lane's entries into completions. Everything here holds the CQ's lock. */
 #pragma once
 
-#include "queue/cq.h"
-#include "queue/formats.h"
+#include "queue/completion.h"
 
 /* The sender checked the keys, and a deregistration comes here before it retires one. */
 #define VB_STILL_WRITABLE (VB_KEY_HELD | VB_LOCAL_WRITE)
@@ -52,33 +51,37 @@ VB_INLINE bool vb_lane_place(const struct vb_lane *lane, uint64_t index, const c
     return true;
 }
 
+/* Programs take byte_len for the length of what their buffer holds. */
+VB_INLINE bool vb_lane_length_fits(const struct vb_lane *lane, uint64_t index,
+                                   const struct vb_cqe *cqe)
+{
+    const struct vb_receive_entry *receive = vb_receives_at(&lane->receives, index);
+    uint32_t given = vb_load_relaxed(&receive->count);
+    struct vb_sges sges = {receive->sges, VB_MIN(given, lane->receives.max_sge)};
+
+    return cqe->length <= (cqe->flags & VB_CQE_WRITE ? VB_MAX_MESSAGE : vb_sges_length(sges));
+}
+
 /* Completes the next receive, and takes it. */
-VB_INLINE void vb_lane_deliver(struct vb_lane *lane, struct vb_news news, uint32_t room,
+VB_INLINE void vb_lane_deliver(struct vb_lane *lane, struct vb_cqe cqe, uint32_t room,
                                struct ibv_wc *wc)
 {
     uint64_t index = vb_load_relaxed(&lane->receives.taken);
 
-    *wc = lane->common;
-    wc->wr_id = lane->receives.wr_ids[index & (lane->receives.depth - 1)];
-    wc->byte_len = news.length;
-    if (news.flags & VB_LANE_WRITE)
-        wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-    if (news.flags & VB_LANE_IMMEDIATE) {
-        wc->imm_data = news.immediate;
-        wc->wc_flags |= IBV_WC_WITH_IMM;
-    }
-    if ((news.flags & VB_LANE_PAYLOAD_HERE) &&
-        vb_unlikely(!vb_lane_place(lane, index, news.payload, news.length, room)))
+    vb_receive_describe(wc, &lane->common,
+                        lane->receives.wr_ids[index & (lane->receives.depth - 1)], &cqe,
+                        lane->stats);
+    if (vb_unlikely(cqe.flags & VB_CQE_PAYLOAD_HERE
+                        ? !vb_lane_place(lane, index, cqe.payload, cqe.length, room)
+                        : !vb_lane_length_fits(lane, index, &cqe)))
         vb_lane_reject(wc);
-    vb_stats_add(&lane->stats->receives, 1);
-    vb_stats_add(&lane->stats->receive_bytes, news.length);
     vb_store_release(&lane->receives.taken, index + 1);
 }
 
-VB_INLINE struct vb_news vb_news_in(struct vb_lane_entry *entry)
+VB_INLINE struct vb_cqe vb_cqe_in(struct vb_lane_entry *entry)
 {
-    return (struct vb_news){vb_load_relaxed(&entry->length), vb_load_relaxed(&entry->flags),
-                            entry->immediate, vb_format_payload(entry)};
+    return (struct vb_cqe){vb_load_relaxed(&entry->length), vb_load_relaxed(&entry->flags),
+                           entry->immediate, vb_format_payload(entry)};
 }
 
 /* For a counted lane that has a good entry. Takes up to `room`, and returns how many. */

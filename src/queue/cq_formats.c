@@ -1,6 +1,5 @@
 /* Reading the lanes of the mlx5 device, which are counted, and may have a format of their own. */
 #include "adapter/counters.h"
-#include "adapter/first_port.h"
 #include "queue/cq_entries.h"
 
 VB_INLINE uint64_t next_place(const struct vb_lane *lane)
@@ -11,12 +10,12 @@ VB_INLINE uint64_t next_place(const struct vb_lane *lane)
 VB_INLINE void read_full(struct vb_lane *lane, struct ibv_wc *wc, uint64_t *timestamp)
 {
     struct vb_lane_entry *entry = vb_format_entry(lane->entries, lane->format, next_place(lane));
-    struct vb_news news = vb_news_in(entry);
+    struct vb_cqe cqe = vb_cqe_in(entry);
 
     if (timestamp)
         *timestamp = entry->timestamp;
-    lane->last_flags = news.flags;
-    vb_lane_deliver(lane, news, lane->format & VB_FORMAT_WIDE ? VB_WIDE_PAYLOAD : VB_LANE_PAYLOAD,
+    lane->last_flags = cqe.flags;
+    vb_lane_deliver(lane, cqe, lane->format & VB_FORMAT_WIDE ? VB_WIDE_PAYLOAD : VB_LANE_PAYLOAD,
                     wc);
 }
 
@@ -33,10 +32,10 @@ VB_INLINE bool read_small(struct vb_lane *lane, struct ibv_wc *wc)
         return false;
 
     bool is_sound = head == vb_small_head(lane->format, index, length, data);
-    struct vb_news news = {length, is_sound ? lane->last_flags : 0, (__be32)data,
-                           (const char *)&data};
+    struct vb_cqe cqe = {length, is_sound ? lane->last_flags : 0, (__be32)data,
+                         (const char *)&data};
 
-    vb_lane_deliver(lane, news, sizeof(data), wc);
+    vb_lane_deliver(lane, cqe, sizeof(data), wc);
     if (vb_unlikely(!is_sound))
         vb_lane_reject(wc);
     return true;
@@ -49,9 +48,11 @@ static enum vb_counter counter_of_smalls(uint32_t format)
     return format & VB_FORMAT_STRIDE ? VB_COUNT_SMALL_WITH_STRIDE : VB_COUNT_SMALL_WITH_CHECKSUM;
 }
 
-VB_INLINE void count_entries(uint32_t format, unsigned full, unsigned small, unsigned scattered)
+VB_INLINE void count_entries(const struct vb_lane *lane, unsigned full, unsigned small,
+                             unsigned scattered)
 {
-    struct vb_counting counting = vb_counting_begin(vb_port());
+    struct vb_counting counting = vb_counting_begin(lane->port);
+    uint32_t format = lane->format;
 
     vb_counting_add(
         &counting, format & VB_FORMAT_WIDE ? VB_COUNT_WIDE_ENTRIES : VB_COUNT_NARROW_ENTRIES, full);
@@ -76,8 +77,8 @@ int vb_lane_read_formatted(struct vb_lane *lane, int room, struct ibv_wc *wcs, u
             small++;
         else
             read_full(lane, &wcs[taken], timestamp);
-        scattered += !!(lane->last_flags & VB_LANE_PAYLOAD_HERE);
+        scattered += !!(lane->last_flags & VB_CQE_PAYLOAD_HERE);
     } while (++taken < (unsigned)room && vb_lane_has_good_entry(lane));
-    count_entries(lane->format, taken - small, small, scattered);
+    count_entries(lane, taken - small, small, scattered);
     return (int)taken;
 }

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "base/run/run.h"
-#include "link/link.h"
+#include "link/progress.h"
 #include "queue/cq_entries.h"
 
 /* The ring comes first, but it must not keep the lanes waiting for ever. */
@@ -31,6 +31,7 @@ VB_NOINLINE bool vb_lane_scatter(const struct vb_lane *lane, const struct vb_rec
 void vb_lane_reject(struct ibv_wc *wc)
 {
     wc->status = IBV_WC_GENERAL_ERR;
+    wc->byte_len = 0;
     vb_explain("QP %#x: a receive failed, since the peer wrote a malformed completion for it",
                wc->qp_num);
 }
@@ -46,7 +47,7 @@ VB_INLINE int read_entries(struct vb_lane *lane, int room, struct ibv_wc *wcs, u
         uint64_t index = vb_load_relaxed(&lane->receives.taken);
         struct vb_lane_entry *entry = &lane->entries[index & (lane->receives.ring_size - 1)];
 
-        vb_lane_deliver(lane, vb_news_in(entry), VB_LANE_PAYLOAD, &wcs[taken]);
+        vb_lane_deliver(lane, vb_cqe_in(entry), VB_LANE_PAYLOAD, &wcs[taken]);
         if (timestamp)
             *timestamp = entry->timestamp;
     } while (++taken < room && vb_lane_has_good_entry(lane));
@@ -78,7 +79,7 @@ static void read_into(struct vb_lane *lane, struct vb_completion *completion)
     read_entries(lane, 1, &completion->wc, &completion->timestamp);
     completion->frees = &lane->polled;
     completion->polled = (uint32_t)vb_load_relaxed(&lane->receives.taken);
-    completion->answers = vb_armings_answered((lane->last_flags & VB_LANE_SOLICITED) ||
+    completion->answers = vb_armings_answered((lane->last_flags & VB_CQE_SOLICITED) ||
                                               completion->wc.status != IBV_WC_SUCCESS);
 }
 
@@ -295,8 +296,10 @@ static void lay_out(struct vb_lane *lane)
                                                           : vb_entries_size(1, lane->format));
 }
 
-int vb_lane_add(struct vb_cq *cq, struct vb_lane *lane)
+int vb_lane_add(struct vb_lane *lane)
 {
+    struct vb_cq *cq = lane->cq;
+
     vb_lock(&cq->lock);
 
     int error = vb_table_add(&cq->lanes, lane, &lane->index);
@@ -307,8 +310,10 @@ int vb_lane_add(struct vb_cq *cq, struct vb_lane *lane)
     return error ? vb_refuse_memory("ibv_create_qp") : 0;
 }
 
-void vb_lane_remove(struct vb_cq *cq, struct vb_lane *lane)
+void vb_lane_remove(struct vb_lane *lane)
 {
+    struct vb_cq *cq = lane->cq;
+
     vb_lock(&cq->lock);
     if (lane->hot)
         cool(cq, lane);
@@ -316,16 +321,20 @@ void vb_lane_remove(struct vb_cq *cq, struct vb_lane *lane)
     vb_unlock(&cq->lock);
 }
 
-void vb_lane_empty(struct vb_cq *cq, struct vb_lane *lane, bool fire)
+void vb_lane_move_to_ring(struct vb_lane *lane, bool fire)
 {
+    struct vb_cq *cq = lane->cq;
+
     vb_lock(&cq->lock);
     if (empty_into_ring(cq, lane) && fire)
         vb_cq_fire_if_due(cq);
     vb_unlock(&cq->lock);
 }
 
-void vb_lane_skip(struct vb_cq *cq, struct vb_lane *lane, uint64_t count)
+void vb_lane_skip(struct vb_lane *lane, uint64_t count)
 {
+    struct vb_cq *cq = lane->cq;
+
     vb_lock(&cq->lock);
 
     uint64_t taken = vb_load_relaxed(&lane->receives.taken) + count;

@@ -14,12 +14,12 @@
 /* In place of a small entry's length. */
 #define VB_SEE_TITLE UINT16_MAX
 
-/* A receive's completion, whatever the format. */
-struct vb_news {
+/* What the completion queue entry (CQE) of a receive says, whatever the format. */
+struct vb_cqe {
     uint32_t length;
     uint32_t flags;
     __be32 immediate;
-    const char *payload; /* with VB_LANE_PAYLOAD_HERE */
+    const char *payload; /* with VB_CQE_PAYLOAD_HERE */
 };
 
 /* Whether a SEND's bytes travel in its completion. */

@@ -5,6 +5,8 @@ core_sources += files(
     'cq_poll.c',
     'operations.c',
     'options.c',
+    'receive_queue.c',
+    'send_queue.c',
     'sge.c',
     'srq.c',
 )

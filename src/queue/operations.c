@@ -2,42 +2,35 @@
 
 #include "memory/keys.h"
 
-#define RELIABLE (1 << VB_RC | 1 << VB_XRC_SEND | 1 << VB_DCI)
-#define CONNECTED (RELIABLE | 1 << VB_UC)
-#define ALL (CONNECTED | 1 << VB_UD)
-
 #define SEND (VB_CARRIES_DATA | VB_TAKES_RECEIVE)
 #define ATOMIC (VB_FETCHES | VB_OPERANDS | VB_ONE_WORD)
 
 const struct vb_operation vb_operations[VB_WR_COUNT] = {
-    [IBV_WR_SEND] = {"SEND", "message", SEND, 0, ALL, IBV_WC_SEND},
-    [IBV_WR_SEND_WITH_IMM] = {"SEND with immediate", "message", SEND | VB_IMMEDIATE, 0, ALL,
+    [IBV_WR_SEND] = {"SEND", "message", SEND, 0, IBV_WC_SEND},
+    [IBV_WR_SEND_WITH_IMM] = {"SEND with immediate", "message", SEND | VB_IMMEDIATE, 0,
                               IBV_WC_SEND},
-    [IBV_WR_SEND_WITH_INV] = {"SEND with invalidate", "message", SEND | VB_INVALIDATES, 0, RELIABLE,
+    [IBV_WR_SEND_WITH_INV] = {"SEND with invalidate", "message", SEND | VB_INVALIDATES, 0,
                               IBV_WC_SEND},
-    [IBV_WR_RDMA_WRITE] = {"RDMA WRITE", "write", VB_CARRIES_DATA, VB_REMOTE_WRITE, CONNECTED,
+    [IBV_WR_RDMA_WRITE] = {"RDMA WRITE", "write", VB_CARRIES_DATA, VB_REMOTE_WRITE,
                            IBV_WC_RDMA_WRITE},
     [IBV_WR_RDMA_WRITE_WITH_IMM] = {"RDMA WRITE with immediate", "write", SEND | VB_IMMEDIATE,
-                                    VB_REMOTE_WRITE, CONNECTED, IBV_WC_RDMA_WRITE},
-    [IBV_WR_RDMA_READ] = {"RDMA READ", "read", VB_FETCHES, VB_REMOTE_READ, RELIABLE,
-                          IBV_WC_RDMA_READ},
+                                    VB_REMOTE_WRITE, IBV_WC_RDMA_WRITE},
+    [IBV_WR_RDMA_READ] = {"RDMA READ", "read", VB_FETCHES, VB_REMOTE_READ, IBV_WC_RDMA_READ},
     [IBV_WR_ATOMIC_CMP_AND_SWP] = {"atomic COMPARE AND SWAP", "atomic", ATOMIC, VB_REMOTE_ATOMIC,
-                                   RELIABLE, IBV_WC_COMP_SWAP},
+                                   IBV_WC_COMP_SWAP},
     [IBV_WR_ATOMIC_FETCH_AND_ADD] = {"atomic FETCH AND ADD", "atomic", ATOMIC, VB_REMOTE_ATOMIC,
-                                     RELIABLE, IBV_WC_FETCH_ADD},
+                                     IBV_WC_FETCH_ADD},
     [VB_WR_ATOMIC_WRITE] = {"ATOMIC WRITE", "write", VB_CARRIES_DATA | VB_ONE_WORD, VB_REMOTE_WRITE,
-                            RELIABLE, VB_WC_ATOMIC_WRITE},
-    [VB_WR_FLUSH] = {"FLUSH", "flush", VB_OPERANDS | VB_BUILDER_ONLY, VB_FLUSH_GLOBAL, RELIABLE,
-                     VB_WC_FLUSH},
-    [IBV_WR_LOCAL_INV] = {"LOCAL INVALIDATE", "", VB_LOCAL, 0, CONNECTED, IBV_WC_LOCAL_INV},
-    [IBV_WR_BIND_MW] = {"BIND WINDOW", "", VB_LOCAL, 0, CONNECTED, IBV_WC_BIND_MW},
+                            VB_WC_ATOMIC_WRITE},
+    [VB_WR_FLUSH] = {"FLUSH", "flush", VB_OPERANDS | VB_BUILDER_ONLY, VB_FLUSH_GLOBAL, VB_WC_FLUSH},
+    [IBV_WR_LOCAL_INV] = {"LOCAL INVALIDATE", "", VB_LOCAL, 0, IBV_WC_LOCAL_INV},
+    [IBV_WR_BIND_MW] = {"BIND WINDOW", "", VB_LOCAL, 0, IBV_WC_BIND_MW},
 };
 
-const char *vb_transport_name(enum vb_transport transport)
+const char *vb_opcode_name(uint32_t opcode)
 {
-    static const char *const names[] = {"RC", "UC", "UD", "XRC send", "XRC receive", "DCI", "DCT"};
-
-    return transport < VB_COUNT(names) ? names[transport] : "unknown";
+    return opcode < VB_WR_COUNT && vb_operations[opcode].name ? vb_operations[opcode].name
+                                                              : "request";
 }
 
 const char *vb_state_name(uint32_t state)

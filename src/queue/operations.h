@@ -2,30 +2,7 @@
 #pragma once
 
 #include "adapter/abi.h"
-
-#define VB_PSN_MASK UINT32_C(0xffffff)
-#define VB_GRH_SIZE 40
-
-enum vb_transport {
-    VB_RC,
-    VB_UC,
-    VB_UD,
-    VB_XRC_SEND,
-    VB_XRC_RECV,
-    VB_DCI,
-    VB_DCT,
-    VB_TRANSPORT_COUNT,
-};
-
-static inline bool vb_is_reliable(enum vb_transport transport)
-{
-    return transport != VB_UC && transport != VB_UD;
-}
-
-static inline bool vb_is_dc(enum vb_transport transport)
-{
-    return transport == VB_DCI || transport == VB_DCT;
-}
+#include "packet/bth.h"
 
 enum vb_trait {
     VB_CARRIES_DATA = 1 << 0,
@@ -33,7 +10,7 @@ enum vb_trait {
     VB_TAKES_RECEIVE = 1 << 2,
     VB_IMMEDIATE = 1 << 3,
     VB_INVALIDATES = 1 << 4,
-    VB_OPERANDS = 1 << 5, /* it has two, in `wr.atomic` */
+    VB_OPERANDS = 1 << 5, /* see struct vb_operands */
     VB_ONE_WORD = 1 << 6,
     VB_LOCAL = 1 << 7,
     VB_BUILDER_ONLY = 1 << 8, /* ibv_post_send cannot express it */
@@ -44,34 +21,53 @@ struct vb_operation {
     const char *noun;
     uint16_t traits;
     uint16_t right; /* that it needs of a remote key; 0 if it names none */
-    uint8_t transports;
     uint8_t completion;
 };
 
 extern const struct vb_operation vb_operations[VB_WR_COUNT] VB_HIDDEN;
 
-VB_INLINE bool vb_operation_exists(uint32_t opcode, enum vb_transport transport)
+/* Sets of opcodes, each with a bit for each. */
+#define VB_DATAGRAM_OPCODES (1 << IBV_WR_SEND | 1 << IBV_WR_SEND_WITH_IMM)
+#define VB_UNRELIABLE_OPCODES                                                                      \
+    (VB_DATAGRAM_OPCODES | 1 << IBV_WR_RDMA_WRITE | 1 << IBV_WR_RDMA_WRITE_WITH_IMM |              \
+     1 << IBV_WR_LOCAL_INV | 1 << IBV_WR_BIND_MW)
+#define VB_RELIABLE_OPCODES                                                                        \
+    (VB_UNRELIABLE_OPCODES | 1 << IBV_WR_SEND_WITH_INV | 1 << IBV_WR_RDMA_READ |                   \
+     1 << IBV_WR_ATOMIC_CMP_AND_SWP | 1 << IBV_WR_ATOMIC_FETCH_AND_ADD | 1 << VB_WR_ATOMIC_WRITE | \
+     1 << VB_WR_FLUSH)
+
+VB_INLINE bool vb_opcode_is_in(uint32_t opcodes, uint32_t opcode)
 {
-    return opcode < VB_WR_COUNT && (vb_operations[opcode].transports & 1 << transport);
+    return opcode < VB_WR_COUNT && (opcodes >> opcode & 1);
 }
 
-VB_INLINE uint32_t vb_mtu_bytes(uint32_t mtu)
+/* Of an atomic operation. A flush has its length, and then its kind. */
+struct vb_operands {
+    uint64_t first;
+    uint64_t second;
+};
+
+static inline uint64_t vb_flush_kind(uint8_t placement, uint8_t selectivity)
 {
-    return UINT32_C(128) << mtu;
+    return (uint64_t)selectivity << 8 | placement;
 }
 
-/* How many PSNs a message takes, as it would on a wire. */
-VB_INLINE uint32_t vb_packets(uint32_t length, uint32_t mtu)
+static inline bool vb_is_persistent_flush(uint32_t opcode, const struct vb_operands *operands)
 {
-    return length ? ((length - 1) >> (7 + mtu)) + 1 : 1;
+    return opcode == VB_WR_FLUSH && (operands->second & VB_PLACEMENT_PERSISTENT);
 }
 
-VB_INLINE uint32_t vb_psn_add(uint32_t psn, uint32_t packets)
+/* Performs an atomic operation, on whichever route. Returns what was there. */
+VB_INLINE uint64_t vb_apply_atomic(uint32_t opcode, void *word, struct vb_operands operands)
 {
-    return (psn + packets) & VB_PSN_MASK;
+    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+        return atomic_fetch_add((_Atomic uint64_t *)word, operands.first);
+    atomic_compare_exchange_strong((_Atomic uint64_t *)word, &operands.first, operands.second);
+    return operands.first;
 }
 
-const char *vb_transport_name(enum vb_transport transport);
+/* Safe for any opcode. */
+const char *vb_opcode_name(uint32_t opcode);
 const char *vb_state_name(uint32_t state);
 
 /* Such as "a remote access error". */

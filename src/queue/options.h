@@ -4,7 +4,7 @@
 #include "adapter/personality.h"
 #include "queue/operations.h"
 
-/* Both kinds ask for nothing when zeroed. */
+/* Asks for nothing when zeroed. */
 struct vb_cq_options {
     bool has_entry_size;
     bool is_padded;
@@ -24,6 +24,7 @@ enum vb_dc_role {
     VB_DC_TARGET,
 };
 
+/* Asks for nothing when zeroed. */
 struct vb_qp_options {
     enum vb_scattering scattering;
     enum vb_dc_role role;
@@ -33,6 +34,8 @@ struct vb_qp_options {
     uint8_t log_failures;
 };
 
-/* Both give bits of enum vb_lane_format. The first returns 0, or EINVAL having explained. */
+/* Gives bits of enum vb_lane_format. Returns 0, or EINVAL having explained. */
 int vb_format_of_cq(const struct vb_cq_options *options, uint16_t *format);
+
+/* Gives the bits that a queue pair adds to those of its CQ. */
 uint16_t vb_format_of_qp(const struct vb_qp_options *options);

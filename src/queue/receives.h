@@ -17,8 +17,8 @@ struct vb_receives {
     _Atomic(struct vb_receive_audit *) audit; /* the checker's */
 };
 
-/* A private copy of one. */
-struct vb_receive {
+/* A receive work queue entry (WQE): a private copy of a posted receive. */
+struct vb_recv_wqe {
     uint64_t wr_id;
     uint32_t count;
     struct ibv_sge sges[VB_MAX_SGE];
@@ -37,7 +37,7 @@ VB_INLINE struct vb_receive_entry *vb_receives_at(const struct vb_receives *rece
                                        (index & (receives->ring_size - 1)) * receives->stride);
 }
 
-VB_INLINE struct vb_sges vb_receive_sges(const struct vb_receive *receive)
+VB_INLINE struct vb_sges vb_receive_sges(const struct vb_recv_wqe *receive)
 {
     return (struct vb_sges){receive->sges, receive->count};
 }
@@ -75,7 +75,7 @@ VB_INLINE uint32_t vb_receive_entry_read(const struct vb_receive_entry *entry, u
 }
 
 /* Copies the next receive without taking it. Returns false if there is none. */
-VB_INLINE bool vb_receives_peek(const struct vb_receives *receives, struct vb_receive *receive)
+VB_INLINE bool vb_receives_peek(const struct vb_receives *receives, struct vb_recv_wqe *receive)
 {
     uint64_t index = vb_load_relaxed(&receives->taken);
 

@@ -87,12 +87,11 @@ struct vb_piece {
     uint32_t length;
 };
 
-/*
- * Both check the list for the whole message, and copy a piece of it out of a ring or into one,
- * under a guard of their own.
- */
+/* Checks the list for the whole message, and copies a piece into it, under a guard of its own. */
 bool vb_sges_store(struct vb_sges sges, uint32_t domain, struct vb_piece piece, const void *from,
                    char why[VB_SENTENCE_MAX]);
+
+/* As vb_sges_store(), the other way. */
 bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, struct vb_pace *pace,
                   void *to, char why[VB_SENTENCE_MAX]);
 

@@ -1,5 +1,6 @@
 /*
- * What a requester in another process reads and writes, when it does the responder's work itself.
+ * The parts of queues that a requester in another process reads and writes, when it does the
+ * responder's work itself.
  */
 #pragma once
 
@@ -19,11 +20,11 @@ struct vb_receive_entry {
 /* How many receives ahead each end fetches the cache line that it will need. */
 #define VB_LOOK_AHEAD 8
 
-enum vb_lane_flag {
-    VB_LANE_IMMEDIATE = 1 << 0,
-    VB_LANE_WRITE = 1 << 1,
-    VB_LANE_PAYLOAD_HERE = 1 << 2, /* and the poller has to place it */
-    VB_LANE_SOLICITED = 1 << 3,
+enum vb_cqe_flag {
+    VB_CQE_IMMEDIATE = 1 << 0,
+    VB_CQE_WRITE = 1 << 1,
+    VB_CQE_PAYLOAD_HERE = 1 << 2, /* and the poller has to place it */
+    VB_CQE_SOLICITED = 1 << 3,
 };
 
 /* The completion of the receive with the same number. */
@@ -69,8 +70,8 @@ enum vb_arming {
     VB_ARMED_FOR_SOLICITED = 1,
     VB_ARMED_FOR_ANY = 2,
     VB_ARMED = VB_ARMED_FOR_SOLICITED | VB_ARMED_FOR_ANY,
-    VB_ARMING_SERIAL =
-        4, /* the rest counts armings, so that a late notice cannot answer a new one */
+    /* The higher bits count armings, so that a late notice cannot answer a new one. */
+    VB_ARMING_SERIAL = 4,
 };
 
 struct vb_cq_page {
@@ -78,95 +79,11 @@ struct vb_cq_page {
     struct vb_ready_set lanes;
 };
 
-/* An XRC domain's file, or a number of its own if it has none. */
-struct vb_xrc_identity {
-    uint64_t device;
-    uint64_t inode;
-};
-
-/* What a connected queue pair offers. Constant for a session. */
-struct vb_terms {
-    union {
-        struct {
-            struct vb_place queues;
-            struct vb_place cq_page;
-        };
-        struct {
-            struct vb_xrc_identity domain;
-            uint64_t connection; /* changes when the queue pair is connected anew */
-            uint32_t rq_psn;
-            uint32_t min_rnr_timer;
-        } xrc;               /* for proxies */
-        uint64_t access_key; /* of a DC target */
-    };
-    uint32_t number;
-    uint32_t peer;
-    uint32_t domain;
-    uint32_t rights;
-    uint32_t ring_size; /* of the lane and of the receives; 0 without them */
-    uint16_t max_sge;
-    uint16_t format; /* of the lane */
-    uint32_t lane;
-    uint8_t transport;
-    uint8_t mtu;
-    uint8_t wants_timestamps;
-    uint8_t wants_first_contact;
-};
-
-struct vb_qp_record {
-    /* Never repeats, and is 0 while peers must keep out. They check it under a guard. */
-    VB_OWN_LINE _Atomic uint64_t session;
-    struct vb_terms terms;
-};
-
-#define VB_BLOCK_BITS 12
-#define VB_BLOCK_SIZE (1 << VB_BLOCK_BITS)
-#define VB_BLOCK_NAMES (1 << (24 - VB_BLOCK_BITS))
-#define VB_BLOCKS_HELD 24
-
-/* At VB_AT_QUEUE_PAIRS. */
-struct vb_qp_directory {
-    _Atomic uint8_t rows[VB_BLOCK_NAMES]; /* for each block that is held, its row plus 1 */
-    struct vb_qp_record records[VB_BLOCKS_HELD][VB_BLOCK_SIZE];
-};
-
 _Static_assert(sizeof(struct vb_receive_entry) == 16, "shared layout");
 _Static_assert(sizeof(struct vb_lane_entry) == 64, "shared layout");
 _Static_assert(sizeof(struct vb_small_entry) == 16, "shared layout");
 _Static_assert(sizeof(struct vb_cursor) == 128, "shared layout");
 _Static_assert(sizeof(struct vb_cq_page) == 768, "shared layout");
-_Static_assert(sizeof(struct vb_terms) == 64, "shared layout");
-_Static_assert(sizeof(struct vb_qp_record) == 128, "shared layout");
-_Static_assert(sizeof(struct vb_qp_directory) <= VB_AT_COUNTERS - VB_AT_QUEUE_PAIRS, "it fits");
-
-static inline struct vb_qp_directory *vb_directory_of(char *tables)
-{
-    return (struct vb_qp_directory *)(tables + VB_AT_QUEUE_PAIRS);
-}
-
-static inline uint32_t vb_block_of(uint32_t number)
-{
-    return (number >> VB_BLOCK_BITS) % VB_BLOCK_NAMES;
-}
-
-static inline const struct vb_qp_record *vb_record_find(const struct vb_remote *remote,
-                                                        uint32_t number)
-{
-    const struct vb_qp_directory *directory = vb_directory_of(remote->tables);
-    uint32_t row = vb_load_acquire(&directory->rows[vb_block_of(number)]);
-
-    return row - 1 < VB_BLOCKS_HELD ? &directory->records[row - 1][number % VB_BLOCK_SIZE] : NULL;
-}
-
-/* Copies the terms and returns their session, or 0 if there is none or it changed meanwhile. */
-static inline uint64_t vb_record_read(const struct vb_qp_record *record, struct vb_terms *terms)
-{
-    uint64_t session = vb_load_acquire(&record->session); /* pairs with vb_qp_publish() */
-
-    *terms = record->terms;
-    atomic_thread_fence(memory_order_acquire);
-    return vb_load_relaxed(&record->session) == session ? session : 0;
-}
 
 static inline uint32_t vb_receive_stride(uint32_t max_sge)
 {

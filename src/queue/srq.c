@@ -3,26 +3,12 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "base/users.h"
-#include "observe/check/check.h"
-#include "qp/xrc/xrc.h"
-#include "wire/frame/responder.h"
-#include "wire/path.h"
+#include "adapter/observer.h"
+#include "link/progress.h"
 
+#define LAST_NOMINAL_NUMBER 4095
 #define XRC_MASKS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
 #define KNOWN_MASKS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC_MASKS)
-
-static struct vb_numbers numbers;
-
-static void forget_srqs(void)
-{
-    vb_disown(numbers);
-}
-
-static void close_numbers(void)
-{
-    vb_numbers_free(&numbers);
-}
 
 static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
 {
@@ -105,42 +91,12 @@ static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
     return error;
 }
 
-static int join_xrc_domain(struct vb_srq *srq, const struct ibv_srq_init_attr_ex *attr)
-{
-    int error = vb_progress_start();
-
-    if (error)
-        return error;
-    vb_on_fork(forget_srqs);
-    vb_on_stop(VB_STOP_MEMORY, close_numbers);
-    vb_progress_lock();
-    vb_paths_serve();
-    error = vb_numbers_take(&numbers, VB_SPACE_SRQ_BLOCKS, srq, &srq->number);
-    if (!error) {
-        srq->xrcd = attr->xrcd;
-        srq->cq = vb_cq_of(attr->cq);
-        srq->object.number = srq->number;
-        vb_object_use(&srq->object, &srq->cq->users);
-        vb_object_use(&srq->object, &vb_xrcd_of(srq->xrcd)->users);
-    }
-    vb_progress_unlock();
-    return error;
-}
-
-static void leave_xrc_domain(struct vb_srq *srq)
-{
-    vb_progress_lock();
-    vb_numbers_give(&numbers, srq->number);
-    vb_responders_forget_srq(srq);
-    vb_progress_unlock();
-}
-
-/* Programs for DC ask for it. It is in block 0, which no process holds. */
+/* Programs for DC ask for it. No XRC SRQ has a number this low. */
 static uint32_t nominal_number(void)
 {
     static _Atomic uint32_t created;
 
-    return 1 + created++ % (VB_BLOCK_SIZE - 1);
+    return 1 + created++ % LAST_NOMINAL_NUMBER;
 }
 
 static void list(struct vb_srq *srq)
@@ -183,10 +139,13 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
     made->domain = vb_pd_of(attr->pd)->domain;
     vb_object_use_pd(&made->object, attr->pd);
     error = make_ring(made, &attr->attr);
-    if (!error && type_of(attr) == IBV_SRQT_XRC)
-        error = join_xrc_domain(made, attr);
-    else if (vb_personality()->numbers_every_srq)
+    if (type_of(attr) == IBV_SRQT_XRC) {
+        made->xrcd = attr->xrcd;
+        made->cq = vb_cq_of(attr->cq);
+        vb_object_use(&made->object, &made->cq->users);
+    } else if (vb_personality()->numbers_every_srq) {
         made->number = nominal_number();
+    }
     if (error) {
         release(made);
         return error;
@@ -207,9 +166,9 @@ int vb_srq_destroy(struct vb_srq *srq)
         error = vb_users_check(&srq->users, call, "SRQ");
     if (error)
         return error;
-    if (srq->xrcd)
-        leave_xrc_domain(srq);
-    vb_check_forget_receives(&srq->receives);
+    if (srq->leave_domain)
+        srq->leave_domain(srq);
+    vb_observe(receives_going, &srq->receives);
     vb_object_settle(&srq->object, call);
     release(srq);
     return 0;
@@ -319,16 +278,14 @@ int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr 
         }
         vb_unlock(&own->lock);
     }
-    if (vb_unlikely(awaited))
-        vb_responders_resume(&own->starved);
+    if (vb_unlikely(awaited)) {
+        vb_progress_lock();
+        vb_srq_resume_waiters(own);
+        vb_progress_unlock();
+    }
     if (error)
         *bad = wr;
     return error;
-}
-
-struct vb_srq *vb_srq_find(uint32_t number)
-{
-    return vb_numbers_find(&numbers, number);
 }
 
 void vb_srq_take(struct vb_srq *srq)
@@ -343,7 +300,27 @@ void vb_srq_take(struct vb_srq *srq)
                                                         .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
 }
 
-bool vb_srq_await(struct vb_srq *srq)
+void vb_srq_stop_waiting(struct vb_srq_waiter *waiter)
+{
+    if (waiter->srq)
+        vb_list_remove(&waiter->srq->waiters, &waiter->node);
+    waiter->srq = NULL;
+}
+
+void vb_srq_resume_waiters(struct vb_srq *srq)
+{
+    const struct vb_node *last = srq->waiters.last;
+
+    /* One that goes on waiting is added at the end. */
+    for (struct vb_node *node = NULL; node != last && (node = srq->waiters.first);) {
+        struct vb_srq_waiter *waiter = vb_container_of(node, struct vb_srq_waiter, node);
+
+        vb_srq_stop_waiting(waiter);
+        waiter->resume(waiter);
+    }
+}
+
+bool vb_srq_await(struct vb_srq *srq, struct vb_srq_waiter *waiter)
 {
     vb_lock(&srq->lock);
 
@@ -351,5 +328,10 @@ bool vb_srq_await(struct vb_srq *srq)
 
     srq->is_awaited |= empty;
     vb_unlock(&srq->lock);
+    if (empty) {
+        vb_srq_stop_waiting(waiter);
+        waiter->srq = srq;
+        vb_list_append(&srq->waiters, &waiter->node);
+    }
     return empty;
 }

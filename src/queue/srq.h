@@ -11,6 +11,13 @@ struct vb_srq_memory {
     struct vb_private_memory wr_ids;
 };
 
+/* One who waits for an SRQ's next receive. Under the progress lock. Starts zeroed. */
+struct vb_srq_waiter {
+    struct vb_node node;
+    struct vb_srq *srq;
+    void (*resume)(struct vb_srq_waiter *waiter);
+};
+
 struct vb_srq {
     struct ibv_srq ibv;
     struct vb_object object;
@@ -24,13 +31,14 @@ struct vb_srq {
     uint32_t asked_depth;
     bool is_broken; /* by an injected fault; under the progress lock */
 
-    struct vb_list starved; /* queue pairs; under the progress lock */
+    struct vb_list waiters; /* under the progress lock */
     struct vb_srq_memory memory;
 
     /* For XRC. */
     struct ibv_xrcd *xrcd;
     struct vb_cq *cq;
     uint32_t number; /* on mlx5 the others have one too, which no request can name */
+    void (*leave_domain)(struct vb_srq *srq);
 };
 
 static inline struct vb_srq *vb_srq_of(struct ibv_srq *srq)
@@ -38,7 +46,7 @@ static inline struct vb_srq *vb_srq_of(struct ibv_srq *srq)
     return vb_container_of(srq, struct vb_srq, ibv);
 }
 
-/* Writes what it granted into `attr`. */
+/* Writes what it granted into `attr`. One for XRC has yet to join its domain. */
 int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
                   struct ibv_srq **srq);
 
@@ -48,11 +56,17 @@ int vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr);
 int vb_srq_destroy(struct vb_srq *srq);
 int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
-/* The rest hold the progress lock. */
-struct vb_srq *vb_srq_find(uint32_t number);
-
-/* Takes the receive that vb_receives_peek() showed. */
+/* Takes the receive that vb_receives_peek() showed. Holds the progress lock. */
 void vb_srq_take(struct vb_srq *srq);
 
-/* Asks that the starved be resumed at the next post. Returns false if there is a receive by now. */
-bool vb_srq_await(struct vb_srq *srq);
+/*
+ * Has the waiter resumed at the next post. Returns false if there is a receive by now. Holds the
+ * progress lock.
+ */
+bool vb_srq_await(struct vb_srq *srq, struct vb_srq_waiter *waiter);
+
+/* Does nothing for one who does not wait. Holds the progress lock. */
+void vb_srq_stop_waiting(struct vb_srq_waiter *waiter);
+
+/* Resumes every waiter. Holds the progress lock, and no other. */
+void vb_srq_resume_waiters(struct vb_srq *srq);

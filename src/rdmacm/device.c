@@ -4,7 +4,7 @@
 
 #include "base/fork.h"
 #include "base/users.h"
-#include "qp/xrc/xrc.h"
+#include "qp/types/xrc/xrc.h"
 #include "rdmacm/front.h"
 
 /* Threads that race to open one each do, and all but one close theirs: no lock to lose at fork. */

@@ -10,7 +10,7 @@ int vb_front_open_channel(struct rdma_event_channel **result)
     if (error)
         return error;
     /* A trace closes when the core stops, which the ids' contexts outlast. */
-    error = vb_watch_prepare();
+    error = vb_observers_prepare();
     if (error)
         vb_cm_channel_close(channel);
     else

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <verbatim/mailbox.h>
 
+#include "execute/revoke.h"
 #include "memory/pool.h"
-#include "region/mr.h"
 
 struct verbatim_mailbox_allocator {
     struct vb_object object;

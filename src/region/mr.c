@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "adapter/observer.h"
 #include "base/settings.h"
+#include "execute/revoke.h"
 #include "execute/windows.h"
 #include "memory/guard.h"
-#include "observe/check/check.h"
-#include "observe/observe.h"
 #include "region/peer_memory/adapter_memory.h"
 #include "region/peer_memory/clients.h"
 
@@ -240,22 +240,12 @@ int vb_mr_create(const struct vb_registration *wanted, struct ibv_mr **mr)
     return 0;
 }
 
-void vb_region_revoke(uint32_t key, const char *call)
-{
-    vb_key_revoke(key, call);
-
-    uint32_t receiver = vb_load_relaxed(&vb_own_key(key)->receiver);
-
-    if (receiver)
-        vb_qps_place_received(receiver);
-}
-
 static void withdraw(struct vb_mr *mr, const char *call)
 {
     struct vb_pin *pin = mr->backing.pin;
 
-    if (vb_is_checked && !mr->object.context->closing)
-        vb_check_revocation(mr->ibv.lkey, call);
+    if (!mr->object.context->closing)
+        vb_observe(key_going, mr->ibv.lkey, call);
     /* Under the mutex, so that a revocation neither returns too soon nor finds the key reused. */
     if (pin)
         pthread_mutex_lock(&pin->mutex);

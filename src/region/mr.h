@@ -30,6 +30,3 @@ int vb_mr_destroy(struct ibv_mr *mr);
 
 int vb_mr_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
                  const struct ibv_sge *list, uint32_t count);
-
-/* Ends every use of a region's key, once the bytes that were sent to it have been placed. */
-void vb_region_revoke(uint32_t key, const char *call);

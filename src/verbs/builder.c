@@ -4,7 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "qp/dc/dc.h"
+#include "qp/types/dc/dc.h"
+#include "qp/types/types.h"
 #include "verbs/front.h"
 
 /* Inline data follows the first element of the list, in place of the others. */
@@ -71,7 +72,7 @@ static void start(struct ibv_qp_ex *qp)
     vb_qp_begin_batch(own(qp));
     builder->error = 0;
     builder->count = 0;
-    builder->last = draft_at(builder, own(qp)->sq.depth);
+    builder->last = draft_at(builder, vb_qp_sq(own(qp))->depth);
 }
 
 static int complete(struct ibv_qp_ex *qp)
@@ -94,8 +95,9 @@ static void abandon(struct ibv_qp_ex *qp)
 
 static VB_COLD void refuse_operation(struct ibv_qp_ex *qp, uint32_t opcode)
 {
-    if (builder_of(qp)->count == own(qp)->sq.depth)
-        spoil(qp, ENOMEM, "it has more requests than the send queue's %u slots", own(qp)->sq.depth);
+    if (builder_of(qp)->count == vb_qp_sq(own(qp))->depth)
+        spoil(qp, ENOMEM, "it has more requests than the send queue's %u slots",
+              vb_qp_sq(own(qp))->depth);
     else
         spoil(qp, EINVAL, "the QP's send_ops_flags lack %#" PRIx64, operation_bits[opcode]);
 }
@@ -105,7 +107,7 @@ VB_INLINE struct ibv_send_wr *add(struct ibv_qp_ex *qp, uint32_t opcode)
     struct builder *builder = builder_of(qp);
     struct draft *draft = draft_at(builder, builder->count);
 
-    if (vb_likely(builder->count < own(qp)->sq.depth &&
+    if (vb_likely(builder->count < vb_qp_sq(own(qp))->depth &&
                   (builder->operations & operation_bits[opcode])))
         builder->count++;
     else
@@ -229,12 +231,12 @@ void builder_set_dc_address(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t ta
 {
     struct vb_dc_wr *request = &builder_of(qp)->last->dc;
 
-    if (vb_unlikely(own(qp)->transport != VB_DCI))
+    if (vb_unlikely(own(qp)->type->transport.transport != VB_DCI))
         spoil(qp, EINVAL, "it has a DC address, and the QP is of type %s",
-              vb_transport_name(own(qp)->transport));
-    request->wr.qp_type.xrc.remote_srqn = target & VB_PSN_MASK;
+              vb_transport_name(own(qp)->type->transport.transport));
+    request->wr.qp_type.xrc.remote_srqn = target & VB_QPN_MASK;
     request->ah = ah;
-    request->key = key;
+    request->access_key = key;
     request->stream = stream;
 }
 
@@ -254,7 +256,7 @@ static void set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint3
 static void set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *list)
 {
     struct draft *draft = builder_of(qp)->last;
-    uint32_t limit = own(qp)->attr.cap.max_send_sge;
+    uint32_t limit = own(qp)->qpc.attr.cap.max_send_sge;
 
     if (vb_unlikely(count > limit)) {
         spoil(qp, EINVAL, "it has %zu SGEs, and the QP's max_send_sge is %u", count, limit);
@@ -269,7 +271,7 @@ static void set_inline_data_list(struct ibv_qp_ex *qp, size_t count,
                                  const struct ibv_data_buf *list)
 {
     struct draft *draft = builder_of(qp)->last;
-    uint32_t limit = own(qp)->attr.cap.max_inline_data;
+    uint32_t limit = own(qp)->qpc.attr.cap.max_inline_data;
     char *data = (char *)&draft->sges[1];
     uint32_t length = 0;
 
@@ -306,7 +308,7 @@ static uint64_t operations_of(enum ibv_qp_type type)
     uint64_t operations = 0;
 
     for (uint32_t opcode = 0; opcode < VB_WR_COUNT; opcode++) {
-        if (vb_qp_type_has_opcode(type, opcode))
+        if (vb_opcode_is_in(vb_qp_type_opcodes(type), opcode))
             operations |= operation_bits[opcode];
     }
     return operations;
@@ -325,9 +327,9 @@ int builder_check(enum ibv_qp_type type, uint64_t operations)
 int builder_attach(struct vb_qp *qp, uint64_t operations)
 {
     struct ibv_qp_ex *ex = &qp->public.ex;
-    uint32_t stride =
-        (uint32_t)(sizeof(struct draft) + sizeof(struct ibv_sge) + qp->attr.cap.max_inline_data);
-    struct builder *builder = malloc(sizeof(*builder) + ((size_t)qp->sq.depth + 1) * stride);
+    uint32_t stride = (uint32_t)(sizeof(struct draft) + sizeof(struct ibv_sge) +
+                                 qp->qpc.attr.cap.max_inline_data);
+    struct builder *builder = malloc(sizeof(*builder) + ((size_t)vb_qp_sq(qp)->depth + 1) * stride);
 
     if (!builder)
         return vb_refuse_memory("ibv_create_qp");

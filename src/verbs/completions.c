@@ -119,7 +119,7 @@ struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init
     cq->read_dlid_path_bits = read_dlid_path_bits;
     cq->read_completion_ts = read_completion_ts;
     cq->read_completion_wallclock_ns = read_wallclock;
-    vb_watch_cq(cq);
+    vb_observe_cq(cq);
     return cq;
 }
 

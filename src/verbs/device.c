@@ -59,7 +59,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
                                   "ibv_get_device_list");
         return NULL;
     }
-    if (as_status(vb_inject_on(vb_device_find(device), "ibv_open_device") ?: vb_watch_prepare()) ||
+    if (as_status(vb_inject_on(vb_device_find(device), "ibv_open_device")
+                      ?: vb_observers_prepare()) ||
         as_status(vb_context_open(vb_device_find(device), &context)))
         return NULL;
     context->front = &front;
@@ -68,7 +69,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     offer_completion_queues(&context->verbs);
     offer_queues(&context->verbs);
 
-    int error = vb_watch_refresh();
+    int error = vb_observers_refresh();
 
     if (error)
         vb_context_close(context);

@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-#include "qp/qp.h"
+#include "qp/post.h"
 
 /* For the calls that return an errno value. Programs also print it with perror(3). */
 static inline int as_status(int error)

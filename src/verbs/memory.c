@@ -1,4 +1,5 @@
 /* Domains, regions, windows and the adapter's own memory. */
+#include "execute/windows.h"
 #include "region/mr.h"
 #include "region/peer_memory/adapter_memory.h"
 #include "verbs/buffers.h"

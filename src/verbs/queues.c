@@ -1,8 +1,17 @@
 /* Queue pairs, shared receive queues, XRC domains, address handles and multicast. */
 #include "qp/ah.h"
-#include "qp/xrc/xrc.h"
+#include "qp/types/types.h"
+#include "qp/types/xrc/xrc.h"
 #include "verbs/front.h"
-#include "wire/frame/multicast.h"
+
+static int create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                     const struct vb_qp_options *options, struct vb_qp **qp)
+{
+    const struct vb_qp_type *type;
+
+    return vb_qp_type_find(attr->qp_type, options->role, &type)
+               ?: vb_qp_create(context, type, attr, options, qp);
+}
 
 static int create_with_builder(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
                                const struct vb_qp_options *options, struct vb_qp **qp)
@@ -10,7 +19,7 @@ static int create_with_builder(struct ibv_context *context, struct ibv_qp_init_a
     int error = builder_check(attr->qp_type, attr->send_ops_flags);
 
     if (!error)
-        error = vb_qp_create(context, attr, options, qp);
+        error = create_qp(context, attr, options, qp);
     if (error)
         return error;
     error = builder_attach(*qp, attr->send_ops_flags);
@@ -28,7 +37,7 @@ struct ibv_qp *create_qp_with(struct ibv_context *context, struct ibv_qp_init_at
         return NULL;
     return as_pointer(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
                           ? create_with_builder(context, attr, options, &qp)
-                          : vb_qp_create(context, attr, options, &qp),
+                          : create_qp(context, attr, options, &qp),
                       &qp->public.qp);
 }
 
@@ -96,12 +105,20 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     return as_status(vb_unless_injected("ibv_destroy_qp", vb_qp_destroy(vb_qp_of(qp))));
 }
 
+static int create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
+                      struct ibv_srq **srq)
+{
+    int error = vb_srq_create(context, attr, srq);
+
+    return error || !vb_srq_of(*srq)->xrcd ? error : vb_xrc_srq_join(vb_srq_of(*srq));
+}
+
 static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
     struct ibv_srq *srq;
 
     return as_pointer(
-        vb_unless_injected_on(context, "ibv_create_srq", vb_srq_create(context, attr, &srq)), srq);
+        vb_unless_injected_on(context, "ibv_create_srq", create_srq(context, attr, &srq)), srq);
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
@@ -167,7 +184,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
                         struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
 {
-    return as_minus_one(vb_address_of_sender(port_num, wc, grh, ah_attr));
+    return as_minus_one(vb_address_of_sender(context, port_num, wc, grh, ah_attr));
 }
 
 struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh,
@@ -175,7 +192,8 @@ struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struc
 {
     struct ibv_ah_attr attr;
 
-    return as_pointer(vb_address_of_sender(port_num, wc, grh, &attr), ibv_create_ah(pd, &attr));
+    return as_pointer(vb_address_of_sender(pd->context, port_num, wc, grh, &attr),
+                      ibv_create_ah(pd, &attr));
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)
@@ -186,13 +204,12 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
     return as_status(vb_unless_injected_on(qp->context, "ibv_attach_mcast",
-                                           vb_multicast_attach(vb_qp_of(qp), gid, lid)));
+                                           vb_ud_attach(vb_qp_of(qp), gid, lid)));
 }
 
 int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-    return as_status(
-        vb_unless_injected("ibv_detach_mcast", vb_multicast_detach(vb_qp_of(qp), gid)));
+    return as_status(vb_unless_injected("ibv_detach_mcast", vb_ud_detach(vb_qp_of(qp), gid)));
 }
 
 void offer_queues(struct verbs_context *verbs)

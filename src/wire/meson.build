@@ -1,6 +1,9 @@
 core_sources += files(
+    'directory.c',
     'numbers.c',
     'path.c',
+    'requester.c',
+    'responder.c',
 )
 
 subdir('direct')

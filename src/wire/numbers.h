@@ -5,7 +5,16 @@
 #pragma once
 
 #include "link/link.h"
-#include "queue/shared.h"
+
+#define VB_BLOCK_BITS 12
+#define VB_BLOCK_SIZE (1 << VB_BLOCK_BITS)
+#define VB_BLOCK_NAMES (1 << (24 - VB_BLOCK_BITS))
+#define VB_BLOCKS_HELD 24
+
+static inline uint32_t vb_block_of(uint32_t number)
+{
+    return (number >> VB_BLOCK_BITS) % VB_BLOCK_NAMES;
+}
 
 /* Ready when zeroed. Guarded by the progress lock. */
 struct vb_numbers {

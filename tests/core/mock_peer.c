@@ -11,8 +11,8 @@
 #include "memory/arena.h"
 #include "memory/guard.h"
 #include "memory/keys.h"
-#include "queue/shared.h"
 #include "support/check.h"
+#include "wire/numbers.h"
 
 #define RING_KEY (1 << VB_KEY_TAG_BITS)
 #define RING_ADDRESS 0x10000000

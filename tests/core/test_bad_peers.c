@@ -278,8 +278,8 @@ static void malformed_request_fails_only_its_queue_pair(void)
     frame.length = request->length;
     mock_send(&mock, &frame, request->payload);
     frame = mock_receive(&mock);
-    check_equal(frame.kind, VB_FRAME_REFUSAL);
-    check_equal(frame.code, VB_INVALID_REQUEST);
+    check_equal(frame.kind, VB_FRAME_NAK);
+    check_equal(frame.code, VB_NAK_INVALID_REQUEST);
     expect_explanation(hex(victim.qp->qp_num), hex(MOCK_QP), "malformed");
     check_equal(qp_state(victim.qp), IBV_QPS_ERR);
     check_zeros(victim.buffer, (size_t)3 * REGION);

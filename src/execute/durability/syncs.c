@@ -12,13 +12,16 @@
 
 #include "base/clock.h"
 #include "base/fork.h"
+#include "base/list.h"
+#include "base/lock.h"
 #include "base/system.h"
 #include "base/thread.h"
 #include "base/users.h"
 #include "execute/durability/failures.h"
+#include "execute/durability/syncs.h"
+#include "link/progress.h"
 #include "memory/guard.h"
 #include "memory/umem.h"
-#include "wire/frame/responder.h"
 
 #define MOST_WORKERS VB_MOST_HELPER_THREADS
 #define LINGER (100 * VB_MICROSECOND)
@@ -31,7 +34,9 @@ struct outcome {
 
 struct sync {
     struct vb_node node;
-    struct vb_flush flush;
+    struct vb_flush_range flush;
+    vb_sync_done *done;
+    void *context;
     struct outcome outcome;
     uint64_t ended;
 };
@@ -40,8 +45,8 @@ struct worker {
     struct vb_node node;
     pthread_t thread;
     sem_t has_work;
-    struct sync *sync;     /* NULL tells it to end */
-    struct vb_flush flush; /* a copy, away from the heap */
+    struct sync *sync;           /* NULL tells it to end */
+    struct vb_flush_range flush; /* a copy, away from the heap */
     /* When its msync began, or 0 outside one. The surveyor's file is constant meanwhile. */
     _Atomic uint64_t began;
     struct vb_surveyor surveyor;
@@ -78,7 +83,7 @@ static struct sync *sync_of(struct vb_node *node)
 
 /* Finds the pages from `done` bytes into a flush that lie together, wherever the program left them.
  */
-static uintptr_t find_stretch(const struct vb_flush *flush, size_t done, size_t *length)
+static uintptr_t find_stretch(const struct vb_flush_range *flush, size_t done, size_t *length)
 {
     struct vb_umem_range range = {flush->region, flush->address + done, flush->length - done};
     uintptr_t address = vb_umem_locate(&range);
@@ -87,7 +92,7 @@ static uintptr_t find_stretch(const struct vb_flush *flush, size_t done, size_t 
     return address;
 }
 
-static void sync_stretches(const struct vb_flush *flush, struct outcome *outcome)
+static void sync_stretches(const struct vb_flush_range *flush, struct outcome *outcome)
 {
     for (size_t done = 0, length; done < flush->length && !outcome->error; done += length) {
         uintptr_t address = find_stretch(flush, done, &length);
@@ -104,9 +109,9 @@ static void sync_stretches(const struct vb_flush *flush, struct outcome *outcome
 }
 
 /* The guard keeps ibv_dereg_mr from returning, and the program from unmapping the range. */
-static void sync_range(const struct vb_flush *flush, struct outcome *outcome)
+static void sync_range(const struct vb_flush_range *flush, struct outcome *outcome)
 {
-    uint32_t key = flush->frame.key;
+    uint32_t key = flush->key;
     struct vb_section section = vb_section_open();
 
     vb_section_add(&section, vb_token(vb_identity, VB_TOKEN_KEY, key));
@@ -122,7 +127,7 @@ static void sync_range(const struct vb_flush *flush, struct outcome *outcome)
 
 static bool find_storage(struct worker *worker, struct outcome *outcome)
 {
-    const struct vb_flush *flush = &worker->flush;
+    const struct vb_flush_range *flush = &worker->flush;
     struct vb_stored_file file;
 
     for (size_t done = 0, length; done < flush->length; done += length) {
@@ -176,9 +181,8 @@ static void answer(struct sync *sync)
             why,
             "a sync of its file has failed with %s since rkey %#x was registered, so data may "
             "have been lost",
-            strerrorname_np(earlier), sync->flush.frame.key);
-    vb_responder_conclude(&sync->flush, *why ? why : NULL);
-    vb_link_put(sync->flush.link);
+            strerrorname_np(earlier), sync->flush.key);
+    sync->done(sync->context, *why ? why : NULL);
     free(sync);
 }
 
@@ -312,7 +316,8 @@ static int hire(void)
     return 0;
 }
 
-bool vb_sync_begin(struct vb_flush *flush, char why[VB_SENTENCE_MAX])
+bool vb_sync_begin(const struct vb_flush_range *range, vb_sync_done *done, void *context,
+                   char why[VB_SENTENCE_MAX])
 {
     int error = vb_list_is_empty(&syncs.idle) && syncs.worker_count < MOST_WORKERS ? hire() : 0;
 
@@ -324,9 +329,7 @@ bool vb_sync_begin(struct vb_flush *flush, char why[VB_SENTENCE_MAX])
 
     if (!sync)
         return vb_because(why, "there is no memory to keep it while it is synced");
-    flush->ticket = tick();
-    sync->flush = *flush;
-    vb_link_get(flush->link);
+    *sync = (struct sync){.flush = *range, .done = done, .context = context};
 
     struct vb_node *idle = vb_list_take_first(&syncs.idle);
 

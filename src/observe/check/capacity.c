@@ -11,12 +11,12 @@
 int vb_check_create(struct vb_qp *qp, const struct ibv_qp_cap *asked)
 {
     qp->audit = calloc(1, sizeof(*qp->audit) +
-                              qp->attr.cap.max_send_wr * sizeof(struct vb_audited_request));
+                              qp->qpc.attr.cap.max_send_wr * sizeof(struct vb_audited_request));
     if (!qp->audit)
         return vb_refuse_memory("ibv_create_qp");
     qp->audit->asked.max_send_wr =
-        qp->signals_all && qp->attr.cap.max_send_wr ? asked->max_send_wr : 0;
-    qp->audit->asked.max_recv_wr = qp->attr.cap.max_recv_wr ? asked->max_recv_wr : 0;
+        vb_qp_sq(qp)->signals_all && qp->qpc.attr.cap.max_send_wr ? asked->max_send_wr : 0;
+    qp->audit->asked.max_recv_wr = qp->qpc.attr.cap.max_recv_wr ? asked->max_recv_wr : 0;
     return 0;
 }
 
@@ -30,15 +30,15 @@ static void add(struct vb_cq *cq, int64_t completions, uint32_t srq_depth, const
 
     int64_t total = cq->demand.own_queues + cq->demand.deepest_srq;
     uint32_t capacity = cq->mask;
-    bool is_news = total > capacity && what && !cq->ignores_overrun && !cq->demand.is_reported;
+    bool is_new = total > capacity && what && !cq->ignores_overrun && !cq->demand.is_reported;
 
-    cq->demand.is_reported |= is_news;
+    cq->demand.is_reported |= is_new;
     vb_unlock(&cq->lock);
-    if (is_news)
+    if (is_new)
         vb_report_bug(
             "a CQ can be overrun: it holds %u completion%s, and its queues can make %" PRId64
             " with %s of QP %#x; that was at %s, and the CQ came from %s",
-            capacity, vb_plural(capacity), total, what, qp->number, vb_caller_text(vb_caller()),
+            capacity, vb_plural(capacity), total, what, qp->qpc.number, vb_caller_text(vb_caller()),
             vb_caller_text(vb_holder_of(&cq->object)));
 }
 
@@ -47,12 +47,13 @@ void vb_check_leave_reset(struct vb_qp *qp)
 {
     struct vb_audit *audit = qp->audit;
 
-    if (audit->is_counted)
+    if (!audit || audit->is_counted)
         return;
     audit->is_counted = true;
-    add(qp->send_cq, audit->asked.max_send_wr, 0, qp, "the send queue (max_send_wr, sq_sig_all)");
-    if (qp->receive_cq && qp->srq)
-        add(qp->receive_cq, 0, qp->srq->asked_depth, qp, "the SRQ (max_wr)");
+    add(vb_qp_sq(qp)->cq, audit->asked.max_send_wr, 0, qp,
+        "the send queue (max_send_wr, sq_sig_all)");
+    if (qp->public.qp.srq)
+        add(qp->lane.cq, 0, vb_srq_of(qp->public.qp.srq)->asked_depth, qp, "the SRQ (max_wr)");
 }
 
 void vb_check_count_receives(struct vb_qp *qp)
@@ -62,13 +63,13 @@ void vb_check_count_receives(struct vb_qp *qp)
     if (audit->has_received)
         return;
     audit->has_received = true;
-    add(qp->receive_cq, audit->asked.max_recv_wr, 0, qp, "the receive queue (max_recv_wr)");
+    add(qp->lane.cq, audit->asked.max_recv_wr, 0, qp, "the receive queue (max_recv_wr)");
 }
 
-void vb_check_count_signal(struct vb_qp *qp, const struct ibv_send_wr *wr, int change)
+void vb_check_count_signal(struct vb_qp *qp, const struct vb_wqe *wqe, int change)
 {
-    if (!qp->signals_all && (wr->send_flags & IBV_SEND_SIGNALED))
-        add(qp->send_cq, change, 0, qp, change > 0 ? "a signalled request" : NULL);
+    if (!vb_qp_sq(qp)->signals_all && (wqe->flags & IBV_SEND_SIGNALED))
+        add(vb_qp_sq(qp)->cq, change, 0, qp, change > 0 ? "a signalled request" : NULL);
 }
 
 void vb_check_destroy(struct vb_qp *qp)
@@ -78,8 +79,8 @@ void vb_check_destroy(struct vb_qp *qp)
     if (!audit)
         return;
     if (audit->is_counted)
-        add(qp->send_cq, -(int64_t)audit->asked.max_send_wr, 0, qp, NULL);
+        add(vb_qp_sq(qp)->cq, -(int64_t)audit->asked.max_send_wr, 0, qp, NULL);
     if (audit->has_received)
-        add(qp->receive_cq, -(int64_t)audit->asked.max_recv_wr, 0, qp, NULL);
+        add(qp->lane.cq, -(int64_t)audit->asked.max_recv_wr, 0, qp, NULL);
     free(qp->audit);
 }

@@ -1,6 +1,7 @@
 core_sources += files(
     'capacity.c',
     'disorder.c',
+    'hooks.c',
     'receives.c',
     'regions.c',
     'sends.c',

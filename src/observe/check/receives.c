@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "observe/check/check.h"
+#include "packet/grh.h"
 
 /* Of a queue that has had a receive. */
 struct vb_receive_audit {
@@ -47,7 +48,7 @@ static const char *name(const struct vb_receive_audit *queue, uint64_t wr_id,
 {
     vb_because(text, "a receive (wr_id %" PRIu64 ") of ", wr_id);
     vb_append(text, VB_SENTENCE_MAX, queue->qp ? "QP %#x" : "an SRQ",
-              queue->qp ? queue->qp->number : 0);
+              queue->qp ? queue->qp->qpc.number : 0);
     return text;
 }
 
@@ -125,7 +126,7 @@ static void enter(const struct extent *fresh)
 /* Receives for datagrams often share the place for a header that nobody reads. */
 static uint32_t header_of(const struct vb_receive_audit *queue, const struct ibv_recv_wr *wr)
 {
-    bool has_one = queue->qp ? queue->qp->transport == VB_UD
+    bool has_one = queue->qp ? queue->qp->type->transport.is_datagram
                              : wr->num_sge > 1 && wr->sg_list[0].length == VB_GRH_SIZE;
 
     return has_one ? VB_GRH_SIZE : 0;
@@ -233,9 +234,10 @@ static bool can_receive(const struct vb_receive_audit *queue)
     for (struct vb_node *node = vb_qps()->first; node && !can; node = node->next) {
         struct vb_qp *qp = vb_qp_in_list(node);
 
-        vb_lock(&qp->lock);
-        can = qp->srq == queue->srq && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
-        vb_unlock(&qp->lock);
+        vb_lock(&qp->qpc.lock);
+        can = qp->public.qp.srq == &queue->srq->ibv && qp->qpc.state != IBV_QPS_RESET &&
+              qp->qpc.state != IBV_QPS_ERR;
+        vb_unlock(&qp->qpc.lock);
     }
     vb_progress_unlock();
     return can;
@@ -290,16 +292,18 @@ void vb_check_receives_use(uint32_t key, const char *call)
     pthread_mutex_unlock(&posted.mutex);
 }
 
-bool vb_check_landing(const struct vb_qp *qp, struct vb_piece piece, char why[VB_SENTENCE_MAX])
+bool vb_check_receive(const struct vb_executor *executor, const struct vb_piece *piece,
+                      char why[VB_SENTENCE_MAX])
 {
-    const struct vb_landing *landing = &qp->responder.landing;
+    const struct vb_claimed_receive *receive = &executor->receive;
     const struct vb_receives *receives =
-        landing->srq ? &landing->srq->receives : &qp->lane.receives;
+        receive->srq ? &receive->srq->receives : &executor->lane->receives;
     struct vb_receive_audit *queue = receives->audit;
     char user[VB_SENTENCE_MAX];
 
-    vb_because(user, "a receive (wr_id %" PRIu64 ") of QP %#x", landing->receive.wr_id, qp->number);
-    return vb_check_mapped(
-        vb_receive_sges(&landing->receive), landing->domain, piece, true, user,
-        queue ? *caller_at(queue, receives->taken - qp->responder.holds_receive) : NULL, why);
+    vb_because(user, "a receive (wr_id %" PRIu64 ") of QP %#x", receive->wqe.wr_id,
+               executor->qpc->number);
+    return !vb_check_mapped(
+        vb_receive_sges(&receive->wqe), receive->domain, *piece, true, user,
+        queue ? *caller_at(queue, receives->taken - executor->holds_receive) : NULL, why);
 }

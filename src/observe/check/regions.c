@@ -130,25 +130,24 @@ bool vb_check_mapped(struct vb_sges sges, uint32_t domain, struct vb_piece piece
     return refuse_unmapped(slice.items[index], why);
 }
 
-bool vb_check_target(const struct vb_frame *frame, const void *memory, uint32_t length,
-                     char why[VB_SENTENCE_MAX])
+bool vb_check_target(const struct vb_job *job, const void *memory, char why[VB_SENTENCE_MAX])
 {
-    const struct vb_operation *operation = &vb_operations[frame->code];
-    const struct iovec buffer = {(void *)memory, length};
+    const struct vb_key_entry *entry = vb_own_key(job->key);
+    const struct iovec buffer = {(void *)memory, job->piece.length};
 
-    if (!length || !vb_key_has(vb_own_key(frame->key), frame->key, VB_KEY_LIVE) ||
-        vb_key_has(vb_own_key(frame->key), frame->key, VB_KEY_DMA_BUF) ||
-        vb_key_has(vb_own_key(frame->key), frame->key, VB_KEY_NULL) ||
-        is_mapped(buffer, operation->right & VB_WRITING_RIGHTS))
-        return true;
+    if (!buffer.iov_len || !vb_key_has(entry, job->key, VB_KEY_LIVE) ||
+        vb_key_has(entry, job->key, VB_KEY_DMA_BUF) || vb_key_has(entry, job->key, VB_KEY_NULL) ||
+        is_mapped(buffer, job->operation->right & VB_WRITING_RIGHTS))
+        return false;
 
-    struct vb_caller *holder = vb_maker_of(VB_KIND_MR, frame->key);
+    struct vb_caller *holder = vb_maker_of(VB_KIND_MR, job->key);
 
     if (vb_caller_is_news(holder, VB_RULE_UNMAPPED))
-        vb_report_bug("the %u bytes at %p were unmapped while a peer's %s used them, through rkey "
+        vb_report_bug("the %zu bytes at %p were unmapped while a peer's %s used them, through rkey "
                       "%#x; that came from %s",
-                      length, memory, operation->name, frame->key, vb_caller_text(holder));
-    return refuse_unmapped(buffer, why);
+                      buffer.iov_len, memory, job->operation->name, job->key,
+                      vb_caller_text(holder));
+    return !refuse_unmapped(buffer, why);
 }
 
 static uint64_t add_up(uint64_t sum, const char *bytes, size_t length)

@@ -1,6 +1,4 @@
 core_sources += files(
-    'api.c',
     'moments.c',
     'requests.c',
-    'stragglers.c',
 )

@@ -1,73 +1,121 @@
 /* Faults that strike at a moment: when a time has come, or just before a work request is posted. */
-#include "adapter/first_port.h"
-#include "adapter/traffic.h"
 #include "cm/cm.h"
 #include "observe/faults/faults.h"
 
-/* Under the progress lock. */
 struct moment {
     bool is_armed;
-    bool holds_port_down;
+    uint64_t ports_down; /* a bit for each slot */
     struct vb_timer start;
     struct vb_timer end; /* of an outage */
 };
 
+/* Under the progress lock. */
 static struct {
     struct moment all[VB_FAULTS_MAX];
+    struct vb_timer review;
 } moments;
 
-static void raise_for_port(enum ibv_event_type type)
+/* What a fault is aimed at. */
+struct aim {
+    const struct vb_when *when;
+    const struct vb_qp *qp; /* that is being posted to, or NULL */
+};
+
+static bool covers(const struct aim *aim, const struct vb_port *port)
 {
-    vb_raise_everywhere(
-        vb_port()->device,
-        (struct ibv_async_event){.element.port_num = VB_PORT_NUMBER, .event_type = type});
+    return vb_when_covers(aim->when, port->device->index, port->number);
+}
+
+/* The time of a fault on receives begins and ends by the clock. */
+static void review_routes(struct vb_timer *unused)
+{
+    uint64_t changes_in;
+
+    vb_faults_may_strike(VB_ON_RECEIVE, VB_NO_DEVICE, 0, &changes_in);
+    if (changes_in)
+        vb_timer_start(&moments.review, changes_in);
+    vb_qps_review_routes();
+}
+
+void vb_moments_review_soon(void)
+{
+    if (moments.review.expire)
+        vb_timer_start(&moments.review, 0);
+}
+
+static void raise_for_port(const struct vb_port *port, enum ibv_event_type type)
+{
+    vb_raise_everywhere(port->device, (struct ibv_async_event){.element.port_num = port->number,
+                                                               .event_type = type});
+}
+
+/* The routes change before the event, so a program that has heard finds them changed. */
+static void announce(uint64_t slots, enum ibv_event_type type)
+{
+    vb_qps_review_routes();
+    for (; slots; slots &= slots - 1)
+        raise_for_port(vb_port_at((uint32_t)__builtin_ctzll(slots)), type);
 }
 
 static void end_outage(struct vb_timer *timer)
 {
     struct moment *moment = vb_container_of(timer, struct moment, end);
+    uint64_t come_up = 0;
 
-    if (moment->holds_port_down && --vb_port()->outages == 0)
-        raise_for_port(IBV_EVENT_PORT_ACTIVE);
-    moment->holds_port_down = false;
+    for (uint32_t slot = 0; moment->ports_down >> slot; slot++) {
+        if ((moment->ports_down >> slot & 1) && --vb_port_at(slot)->outages == 0)
+            come_up |= UINT64_C(1) << slot;
+    }
+    moment->ports_down = 0;
+    announce(come_up, IBV_EVENT_PORT_ACTIVE);
 }
 
-static void begin_outage(struct moment *moment, uint64_t length)
+static void begin_outage(struct moment *moment, uint64_t slots, uint64_t length)
 {
-    if (!moment->holds_port_down && vb_port()->outages++ == 0) {
-        vb_traffic(vb_port())->outages++;
-        raise_for_port(IBV_EVENT_PORT_ERR);
+    uint64_t gone_down = 0;
+
+    for (uint64_t more = slots & ~moment->ports_down; more; more &= more - 1) {
+        struct vb_port *port = vb_port_at((uint32_t)__builtin_ctzll(more));
+
+        if (port->outages++ > 0)
+            continue;
+        vb_traffic(port)->outages++;
+        gone_down |= UINT64_C(1) << port->slot;
     }
-    moment->holds_port_down = true;
+    moment->ports_down |= slots;
     moment->end.expire = end_outage;
     if (length)
         vb_timer_start(&moment->end, length);
+    announce(gone_down, IBV_EVENT_PORT_ERR);
 }
 
-static bool is_alive(const struct vb_qp *qp)
+static void strike_ports(unsigned fault, const struct vb_spec *spec, const struct aim *aim)
 {
-    return qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
-}
+    const struct vb_port *port;
+    uint64_t slots = 0;
+    char which[VB_SENTENCE_MAX] = "the port";
 
-static bool break_qp(struct vb_qp *qp, const char *cause, bool raises)
-{
-    vb_lock(&qp->lock);
-
-    bool was_alive = is_alive(qp);
-
-    if (was_alive && raises)
-        vb_qp_raise(qp, IBV_EVENT_QP_FATAL);
-    if (was_alive)
-        vb_qp_fail(qp, cause);
-    vb_unlock(&qp->lock);
-    return was_alive;
+    for (uint32_t slot = 0; (port = vb_port_at(slot)); slot++) {
+        if (!covers(aim, port))
+            continue;
+        if (slots)
+            vb_because(which, "%d ports", __builtin_popcountll(slots) + 1);
+        else if (vb_port_count() > 1)
+            vb_because(which, "port %u of %s", port->number, port->device->ibv.name);
+        slots |= UINT64_C(1) << slot;
+    }
+    vb_fault_note_strike(fault, "%s", which);
+    if (spec->result.code == IBV_EVENT_PORT_ERR)
+        begin_outage(&moments.all[fault], slots, spec->when.lasting);
+    else
+        announce(slots, spec->result.code);
 }
 
 static bool break_cq(struct vb_cq *cq)
 {
     if (!cq || atomic_exchange(&cq->overrun, true))
         return false;
-    vb_qps_fail_with_cq(cq, VB_INJECTED " into its CQ");
+    vb_cq_break(cq, VB_INJECTED " into its CQ");
     return true;
 }
 
@@ -79,40 +127,57 @@ static bool break_srq(struct vb_srq *srq)
     vb_raise(&srq->object,
              (struct ibv_async_event){.element.srq = &srq->ibv, .event_type = IBV_EVENT_SRQ_ERR});
     vb_list_each (node, vb_qps()) {
-        if (vb_qp_in_list(node)->srq == srq)
-            break_qp(vb_qp_in_list(node), VB_INJECTED " into its SRQ", true);
+        if (vb_qp_in_list(node)->public.qp.srq == &srq->ibv)
+            vb_qp_break(vb_qp_in_list(node), VB_INJECTED " into its SRQ", true);
     }
     return true;
 }
 
-/* Those of one queue pair, or with NULL of all. Returns how many. */
-static unsigned break_queues(enum vb_target target, const struct vb_qp *only)
+/* Returns how many it broke. */
+static unsigned break_queues(enum vb_target target, const struct aim *aim)
 {
     unsigned count = 0;
 
     vb_list_each (node, vb_qps()) {
         struct vb_qp *qp = vb_qp_in_list(node);
 
-        if (only && qp != only)
+        if ((aim->qp && qp != aim->qp) || !covers(aim, qp->qpc.port))
             continue;
         if (target == VB_ON_QP)
-            count += break_qp(qp, VB_INJECTED, true);
+            count += vb_qp_break(qp, VB_INJECTED, true);
         else if (target == VB_ON_SRQ)
-            count += break_srq(qp->srq);
+            count += break_srq(qp->receiver.responder.executor.srq);
         else
-            count += break_cq(qp->send_cq) + (!only && break_cq(qp->receive_cq));
+            count += break_cq(vb_qp_sq(qp)->cq) + (!aim->qp && break_cq(qp->lane.cq));
     }
     return count;
 }
 
-static void lose_device(void)
+static void lose_device(struct vb_device *device)
 {
-    if (atomic_exchange(&vb_port()->device->is_lost, true))
+    if (atomic_exchange(&device->is_lost, true))
         return;
-    vb_raise_everywhere(vb_port()->device,
-                        (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
-    vb_list_each (node, vb_qps())
-        break_qp(vb_qp_in_list(node), "the device has had a fatal error", false);
+    vb_raise_everywhere(device, (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
+    vb_list_each (node, vb_qps()) {
+        if (vb_qp_in_list(node)->qpc.port->device == device)
+            vb_qp_break(vb_qp_in_list(node), "the device has had a fatal error", false);
+    }
+}
+
+static void strike_devices(unsigned fault, const struct vb_when *when)
+{
+    struct vb_device *device;
+
+    if (vb_device_count() == 1)
+        vb_fault_note_strike(fault, "the device");
+    else
+        vb_fault_note_strike(fault, "%s",
+                             when->device ? vb_device_at((uint32_t)when->device - 1)->ibv.name
+                                          : "every device");
+    for (uint32_t index = 0; (device = vb_device_at(index)); index++) {
+        if (vb_when_covers(when, index, (uint32_t)when->port))
+            lose_device(device);
+    }
 }
 
 /* Holds the progress lock. `qp` is the one that is being posted to, or NULL. */
@@ -121,23 +186,19 @@ static void strike(unsigned fault, const struct vb_spec *spec, const struct vb_q
     static const char *const nouns[] = {
         [VB_ON_QP] = "QP", [VB_ON_CQ] = "CQ", [VB_ON_SRQ] = "SRQ", [VB_ON_CM_IDS] = "id"};
     const struct vb_result *result = &spec->result;
+    const struct aim aim = {&spec->when, qp};
     bool is_removal =
         result->target == VB_ON_CM_IDS && result->code == RDMA_CM_EVENT_DEVICE_REMOVAL;
 
     if (result->target == VB_ON_PORT) {
-        vb_fault_note_strike(fault, "the port");
-        if (result->code == IBV_EVENT_PORT_ERR)
-            begin_outage(&moments.all[fault], spec->when.lasting);
-        else
-            raise_for_port(result->code);
+        strike_ports(fault, spec, &aim);
     } else if (result->target == VB_ON_DEVICE || is_removal) {
-        vb_fault_note_strike(fault, "the device");
-        lose_device();
+        strike_devices(fault, &spec->when);
         if (is_removal)
             vb_cm_disturb(result->code, &spec->when);
     } else {
         unsigned count = result->target == VB_ON_CM_IDS ? vb_cm_disturb(result->code, &spec->when)
-                                                        : break_queues(result->target, qp);
+                                                        : break_queues(result->target, &aim);
 
         if (count)
             vb_fault_note_strike(fault, "%u %s%s", count, nouns[result->target], vb_plural(count));
@@ -154,22 +215,23 @@ static void strike_on_time(struct vb_timer *timer)
 }
 
 /* How often a program finds its queue full depends on timing, so those posts do not count. */
-static bool has_room(struct vb_qp *qp)
+static uint64_t count_request(struct vb_qp *qp)
 {
     if (qp->object.epoch != vb_epoch)
-        return false;
-    vb_lock(&qp->lock);
+        return 0;
+    vb_lock(&qp->qpc.lock);
 
-    bool has_some = qp->sq.posted - qp->sq.polled < qp->sq.depth;
+    const struct vb_send_queue *sq = vb_qp_sq(qp);
+    const struct vb_port *port = qp->qpc.port;
+    bool has_room = sq->posted - sq->polled < sq->depth;
 
-    vb_unlock(&qp->lock);
-    return has_some;
+    vb_unlock(&qp->qpc.lock);
+    return has_room ? vb_faults_count_request(port->device->index, port->number) : 0;
 }
 
 void vb_moments_count(struct vb_qp *qp)
 {
-    for (uint64_t due = has_room(qp) ? vb_faults_count_request(0, VB_PORT_NUMBER) : 0; due;
-         due &= due - 1) {
+    for (uint64_t due = count_request(qp); due; due &= due - 1) {
         unsigned fault = (unsigned)__builtin_ctzll(due);
         struct vb_spec spec;
 
@@ -178,6 +240,28 @@ void vb_moments_count(struct vb_qp *qp)
             strike(fault, &spec, qp);
         vb_progress_unlock();
     }
+}
+
+int vb_moments_post(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    for (; wr; wr = wr->next) {
+        struct ibv_send_wr single;
+
+        /* Old programs' requests end before the fields for windows. */
+        memcpy(&single, wr,
+               wr->opcode == IBV_WR_BIND_MW ? sizeof(single)
+                                            : offsetof(struct ibv_send_wr, bind_mw));
+        single.next = NULL;
+        vb_moments_count(vb_qp_of(qp));
+
+        int error = vb_post_send_observed(qp, &single, bad);
+
+        if (error) {
+            *bad = wr;
+            return error;
+        }
+    }
+    return 0;
 }
 
 static void forget_moments(void)
@@ -210,6 +294,8 @@ int vb_moments_arm(void)
     vb_progress_lock();
     for (unsigned fault = 0; fault < VB_FAULTS_MAX; fault++)
         arm(fault);
+    moments.review.expire = review_routes;
+    review_routes(NULL);
     vb_progress_unlock();
     return 0;
 }
@@ -222,8 +308,8 @@ void vb_moments_remove(unsigned fault)
     vb_progress_lock();
     vb_timer_cancel(&moment->start);
     vb_timer_cancel(&moment->end);
-    end_outage(&moment->end);
     moment->is_armed = false;
     vb_fault_remove(fault);
+    end_outage(&moment->end);
     vb_progress_unlock();
 }

@@ -1,9 +1,7 @@
 /* Faults of work requests. A fault only causes the trouble, and the device does the rest. */
 #include <inttypes.h>
 
-#include "adapter/first_port.h"
 #include "observe/faults/faults.h"
-#include "qp/dc/dc.h"
 
 static const char *const operation_subjects[VB_WR_COUNT] = {
     [IBV_WR_SEND] = "send",
@@ -24,102 +22,144 @@ static const char *const transport_subjects[VB_TRANSPORT_COUNT] = {
     [VB_RC] = "rc", [VB_UC] = "uc", [VB_UD] = "ud", [VB_XRC_SEND] = "xrc", [VB_DCI] = "dc",
 };
 
-static bool is_sent(const struct vb_request *request)
+static bool may_strike(enum vb_target target, const struct vb_port *port)
 {
-    return !(vb_operations[request->wr.opcode].traits & VB_LOCAL);
+    uint64_t unused;
+
+    return vb_faults_may_strike(target, port->device->index, port->number, &unused);
 }
 
-void vb_faults_judge_request(const struct vb_qp *qp, struct vb_request *request)
+/* A child of fork that has kept its contexts starts the clocks again. */
+static int arm_in_child(void)
 {
-    const struct ibv_send_wr *wr = &request->wr;
+    static _Atomic uint32_t epoch;
+    int error = epoch != vb_epoch ? vb_moments_arm() : 0;
+
+    if (!error)
+        epoch = vb_epoch;
+    return error;
+}
+
+/* A request is judged where it is posted, so its faults close no route. */
+static enum vb_closure closure_of(const struct vb_port *port)
+{
+    return may_strike(VB_ON_RECEIVE, port) ? VB_RECEIVES_CLOSED : VB_ALL_OPEN;
+}
+
+static int judge_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
+{
+    int error = vb_inject("ibv_post_send");
+
+    for (const struct ibv_send_wr *wr = list; wr && !error && vb_faults_count_requests;
+         wr = wr->next)
+        vb_moments_count(qp);
+    return error;
+}
+
+static bool wants_requests(const struct vb_qp *qp)
+{
+    return may_strike(VB_ON_REQUEST, qp->qpc.port);
+}
+
+/* As it is posted, so that the program's own order decides which one is struck. */
+static void judge_request(struct vb_qp *qp, struct vb_wqe *wqe)
+{
+    const struct vb_transport_ops *ops = &qp->type->transport;
     struct vb_occasion occasion = {
         VB_ON_REQUEST,
-        {"request", operation_subjects[wr->opcode], transport_subjects[qp->transport]}};
+        {"request", operation_subjects[wqe->opcode], transport_subjects[ops->transport]},
+        .device = qp->qpc.port->device->index,
+        .port = qp->qpc.port->number,
+    };
 
     /* One that is only going to be flushed cannot fail in any other way. */
-    if (qp->state >= IBV_QPS_SQE)
+    if (qp->qpc.state >= IBV_QPS_SQE)
         return;
-    if (is_sent(request))
-        occasion.exposures = VB_IS_SENT | (vb_is_reliable(qp->transport) ? VB_IS_ACKNOWLEDGED : 0) |
-                             (qp->transport == VB_UD ? VB_IS_DATAGRAM : 0);
-    request->verdict = vb_faults_judge(&occasion, "%s (wr_id %" PRIu64 ") of QP %#x",
-                                       vb_operations[wr->opcode].name, wr->wr_id, qp->number);
-    if (request->verdict.microseconds)
-        request->not_before = vb_now() + request->verdict.microseconds * VB_MICROSECOND;
+    if (!(vb_wqe_traits(wqe) & VB_LOCAL))
+        occasion.exposures = VB_IS_SENT | (ops->is_reliable ? VB_IS_ACKNOWLEDGED : 0) |
+                             (ops->is_datagram ? VB_IS_DATAGRAM : 0);
+    wqe->verdict = vb_faults_judge(&occasion, "%s (wr_id %" PRIu64 ") of QP %#x",
+                                   vb_opcode_name(wqe->opcode), wqe->wr_id, qp->qpc.number);
+    if (wqe->verdict.microseconds)
+        wqe->not_before = vb_now() + wqe->verdict.microseconds * VB_MICROSECOND;
 }
 
-uint8_t vb_faults_doom(const struct vb_request *request)
+/* What the other end is to do to a request: see `injected` in struct vb_frame. */
+static uint8_t order_for_peer(const struct vb_wqe *wqe)
 {
-    if (request->verdict.effect != VB_FAIL)
-        return request->verdict.effect == VB_REORDER;
-    switch (request->verdict.code) {
+    if (wqe->verdict.effect != VB_FAIL)
+        return wqe->verdict.effect == VB_REORDER;
+    switch (wqe->verdict.code) {
     case IBV_WC_REM_ACCESS_ERR:
-        return VB_ACCESS_VIOLATION;
+        return VB_NAK_REMOTE_ACCESS;
     case IBV_WC_REM_INV_REQ_ERR:
-        return VB_INVALID_REQUEST;
+        return VB_NAK_INVALID_REQUEST;
     case IBV_WC_REM_OP_ERR:
-        return VB_NOT_DURABLE;
+        return VB_NAK_NOT_DURABLE;
     default:
-        return VB_ACCEPTED;
+        return VB_ACK;
     }
 }
 
-/* What follows a request waits with it, as the order of a send queue demands. */
-static bool is_delayed(struct vb_qp *qp, const struct vb_request *request)
+static void mark_frame(const struct vb_wqe *wqe, const struct vb_destination *to,
+                       struct vb_frame *frame, const void *payload, uint32_t length)
 {
-    uint64_t now = request->not_before ? vb_now() : 0;
-
-    if (now >= request->not_before)
-        return false;
-    qp->requester.pause = VB_PAUSED_ON_PURPOSE;
-    vb_timer_start(&qp->requester.timer, request->not_before - now);
-    return true;
+    frame->injected = order_for_peer(wqe);
 }
 
 /* The verdict's code counts the tries. */
-static bool is_dropped(const struct vb_qp *qp, struct vb_verdict *verdict)
+static bool is_dropped(const struct vb_requester *requester, struct vb_verdict *verdict)
 {
-    if (verdict->effect != VB_DROP)
-        return false;
     if (verdict->code++ == 0 ||
-        vb_fault_strikes_again(*verdict, (uint64_t)qp->sq.sent << 16 | verdict->code))
+        vb_fault_strikes_again(*verdict, (uint64_t)requester->sq.sent << 16 | verdict->code))
         return true;
     verdict->effect = VB_NO_EFFECT;
     return false;
 }
 
-enum vb_fate vb_faults_interfere(struct vb_qp *qp, struct vb_request *request)
+/* As the request is about to begin, and again each time that it is sent anew. */
+static enum vb_fate interfere(struct vb_requester *requester, struct vb_wqe *wqe)
 {
-    struct vb_verdict *verdict = &request->verdict;
-    bool fails_here = verdict->effect == VB_FAIL && !vb_faults_doom(request);
-    bool is_cut_off = is_sent(request) && vb_port_is_down(vb_port());
+    struct vb_verdict *verdict = &wqe->verdict;
 
-    if (is_delayed(qp, request))
-        return VB_IS_HELD;
-    if (!fails_here && !is_cut_off && verdict->effect != VB_DROP)
+    if (order_for_peer(wqe))
+        return VB_NEEDS_WIRE;
+    if (verdict->effect != VB_FAIL && verdict->effect != VB_DROP)
         return VB_PROCEEDS;
-    if (qp->sq.completed != qp->sq.sent)
+    if (vb_sq_has_in_flight(&requester->sq))
         return VB_IS_HELD;
-    if (fails_here && verdict->code == IBV_WC_WR_FLUSH_ERR)
-        vb_qp_fail(vb_owner_of(qp), VB_INJECTED);
-    else if (fails_here)
-        vb_requester_fail(qp, verdict->code, VB_INJECTED);
-    if (fails_here)
-        return VB_IS_HELD;
-    if (!is_cut_off && !is_dropped(qp, verdict))
-        return VB_PROCEEDS;
-    if (!vb_is_reliable(qp->transport))
-        qp->requester.psn = vb_psn_add(
-            qp->requester.psn,
-            qp->transport == VB_UD ? 1 : vb_packets((uint32_t)request->length, qp->attr.path_mtu));
-    vb_because(qp->requester.obstacle, is_cut_off ? "the port is down" : VB_INJECTED);
-    return VB_IS_LOST;
+    if (verdict->effect == VB_DROP) {
+        vb_because(requester->obstacle, VB_INJECTED);
+        return is_dropped(requester, verdict) ? VB_IS_LOST : VB_PROCEEDS;
+    }
+    if (verdict->code == IBV_WC_WR_FLUSH_ERR)
+        vb_qp_fail(vb_qp_with(requester->qpc), VB_INJECTED);
+    else
+        vb_requester_fail(requester, verdict->code, VB_INJECTED);
+    return VB_IS_HELD;
 }
 
-enum ibv_wc_status vb_faults_judge_receive(const struct vb_qp *qp)
+static enum ibv_wc_status judge_receive(const struct vb_executor *executor)
 {
-    return vb_faults_judge(&(struct vb_occasion){VB_ON_RECEIVE, {"recv"}},
-                           "a receive (wr_id %" PRIu64 ") of QP %#x",
-                           qp->responder.landing.receive.wr_id, qp->number)
-        .code;
+    const struct vb_qpc *qpc = executor->qpc;
+    struct vb_occasion occasion = {
+        VB_ON_RECEIVE, {"recv"}, .device = qpc->port->device->index, .port = qpc->port->number};
+    struct vb_verdict verdict =
+        vb_faults_judge(&occasion, "a receive (wr_id %" PRIu64 ") of QP %#x",
+                        executor->receive.wqe.wr_id, qpc->number);
+
+    if (verdict.effect)
+        vb_moments_review_soon();
+    return verdict.code;
 }
+
+const struct vb_observer vb_injector = {
+    .core_starting = arm_in_child,
+    .closure_of = closure_of,
+    .batch_posting = judge_batch,
+    .wants_requests = wants_requests,
+    .wqe_posted = judge_request,
+    .wqe_starting = interfere,
+    .receive_found = judge_receive,
+    .request_sending = mark_frame,
+};

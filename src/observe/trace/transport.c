@@ -2,10 +2,10 @@
 #include <endian.h>
 #include <stdlib.h>
 
-#include "adapter/first_port.h"
 #include "observe/trace/trace.h"
+#include "packet/grh.h"
 #include "packet/packet.h"
-#include "wire/path.h"
+#include "qp/qp.h"
 
 enum opcode {
     SEND_FIRST = 0x00,
@@ -47,6 +47,7 @@ struct piece {
     const struct vb_frame *frame;
     const char *bytes;
     uint32_t length;
+    uint32_t offset; /* in the message */
 };
 
 static void add_remote_address(struct vb_packet *packet, const struct vb_frame *frame)
@@ -107,7 +108,7 @@ static void cut(const struct piece *piece,
 
     do {
         struct vb_packet packet = piece->blank;
-        uint32_t offset = frame->offset + done;
+        uint32_t offset = piece->offset + done;
 
         packet.payload = piece->length ? piece->bytes + done : NULL;
         packet.length = VB_MIN(piece->length - done, mtu);
@@ -152,7 +153,7 @@ static void add_request(struct piece *piece)
         vb_packet_extend(packet, swaps ? operands.first : 0, 8);
     }
     /* A long read is asked for piece by piece, where an adapter asks once. */
-    if (frame->offset == 0)
+    if (piece->offset == 0)
         vb_trace_add(packet);
 }
 
@@ -174,16 +175,16 @@ static void add_response(struct piece *piece)
 
 static void add_acknowledgement(struct piece *piece)
 {
-    static const uint8_t syndromes[VB_REFUSAL_COUNT] = {
-        [VB_NO_RECEIVE] = RNR_NAK,
-        [VB_INVALID_REQUEST] = NAK_INVALID_REQUEST,
-        [VB_ACCESS_VIOLATION] = NAK_ACCESS,
-        [VB_RECEIVE_TOO_SMALL] = NAK_INVALID_REQUEST,
-        [VB_RECEIVE_UNUSABLE] = NAK_OPERATION,
-        [VB_NOT_DURABLE] = NAK_OPERATION,
+    static const uint8_t syndromes[VB_SYNDROME_COUNT] = {
+        [VB_RNR_NAK] = RNR_NAK,
+        [VB_NAK_INVALID_REQUEST] = NAK_INVALID_REQUEST,
+        [VB_NAK_REMOTE_ACCESS] = NAK_ACCESS,
+        [VB_NAK_RECEIVE_TOO_SMALL] = NAK_INVALID_REQUEST,
+        [VB_NAK_RECEIVE_UNUSABLE] = NAK_OPERATION,
+        [VB_NAK_NOT_DURABLE] = NAK_OPERATION,
     };
     const struct vb_frame *frame = piece->frame;
-    uint32_t syndrome = frame->code < VB_REFUSAL_COUNT ? syndromes[frame->code] : 0;
+    uint32_t syndrome = frame->code < VB_SYNDROME_COUNT ? syndromes[frame->code] : 0;
 
     if (frame->kind == VB_FRAME_ACK) {
         syndrome = ACK_WITHOUT_CREDITS;
@@ -225,8 +226,11 @@ static void add_datagram(struct piece *piece)
 static void add(struct vb_host from, struct vb_host to, const struct vb_frame *frame,
                 const void *payload, uint32_t length)
 {
-    struct piece piece = {
-        {from, to, frame->source, frame->target, frame->psn}, frame, payload, length};
+    struct piece piece = {{from, to, frame->source, frame->target, frame->psn},
+                          frame,
+                          payload,
+                          length,
+                          vb_frame_offset(frame)};
 
     piece.blank.opcode = frame->transport == VB_UC ? UC : frame->transport == VB_XRC_SEND ? XRC : 0;
     vb_trace_lock();
@@ -234,71 +238,97 @@ static void add(struct vb_host from, struct vb_host to, const struct vb_frame *f
         add_request(&piece);
     else if (frame->kind == VB_FRAME_RESPONSE)
         add_response(&piece);
-    else if (frame->kind == VB_FRAME_ACK || frame->kind == VB_FRAME_REFUSAL)
+    else if (frame->kind == VB_FRAME_ACK || frame->kind == VB_FRAME_NAK)
         add_acknowledgement(&piece);
     else if (frame->kind == VB_FRAME_DATAGRAM || frame->kind == VB_FRAME_MULTICAST)
         add_datagram(&piece);
     vb_trace_unlock();
 }
 
-static struct vb_host near_end(const struct ibv_ah_attr *address)
+/* `to` is NULL where it is not known. */
+static struct vb_ends ends_of(const struct vb_destination *to)
 {
-    return address && address->is_global
-               ? vb_gid_address(&vb_port()->gids[address->grh.sgid_index].gid)
-               : vb_host_own();
+    struct vb_ends ends = {vb_host_own(), vb_host_own()};
+    struct vb_host remote;
+
+    if (!to || !to->route.port)
+        return ends;
+    ends.local = vb_address_source(to->route.port, &to->address);
+    if (vb_address_destination(to->route.port, &to->address, &remote))
+        ends.remote = remote;
+    return ends;
 }
 
-static struct vb_host far_end(const struct ibv_ah_attr *address)
+/* Before the frame is on its way, so that the file has it before its answer. */
+static void add_sent(const struct vb_destination *to, const struct vb_frame *frame,
+                     const void *payload, uint32_t length)
 {
-    struct vb_host host;
+    struct vb_ends ends = ends_of(to);
 
-    return address && vb_address_destination(vb_port(), address, &host) ? host : vb_host_own();
+    add(ends.local, ends.remote, frame, payload, length);
 }
 
-void vb_trace_sent(const struct ibv_ah_attr *to, const struct vb_frame *frame, const void *payload,
-                   uint32_t length)
+static void trace_request(const struct vb_wqe *wqe, const struct vb_destination *to,
+                          struct vb_frame *frame, const void *payload, uint32_t length)
 {
-    add(near_end(to), far_end(to), frame, payload, length);
+    add_sent(to, frame, payload, length);
 }
 
-/* Attributes change under the progress lock. */
-static const struct ibv_ah_attr *address_of(uint32_t qp_number)
+/* It changes under the progress lock. */
+static const struct vb_destination *peer_of(uint32_t qp_number)
 {
     const struct vb_qp *qp = vb_qp_find(qp_number);
 
-    return qp && qp->transport != VB_UD && !vb_is_dc(qp->transport) ? &qp->attr.ah_attr : NULL;
+    return qp && qp->type->transport.has_one_peer ? &qp->sender.requester.peer : NULL;
 }
 
-void vb_trace_reply(const struct vb_frame *frame, const void *payload, uint32_t length)
+static void trace_reply(const struct vb_frame *frame, const void *payload, uint32_t length)
 {
-    vb_trace_sent(address_of(frame->source), frame, payload, length);
+    add_sent(peer_of(frame->source), frame, payload, length);
 }
 
 /* A lent payload comes in parts of any length. Returns whether the piece is whole by now. */
-static bool gather(struct vb_arrival *part, struct vb_frame *frame)
+static bool gather(struct vb_arrival *part)
 {
-    struct vb_path *path = vb_path_of(part->link);
-    uint32_t start = frame->offset % VB_PAYLOAD_MAX;
+    struct vb_path *path = part->path;
+    uint32_t first = vb_frame_offset(part->frame);
+    uint32_t start = part->offset - first;
 
-    if (path && !path->gathered)
+    if (!path->gathered)
         path->gathered = calloc(1, VB_PAYLOAD_MAX);
-    if (!path || !path->gathered || part->length > VB_PAYLOAD_MAX - start)
+    if (!path->gathered || part->length > VB_PAYLOAD_MAX - start)
         return false;
     memcpy(path->gathered + start, part->payload, part->length);
-    frame->offset -= start;
     part->payload = path->gathered;
     part->length += start;
-    return part->length == VB_MIN(frame->length - frame->offset, VB_PAYLOAD_MAX);
+    return part->length == VB_MIN(part->frame->length - first, VB_PAYLOAD_MAX);
 }
 
-void vb_trace_arrival(const struct vb_arrival *arrival)
+static bool trace_arrival(const struct vb_arrival *arrival)
 {
-    struct vb_frame frame = *arrival->frame;
+    const struct vb_destination *peer = peer_of(arrival->frame->target);
+    struct vb_ends ends = ends_of(peer);
     struct vb_arrival whole = *arrival;
-    const struct ibv_ah_attr *address = address_of(frame.target);
 
-    if (vb_trace_is_shared_with(arrival->link) || (arrival->is_part && !gather(&whole, &frame)))
-        return;
-    add(address ? far_end(address) : vb_link_host(arrival->link), near_end(address), &frame,
-        whole.payload, whole.length);
+    if (arrival->is_part && !arrival->payload)
+        return true;
+    if (!vb_trace_is_shared_with(arrival->path->link) && (!arrival->is_part || gather(&whole)))
+        add(peer ? ends.remote : vb_link_host(arrival->path->link), ends.local, arrival->frame,
+            whole.payload, whole.length);
+    return false;
 }
+
+/* What goes direct makes no frames. */
+static enum vb_closure close_all(const struct vb_port *port)
+{
+    return VB_ALL_CLOSED;
+}
+
+const struct vb_observer vb_tracer = {
+    .core_starting = vb_trace_open,
+    .closure_of = close_all,
+    .request_sending = trace_request,
+    .reply_sending = trace_reply,
+    .frame_arriving = trace_arrival,
+    .cm_message = vb_trace_cm,
+};

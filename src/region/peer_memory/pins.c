@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "execute/revoke.h"
 #include "execute/windows.h"
 #include "memory/dma_buf.h"
-#include "region/mr.h"
 
 #define blame_client(error, format, ...)                                                           \
     (vb_because(why, "peer memory client \"%s\" " format, pin->client->name, __VA_ARGS__), (error))

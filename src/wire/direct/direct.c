@@ -3,35 +3,45 @@
 #include "base/run/run.h"
 #include "base/settings.h"
 #include "memory/dma_buf.h"
+#include "wire/path.h"
 
-/* A receiver that is only a little behind is cheaper to wait for than to send a frame to. */
+/* A receiver that is only a little behind is cheaper to wait for than to send the message to by
+ * wire. */
 #define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
 #define PAUSES_PER_LOOK 16
 
-static bool is_partner(const struct vb_qp *qp, const struct vb_terms *terms)
+static bool serves_anyone(const struct vb_terms *terms)
 {
-    if (qp->transport == VB_DCI)
-        return terms->transport == VB_DCT && terms->access_key == qp->dc.key && !terms->ring_size;
-    return terms->transport == qp->transport && terms->peer == qp->number;
+    return terms->origin.whereabouts == VB_ANYWHERE;
 }
 
-static bool terms_fit(const struct vb_qp *qp, const struct vb_terms *terms)
+static bool is_partner(const struct vb_direct *direct, const struct vb_requester *requester)
 {
-    return terms->number == qp->attr.dest_qp_num && is_partner(qp, terms) &&
-           terms->mtu == qp->attr.path_mtu && terms->max_sge <= VB_MAX_SGE &&
+    const struct vb_terms *terms = &direct->terms;
+
+    if (terms->number != requester->peer.qp_number || terms->transport != requester->ops->partner ||
+        !vb_tags_match(terms->port_tag, requester->peer.route.far_tag))
+        return false;
+    if (serves_anyone(terms))
+        return direct->own_cursor && terms->access_key == direct->access_key && !terms->ring_size;
+    return terms->peer == requester->qpc->number && terms->origin.whereabouts == VB_ON_THIS_HOST &&
+           vb_tags_match(terms->origin.tag, requester->qpc->port->tag);
+}
+
+static bool terms_fit(const struct vb_terms *terms, uint32_t mtu)
+{
+    return terms->mtu == mtu && terms->max_sge <= VB_MAX_SGE &&
            terms->ring_size <= vb_receives_ring_size(VB_MAX_QP_WR) &&
            (!(terms->format & VB_FORMAT_PADDED) || (terms->format & VB_FORMAT_WIDE)) &&
            (terms->ring_size == 0 || vb_is_power_of_two(terms->ring_size));
 }
 
-static bool map_queues(struct vb_qp *qp)
+static bool map_queues(struct vb_direct *direct)
 {
-    struct vb_direct *direct = &qp->requester.direct;
     const struct vb_terms *terms = &direct->terms;
 
-    /* A DC target shares no queues, and the frames to it say where they begin. */
-    if (qp->transport == VB_DCI) {
-        direct->cursor = qp->lane.cursor;
+    if (serves_anyone(terms)) {
+        direct->cursor = direct->own_cursor;
         return true;
     }
     direct->cursor =
@@ -48,20 +58,20 @@ static bool map_queues(struct vb_qp *qp)
 }
 
 /* Maps the peer's queues, if it has offered a session that fits. */
-static VB_NOINLINE bool open_session(struct vb_qp *qp)
+static VB_NOINLINE bool open_session(struct vb_direct *direct, const struct vb_requester *requester)
 {
-    struct vb_direct *direct = &qp->requester.direct;
-    const struct vb_path *path = qp->requester.path;
+    const struct vb_path *path = requester->path;
 
     direct->session = 0;
     direct->remote = path ? vb_link_remote(path->link) : NULL;
-    direct->record = direct->remote ? vb_record_find(direct->remote, qp->attr.dest_qp_num) : NULL;
+    direct->record = direct->remote ? vb_record_find(path, requester->peer.qp_number) : NULL;
 
     uint64_t session = direct->record ? vb_record_read(direct->record, &direct->terms) : 0;
 
     if (!session || session == direct->refused_session)
         return false;
-    if (!terms_fit(qp, &direct->terms) || !map_queues(qp)) {
+    if (!is_partner(direct, requester) ||
+        !terms_fit(&direct->terms, requester->qpc->attr.path_mtu) || !map_queues(direct)) {
         direct->refused_session = session;
         return false;
     }
@@ -78,13 +88,12 @@ static VB_NOINLINE bool open_session(struct vb_qp *qp)
 
 /* One request on its way. */
 struct job {
-    struct vb_qp *qp;
+    struct vb_requester *requester;
     struct vb_direct *direct;
-    const struct ibv_send_wr *wr;
+    const struct vb_wqe *wqe;
     uint32_t length;
     uint32_t traits;
     uint32_t right;
-    uint32_t rkey;
     uint64_t taken; /* the number of the receive that it takes */
 };
 
@@ -138,9 +147,8 @@ static int resolve_remote(const struct job *job, struct vb_sges receive, struct 
     int count = 0;
 
     if (job->right && left)
-        return resolve_span(job, job->rkey, job->right, job->wr->wr.rdma.remote_addr, left, spans)
-                   ? 1
-                   : -1;
+        return resolve_span(job, job->wqe->key, job->right, job->wqe->address, left, spans) ? 1
+                                                                                            : -1;
     for (const struct ibv_sge *sge = receive.items; left && sge < receive.items + receive.count;
          sge++) {
         uint32_t used = VB_MIN(sge->length, left);
@@ -154,16 +162,17 @@ static int resolve_remote(const struct job *job, struct vb_sges receive, struct 
 
 static bool resolve_local(const struct job *job, struct vb_buffers *buffers)
 {
-    if (job->wr->send_flags & IBV_SEND_INLINE) {
-        vb_sges_take_as_given(vb_sges_of(job->wr), buffers);
+    if (job->wqe->flags & IBV_SEND_INLINE) {
+        vb_sges_take_as_given(job->wqe->sges, buffers);
         return true;
     }
 
-    struct vb_sges sges = vb_sges_of(job->wr);
+    struct vb_sges sges = job->wqe->sges;
     uint32_t flags = VB_LKEY | (job->traits & VB_FETCHES ? VB_LOCAL_WRITE : 0);
 
-    return vb_likely(vb_sges_resolve(sges, job->qp->domain, flags, job->length, buffers, NULL)) ||
-           vb_sges_begin_dma_bufs(sges, job->qp->domain, flags, job->length, buffers);
+    return vb_likely(vb_sges_resolve(sges, job->requester->qpc->domain, flags, job->length, buffers,
+                                     NULL)) ||
+           vb_sges_begin_dma_bufs(sges, job->requester->qpc->domain, flags, job->length, buffers);
 }
 
 static char *find_mapped(const struct job *job, const struct vb_span *span)
@@ -180,12 +189,10 @@ static bool move_word(const struct job *job, const struct vb_span *span,
     char *word = find_mapped(job, span);
     uint64_t value;
 
-    if (!word || ((uintptr_t)word | job->wr->wr.rdma.remote_addr) % sizeof(value) != 0)
+    if (!word || ((uintptr_t)word | job->wqe->address) % sizeof(value) != 0)
         return false;
     if (job->traits & VB_OPERANDS) {
-        struct vb_operands operands = {job->wr->wr.atomic.compare_add, job->wr->wr.atomic.swap};
-
-        value = vb_apply_atomic(job->wr->opcode, word, operands);
+        value = vb_apply_atomic(job->wqe->opcode, word, job->wqe->operands);
         vb_scatter(buffers, 0, &value, sizeof(value));
     } else {
         vb_gather(&value, buffers, 0, sizeof(value));
@@ -203,7 +210,7 @@ static bool transfer(const struct job *job, struct vb_section *section, const st
         return false;
     /* It goes by the middle of the first buffer, since a region's edges are seldom mapped. */
     vb_stats_note_route(
-        job->qp->stats,
+        job->requester->sq.stats,
         find_mapped(job, &(struct vb_span){.key = spans->key,
                                            .address = spans->address + spans->length / 2,
                                            .length = 1})
@@ -229,7 +236,7 @@ static bool move_bytes(const struct job *job, struct vb_section *section,
 
     if (vb_unlikely(!mapped))
         return transfer(job, section, spans, count, buffers);
-    vb_stats_note_route(job->qp->stats, VB_USED_MAPPED);
+    vb_stats_note_route(job->requester->sq.stats, VB_USED_MAPPED);
     if (fetches)
         vb_copy_in_order(buffers->items[0].iov_base, mapped, job->length);
     else
@@ -241,19 +248,19 @@ static VB_NOINLINE uint32_t complete_formatted(const struct job *job, uint32_t f
                                                const struct vb_buffers *payload)
 {
     char bytes[VB_WIDE_PAYLOAD];
-    struct vb_news news = {job->length, flags, job->wr->imm_data, bytes};
+    struct vb_cqe cqe = {job->length, flags, job->wqe->immediate, bytes};
 
     if (payload)
         vb_gather(bytes, payload, 0, job->length);
-    return vb_direct_complete_formatted(job->direct, job->taken, &news);
+    return vb_direct_complete_formatted(job->direct, job->taken, &cqe);
 }
 
 static uint32_t complete_receive(const struct job *job, const struct vb_buffers *payload)
 {
     struct vb_lane_entry *entry = vb_direct_entry(job->direct, job->taken);
-    uint32_t flags = (job->traits & VB_IMMEDIATE ? VB_LANE_IMMEDIATE : 0) |
-                     (job->right ? VB_LANE_WRITE : 0) | (payload ? VB_LANE_PAYLOAD_HERE : 0) |
-                     vb_lane_solicitation(job->wr);
+    uint32_t flags = (job->traits & VB_IMMEDIATE ? VB_CQE_IMMEDIATE : 0) |
+                     (job->right ? VB_CQE_WRITE : 0) | (payload ? VB_CQE_PAYLOAD_HERE : 0) |
+                     vb_lane_solicitation(job->wqe->flags);
 
     if (vb_unlikely(job->direct->terms.format))
         return complete_formatted(job, flags, payload);
@@ -261,7 +268,7 @@ static uint32_t complete_receive(const struct job *job, const struct vb_buffers 
         entry->timestamp = vb_now();
     if (payload)
         vb_gather(entry->payload, payload, 0, job->length);
-    entry->immediate = job->wr->imm_data;
+    entry->immediate = job->wqe->immediate;
     return vb_direct_complete(job->direct, job->taken, job->length, flags);
 }
 
@@ -273,32 +280,15 @@ uint32_t vb_direct_announce(const struct vb_direct *direct)
     return vb_load_relaxed(&direct->cq_page->arming);
 }
 
-static void tell_peer(struct vb_qp *qp, enum vb_frame_kind kind, uint32_t arming)
-{
-    struct vb_frame frame = {
-        .kind = kind, .target = qp->attr.dest_qp_num, .source = qp->number, .immediate = arming};
-
-    vb_frame_send(qp->requester.path->link, &frame);
-}
-
-void vb_direct_notify(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t arming)
-{
-    if (!(arming & vb_armings_answered(wr->send_flags & IBV_SEND_SOLICITED)) ||
-        arming == qp->requester.direct.noticed)
-        return;
-    qp->requester.direct.noticed = arming;
-    tell_peer(qp, VB_FRAME_NOTICE, arming);
-}
-
 /* Remembers the part of a key's range that lies in a view. The guard holds the key. */
-static void remember(struct vb_key_cache *memo, uint64_t owner, const struct vb_key_entry *entry,
+static void remember(struct vb_key_cache *cache, uint64_t owner, const struct vb_key_entry *entry,
                      uint32_t key, const struct vb_view *view)
 {
     const struct vb_key_range *range = &entry->range;
     uint64_t first = VB_MAX(range->address, view->start);
     uint64_t last = VB_MIN(range->address + range->length, view->start + view->length);
 
-    *memo = (struct vb_key_cache){
+    *cache = (struct vb_key_cache){
         .key = key,
         .start = range->start + (first - range->address),
         .token = vb_token(owner, VB_TOKEN_KEY, key),
@@ -307,9 +297,9 @@ static void remember(struct vb_key_cache *memo, uint64_t owner, const struct vb_
         .serial = vb_load_relaxed(&entry->serial),
     };
     /* It may have been revoked since it was checked, and that state must not pass for good. */
-    if (first < last && (memo->state & VB_KEY_LIVE) && (memo->state & VB_KEY_PLAIN)) {
-        memo->length = last - first;
-        memo->base = vb_view_find(view, first, memo->length);
+    if (first < last && (cache->state & VB_KEY_LIVE) && (cache->state & VB_KEY_PLAIN)) {
+        cache->length = last - first;
+        cache->base = vb_view_find(view, first, cache->length);
     }
 }
 
@@ -318,11 +308,11 @@ static void remember_keys(const struct job *job, uint32_t remote_key)
 {
     struct vb_direct *direct = job->direct;
     const struct vb_key_entry *entry = &direct->remote->keys[vb_key_index(remote_key)];
-    uint32_t lkey = job->wr->sg_list->lkey;
+    uint32_t lkey = job->wqe->sges.items->lkey;
     uint32_t format = direct->terms.format;
-    bool is_send = job->wr->opcode == IBV_WR_SEND && !direct->terms.wants_timestamps;
+    bool is_send = job->wqe->opcode == IBV_WR_SEND && !direct->terms.wants_timestamps;
 
-    if (job->wr->opcode == IBV_WR_RDMA_WRITE && direct->uses_views)
+    if (job->wqe->opcode == IBV_WR_RDMA_WRITE && direct->uses_views)
         remember(&direct->written, direct->remote->identity, entry, remote_key,
                  vb_view(direct->remote, remote_key));
     else if (is_send && vb_format_carries(format, job->length))
@@ -333,7 +323,7 @@ static void remember_keys(const struct job *job, uint32_t remote_key)
                  vb_view(direct->remote, remote_key));
     else
         return;
-    if (!(job->wr->send_flags & IBV_SEND_INLINE))
+    if (!(job->wqe->flags & IBV_SEND_INLINE))
         remember(&direct->source, vb_identity, vb_own_key(lkey), lkey, &vb_same_addresses);
 }
 
@@ -344,13 +334,24 @@ static struct vb_section enter_guard(const struct job *job, struct vb_sges recei
 
     vb_section_add(&section, job->direct->token);
     if (job->right)
-        vb_section_add(&section, vb_token(peer, VB_TOKEN_KEY, job->rkey));
+        vb_section_add(&section, vb_token(peer, VB_TOKEN_KEY, job->wqe->key));
     else
         vb_sges_guard(receive, peer, &section);
-    if (!(job->wr->send_flags & IBV_SEND_INLINE))
-        vb_sges_guard(vb_sges_of(job->wr), vb_identity, &section);
+    if (!(job->wqe->flags & IBV_SEND_INLINE))
+        vb_sges_guard(job->wqe->sges, vb_identity, &section);
     vb_section_enter(&section);
     return section;
+}
+
+static void move_cursor(const struct job *job)
+{
+    struct vb_stats *stats = job->requester->sq.stats;
+    bool fetches = job->traits & VB_FETCHES;
+
+    /* The request of a fetch is one packet, and its bytes come the other way. */
+    stats->direct.packets += fetches;
+    vb_direct_move_cursor(job->direct, job->requester, job->length,
+                          fetches ? &stats->fetched : &stats->direct);
 }
 
 /* Under the guard. Gives the CQ's arming if it completed a receive. */
@@ -361,7 +362,7 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
     struct vb_buffers buffers;
     bool in_entry = !job->right && vb_format_carries(job->direct->terms.format, job->length);
 
-    if (!vb_direct_session_holds(&job->qp->requester) ||
+    if (!vb_direct_session_holds(job->direct) ||
         (job->direct->terms.rights & job->right) != job->right)
         return false;
 
@@ -374,15 +375,12 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
     if (vb_unlikely(vb_section_debts) && !in_entry)
         vb_dma_bufs_end();
     if (in_entry || (job->traits & VB_ONE_WORD))
-        vb_stats_note_route(job->qp->stats, VB_USED_MAPPED);
+        vb_stats_note_route(job->requester->sq.stats, VB_USED_MAPPED);
     vb_note_traffic();
     if (job->traits & VB_TAKES_RECEIVE)
         *arming = complete_receive(job, in_entry ? &buffers : NULL);
-    vb_direct_move_cursor(job->qp, job->length);
-    /* That counted the response, and this is the request. */
-    if (job->traits & VB_FETCHES)
-        job->qp->stats->direct.packets++;
-    if (count == 1 && job->wr->num_sge == 1)
+    move_cursor(job);
+    if (count == 1 && job->wqe->sges.count == 1)
         remember_keys(job, spans[0].key);
     return true;
 }
@@ -408,36 +406,35 @@ static bool execute(struct job *job)
     vb_section_close(&section);
     if (vb_unlikely(done && job->direct->terms.wants_first_contact)) {
         job->direct->terms.wants_first_contact = false;
-        tell_peer(job->qp, VB_FRAME_CONTACT, 0);
+        vb_direct_greet(job->requester);
     }
     if (vb_unlikely(arming & VB_ARMED))
-        vb_direct_notify(job->qp, job->wr, arming);
+        vb_direct_notify(job->direct, job->requester, job->wqe->flags, arming);
     return done;
 }
 
-bool vb_direct_execute(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+bool vb_direct_execute(struct vb_direct *direct, struct vb_requester *requester,
+                       const struct vb_wqe *wqe)
 {
-    struct vb_direct *direct = &qp->requester.direct;
-    const struct vb_operation *operation = &vb_operations[wr->opcode];
+    const struct vb_operation *operation = &vb_operations[wqe->opcode];
 
-    if (!qp->requester.may_go_direct ||
+    if (!direct->is_allowed ||
         (operation->traits & (VB_LOCAL | VB_INVALIDATES | VB_BUILDER_ONLY)) ||
-        ((operation->traits & VB_ONE_WORD) && length != sizeof(uint64_t)))
+        ((operation->traits & VB_ONE_WORD) && wqe->length != sizeof(uint64_t)))
         return false;
     if ((!direct->session || vb_load_relaxed(&direct->record->session) != direct->session) &&
-        !open_session(qp))
+        !open_session(direct, requester))
         return false;
-    if (!vb_direct_is_in_step(&qp->requester) && qp->transport != VB_DCI)
+    if (!vb_direct_is_in_step(direct, requester) && !serves_anyone(&direct->terms))
         return false;
 
     struct job job = {
-        .qp = qp,
+        .requester = requester,
         .direct = direct,
-        .wr = wr,
-        .length = length,
+        .wqe = wqe,
+        .length = (uint32_t)wqe->length,
         .traits = operation->traits,
         .right = operation->right,
-        .rkey = vb_rkey_of(wr),
     };
 
     return execute(&job);

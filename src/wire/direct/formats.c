@@ -1,7 +1,7 @@
 /* Writing to the lanes that have a format of their own. */
 #include "wire/direct/repeat.h"
 
-static void write_entry(const struct vb_direct *direct, uint64_t index, const struct vb_news *news)
+static void write_entry(const struct vb_direct *direct, uint64_t index, const struct vb_cqe *cqe)
 {
     uint32_t format = direct->terms.format;
     struct vb_lane_entry *entry =
@@ -10,57 +10,56 @@ static void write_entry(const struct vb_direct *direct, uint64_t index, const st
 
     if (format & VB_FORMAT_PADDED)
         memset(payload, 0, 2 * sizeof(*entry) - offsetof(struct vb_lane_entry, payload));
-    if (news->flags & VB_LANE_PAYLOAD_HERE)
-        memcpy(payload, news->payload, news->length);
+    if (cqe->flags & VB_CQE_PAYLOAD_HERE)
+        memcpy(payload, cqe->payload, cqe->length);
     if (direct->terms.wants_timestamps)
         entry->timestamp = vb_now();
-    entry->immediate = news->immediate;
-    vb_store_relaxed(&entry->length, news->length);
-    vb_store_relaxed(&entry->flags, news->flags);
+    entry->immediate = cqe->immediate;
+    vb_store_relaxed(&entry->length, cqe->length);
+    vb_store_relaxed(&entry->flags, cqe->flags);
     vb_store_release(&entry->sequence, index + 1);
 }
 
 /* A small entry has room for eight bytes or an immediate, and none for a timestamp. */
-VB_INLINE bool joins_burst(const struct vb_direct *direct, const struct vb_news *news)
+VB_INLINE bool joins_burst(const struct vb_direct *direct, const struct vb_cqe *cqe)
 {
-    if (direct->burst_room == 0 || news->flags != direct->burst_flags ||
+    if (direct->burst_room == 0 || cqe->flags != direct->burst_flags ||
         direct->terms.wants_timestamps)
         return false;
-    if (news->flags & VB_LANE_PAYLOAD_HERE)
-        return news->length <= sizeof(uint64_t) && !(news->flags & VB_LANE_IMMEDIATE);
-    return news->length < VB_SEE_TITLE;
+    if (cqe->flags & VB_CQE_PAYLOAD_HERE)
+        return cqe->length <= sizeof(uint64_t) && !(cqe->flags & VB_CQE_IMMEDIATE);
+    return cqe->length < VB_SEE_TITLE;
 }
 
 /* Put together in a register: narrow stores followed by a wide load would stall. */
-VB_INLINE uint64_t data_of(const struct vb_news *news)
+VB_INLINE uint64_t data_of(const struct vb_cqe *cqe)
 {
     uint64_t data = 0;
 
-    if (!(news->flags & VB_LANE_PAYLOAD_HERE))
-        return news->immediate;
-    if (news->length == sizeof(data)) {
-        memcpy(&data, news->payload, sizeof(data));
+    if (!(cqe->flags & VB_CQE_PAYLOAD_HERE))
+        return cqe->immediate;
+    if (cqe->length == sizeof(data)) {
+        memcpy(&data, cqe->payload, sizeof(data));
         return data;
     }
-    for (uint32_t i = 0; i < news->length; i++)
-        data |= (uint64_t)(uint8_t)news->payload[i] << 8 * i;
+    for (uint32_t i = 0; i < cqe->length; i++)
+        data |= (uint64_t)(uint8_t)cqe->payload[i] << 8 * i;
     return htole64(data);
 }
 
-VB_INLINE void write_compressed(struct vb_direct *direct, uint64_t index,
-                                const struct vb_news *news)
+VB_INLINE void write_compressed(struct vb_direct *direct, uint64_t index, const struct vb_cqe *cqe)
 {
     struct vb_small_entry *small = &direct->smalls[index & (direct->terms.ring_size - 1)];
     uint16_t length = VB_SEE_TITLE;
     uint64_t data = 0;
 
-    if (vb_likely(joins_burst(direct, news))) {
-        length = (uint16_t)news->length;
-        data = data_of(news);
+    if (vb_likely(joins_burst(direct, cqe))) {
+        length = (uint16_t)cqe->length;
+        data = data_of(cqe);
         direct->burst_room--;
     } else {
-        write_entry(direct, index, news);
-        direct->burst_flags = news->flags;
+        write_entry(direct, index, cqe);
+        direct->burst_flags = cqe->flags;
         direct->burst_room = VB_LONGEST_BURST - 1;
     }
     vb_store_relaxed(&small->data, data);
@@ -68,19 +67,19 @@ VB_INLINE void write_compressed(struct vb_direct *direct, uint64_t index,
     vb_prefetch_for_write(&direct->smalls[(index + VB_LOOK_AHEAD) & (direct->terms.ring_size - 1)]);
 }
 
-VB_INLINE uint32_t complete(struct vb_direct *direct, uint64_t index, const struct vb_news *news)
+VB_INLINE uint32_t complete(struct vb_direct *direct, uint64_t index, const struct vb_cqe *cqe)
 {
     if (direct->terms.format & VB_FORMAT_COMPRESSED)
-        write_compressed(direct, index, news);
+        write_compressed(direct, index, cqe);
     else
-        write_entry(direct, index, news);
+        write_entry(direct, index, cqe);
     return vb_direct_move_on(direct, index);
 }
 
 uint32_t vb_direct_complete_formatted(struct vb_direct *direct, uint64_t index,
-                                      const struct vb_news *news)
+                                      const struct vb_cqe *cqe)
 {
-    return complete(direct, index, news);
+    return complete(direct, index, cqe);
 }
 
 /* The one that the poller is reading, and so the slowest to come by. */
@@ -93,14 +92,13 @@ VB_INLINE const void *watched_line(const struct vb_direct *direct, uint64_t inde
     return vb_format_entry(direct->lane, direct->terms.format, place);
 }
 
-bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, const char *from,
-                              uint32_t length)
+bool vb_repeat_formatted_send(struct vb_direct *direct, struct vb_requester *requester,
+                              const struct ibv_send_wr *wr, const char *from, uint32_t length)
 {
-    struct vb_direct *direct = &qp->requester.direct;
     const struct vb_key_cache *target = &direct->formatted;
     bool in_entry = vb_format_carries(direct->terms.format, length);
 
-    /* Only in a lane that carries no payloads does the memo say where the bytes are here. */
+    /* Only in a lane that carries no payloads does the cache say where the bytes are here. */
     if (!target->length || (!in_entry && !(direct->terms.format & VB_FORMAT_NO_PAYLOAD)))
         return false;
 
@@ -111,18 +109,18 @@ bool vb_repeat_formatted_send(struct vb_qp *qp, const struct ibv_send_wr *wr, co
     char *to = vb_repeat_receive(direct, target, index, length);
     struct vb_section section;
 
-    if (vb_unlikely(!to || !vb_repeat_enter(qp, wr, target, &section)))
+    if (vb_unlikely(!to || !vb_repeat_enter(direct, wr, target, &section)))
         return false;
     if (!in_entry)
         vb_copy_in_order(to, from, length);
 
-    uint32_t flags = (in_entry ? VB_LANE_PAYLOAD_HERE : 0) | vb_lane_solicitation(wr);
-    struct vb_news news = {length, flags, .payload = from};
-    uint32_t arming = complete(direct, index, &news);
+    uint32_t flags = (in_entry ? VB_CQE_PAYLOAD_HERE : 0) | vb_lane_solicitation(wr->send_flags);
+    struct vb_cqe cqe = {length, flags, .payload = from};
+    uint32_t arming = complete(direct, index, &cqe);
 
-    vb_direct_move_cursor(qp, length);
+    vb_direct_move_cursor(direct, requester, length, &requester->sq.stats->direct);
     vb_section_close(&section);
     if (vb_unlikely(arming & VB_ARMED))
-        vb_direct_notify(qp, wr, arming);
+        vb_direct_notify(direct, requester, wr->send_flags, arming);
     return true;
 }

@@ -1,4 +1,5 @@
 core_sources += files(
     'direct.c',
     'formats.c',
+    'notices.c',
 )

@@ -1,17 +1,19 @@
-/* Unreliable datagrams, which always go as frames. */
+/* Datagrams that come as frames. Everything here holds the progress lock. */
 #pragma once
 
-#include "wire/frame/requester.h"
+#include "packet/grh.h"
+#include "wire/frame/responder.h"
 
-/* VB_GO_ON means that it is sent, or lost for good. These two hold the queue pair's lock. */
-enum vb_step vb_datagram_send(struct vb_qp *qp, const struct vb_request *request,
-                              bool has_progress_lock);
+/* Of a datagram's payload, without any group's GID. */
+static inline uint32_t vb_datagram_size(const struct vb_frame *frame)
+{
+    return (frame->has_grh ? VB_GRH_SIZE : 0) + frame->length;
+}
 
-/* Stops waiting for room: a stopped receiver must not hold up what is meant for others. */
-void vb_datagram_give_up(struct vb_qp *qp);
-
-/* Holds the progress lock. */
 void vb_datagram_receive(const struct vb_arrival *datagram);
 
-/* The last step of that, which holds the queue pair's lock too. */
-void vb_datagram_deliver(struct vb_qp *qp, const struct vb_frame *frame, const char *payload);
+/* The last step of that, once it need not wait for a receive. Holds the QPC's lock too. */
+void vb_datagram_accept(struct vb_frame_responder *frames, const struct vb_arrival *datagram);
+
+/* Drops the datagram that waits to be overtaken, if there is one. Holds the QPC's lock too. */
+void vb_late_datagram_drop(struct vb_frame_responder *frames);

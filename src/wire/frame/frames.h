@@ -1,59 +1,55 @@
-/* The message route: what queue pairs say to each other over a link. */
+/*
+ * The frame wire, of the message route and of TCP: what queue pairs say to each other over a link.
+ *
+ * A link loses nothing, so a PSN names a whole message, and there is no timer while the peer is
+ * alive. Where an adapter would stay silent, the responder sends a NAK that says why.
+ */
 #pragma once
 
 #include "link/link.h"
-#include "queue/operations.h"
+#include "wire/path.h"
+#include "wire/wire.h"
 
 enum vb_frame_kind {
-    VB_FRAME_REQUEST,   /* or a piece of one, from `offset` on */
+    VB_FRAME_REQUEST,   /* or a piece of one */
     VB_FRAME_DATAGRAM,  /* the payload starts with the GRH, if it has one */
     VB_FRAME_MULTICAST, /* the same, with the group's GID in front */
-    /* These three acknowledge everything before `psn`. */
+
+    /* Replies, each of which acknowledges everything before `psn`. */
     VB_FRAME_ACK,
     VB_FRAME_RESPONSE, /* to a piece of a request that fetches */
-    VB_FRAME_REFUSAL,  /* the payload is a clause that says why */
-    VB_FRAME_RESUME,   /* a receive has been posted, after a refusal for the lack of one */
-    /* From a requester that did the work itself: */
-    VB_FRAME_CONTACT, /* it has begun */
-    VB_FRAME_NOTICE,  /* it has added a completion to a CQ whose arming was `immediate` */
-    /* See xrc/calls.h. */
-    VB_FRAME_XRC_CALL,
-    VB_FRAME_XRC_ANSWER,
-    VB_FRAME_XRC_EVENT,
-    /* See dc.h. */
-    VB_FRAME_DC_CONNECT, /* the payload is the access key */
-    VB_FRAME_DC_DISCONNECT,
+    VB_FRAME_NAK,      /* the payload is a clause that says why */
+
+    VB_FRAME_RESUME, /* a receive has been posted, after an RNR NAK */
+    VB_FRAME_PAUSE,  /* for `immediate` microseconds, since unreliable messages pile up */
+
+    /* For a type whose requesters each connect to a responder of their own. */
+    VB_FRAME_CONNECT,
+    VB_FRAME_DISCONNECT,
+
+    /* Between one user's processes on one host: see struct vb_frame_client. */
+    VB_FRAME_CALL,
+    VB_FRAME_ANSWER,
+    VB_FRAME_EVENT,
 };
 
-enum vb_refusal {
-    VB_ACCEPTED,
-    VB_NOT_READY,  /* where an adapter would say nothing */
-    VB_NO_RECEIVE, /* `immediate` has the responder's min_rnr_timer */
-    VB_INVALID_REQUEST,
-    VB_ACCESS_VIOLATION,
-    VB_RECEIVE_TOO_SMALL,
-    VB_RECEIVE_UNUSABLE,
-    VB_NOT_DURABLE,
-    VB_REFUSAL_COUNT,
-};
-
-_Static_assert(VB_REFUSAL_COUNT <= 8, "it fits in `doom`");
+_Static_assert(VB_SYNDROME_COUNT <= 8, "it fits in `injected`");
 
 /* A reply repeats the transport, MTU and length of its request, and a response its opcode. */
 struct vb_frame {
     uint32_t kind : 5;
-    /* From an injected fault: the refusal that a request is to get, or 1 to reorder a datagram. */
-    uint32_t doom : 3;
+    /* Set by an observer: the NAK that a request is to get, or 1 to have a datagram overtaken. */
+    uint32_t injected : 3;
     uint32_t target : 24;
-    uint32_t code : 8; /* an opcode, or a refusal */
+    uint32_t code : 8; /* an opcode, or a syndrome */
     uint32_t source : 24;
     uint32_t attempt : 8; /* tells the replies to a request from those to its earlier copies */
     uint32_t psn : 24;    /* of the request's first packet, in all its pieces */
     uint32_t transport : 3;
-    uint32_t sets_psn : 1; /* XRC and DC: all before it were executed some other way */
+    uint32_t sets_psn : 1; /* all before it were executed some other way */
     uint32_t mtu : 3;
     uint32_t solicited : 1;
-    uint32_t srq : 24; /* of XRC; for DC, the initiator's channel */
+    uint32_t srq : 24; /* that a request names, or else the requester's `connection` */
     union {
         uint64_t address;
         struct {
@@ -65,26 +61,13 @@ struct vb_frame {
     uint32_t key; /* an rkey, or a qkey */
     uint32_t immediate;
     uint32_t length; /* of the whole message */
-    uint32_t offset;
+    uint16_t piece;  /* its number in the message, of which each but the last is VB_PAYLOAD_MAX */
+    /* The tags of the ports, which count only within a host. */
+    uint8_t from_port;
+    uint8_t to_port;
 };
 
 _Static_assert(sizeof(struct vb_frame) == VB_HEADER_SIZE, "wire layout");
-
-/* The payload of a request with VB_OPERANDS. A flush has its length, and then its kind. */
-struct vb_operands {
-    uint64_t first;
-    uint64_t second;
-};
-
-static inline uint64_t vb_flush_kind(uint8_t placement, uint8_t selectivity)
-{
-    return (uint64_t)selectivity << 8 | placement;
-}
-
-static inline bool vb_is_persistent_flush(uint32_t opcode, struct vb_operands operands)
-{
-    return opcode == VB_WR_FLUSH && (operands.second & VB_PLACEMENT_PERSISTENT);
-}
 
 /* For a piece of `length` bytes of a request with these traits. */
 static inline uint32_t vb_payload_size(uint32_t traits, uint32_t length)
@@ -94,13 +77,19 @@ static inline uint32_t vb_payload_size(uint32_t traits, uint32_t length)
     return traits & VB_OPERANDS ? sizeof(struct vb_operands) : 0;
 }
 
+static inline uint32_t vb_frame_offset(const struct vb_frame *frame)
+{
+    return (uint32_t)frame->piece * VB_PAYLOAD_MAX;
+}
+
 /* A frame as it arrived. The peer can still change the payload. */
 struct vb_arrival {
-    struct vb_link *link;
+    struct vb_path *path; /* NULL for one that was kept, whose sender has been checked */
     const struct vb_frame *frame;
     const void *payload;
     uint32_t length;
-    bool is_part; /* of a lent payload, so it may have any length, and no bytes yet */
+    uint32_t offset; /* of the payload in its message */
+    bool is_part;    /* of a lent payload, so it may have any length, and no bytes yet */
 };
 
 /* Whether its payload is the next piece of a message that has `rest` bytes to go. */
@@ -112,16 +101,34 @@ static inline bool vb_arrival_fits(const struct vb_arrival *arrival, uint32_t re
     return arrival->length == VB_MIN(rest, VB_PAYLOAD_MAX);
 }
 
-static inline void vb_frame_send(struct vb_link *link, const struct vb_frame *frame)
+uint32_t vb_arrival_read(void *path, const struct vb_buffers *buffers);
+
+VB_INLINE struct vb_payload vb_arrival_payload(const struct vb_arrival *arrival)
 {
-    vb_link_send(link, VB_SERVICE_TRANSPORT, frame, NULL, 0);
+    return (struct vb_payload){arrival->payload, vb_arrival_read, arrival->path};
 }
 
-/* Performs an atomic operation, on whichever route. Returns what was there. */
-VB_INLINE uint64_t vb_apply_atomic(uint32_t opcode, void *word, struct vb_operands operands)
-{
-    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-        return atomic_fetch_add((_Atomic uint64_t *)word, operands.first);
-    atomic_compare_exchange_strong((_Atomic uint64_t *)word, &operands.first, operands.second);
-    return operands.first;
-}
+/* As vb_link_send(). It does nothing if `path` is NULL. */
+void vb_frame_send(const struct vb_path *path, const struct vb_frame *frame, const void *payload,
+                   uint32_t length);
+
+/* Has the frame that is being acted on offered again soon. It holds up its path meanwhile. */
+bool vb_arrival_defer(const struct vb_arrival *arrival);
+
+/* Sets up the service that receives frames. Holds the progress lock. */
+void vb_frames_serve(void);
+
+/* For a type whose queue pairs other processes can hold and stand in for. */
+struct vb_frame_client {
+    enum vb_transport partner; /* the type that sends to them */
+    /* A call, an answer or an event. With no client, a call is answered with EINVAL. */
+    void (*hear)(const struct vb_arrival *arrival);
+    /*
+     * Gives a responder for a request to a number that this process lacks. Otherwise it gives NULL
+     * and a clause, which is empty if it has deferred the request.
+     */
+    struct vb_responder *(*stand_in)(const struct vb_arrival *request, char why[VB_SENTENCE_MAX]);
+};
+
+/* Holds the progress lock, as the client's functions do. */
+void vb_frames_set_client(const struct vb_frame_client *client);

@@ -57,28 +57,3 @@ bool vb_lend_response(struct vb_link *link, const struct vb_frame *frame, struct
         loan.bytes = (const char *)address + piece.offset;
     return lend_or_abandon(link, frame, &loan);
 }
-
-bool vb_take_into_sges(struct vb_link *link, struct vb_sges sges, uint32_t domain,
-                       struct vb_piece *piece, char why[VB_SENTENCE_MAX])
-{
-    struct vb_section section = vb_section_open();
-    struct vb_buffers buffers;
-    struct vb_buffers slice;
-
-    vb_sges_guard(sges, vb_identity, &section);
-    vb_section_enter(&section);
-
-    bool is_direct = vb_sges_are_direct(sges);
-    bool allowed =
-        vb_sges_resolve(sges, domain, VB_LKEY | VB_LOCAL_WRITE, piece->total, &buffers, why);
-
-    /* Bytes that are not taken come again from the link's own buffer. */
-    if (allowed && !is_direct) {
-        piece->length = 0;
-    } else if (allowed) {
-        vb_buffers_slice(&buffers, piece->offset, piece->length, &slice);
-        piece->length = vb_link_take(link, &slice);
-    }
-    vb_section_close(&section);
-    return allowed;
-}

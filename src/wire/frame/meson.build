@@ -1,8 +1,14 @@
 core_sources += files(
+    'backlog.c',
     'datagram.c',
+    'datagram_sending.c',
+    'frames.c',
     'lending.c',
     'multicast.c',
     'replies.c',
-    'requester.c',
+    'requests.c',
     'responder.c',
+    'retries.c',
+    'service.c',
+    'transmit.c',
 )

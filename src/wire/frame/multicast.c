@@ -1,12 +1,10 @@
 #include "wire/frame/multicast.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 
-#include "adapter/first_port.h"
 #include "base/users.h"
-#include "wire/path.h"
+#include "wire/frame/frames.h"
 
 #define PROCESSES_MAX 512
 #define BUCKETS 1024
@@ -66,7 +64,7 @@ static int take_seat(void)
     int error = EADDRINUSE;
 
     vb_progress_lock();
-    vb_paths_serve();
+    vb_frames_serve();
     for (uint16_t seat = 0; seat < PROCESSES_MAX && error == EADDRINUSE; seat++)
         error = vb_name_claim((struct vb_name){VB_SPACE_MULTICASTERS, seat}, &multicast.seat);
     vb_progress_unlock();
@@ -100,11 +98,11 @@ int vb_multicast_start(void)
     return error;
 }
 
-static uint32_t place_of(const struct vb_group *group, const struct vb_qp *qp)
+static uint32_t place_of(const struct vb_group *group, const struct vb_responder *member)
 {
     uint32_t place = 0;
 
-    while (place < group->count && group->members[place] != qp)
+    while (place < group->count && group->members[place] != member)
         place++;
     return place;
 }
@@ -126,12 +124,12 @@ static int create_group(const union ibv_gid *gid, struct vb_group **group)
     return 0;
 }
 
-static int join(struct vb_qp *qp, const union ibv_gid *gid)
+static int join(struct vb_responder *member, const union ibv_gid *gid)
 {
     struct vb_group *group = find(gid);
     int error = group ? 0 : create_group(gid, &group);
 
-    if (error || place_of(group, qp) < group->count)
+    if (error || place_of(group, member) < group->count)
         return error;
     if (group->count == VB_MAX_MULTICAST_QPS)
         return vb_refuse(
@@ -139,20 +137,20 @@ static int join(struct vb_qp *qp, const union ibv_gid *gid)
             "ibv_attach_mcast was refused: the group has %d QPs of this process, which "
             "is the limit (max_mcast_qp_attach)",
             VB_MAX_MULTICAST_QPS);
-    group->members[group->count++] = qp;
-    qp->groups++;
+    group->members[group->count++] = member;
+    member->groups++;
     return 0;
 }
 
-static bool leave(struct vb_qp *qp, struct vb_group *group)
+static bool leave(struct vb_responder *member, struct vb_group *group)
 {
-    uint32_t place = place_of(group, qp);
+    uint32_t place = place_of(group, member);
     struct vb_list *bucket = bucket_of(&group->gid);
 
     if (place == group->count)
         return false;
     group->members[place] = group->members[--group->count];
-    qp->groups--;
+    member->groups--;
     if (group->count == 0) {
         vb_list_remove(bucket, &group->node);
         vb_name_show(vb_multicast_name(&group->gid), !vb_list_is_empty(bucket));
@@ -162,70 +160,36 @@ static bool leave(struct vb_qp *qp, struct vb_group *group)
     return true;
 }
 
-static int check_group(const struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
+int vb_multicast_join(struct vb_responder *member, const union ibv_gid *gid)
 {
-    const struct ibv_ah_attr by_gid = {.grh.dgid = *gid, .is_global = 1};
-    const struct ibv_ah_attr by_lid = {.dlid = lid};
-    char text[INET6_ADDRSTRLEN];
+    int error = vb_multicast_start();
 
-    if (qp->transport != VB_UD)
-        return vb_refuse(EINVAL, "ibv_attach_mcast was refused: the QP is of type %s, and not UD",
-                         vb_transport_name(qp->transport));
-    if (!vb_address_is_multicast(&by_gid))
-        return vb_refuse(EINVAL, "ibv_attach_mcast was refused: GID %s is not a multicast address",
-                         inet_ntop(AF_INET6, gid, text, sizeof(text)));
-    if (!vb_personality()->is_roce && !vb_address_is_multicast(&by_lid))
-        return vb_refuse(
-            EINVAL,
-            "ibv_attach_mcast was refused: the LID is %#x, and a group's is from 0xc000 "
-            "to 0xfffe",
-            lid);
-    return vb_object_check(&qp->object, "ibv_attach_mcast");
-}
-
-int vb_multicast_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
-{
-    int error = check_group(qp, gid, lid);
-
-    if (!error)
-        error = vb_multicast_start();
     if (error)
         return error;
     vb_progress_lock();
-    error = join(qp, gid);
+    error = join(member, gid);
     vb_progress_unlock();
     vb_links_spread_names();
     return error;
 }
 
-int vb_multicast_detach(struct vb_qp *qp, const union ibv_gid *gid)
+bool vb_multicast_leave(struct vb_responder *member, const union ibv_gid *gid)
 {
-    char text[INET6_ADDRSTRLEN];
-
     vb_progress_lock();
 
     struct vb_group *group = find(gid);
-    bool was_member = group && leave(qp, group);
+    bool was_member = group && leave(member, group);
 
     vb_progress_unlock();
-    if (was_member)
-        return 0;
-    return vb_refuse(EINVAL, "QP %#x: ibv_detach_mcast was refused: the QP is not attached to %s",
-                     qp->number, inet_ntop(AF_INET6, gid, text, sizeof(text)));
+    return was_member;
 }
 
-int vb_multicast_release(struct vb_qp *qp)
+void vb_multicast_leave_all(struct vb_responder *member)
 {
-    if (!qp->object.context->closing)
-        return vb_refuse(EBUSY,
-                         "QP %#x: ibv_destroy_qp was refused: the QP is still attached to %u "
-                         "multicast group%s",
-                         qp->number, qp->groups, vb_plural(qp->groups));
     vb_progress_lock();
     for (uint32_t i = 0; i < BUCKETS; i++) {
         vb_list_each (node, &multicast.buckets[i])
-            leave(qp, vb_container_of(node, struct vb_group, node));
+            leave(member, vb_container_of(node, struct vb_group, node));
     }
     vb_progress_unlock();
-    return 0;
 }

@@ -5,23 +5,25 @@
  */
 #pragma once
 
-#include "qp/qp.h"
+#include "link/link.h"
+#include "wire/responder.h"
 
 struct vb_group {
     struct vb_node node;
     union ibv_gid gid;
     uint32_t count;
-    struct vb_qp *members[VB_MAX_MULTICAST_QPS];
+    struct vb_responder *members[VB_MAX_MULTICAST_QPS];
 };
 
 /* Makes those links, once. Returns 0 or an error that it has explained. Holds no lock. */
 int vb_multicast_start(void);
 
-int vb_multicast_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
-int vb_multicast_detach(struct vb_qp *qp, const union ibv_gid *gid);
+/* Joining twice is joining once. Returns 0 or an error that it has explained. Holds no lock. */
+int vb_multicast_join(struct vb_responder *member, const union ibv_gid *gid);
 
-/* For a queue pair that is to be destroyed: EBUSY, unless its context is closing. */
-int vb_multicast_release(struct vb_qp *qp);
+/* Returns whether it was a member. Holds no lock. */
+bool vb_multicast_leave(struct vb_responder *member, const union ibv_gid *gid);
+void vb_multicast_leave_all(struct vb_responder *member);
 
 /* Several groups may share one. */
 struct vb_name vb_multicast_name(const union ibv_gid *gid);

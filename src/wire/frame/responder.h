@@ -1,64 +1,57 @@
-/* The receiving half of a queue pair. */
+/*
+ * The frame wire's responder. Everything here holds the progress lock and the QPC's, unless it says
+ * otherwise.
+ */
 #pragma once
 
-#include "execute/durability.h"
-#include "qp/qp.h"
+#include "wire/frame/frames.h"
+#include "wire/responder.h"
 
-static inline bool vb_responds(const struct vb_qp *qp)
+struct vb_frame_responder {
+    struct vb_responder common;
+
+    /* The piece that must come next, of a message that has begun. None has if `offset` is 0. */
+    uint32_t offset;
+    uint32_t psn;
+    uint8_t attempt;
+
+    struct vb_path_user borrower; /* of responses, which a later request must not change */
+    struct vb_path_user starved;  /* of the requester that waits to hear of a receive */
+    struct vb_srq_waiter waiter;
+    struct vb_pending_flush *flush; /* that is being synced */
+    struct vb_backlog *backlog;
+    struct vb_late_datagram *late;
+};
+
+static inline struct vb_frame_responder *vb_frame_responder_of(struct vb_responder *responder)
 {
-    return qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR;
+    return vb_container_of(responder, struct vb_frame_responder, common);
 }
 
-/* Frames. These hold the progress lock. */
-void vb_responder_execute(const struct vb_arrival *request);
-void vb_responder_acknowledge(struct vb_link *link);
-void vb_responder_hear(const struct vb_arrival *news);
+/* Executes a piece of a request, and answers it. Holds only the progress lock. */
+void vb_frames_execute(const struct vb_arrival *request, const struct vb_frame_client *client);
 
-/*
- * Answers a flush whose sync has ended. `fault` is NULL if it succeeded. Holds the progress lock.
- */
-void vb_responder_conclude(const struct vb_flush *flush, const char *fault);
+/* The same for one that has been kept in the responder's backlog. */
+void vb_frames_execute_kept(struct vb_responder *responder, const struct vb_arrival *request);
 
-/* Tell the requesters that wait for a receive that there is one. They hold no lock. */
-void vb_responder_resume(struct vb_qp *qp);
-void vb_responders_resume(struct vb_list *starved);
-
-/* Holds the progress lock. */
-void vb_responders_forget_srq(struct vb_srq *srq);
-
-/* Completes every receive as flushed. Holds the queue pair's lock, and no peer is filling one. */
-void vb_responder_flush(struct vb_qp *qp);
-
-/* The rest hold both locks. */
-void vb_responder_note_contact(struct vb_qp *qp);
-void vb_responder_recall(struct vb_qp *qp);
-void vb_responder_start(struct vb_qp *qp);
-void vb_responder_reset(struct vb_qp *qp);
-void vb_responder_lose(struct vb_qp *qp, const struct vb_link *link, bool was_peer);
-
-/*
- * Puts the next receive, of `srq` or the queue pair's own, in its landing. False if there is none.
- */
-bool vb_landing_find(struct vb_qp *qp, struct vb_srq *srq);
-
-/* Takes that receive off its queue. It is the queue pair's until it is completed. */
-void vb_landing_take(struct vb_qp *qp);
-
-/* Completes it with what `wc` says, but for the wr_id. */
-void vb_landing_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited);
-
-/* Completes it in error, and fails the queue pair, unless that is a DCT. */
-void vb_landing_fail(struct vb_qp *qp, enum ibv_wc_status status, const char *why);
-
-/* Asks for the requester on `link` to be resumed. Returns false if there is a receive by now. */
-bool vb_landing_await(struct vb_qp *qp, struct vb_srq *srq, struct vb_link *link);
-
-/*
- * An unreliable message that finds no receive is lost. But this adapter can outrun a program that
- * keeps up with any real one, so while the program has completions to poll, and then receives to
- * post, the message may wait a little. Returns whether the frame was left on the link for that.
- */
-bool vb_landing_defer(struct vb_qp *qp, struct vb_link *link);
+/* Sends the ACK that a batch of requests has shared. Holds only the progress lock. */
+void vb_frames_acknowledge(struct vb_link *link);
 
 /* In the child of a fork, which may have come in the middle of a batch. */
-void vb_responder_forget(void);
+void vb_frames_forget_ack(void);
+
+/* Has the link copy the responses that it has borrowed. */
+void vb_frames_recall_responses(struct vb_frame_responder *frames);
+
+/* Lets a flush that is being synced end without its responder. */
+void vb_frames_abandon_flush(struct vb_frame_responder *frames);
+
+/*
+ * Has the next receive, of `srq` or the queue pair's own, resume the requester on `path`, or with
+ * NULL the backlog. Returns false if there is one by now.
+ */
+bool vb_frames_starve(struct vb_frame_responder *frames, struct vb_srq *srq, struct vb_path *path);
+
+/* Members of struct vb_wire. */
+void vb_frames_resume(struct vb_responder *responder);
+void vb_frames_reset(struct vb_responder *responder);

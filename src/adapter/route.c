@@ -1,0 +1,126 @@
+#include "adapter/route.h"
+
+#include <arpa/inet.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "base/fork.h"
+
+#define BUCKETS 256
+#define HOSTS_MAX 16384
+
+struct vb_remote_host vb_this_host;
+
+static struct hosts {
+    pthread_mutex_t mutex;
+    uint32_t count;
+    struct vb_remote_host *buckets[BUCKETS];
+} hosts;
+
+/* Only what is set, so that a child copies no page for it. */
+static void forget_hosts(void)
+{
+    for (uint32_t block = 0; block < VB_PATHS_PER_HOST; block++) {
+        if (vb_load_relaxed(&vb_this_host.paths[block]))
+            vb_store_relaxed(&vb_this_host.paths[block], NULL);
+    }
+    vb_disown(hosts);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    vb_on_fork(forget_hosts);
+}
+
+static struct vb_remote_host **bucket_of(const struct vb_ends *ends)
+{
+    return &hosts.buckets[(ends->remote.ip[15] + 31 * ends->remote.ip[14]) % BUCKETS];
+}
+
+/* Holds the mutex. */
+static struct vb_remote_host *find(const struct vb_ends *ends)
+{
+    struct vb_remote_host *host = *bucket_of(ends);
+
+    while (host && memcmp(&host->ends, ends, sizeof(*ends)) != 0)
+        host = host->next;
+    return host;
+}
+
+/* Holds the mutex. */
+static struct vb_remote_host *add(const struct vb_ends *ends)
+{
+    /* Few of its pages are ever touched. */
+    struct vb_remote_host *host =
+        hosts.count < HOSTS_MAX
+            ? mmap(NULL, sizeof(*host), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+            : MAP_FAILED;
+
+    if (host == MAP_FAILED)
+        return NULL;
+    host->ends = *ends;
+    host->next = *bucket_of(ends);
+    *bucket_of(ends) = host;
+    hosts.count++;
+    return host;
+}
+
+static struct vb_remote_host *host_at(const struct vb_ends *ends)
+{
+    pthread_mutex_lock(&hosts.mutex);
+
+    struct vb_remote_host *host = find(ends);
+
+    if (!host && vb_host_is_local(&ends->remote))
+        host = &vb_this_host;
+    else if (!host && vb_settings()->key_file)
+        host = add(ends);
+    pthread_mutex_unlock(&hosts.mutex);
+    return host;
+}
+
+struct vb_route vb_route_find(const struct vb_device *device, const struct ibv_ah_attr *address)
+{
+    struct vb_port *port = vb_port_of(device, address->port_num);
+    const struct vb_port *by_gid = address->is_global ? vb_port_with_gid(&address->grh.dgid) : NULL;
+    int by_lid = address->is_global ? -1 : vb_slot_with_lid(address->dlid);
+    struct vb_ends ends = {vb_address_source(port, address)};
+
+    if (vb_address_is_multicast(address))
+        return (struct vb_route){port, &vb_this_host, VB_ANY_PORT};
+    if (by_gid || by_lid >= 0)
+        return (struct vb_route){port, &vb_this_host, by_gid ? by_gid->tag : (uint8_t)(by_lid + 1)};
+    if (!vb_address_destination(port, address, &ends.remote))
+        return (struct vb_route){port};
+    return (struct vb_route){port, host_at(&ends), VB_ANY_PORT};
+}
+
+void vb_route_describe_dead_end(const struct vb_route *route, const struct ibv_ah_attr *address,
+                                char why[VB_SENTENCE_MAX])
+{
+    char gid[INET6_ADDRSTRLEN];
+    struct vb_host host;
+
+    if (address->is_global)
+        vb_because(why, "its address is unreachable: GID %s is not one of this host's",
+                   inet_ntop(AF_INET6, &address->grh.dgid, gid, sizeof(gid)));
+    else
+        vb_because(why, "its address is unreachable: it has LID %#x (dlid), and this host LID %#x",
+                   address->dlid, route->port->lid);
+    if (!vb_address_destination(route->port, address, &host))
+        vb_append(why, VB_SENTENCE_MAX, ", and it names no other host");
+    else if (!vb_settings()->key_file)
+        vb_append(why, VB_SENTENCE_MAX, "; to reach %s, " VB_KEY_ADVICE, vb_host_text(&host));
+    else
+        vb_append(why, VB_SENTENCE_MAX, ", and there is no room for more than %u other hosts",
+                  hosts.count);
+}
+
+struct vb_origin vb_route_far_end(const struct vb_route *route)
+{
+    if (!route->host)
+        return (struct vb_origin){.whereabouts = VB_NOWHERE};
+    if (route->host == &vb_this_host)
+        return (struct vb_origin){.tag = route->far_tag, .whereabouts = VB_ON_THIS_HOST};
+    return (struct vb_origin){route->host->ends.remote, .whereabouts = VB_ON_ANOTHER_HOST};
+}

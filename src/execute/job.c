@@ -1,0 +1,275 @@
+#include "execute/job.h"
+
+#include <inttypes.h>
+
+#include "adapter/observer.h"
+#include "execute/windows.h"
+#include "memory/umem.h"
+
+static enum vb_syndrome find_domain(struct vb_job *job)
+{
+    struct vb_qpc *qpc = job->executor->qpc;
+
+    job->srq = job->executor->srq;
+    job->domain = qpc->domain;
+    if (vb_likely(!qpc->ops->find_srq))
+        return VB_ACK;
+    job->srq = qpc->ops->find_srq(qpc, job->srq_number, job->why);
+    if (!job->srq)
+        return VB_NAK_INVALID_REQUEST;
+    job->domain = job->srq->domain;
+    return VB_ACK;
+}
+
+static enum vb_syndrome check_rights(struct vb_job *job)
+{
+    const struct vb_qpc *qpc = job->executor->qpc;
+    uint32_t right = job->operation->right & (VB_REMOTE_WRITE | VB_REMOTE_READ | VB_REMOTE_ATOMIC);
+
+    if ((qpc->attr.qp_access_flags & right) != right)
+        return vb_job_refuse(job, VB_NAK_REMOTE_ACCESS, "QP %#x lacks %s in its qp_access_flags",
+                             qpc->number, vb_right_name(right));
+    if ((job->operation->traits & VB_FETCHES) && qpc->attr.max_dest_rd_atomic == 0)
+        return vb_job_refuse(
+            job, VB_NAK_INVALID_REQUEST,
+            "QP %#x has a max_dest_rd_atomic of 0, so it serves no reads or atomics", qpc->number);
+    if ((job->operation->traits & VB_ONE_WORD) && job->address % sizeof(uint64_t) != 0)
+        return vb_job_refuse(job, VB_NAK_INVALID_REQUEST,
+                             "address %#" PRIx64 " is not aligned to 8 bytes", job->address);
+    return VB_ACK;
+}
+
+static enum vb_syndrome find_receive(struct vb_job *job)
+{
+    struct vb_executor *executor = job->executor;
+
+    if (job->piece.offset && (!executor->holds_receive || executor->receive.srq != job->srq))
+        return vb_job_refuse(job, VB_NAK_INVALID_REQUEST,
+                             "its receive went away in the middle of it");
+    if (!vb_executor_find_receive(executor, job->srq))
+        return vb_job_refuse(job, VB_RNR_NAK, "QP %#x has no receive posted%s",
+                             executor->qpc->number, job->srq ? " on its SRQ" : "");
+    if (job->piece.offset || !(job->receive_status = vb_ask_observers(receive_found, executor)))
+        return VB_ACK;
+    return vb_job_refuse(job,
+                         job->receive_status == IBV_WC_LOC_LEN_ERR ? VB_NAK_RECEIVE_TOO_SMALL
+                                                                   : VB_NAK_RECEIVE_UNUSABLE,
+                         VB_INJECTED " at QP %#x", executor->qpc->number);
+}
+
+enum vb_syndrome vb_job_admit(struct vb_job *job)
+{
+    enum vb_syndrome syndrome;
+
+    job->operation = &vb_operations[job->opcode];
+    job->receive_status = IBV_WC_SUCCESS;
+    job->needs_sync = false;
+    if ((syndrome = find_domain(job)) || (syndrome = check_rights(job)))
+        return syndrome;
+    return job->operation->traits & VB_TAKES_RECEIVE ? find_receive(job) : VB_ACK;
+}
+
+static enum vb_syndrome fill_receive(struct vb_job *job)
+{
+    const struct vb_claimed_receive *receive = &job->executor->receive;
+    struct vb_sges sges = vb_receive_sges(&receive->wqe);
+
+    if (job->piece.total > vb_sges_length(sges))
+        return vb_job_refuse(
+            job, VB_NAK_RECEIVE_TOO_SMALL,
+            "the receive buffer is too small: the message has %u bytes, and the receive "
+            "(wr_id %" PRIu64 ") of QP %#x has room for %" PRIu64,
+            job->piece.total, receive->wqe.wr_id, job->executor->qpc->number, vb_sges_length(sges));
+    if (vb_ask_observers(receive_filling, job->executor, &job->piece, job->why))
+        return VB_NAK_RECEIVE_UNUSABLE;
+    return vb_payload_store(&job->payload, sges, receive->domain, &job->piece, job->why)
+               ? VB_ACK
+               : VB_NAK_RECEIVE_UNUSABLE;
+}
+
+struct touch {
+    struct vb_job *job;
+    struct vb_operands operands;
+    char *response;
+};
+
+/* Acts on `length` contiguous bytes, which are `done` bytes into the piece. */
+VB_INLINE void touch_stretch(const struct touch *touch, char *memory, size_t done, size_t length)
+{
+    struct vb_job *job = touch->job;
+    uint32_t traits = job->operation->traits;
+
+    if (traits & VB_CARRIES_DATA) {
+        vb_payload_place(&job->payload, memory, done, length, &job->piece);
+    } else if (traits & VB_ONE_WORD) {
+        uint64_t before = vb_apply_atomic(job->opcode, memory, touch->operands);
+
+        memcpy(touch->response, &before, sizeof(before));
+    } else {
+        vb_relay_in(&job->executor->pace, touch->response + done, memory, length);
+    }
+}
+
+static void visit_stretch(void *touch, char *memory, size_t done, size_t length)
+{
+    touch_stretch(touch, memory, done, length);
+}
+
+static VB_NOINLINE enum vb_syndrome touch_indirectly(struct touch *touch, const char *registered)
+{
+    struct vb_job *job = touch->job;
+    struct vb_umem_range range = {vb_key_region(job->key), (uintptr_t)registered,
+                                  job->operation->traits & VB_ONE_WORD ? sizeof(uint64_t)
+                                                                       : job->piece.length};
+
+    return vb_umem_visit(range, job->operation->right & VB_WRITING_RIGHTS, visit_stretch, touch,
+                         job->why)
+               ? VB_ACK
+               : VB_NAK_REMOTE_ACCESS;
+}
+
+static VB_NOINLINE enum vb_syndrome flush_memory(struct vb_job *job, struct vb_operands operands)
+{
+    const struct vb_key_entry *entry = vb_own_key(job->key);
+    bool whole = operands.second >> 8 == VB_FLUSH_REGION;
+    struct vb_access access = {
+        job->key, job->domain, VB_KEY_LIVE | (uint32_t)(operands.second & 3) * VB_FLUSH_GLOBAL,
+        whole ? entry->range.start : job->address, whole ? 0 : operands.first};
+    void *start;
+
+    if (!vb_key_resolve(&access, job->executor->qpc->number, job->operation->noun, &start,
+                        job->why))
+        return VB_NAK_REMOTE_ACCESS;
+    job->flush = (struct vb_flush_range){
+        .key = job->key,
+        .region = vb_key_region(job->key),
+        .key_serial = vb_load_relaxed(&entry->serial),
+        .address = (uintptr_t)start,
+        .length = whole ? entry->range.length : access.length,
+    };
+    job->needs_sync = vb_is_persistent_flush(job->opcode, &operands) && job->flush.length;
+    vb_fence();
+    return VB_ACK;
+}
+
+/* Checks the whole request each time, so that none of it is done if any of it is forbidden. */
+static enum vb_syndrome touch_memory(struct vb_job *job, struct vb_operands operands,
+                                     void *response)
+{
+    struct vb_access access = {job->key, job->domain, VB_KEY_LIVE | job->operation->right,
+                               job->address, job->piece.total};
+    void *start;
+
+    if (!vb_key_resolve(&access, job->executor->qpc->number, job->operation->noun, &start,
+                        job->why))
+        return VB_NAK_REMOTE_ACCESS;
+    if ((job->operation->traits & VB_ONE_WORD) && (uintptr_t)start % sizeof(uint64_t) != 0)
+        return vb_job_refuse(job, VB_NAK_INVALID_REQUEST,
+                             "address %#" PRIx64 " is at %p, which is not aligned to 8 bytes",
+                             job->address, start);
+
+    char *memory = (char *)start + job->piece.offset;
+
+    if (vb_ask_observers(memory_touching, job, memory, job->why))
+        return VB_NAK_REMOTE_ACCESS;
+    if (vb_unlikely(vb_key_is_indirect(job->key)))
+        return touch_indirectly(&(struct touch){job, operands, response}, memory);
+    touch_stretch(&(struct touch){job, operands, response}, memory, 0, job->piece.length);
+    return VB_ACK;
+}
+
+static enum vb_syndrome access_memory(struct vb_job *job, void *response)
+{
+    struct vb_operands operands = {0};
+
+    if (job->operation->traits & VB_OPERANDS)
+        memcpy(&operands, job->payload.bytes, sizeof(operands));
+    else if (job->piece.total == 0)
+        return VB_ACK;
+
+    struct vb_section section = vb_section_open();
+
+    vb_section_add(&section, vb_token(vb_identity, VB_TOKEN_KEY, job->key));
+    vb_section_enter(&section);
+
+    enum vb_syndrome syndrome = vb_unlikely(job->opcode == VB_WR_FLUSH)
+                                    ? flush_memory(job, operands)
+                                    : touch_memory(job, operands, response);
+
+    vb_section_close(&section);
+    return syndrome;
+}
+
+enum vb_syndrome vb_job_fetch(struct vb_job *job, void *response)
+{
+    return access_memory(job, response);
+}
+
+static enum vb_syndrome complete_receive(struct vb_job *job)
+{
+    struct vb_executor *executor = job->executor;
+    const struct vb_operation *operation = job->operation;
+    struct vb_cqe cqe = {job->piece.total,
+                         (operation->traits & VB_IMMEDIATE ? VB_CQE_IMMEDIATE : 0) |
+                             (operation->right ? VB_CQE_WRITE : 0) |
+                             (job->is_solicited ? VB_CQE_SOLICITED : 0),
+                         job->immediate};
+
+    if (vb_likely(!(operation->traits & VB_INVALIDATES))) {
+        vb_executor_complete_receive(executor, &executor->common, &cqe);
+        return VB_ACK;
+    }
+    if (!vb_mw_invalidate(job->immediate, job->domain, executor->qpc->number, job->why))
+        return VB_NAK_REMOTE_ACCESS;
+
+    struct ibv_wc common = executor->common;
+
+    common.wc_flags = IBV_WC_WITH_INV;
+    common.invalidated_rkey = job->immediate;
+    vb_executor_complete_receive(executor, &common, &cqe);
+    return VB_ACK;
+}
+
+enum vb_syndrome vb_job_store(struct vb_job *job)
+{
+    enum vb_syndrome syndrome =
+        job->operation->right ? access_memory(job, NULL) : fill_receive(job);
+
+    if (syndrome || !(job->operation->traits & VB_TAKES_RECEIVE))
+        return syndrome;
+    vb_executor_take_receive(job->executor);
+    return job->is_last ? complete_receive(job) : VB_ACK;
+}
+
+bool vb_job_fail_receive(const struct vb_job *job, enum vb_syndrome syndrome)
+{
+    enum ibv_wc_status usual =
+        syndrome == VB_NAK_RECEIVE_TOO_SMALL ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;
+
+    if (syndrome != VB_NAK_RECEIVE_TOO_SMALL && syndrome != VB_NAK_RECEIVE_UNUSABLE)
+        return false;
+    vb_executor_fail_receive(job->executor, job->receive_status ?: usual, job->why);
+    return true;
+}
+
+void vb_job_fail_responder(const struct vb_job *job, enum vb_syndrome syndrome)
+{
+    static const enum ibv_event_type events[VB_SYNDROME_COUNT] = {
+        [VB_NAK_INVALID_REQUEST] = IBV_EVENT_QP_REQ_ERR,
+        [VB_NAK_REMOTE_ACCESS] = IBV_EVENT_QP_ACCESS_ERR,
+        [VB_NAK_NOT_DURABLE] = IBV_EVENT_QP_FATAL,
+    };
+    struct vb_qpc *qpc = job->executor->qpc;
+    char cause[VB_SENTENCE_MAX];
+
+    if (!events[syndrome])
+        return;
+    vb_because(cause, "%s from QP %#x was refused", vb_opcode_name(job->opcode), job->source);
+    if (!qpc->ops->fail) {
+        vb_qpc_explain(qpc, "%s, and the %s goes on: %s", cause, qpc->stats->type, job->why);
+        return;
+    }
+    vb_qpc_explain(qpc, "%s, which moves the QP to ERR: %s", cause, job->why);
+    qpc->ops->raise(qpc, events[syndrome]);
+    qpc->ops->fail(qpc, cause);
+}

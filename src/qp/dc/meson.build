@@ -1,6 +1,0 @@
-core_sources += files(
-    'channel.c',
-    'initiator.c',
-    'numbers.c',
-    'target.c',
-)

@@ -1,0 +1,6 @@
+core_sources += files(
+    'connection.c',
+    'initiator.c',
+    'numbers.c',
+    'target.c',
+)

@@ -1,0 +1,9 @@
+core_sources += files(
+    'rc.c',
+    'types.c',
+    'uc.c',
+    'ud.c',
+)
+
+subdir('dc')
+subdir('xrc')

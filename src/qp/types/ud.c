@@ -1,0 +1,98 @@
+/* Unreliable datagrams (UD). */
+#include <arpa/inet.h>
+#include <errno.h>
+
+#include "qp/ah.h"
+#include "qp/types/types.h"
+#include "wire/frame/multicast.h"
+
+#define AT_INIT (VB_QP_PLACE | IBV_QP_QKEY)
+#define AT_RTS (IBV_QP_CUR_STATE | IBV_QP_QKEY)
+
+static const char *check_request(const struct ibv_send_wr *wr, bool built)
+{
+    return wr->wr.ud.ah ? NULL : "it has no address handle";
+}
+
+static void read_request(struct vb_wqe *wqe, const struct ibv_send_wr *wr)
+{
+    wqe->destination = vb_ah_destination(wr->wr.ud.ah, wr->wr.ud.remote_qpn);
+    wqe->key = wr->wr.ud.remote_qkey;
+}
+
+static void query(struct vb_qp *qp, struct ibv_qp_attr *attr)
+{
+    vb_qp_attributes(qp, attr);
+    attr->path_mtu = VB_PORT_MTU;
+}
+
+const struct vb_qp_type vb_ud = {
+    .transport =
+        {
+            .qpc = {vb_qp_raise_event, vb_qp_enter_error},
+            .transport = VB_UD,
+            .partner = VB_UD,
+            .opcodes = VB_DATAGRAM_OPCODES,
+            .is_datagram = true,
+            .roams = true,
+            .advance = vb_sender_advance,
+            .complete = vb_sender_complete,
+            .fail_requester = vb_sender_fail_queue,
+            .reroute = vb_sender_reroute,
+        },
+    .verbs_type = IBV_QPT_UD,
+    .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB,
+    .has_send_queue = true,
+    .has_receives = true,
+    .rules.masks =
+        {
+            [VB_RESET_TO_INIT] = {AT_INIT},
+            [VB_INIT_TO_INIT] = {0, AT_INIT},
+            [VB_INIT_TO_RTR] = {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+            [VB_RTR_TO_RTS] = {IBV_QP_SQ_PSN, AT_RTS},
+            [VB_RTS_TO_RTS] = {0, AT_RTS},
+            [VB_RTS_TO_SQD] = {0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
+            [VB_SQD_TO_RTS] = {0, AT_RTS},
+            [VB_SQD_TO_SQD] = {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+            [VB_SQE_TO_RTS] = {0, AT_RTS},
+        },
+    .check_request = check_request,
+    .read_request = read_request,
+    .query = query,
+};
+
+static int check_group(const struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+    const struct ibv_ah_attr by_gid = {.grh.dgid = *gid, .is_global = 1};
+    const struct ibv_ah_attr by_lid = {.dlid = lid};
+    char text[INET6_ADDRSTRLEN];
+
+    if (qp->type != &vb_ud)
+        return vb_refuse(EINVAL, "ibv_attach_mcast was refused: the QP is of type %s, and not UD",
+                         vb_transport_name(qp->type->transport.transport));
+    if (!vb_address_is_multicast(&by_gid))
+        return vb_refuse(EINVAL, "ibv_attach_mcast was refused: GID %s is not a multicast address",
+                         inet_ntop(AF_INET6, gid, text, sizeof(text)));
+    if (!vb_personality()->is_roce && !vb_address_is_multicast(&by_lid))
+        return vb_refuse(
+            EINVAL,
+            "ibv_attach_mcast was refused: the LID is %#x, and a group's is from 0xc000 "
+            "to 0xfffe",
+            lid);
+    return vb_object_check(&qp->object, "ibv_attach_mcast");
+}
+
+int vb_ud_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+    return check_group(qp, gid, lid) ?: vb_multicast_join(&qp->receiver.responder, gid);
+}
+
+int vb_ud_detach(struct vb_qp *qp, const union ibv_gid *gid)
+{
+    char text[INET6_ADDRSTRLEN];
+
+    if (vb_multicast_leave(&qp->receiver.responder, gid))
+        return 0;
+    return vb_refuse(EINVAL, "QP %#x: ibv_detach_mcast was refused: the QP is not attached to %s",
+                     qp->qpc.number, inet_ntop(AF_INET6, gid, text, sizeof(text)));
+}

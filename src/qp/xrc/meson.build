@@ -1,6 +1,0 @@
-core_sources += files(
-    'domain.c',
-    'handle.c',
-    'proxy.c',
-    'target.c',
-)
