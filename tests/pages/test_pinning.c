@@ -75,10 +75,19 @@ static void require_glibc_malloc(size_t mapping_threshold)
     check_equal(mallopt(M_MMAP_THRESHOLD, (int)mapping_threshold), 1);
 }
 
+/* Takes some of the heap for good, so that later blocks go elsewhere. */
+static void use_up_heap(size_t size)
+{
+    static void *volatile taken;
+
+    taken = malloc(size);
+    check(taken);
+}
+
 static uint8_t *mapped_block(void)
 {
     require_glibc_malloc(LENGTH / 2);
-    check(malloc(mallinfo2().keepcost)); /* or the heap's top would be used first */
+    use_up_heap(mallinfo2().keepcost); /* or the heap's top would be used first */
     return malloc(LENGTH);
 }
 
@@ -303,7 +312,7 @@ static uint8_t *free_and_trim(uint8_t *block)
     free(padding);
     free(block);
     check((uintptr_t)sbrk(0) < address);
-    check(malloc(MIB));
+    use_up_heap(MIB);
     return calloc(1, LENGTH);
 }
 
@@ -744,6 +753,7 @@ static void writes_under_way_never_reach_the_new_memory(void)
         for (int i = 0; is_here(initiator) && i < 20; i++)
             write_region(2);
         if (is_here(target)) {
+            check(pages);
             wait_until(*(volatile uint8_t *)&pages[MARGIN] == pattern_byte(2, 0));
             (round % 2 ? discard : map_over)(pages);
         }

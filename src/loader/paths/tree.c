@@ -164,7 +164,7 @@ static bool prepend(char path[PATH_MAX], const char *start)
     if (length + strlen(path) >= PATH_MAX)
         return false;
     memmove(path + length, path, strlen(path) + 1);
-    memcpy(path, start, length);
+    memcpy(path, start, length); /* NOLINT(bugprone-not-null-terminated-result): the rest follows */
     return true;
 }
 
