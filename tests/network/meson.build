@@ -5,7 +5,7 @@ network_fixture = static_library(
     dependencies: [test_support, system_rdma],
 )
 
-foreach name : ['outages', 'pairs', 'resets', 'strangers', 'streams']
+foreach name : ['cables', 'outages', 'pairs', 'resets', 'strangers', 'streams']
     has_mocks = name in ['pairs', 'strangers']
     network_tests += executable(
         'test_' + name,
@@ -37,6 +37,7 @@ script_tests += [
 
 traits += {
     'network/test_boxes': ['shares'],
+    'network/test_cables': ['sleeps'],
     'network/test_outages': ['sleeps'],
     'network/test_pairs': ['sleeps'],
     'network/test_strangers': ['sleeps'],
