@@ -168,7 +168,7 @@ static bool set_faults(struct vb_attempt *attempt)
 
     attempt->record->is_sweep = true;
     attempt->record->fault_count = 1;
-    snprintf(attempt->record->faults[0].text, VB_SPEC_MAX, "%s", fault);
+    snprintf(attempt->record->faults[0].text, VB_RUN_FAULT_TEXT, "%s", fault);
     if (!users_faults || asprintf(&list, "%s;%s", fault, users_faults) < 0)
         return false;
 

@@ -16,6 +16,9 @@
 #include "base/run/run.h"
 #include "base/settings.h"
 
+_Static_assert(VB_FAULTS_MAX == VB_RUN_FAULTS && VB_SPEC_MAX == VB_RUN_FAULT_TEXT,
+               "the record of a run has room for every fault");
+
 struct fault {
     bool is_live;
     struct vb_spec spec;
@@ -130,7 +133,7 @@ static VB_COLD void start(void)
         plan.has_read_variables = true;
         for (unsigned i = 0; i < plan.end; i++)
             plan.faults[i].since = vb_now();
-        vb_run_join();
+        vb_run_join(vb_faults_report_unfired);
         plan.readiness = plan.end || plan.error || vb_run_is_sweep() ? BUSY : IDLE;
     }
     unlock_plan();

@@ -12,7 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/faults/plan.h"
 #include "base/fork.h"
 #include "base/random.h"
 #include "base/run/holdings.h"
@@ -31,6 +30,7 @@ static struct {
     unsigned ordinal;
     struct vb_run_process *entry;
     _Atomic unsigned findings;
+    unsigned (*report_unfired)(void);
 } own;
 
 #define each_run(run)                                                                              \
@@ -179,10 +179,11 @@ static struct vb_run_record *numbering_run(void)
     return own.count ? own.runs[0] : NULL;
 }
 
-void vb_run_join(void)
+void vb_run_join(unsigned (*report_unfired)(void))
 {
     struct vb_run_record *numbering = vb_run_is_named() ? numbering_run() : NULL;
 
+    own.report_unfired = report_unfired;
     own.pid = getpid();
     own.findings = 0;
     own.ordinal = 1;
@@ -207,8 +208,8 @@ unsigned vb_run_ordinal(void)
 
 static _Atomic uint64_t *counts_of(struct vb_run_record *run, const char *text, uint32_t *next)
 {
-    while (*next < VB_MIN(run->fault_count, VB_FAULTS_MAX)) {
-        if (strncmp(run->faults[(*next)++].text, text, VB_SPEC_MAX) == 0)
+    while (*next < VB_MIN(run->fault_count, VB_RUN_FAULTS)) {
+        if (strncmp(run->faults[(*next)++].text, text, VB_RUN_FAULT_TEXT) == 0)
             return run->faults[*next - 1].counts;
     }
     return NULL;
@@ -302,7 +303,7 @@ __attribute__((destructor)) static void leave(void)
         return;
     vb_holdings_report();
 
-    unsigned unfired = vb_faults_report_unfired();
+    unsigned unfired = own.report_unfired();
 
     if (own.entry)
         own.entry->has_exited = true;

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "base/faults/spec.h"
+#include "base/report.h"
 
 #define VB_RUN_VARIABLE "VERBATIM_RUN"
 #define VB_RUN_FILE "verbatim-run"
@@ -16,6 +16,8 @@
 #define VB_RUN_PROCESSES 1024
 #define VB_RUN_CALLS 100000
 #define VB_RUN_KINDS 32
+#define VB_RUN_FAULTS 64
+#define VB_RUN_FAULT_TEXT 128
 
 enum vb_fault_count {
     VB_SEEN,
@@ -52,9 +54,9 @@ struct vb_run_record {
     _Atomic uint32_t call_count;
     uint32_t fault_count;
     struct {
-        char text[VB_SPEC_MAX];
+        char text[VB_RUN_FAULT_TEXT];
         _Atomic uint64_t counts[2];
-    } faults[VB_FAULTS_MAX];
+    } faults[VB_RUN_FAULTS];
     char struck_at[VB_SENTENCE_MAX];
     struct vb_run_process processes[VB_RUN_PROCESSES];
     struct vb_run_call calls[VB_RUN_CALLS];
@@ -65,14 +67,18 @@ _Static_assert(sizeof(struct vb_run_record) == 2015280, "a new layout needs a ne
 /* For the command: makes a record, and names it in the variable. NULL and errno on failure. */
 struct vb_run_record *vb_run_create(int *fd);
 
-/* Undoes that, but for the mapping. */
+/* Undoes vb_run_create(), but for the mapping. */
 void vb_run_close(int fd);
 
 /* Whether the variable names a run that is still going. */
 bool vb_run_is_named(void);
 
-/* The rest is for its processes, and needs the first to have been called, once in each. */
-void vb_run_join(void);
+/*
+ * Each process of a run calls this once, before it reports anything. At its exit, `report_unfired`
+ * reports the faults that never fired, and gives their number.
+ */
+void vb_run_join(unsigned (*report_unfired)(void));
+
 bool vb_run_is_sweep(void);
 
 /* This was the first process of the run to use the device, or the second, and so on. */
