@@ -73,7 +73,7 @@ static struct vb_remote_host *host_at(const struct vb_ends *ends)
 
     if (!host && vb_host_is_local(&ends->remote))
         host = &vb_this_host;
-    else if (!host && vb_settings()->key_file)
+    else if (!host && vb_settings()->secret_file)
         host = add(ends);
     pthread_mutex_unlock(&hosts.mutex);
     return host;
@@ -109,8 +109,8 @@ void vb_route_describe_dead_end(const struct vb_route *route, const struct ibv_a
                    address->dlid, route->port->lid);
     if (!vb_address_destination(route->port, address, &host))
         vb_append(why, VB_SENTENCE_MAX, ", and it names no other host");
-    else if (!vb_settings()->key_file)
-        vb_append(why, VB_SENTENCE_MAX, "; to reach %s, " VB_KEY_ADVICE, vb_host_text(&host));
+    else if (!vb_settings()->secret_file)
+        vb_append(why, VB_SENTENCE_MAX, "; to reach %s, " VB_SECRET_ADVICE, vb_host_text(&host));
     else
         vb_append(why, VB_SENTENCE_MAX, ", and there is no room for more than %u other hosts",
                   hosts.count);

@@ -117,7 +117,7 @@ void vb_on_fork(void (*forget)(void))
     vb_hooks_add(&forgetters, forget);
 }
 
-void vb_fork_watch(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks)
+void vb_fork_set_hooks(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks)
 {
     vb_store_release(&pages, hooks);
 }

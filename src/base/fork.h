@@ -50,7 +50,7 @@ struct vb_fork_hooks {
 };
 
 /* Call it from a constructor. */
-void vb_fork_watch(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks);
+void vb_fork_set_hooks(enum vb_fork_stage stage, const struct vb_fork_hooks *hooks);
 
 /*
  * Registers our fork handlers, once. Those that are registered first are the innermost: they

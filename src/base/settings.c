@@ -197,7 +197,7 @@ static enum vb_route_kind fastest_route(void)
 static void read_environment(void)
 {
     /* What is cut short at these lengths was too long to name anything. */
-    static char key_file[PATH_MAX + 1];
+    static char secret_file[PATH_MAX + 1];
     static char trace_file[PATH_MAX + 1];
     static char listen[64];
     char seed[2];
@@ -212,7 +212,7 @@ static void read_environment(void)
     settings.quiet = read_variable(VB_SETTING_QUIET);
     settings.verbose = read_variable(VB_SETTING_VERBOSE);
     settings.hides_dmabuf = read_variable(VB_SETTING_DMABUF);
-    settings.key_file = read_text(VB_SETTING_KEY, key_file, sizeof(key_file));
+    settings.secret_file = read_text(VB_SETTING_KEY, secret_file, sizeof(secret_file));
     settings.listen = read_text(VB_SETTING_LISTEN, listen, sizeof(listen));
     settings.port = (uint16_t)read_variable(VB_SETTING_PORT);
     settings.encrypt = read_variable(VB_SETTING_ENCRYPT);

@@ -31,8 +31,8 @@ struct vb_settings {
     bool quiet;
     bool verbose;
     bool hides_dmabuf;
-    const char *key_file; /* NULL: no network */
-    const char *listen;   /* NULL: everywhere */
+    const char *secret_file; /* NULL: no network */
+    const char *listen;      /* NULL: everywhere */
     uint16_t port;
     bool encrypt;
     bool has_seed;

@@ -244,19 +244,19 @@ static int check_keyless(const struct vb_options *options)
 /* The library would find the same, but only once the program is under way. */
 static int check_network(struct vb_options *options)
 {
-    const char *key_file = text_in_force(options, VB_SETTING_KEY);
+    const char *secret_file = text_in_force(options, VB_SETTING_KEY);
     char why[VB_SENTENCE_MAX];
     struct vb_secret secret;
     struct vb_home home;
 
-    if (!key_file)
+    if (!secret_file)
         return check_keyless(options);
-    if (!vb_secret_find(key_file, &secret, why) ||
+    if (!vb_secret_find(secret_file, &secret, why) ||
         !vb_home_find(text_in_force(options, VB_SETTING_LISTEN), &home, why)) {
         vb_print("%s", why);
         return EINVAL;
     }
-    options->values[VB_SETTING_KEY] = make_absolute(key_file, options->key_file);
+    options->values[VB_SETTING_KEY] = make_absolute(secret_file, options->secret_file);
     return 0;
 }
 

@@ -24,7 +24,7 @@ struct vb_options {
     bool has_own_faults; /* some came from options, and not only from variables */
     char fault_list[VB_FAULTS_MAX * VB_SPEC_MAX];
     /* Absolute, since programs change directory. */
-    char key_file[PATH_MAX];
+    char secret_file[PATH_MAX];
     char trace_file[PATH_MAX];
     bool help;
     char **operands; /* ends with NULL */

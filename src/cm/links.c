@@ -182,7 +182,7 @@ static enum vb_interest report_silence(struct vb_link *link, const struct vb_sil
 int vb_cm_wire_start(void)
 {
     static const struct vb_service service = {
-        .receive = receive, .lose = lose, .endure = report_silence};
+        .receive = receive, .lose = lose, .note_silence = report_silence};
     int error = vb_progress_start();
 
     if (error)

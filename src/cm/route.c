@@ -114,7 +114,7 @@ static struct route route_to(const struct vb_cm_address *destination)
         route.source = vb_cm_loopback(AF_INET);
     } else if (!is_ours(destination)) {
         route.is_distant = true;
-        route.error = vb_settings()->key_file ? vb_host_source_for(&host, &host) : EHOSTUNREACH;
+        route.error = vb_settings()->secret_file ? vb_host_source_for(&host, &host) : EHOSTUNREACH;
         memcpy(&route.source.ip, &host, sizeof(host));
     }
     return route;
@@ -145,12 +145,12 @@ static int fail_to_resolve(struct vb_cm_id *id, const struct vb_cm_address *dest
 {
     id->remote = *destination; /* programs print it */
     errno = error;
-    if (vb_settings()->key_file)
+    if (vb_settings()->secret_file)
         vb_explain("rdma_resolve_addr failed: there is no route to %s: %m",
                    vb_cm_address_text(destination));
     else
         vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and to reach "
-                   "another, " VB_KEY_ADVICE,
+                   "another, " VB_SECRET_ADVICE,
                    vb_cm_address_text(destination));
     return vb_cm_report(id, RDMA_CM_EVENT_ADDR_ERROR, -error);
 }

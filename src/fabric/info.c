@@ -332,8 +332,8 @@ static bool find_addresses(const char *node, const char *service, uint64_t flags
     wishes->names_only_source_port = named == &wishes->source && service && !node;
     if (wishes->source.family && !wishes->source.is_here)
         return vb_because(why, "%s is not on this host", vb_fi_spell(&wishes->source));
-    if (wishes->destination.family && !wishes->destination.is_here && !vb_settings()->key_file)
-        return vb_because(why, "%s is on another host: " VB_KEY_ADVICE,
+    if (wishes->destination.family && !wishes->destination.is_here && !vb_settings()->secret_file)
+        return vb_because(why, "%s is on another host: " VB_SECRET_ADVICE,
                           vb_fi_spell(&wishes->destination));
     return true;
 }

@@ -450,8 +450,9 @@ static int check_size(const struct vb_fi_endpoint *endpoint,
 static VB_THREAD_LOCAL bool is_retrying;
 
 /* FI_EAGAIN is the call's answer, and any other error an entry's. A dropped datagram succeeds. */
-static VB_COLD int suffer(struct vb_fi_endpoint *endpoint, const struct vb_fi_operation *operation,
-                          struct vb_verdict verdict)
+static VB_COLD int post_with_fault(struct vb_fi_endpoint *endpoint,
+                                   const struct vb_fi_operation *operation,
+                                   struct vb_verdict verdict)
 {
     if (verdict.code == FI_EAGAIN)
         return FI_EAGAIN;
@@ -476,7 +477,7 @@ int vb_fi_transmit(struct vb_fi_endpoint *endpoint, fi_addr_t destination,
         error = vb_fi_enter(endpoint->domain, call);
     if (error)
         return error;
-    error = vb_unlikely(verdict.effect) ? suffer(endpoint, operation, verdict)
+    error = vb_unlikely(verdict.effect) ? post_with_fault(endpoint, operation, verdict)
                                         : post(endpoint, destination, operation, call);
     is_retrying = error == FI_EAGAIN && !verdict.effect;
     if (!error && !verdict.effect)

@@ -127,7 +127,7 @@ static unsigned merit_of(const struct ifaddrs *entry, const struct vb_host *host
     if (vb_host_is_ipv4(host))
         return 3;
     /* Programs expect an IPv4 GID, which loopback can be until other hosts are to reach it. */
-    if (!listen && !vb_settings()->key_file)
+    if (!listen && !vb_settings()->secret_file)
         return 0;
     return vb_host_is_link_local(host) ? 1 : 2;
 }

@@ -86,4 +86,4 @@ bool vb_host_of_entry(const struct ifaddrs *entry, struct vb_host *host);
 struct vb_host vb_host_netmask_of(const struct ifaddrs *entry);
 
 /* What to tell a user who aims at another host without the secret. */
-#define VB_KEY_ADVICE "run both ends with one --key, which verbatim keygen makes"
+#define VB_SECRET_ADVICE "run both ends with one --key, which verbatim keygen makes"

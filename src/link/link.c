@@ -177,8 +177,9 @@ enum vb_interest vb_link_report(struct vb_link *link, const struct vb_silence *s
 
     for (unsigned id = 0; id < VB_SERVICE_COUNT; id++) {
         const struct vb_service *service = vb_services[id];
-        enum vb_interest interest =
-            service && service->endure ? service->endure(link, silence) : VB_INDIFFERENT;
+        enum vb_interest interest = service && service->note_silence
+                                        ? service->note_silence(link, silence)
+                                        : VB_INDIFFERENT;
 
         greatest = VB_MAX(greatest, interest);
     }

@@ -182,12 +182,12 @@ struct vb_service {
     /* When vb_link_reserve() has refused, and is worth trying again. May be NULL. */
     void (*room)(struct vb_link *link);
     /*
-     * For a service that lends: a lent payload comes in parts, in order. The first and the last
-     * have their bytes, and the last has at least VB_TAIL.
+     * For a service that lends: a lent payload comes in parts, in order. Its first and last
+     * parts have their bytes, and the last part has at least VB_TAIL.
      */
     void (*receive_part)(struct vb_link *link, const void *header, const struct vb_part *part);
     /* Now and then while a far link is silent. May be NULL. */
-    enum vb_interest (*endure)(struct vb_link *link, const struct vb_silence *silence);
+    enum vb_interest (*note_silence)(struct vb_link *link, const struct vb_silence *silence);
 };
 
 /* Frames for a service that this process has not set up are dropped. Holds the progress lock. */

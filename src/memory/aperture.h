@@ -17,6 +17,8 @@ int vb_aperture_reserve(size_t length, size_t alignment, struct vb_aperture *ape
 /* Keeps what has been mapped into it out of children and core dumps. */
 void vb_aperture_seclude(const struct vb_aperture *aperture);
 
-/* Drops the pages and keeps the addresses, which then fault. Both do nothing for a zeroed one. */
+/* Drops the pages and keeps the addresses, which then fault. Does nothing for a zeroed aperture. */
 void vb_aperture_empty(const struct vb_aperture *aperture);
+
+/* Gives up the addresses. Does nothing for a zeroed aperture. */
 void vb_aperture_close(struct vb_aperture *aperture);

@@ -67,6 +67,8 @@ VB_INLINE void vb_copy_in_order(void *to, const void *from, size_t length)
 void vb_buffers_slice(const struct vb_buffers *buffers, size_t offset, size_t length,
                       struct vb_buffers *slice);
 
-/* Both store in order, as above. */
+/* Copies out of the buffers, storing in the order of vb_copy_in_order(). */
 void vb_gather(void *to, const struct vb_buffers *buffers, size_t offset, size_t length);
+
+/* Copies into the buffers, storing in the order of vb_copy_in_order(). */
 void vb_scatter(const struct vb_buffers *buffers, size_t offset, const void *from, size_t length);

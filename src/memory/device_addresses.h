@@ -10,7 +10,7 @@ struct vb_device_addresses {
 
 extern struct vb_device_addresses vb_device_addresses;
 
-/* Whoever has such an address got it after both were set. */
+/* Needs no ordering: a thread can only have such an address once `start` and `length` are set. */
 VB_INLINE bool vb_is_device_address(uintptr_t address)
 {
     return address - vb_load_relaxed(&vb_device_addresses.start) <

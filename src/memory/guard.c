@@ -109,14 +109,14 @@ VB_COLD void vb_section_close_in_debt(struct vb_section section)
         pthread_mutex_unlock(&registry.spare);
 }
 
-void vb_guards_watch(struct vb_guards *guards)
+void vb_guards_add_peer(struct vb_guards *guards)
 {
     pthread_mutex_lock(&registry.mutex);
     vb_list_append(&registry.peers, &guards->node);
     pthread_mutex_unlock(&registry.mutex);
 }
 
-void vb_guards_unwatch(struct vb_guards *guards)
+void vb_guards_remove_peer(struct vb_guards *guards)
 {
     pthread_mutex_lock(&registry.mutex);
     vb_list_remove(&registry.peers, &guards->node);

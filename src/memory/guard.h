@@ -1,5 +1,6 @@
 /*
- * Guards: how a thread tells every process what it is using, so that an owner can revoke it.
+ * Guards are hazard pointers between processes: a thread tells every process what it is using, so
+ * that an owner can revoke it.
  *
  * The user publishes tokens, fences, and only then checks that the things are still valid. The
  * owner marks a thing invalid, fences, and waits for the guards that hold its token. A guard is in
@@ -148,9 +149,11 @@ struct vb_guards {
     int pid;
 };
 
-/* A peer may use our memory only between these two, the second of which follows its death. */
-void vb_guards_watch(struct vb_guards *guards);
-void vb_guards_unwatch(struct vb_guards *guards);
+/* Makes revocations wait for a peer's guards. Until then the peer may not use our memory. */
+void vb_guards_add_peer(struct vb_guards *guards);
+
+/* For a peer that has died, or has stopped using our memory. */
+void vb_guards_remove_peer(struct vb_guards *guards);
 
 #define VB_FOR_EVER UINT64_MAX
 
@@ -161,5 +164,5 @@ void vb_guards_unwatch(struct vb_guards *guards);
  */
 bool vb_guards_wait(enum vb_token_kind kind, uint32_t number, uint64_t patience, const char *call);
 
-/* The same for a thing that peers never use, so it may be called under any lock. */
+/* As vb_guards_wait(), for a thing that peers never use. It may be called under any lock. */
 void vb_guards_wait_here(enum vb_token_kind kind, uint32_t number, const char *call);

@@ -36,6 +36,8 @@ bool vb_pages_concern(uintptr_t start, uintptr_t end);
 
 /* Before a range is unmapped or mapped over: regions keep the pages, and the program loses them. */
 void vb_pages_will_unmap(uintptr_t start, uintptr_t end);
+
+/* As vb_pages_will_unmap(), before shmdt(2). */
 void vb_pages_will_detach_segment(uintptr_t address);
 
 bool vb_advice_changes_pages(int advice);
@@ -43,8 +45,10 @@ bool vb_advice_changes_pages(int advice);
 /* Before madvise(2). Returns true, with a `result` of 0 or an errno value, to take its place. */
 bool vb_pages_will_advise(uintptr_t start, uintptr_t end, int advice, int *result);
 
-/* Around mprotect(2), which does not concern an adapter. */
+/* Before mprotect(2), which does not concern an adapter. */
 void vb_pages_will_protect(uintptr_t start, uintptr_t end, int protection);
+
+/* After mprotect(2). */
 void vb_pages_did_protect(uintptr_t start, uintptr_t end, int protection);
 
 /* Whether any region is in a file. */
@@ -81,7 +85,7 @@ void vb_pages_did_unmap(uintptr_t start, uintptr_t end);
  * errno. */
 int vb_pages_lock_all(int flags);
 
-/* Around a fork that runs no handlers. */
+/* For a fork that runs no handlers. Each process then makes its own vb_pages_after_fork call. */
 void vb_pages_before_fork(void);
 void vb_pages_after_fork_in_parent(void);
 void vb_pages_after_fork_in_child(void);

@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 
-/* From `start` up to `end`, which is not in it. Both are constant while it is in a tree. */
+/* From `start` up to `end`, which is not in it. Its bounds are constant while it is in a tree. */
 struct vb_interval {
     uint64_t start;
     uint64_t end;
@@ -21,7 +21,10 @@ void vb_intervals_remove(struct vb_intervals *tree, struct vb_interval *interval
 void vb_intervals_change(struct vb_intervals *tree, struct vb_interval *interval, uint64_t start,
                          uint64_t end);
 
-/* The next that overlaps a range, in the order of their starts. An `after` of NULL: the first. */
+/*
+ * The next interval that overlaps a range, in the order of their starts. With a NULL `after` it
+ * gives the first.
+ */
 struct vb_interval *vb_intervals_next(const struct vb_intervals *tree,
                                       const struct vb_interval *after, uint64_t start,
                                       uint64_t end);

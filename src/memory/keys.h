@@ -52,7 +52,7 @@ struct vb_key_range {
 };
 
 struct vb_key_entry {
-    /* The key, above its flags. The rest is constant while it is held. */
+    /* The key, above its flags. While it is held, `range` is constant. */
     _Alignas(VB_CACHE_LINE) _Atomic uint64_t state;
     struct vb_key_range range;
     _Atomic uint64_t serial; /* never repeats */

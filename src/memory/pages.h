@@ -62,7 +62,9 @@ void vb_pages_set_guard(const struct vb_move_guard *guard);
 
 /*
  * Says that the calling thread lasts as long as the process, and like the service thread is no
- * danger while the guard is held. The second call is for a child of fork. Neither takes a lock.
+ * danger while the guard is held. Takes no lock.
  */
 void vb_pages_enlist_helper(void);
+
+/* For the child of a fork. Takes no lock. */
 void vb_pages_forget_helpers(void);

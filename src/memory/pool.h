@@ -27,9 +27,13 @@ struct vb_pool_shape {
     bool require_huge_pages;
 };
 
-/* All return 0 or an error that they have explained. */
+/* Returns 0 or an error that it has explained. */
 int vb_pool_open(struct vb_pool *pool, const struct vb_pool_shape *shape);
+
+/* Returns 0 or an error that it has explained. */
 int vb_pool_take(struct vb_pool *pool, const struct verbatim_mailbox **mailbox);
+
+/* Returns 0 or an error that it has explained. */
 int vb_pool_give(struct vb_pool *pool, const struct verbatim_mailbox *mailbox);
 
 /* `revoke` ends all use of a slab's key. */

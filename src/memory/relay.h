@@ -63,8 +63,10 @@ VB_INLINE void vb_relay_out_in_order(void *to, const void *from, size_t length)
     vb_copy_in_order((char *)to + body, (const char *)from + body, length - body);
 }
 
-/* As vb_gather() and vb_scatter(). Only the second stores in order. */
+/* As vb_gather(), into a ring. It stores in any order. */
 void vb_relay_gather(struct vb_pace *pace, char *to, const struct vb_buffers *buffers,
                      size_t offset, size_t length);
+
+/* As vb_scatter(), out of a ring. It stores in order. */
 void vb_relay_scatter(const struct vb_buffers *buffers, size_t offset, const char *from,
                       size_t length);

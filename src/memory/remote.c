@@ -42,7 +42,7 @@ int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote)
         vb_remote_close(made);
         return error;
     }
-    vb_guards_watch(&made->guards);
+    vb_guards_add_peer(&made->guards);
     *remote = made;
     return 0;
 }
@@ -50,7 +50,7 @@ int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote)
 void vb_remote_close(struct vb_remote *remote)
 {
     if (remote->tables) {
-        vb_guards_unwatch(&remote->guards);
+        vb_guards_remove_peer(&remote->guards);
         munmap(remote->tables, VB_TABLES_SIZE);
     }
     vb_views_close(remote);

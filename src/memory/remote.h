@@ -51,10 +51,13 @@ struct vb_place {
     uint32_t reserved;
 };
 
-/* Takes over the descriptor, also on failure. Returns 0, EPROTO or mmap's error. */
+/*
+ * Takes over the descriptor, also on failure. Returns 0, EPROTO or mmap's error. Holds the progress
+ * lock.
+ */
 int vb_remote_open(int arena_fd, int pid, struct vb_remote **remote);
 
-/* Nothing may be using it. Both hold the progress lock. */
+/* Nothing may be using the remote. Holds the progress lock. */
 void vb_remote_close(struct vb_remote *remote);
 
 /* Maps a place, for as long as the remote is open. NULL if it is not what it claims to be. */
@@ -68,7 +71,7 @@ void vb_views_forget(void); /* in the child of a fork, which has none of the map
 VB_INLINE const struct vb_view *vb_view(struct vb_remote *remote, uint32_t key)
 {
     uint32_t index = vb_key_index(key);
-    /* Both pair with releases in views.c. */
+    /* Each acquire pairs with a release in views.c. */
     const struct vb_view *group = vb_load_acquire(&remote->view_groups[index / VB_VIEWS_PER_GROUP]);
 
     if (vb_likely(group && vb_load_acquire(&group[index % VB_VIEWS_PER_GROUP].serial) ==

@@ -43,7 +43,7 @@ VB_INLINE void vb_sleep_end(void)
         vb_sleep_await_gate();
 }
 
-/* From here until vb_sleepers_release(), a thread that is seen marked runs none of the program. */
+/* Until vb_sleepers_release(), a thread that is seen marked runs none of the program's code. */
 void vb_sleepers_hold(void);
 
 /* Has the program's handlers of these signals, a bit for each, wait at the gate too. False if none

@@ -56,7 +56,7 @@ struct vb_stats {
 
 _Static_assert(sizeof(struct vb_stats) == 576, "shared layout");
 
-/* For what is not shown, so that nobody has to ask whether it has any. */
+/* Takes the counts of an object that is not shown, so that its callers need not test for that. */
 extern struct vb_stats vb_spare_stats VB_HIDDEN;
 
 /* Gives zeroed stats, or else the spare ones. The tables are open. */

@@ -8,7 +8,7 @@
 /* Covers every structure that two processes share, and every frame. */
 #define VB_PROTOCOL_VERSION 2
 
-/* Peers write here, to say that they have left something. The rest they map read-only. */
+/* Offsets in the arena. Peers write to the signals, and map the other tables read-only. */
 #define VB_AT_SIGNALS 0
 #define VB_AT_PRESENCE (1 * VB_MIB)
 #define VB_AT_ERROR_COUNTERS (1 * VB_MIB + 1 * VB_KIB)

@@ -38,10 +38,14 @@ struct vb_umem_range {
 /* Is given each contiguous stretch in turn, `done` bytes into the range. It must not allocate. */
 typedef void vb_umem_visitor(void *context, char *memory, size_t done, size_t length);
 
-/* Each returns false, with a clause in `why`, if some of the pages are out of reach. */
+/* Returns false, with a clause in `why`, if some of the pages are out of reach. */
 bool vb_umem_visit(struct vb_umem_range range, bool writes, vb_umem_visitor *visitor, void *context,
                    char why[VB_SENTENCE_MAX]);
+
+/* Copies into the range. Fails as vb_umem_visit() does. */
 bool vb_umem_store(struct vb_umem_range range, const void *from, char why[VB_SENTENCE_MAX]);
+
+/* Copies out of the range. Fails as vb_umem_visit() does. */
 bool vb_umem_load(struct vb_umem_range range, void *to, char why[VB_SENTENCE_MAX]);
 
 /* Where a range now starts, or 0 if that is nowhere. It is shortened to what lies together there.
@@ -54,8 +58,8 @@ uintptr_t vb_umem_find(const struct vb_umem *umem, uint64_t address, size_t leng
 bool vb_umem_is_indirect(uint32_t key);
 
 /*
- * No key becomes indirect between these two, which are for using an address with no guard. Allocate
- * nothing and wait for nothing in between. The first gives a count that rises when any key has.
+ * Keeps every key from becoming indirect, so that an address can be used with no guard. Gives a
+ * count that rises whenever one has. Allocate nothing and wait for nothing under it.
  */
 uint64_t vb_umems_read_lock(void);
 void vb_umems_read_unlock(void);

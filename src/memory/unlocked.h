@@ -12,6 +12,6 @@ bool vb_future_is_locked(void);
  */
 void *vb_map_unlocked(size_t length, int protection, int flags, int fd, uint64_t offset);
 
-/* The same, in place of what is at `address` if that is not NULL. */
+/* As vb_map_unlocked(), in place of what is at `address` if that is not NULL. */
 void *vb_map_unlocked_at(void *address, size_t length, int protection, int flags, int fd,
                          uint64_t offset);

@@ -184,7 +184,7 @@ static void sweep(struct vb_remote *remote)
     remote->makes_until_sweep = remote->view_count + FIRST_SWEEP;
 }
 
-/* These hold a device's memory, which is too scarce to wait for the next full sweep. */
+/* Views of dma-bufs hold a device's memory, which is too scarce to wait for the next full sweep. */
 static void sweep_dma_bufs(struct vb_remote *remote)
 {
     for (uint32_t i = remote->dma_buf_count; i-- > 0;)

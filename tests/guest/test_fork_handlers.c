@@ -121,7 +121,7 @@ static void core_is_served_while_pages_are_copied(void)
     static const struct vb_fork_hooks hooks = {wait_for_another_thread, wait_for_another_thread,
                                                do_nothing};
 
-    vb_fork_watch(VB_FORK_PAGES, &hooks);
+    vb_fork_set_hooks(VB_FORK_PAGES, &hooks);
     case_set_deadline(10);
     fork_and_wait(do_nothing);
     check_equal(waits, 2);

@@ -15,8 +15,8 @@ static int find_or_dial_here(struct vb_name name, struct vb_link **link, char *w
 
     int error = vb_shm_dial(name, link, why);
 
-    return error == EACCES && vb_settings()->key_file ? vb_tcp_dial(NULL, name, NULL, link, why)
-                                                      : error;
+    return error == EACCES && vb_settings()->secret_file ? vb_tcp_dial(NULL, name, NULL, link, why)
+                                                         : error;
 }
 
 static int find_or_dial(const struct vb_ends *ends, struct vb_name name,
@@ -27,9 +27,9 @@ static int find_or_dial(const struct vb_ends *ends, struct vb_name name,
     if (ends && (*link = vb_tcp_find(ends, name)))
         return 0;
     if (ends && !vb_host_is_local(&ends->remote)) {
-        if (vb_settings()->key_file)
+        if (vb_settings()->secret_file)
             return vb_tcp_dial(ends, name, fallback, link, why);
-        vb_because(why, "%s is another host: " VB_KEY_ADVICE, vb_host_text(&ends->remote));
+        vb_because(why, "%s is another host: " VB_SECRET_ADVICE, vb_host_text(&ends->remote));
         return EHOSTUNREACH;
     }
 

@@ -448,7 +448,7 @@ int vb_progress_start(void)
     vb_progress_lock();
     if (!vb_load_relaxed(&progress.thread_id))
         error = start();
-    if (!error && !progress.is_ready && vb_settings()->key_file)
+    if (!error && !progress.is_ready && vb_settings()->secret_file)
         error = join_network();
     vb_store_release(&progress.is_ready, !error);
     vb_progress_unlock();

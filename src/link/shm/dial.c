@@ -36,7 +36,7 @@ static void describe_other_user(uid_t uid, char *why)
         append_user(why, uid);
     vb_append(why, VB_SENTENCE_MAX, ", and this process to ");
     append_user(why, geteuid());
-    vb_append(why, VB_SENTENCE_MAX, ": " VB_KEY_ADVICE);
+    vb_append(why, VB_SENTENCE_MAX, ": " VB_SECRET_ADVICE);
     pthread_setcancelstate(cancelling, NULL);
 }
 
@@ -68,7 +68,7 @@ void vb_shm_accept(int fd)
     int error = admit(fd, &shm, &pid, why);
 
     /* If the other user has the secret too, it comes back with a handoff. */
-    if (error && (error != EACCES || !vb_settings()->key_file))
+    if (error && (error != EACCES || !vb_settings()->secret_file))
         vb_explain("a connection from process %d was refused: %s", pid, why);
 }
 

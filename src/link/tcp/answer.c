@@ -190,9 +190,9 @@ static void read_handoff(struct vb_descriptor *socket)
 
 void vb_handoff_accept(int fd, bool is_other_user)
 {
-    if (!vb_settings()->key_file) {
+    if (!vb_settings()->secret_file) {
         vb_explain("a connection from another host or user was refused: this process has no key, "
-                   "so " VB_KEY_ADVICE);
+                   "so " VB_SECRET_ADVICE);
         vb_fd_close(fd);
         return;
     }

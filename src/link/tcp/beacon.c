@@ -145,7 +145,7 @@ static bool start_beacon(void)
 
 void vb_links_seek_other_hosts(void)
 {
-    if (!vb_settings()->key_file || vb_host_is_loopback(&vb_home()->address))
+    if (!vb_settings()->secret_file || vb_host_is_loopback(&vb_home()->address))
         return;
     vb_progress_lock();
 

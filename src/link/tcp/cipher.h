@@ -18,5 +18,5 @@ struct vb_cipher {
 /* Encrypts in place the `record->length` bytes that follow the record. */
 void vb_cipher_seal(struct vb_cipher *cipher, struct vb_record *record);
 
-/* Decrypts those bytes in place. Returns false if they are not what was sealed. */
+/* Decrypts a record's bytes in place. Returns false if they are not what was sealed. */
 bool vb_cipher_open(struct vb_cipher *cipher, struct vb_record *record);

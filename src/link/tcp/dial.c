@@ -327,7 +327,7 @@ static void take_welcome(struct vb_dial *dial)
 static void find_wrong_secret(struct vb_dial *dial)
 {
     if (dial->far)
-        give_up(dial, EACCES, "has another key: " VB_KEY_ADVICE);
+        give_up(dial, EACCES, "has another key: " VB_SECRET_ADVICE);
     else
         find_nobody(dial);
 }
@@ -422,7 +422,7 @@ static void handle_hang_up(struct vb_dial *dial, int error)
                 dial->call.peer.port);
     else
         give_up(dial, EACCES,
-                "is out of descriptors, or was started without a key: " VB_KEY_ADVICE);
+                "is out of descriptors, or was started without a key: " VB_SECRET_ADVICE);
 }
 
 static void read_socket(struct vb_descriptor *socket)

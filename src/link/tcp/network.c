@@ -16,7 +16,7 @@ static char obstacle[VB_SENTENCE_MAX];
 /* Once, so that a child, or a server that has given up root, need not read the file again. */
 static void load_secret(void)
 {
-    if (vb_secret_find(vb_settings()->key_file, &vb_network.secret, obstacle))
+    if (vb_secret_find(vb_settings()->secret_file, &vb_network.secret, obstacle))
         vb_sodium_load(obstacle);
 }
 
@@ -24,7 +24,7 @@ void vb_network_preload(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    if (vb_settings()->key_file)
+    if (vb_settings()->secret_file)
         pthread_once(&once, load_secret);
 }
 
@@ -34,7 +34,7 @@ int vb_network_prepare(void)
     struct vb_home home;
 
     vb_network_preload();
-    if (!vb_settings()->key_file ||
+    if (!vb_settings()->secret_file ||
         (!obstacle[0] &&
          (!vb_settings()->listen || vb_home_find(vb_settings()->listen, &home, why))))
         return 0;

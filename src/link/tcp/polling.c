@@ -52,7 +52,7 @@ void vb_stream_update_events(struct vb_stream *stream)
 
     stream->events = events;
     if (epoll_ctl(polling.epoll.fd, operation, stream->fd, &event) != 0 && events)
-        vb_stream_fail(stream, "was cut off, since its socket could not be watched");
+        vb_stream_fail(stream, "was cut off, since its socket could not be added to epoll");
 }
 
 static void set_polled(struct vb_stream *stream, bool polled)

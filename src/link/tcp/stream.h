@@ -23,7 +23,7 @@ struct vb_peer {
     bool is_distant;
 };
 
-/* Each end's own view of its address names a path, so that both ends agree on which are the same.
+/* A path is a process and a pair of addresses, each as its own end sees it, so both ends agree.
  */
 static inline bool vb_paths_equal(const struct vb_peer *one, const struct vb_peer *other)
 {

@@ -273,10 +273,10 @@ void vb_pages_after_fork_in_child(void)
 }
 
 /* Not at the first move, which a fork that was already under way would copy half done. */
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
     static const struct vb_fork_hooks hooks = {vb_pages_before_fork, vb_pages_after_fork_in_parent,
                                                vb_pages_after_fork_in_child};
 
-    vb_fork_watch(VB_FORK_PAGES, &hooks);
+    vb_fork_set_hooks(VB_FORK_PAGES, &hooks);
 }

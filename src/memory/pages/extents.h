@@ -42,7 +42,7 @@ static inline size_t vb_extent_length(const struct vb_extent *extent)
     return extent->addresses.end - extent->addresses.start;
 }
 
-/* Puts one at the end of its owner's. NULL without memory. */
+/* Adds an extent at the end of its owner's list. NULL without memory. */
 struct vb_extent *vb_extent_add(struct vb_intervals *index, struct vb_list *owner, uintptr_t start,
                                 uintptr_t end, uint64_t origin);
 void vb_extent_resize(struct vb_intervals *index, struct vb_extent *extent, size_t length);

@@ -32,7 +32,7 @@ static const char restless_threads[] = "another thread is running or could wake,
 
 static _Atomic(const struct vb_move_guard *) guard;
 
-/* The rest is under the lock of the pages. */
+/* Every variable of this file but `guard` is under the lock of the pages. */
 static uint64_t impatient_until;
 static uint64_t guard_rests_until;
 static uint64_t others_aio;

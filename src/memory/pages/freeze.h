@@ -40,8 +40,10 @@ const char *vb_freeze_recheck(struct vb_freeze *freeze);
 /* Makes any access to an absent page of a private mapping wait. Returns 0 or an errno value. */
 int vb_freeze_catch_absent(const struct vb_freeze *freeze, const struct vb_mapping *part);
 
-/* The same for holes under a shared mapping, and allows vb_freeze_catch_writes() there. */
+/* Makes any access to a hole under a shared mapping wait. Returns 0 or an errno value. */
 int vb_freeze_catch_holes(const struct vb_freeze *freeze, const struct vb_mapping *part);
+
+/* Makes writes wait, in a range whose holes are caught already. Returns 0 or an errno value. */
 int vb_freeze_catch_writes(const struct vb_freeze *freeze, uintptr_t start, size_t length);
 
 /* Lets the threads go on, whether or not the caught mapping has been replaced. */

@@ -6,12 +6,14 @@
 
 #include "base/compiler.h"
 
-/* Threads get it in the order in which they asked. */
+/* Threads get the lock in the order in which they asked. */
 void vb_pages_lock(void);
 void vb_pages_unlock(void);
 
-/* Whether a thread is waiting for it, or is in the middle of a fork. Either may hold malloc's
- * locks. */
+/*
+ * Whether a thread is waiting for the lock, or is in the middle of a fork. Such a thread may hold
+ * malloc's locks.
+ */
 bool vb_pages_are_urgent(void);
 
 /* Between the steps of a long job: lets those who are waiting go first. */

@@ -42,7 +42,7 @@ void vb_maps_close(struct vb_maps *maps);
  */
 int vb_maps_find(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping);
 
-/* The same among shared mappings, which the kernel can pick out much faster than we can. */
+/* As vb_maps_find(), among shared mappings, which the kernel picks out much faster than we can. */
 int vb_maps_find_shared(struct vb_maps *maps, uintptr_t address, struct vb_mapping *mapping);
 
 /* Makes the next answer fresh whatever the address, after the caller has changed mappings. */

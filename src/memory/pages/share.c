@@ -227,7 +227,8 @@ void vb_holding_drop(struct vb_holding *holding)
 int vb_pages_validate(uintptr_t address, size_t length, bool writable, struct vb_interval *inodes,
                       char why[VB_SENTENCE_MAX])
 {
-    /* Both may wait for malloc, which the holder of the lock must not. */
+    /* Before the lock is taken, since reading settings and looking for a GPU may wait for malloc.
+     */
     vb_settings();
     vb_pins_look_for_gpu();
     if (vb_range_inspect(address, length, writable, inodes, why) == 0)

@@ -20,7 +20,7 @@ uintptr_t vb_traits_open_window(void);
 void vb_traits_close_window(uintptr_t window);
 bool vb_traits_read(uintptr_t window, struct vb_traits *traits);
 
-/* All three steps, for a shared mapping. */
+/* Reads the traits of a shared mapping, through a window of its own. */
 bool vb_traits_of_shared(uintptr_t address, struct vb_traits *traits);
 
 /* Gives a range the advice `wanted`, in place of the advice `had`. */

@@ -21,7 +21,7 @@ struct vb_umem {
     struct vb_node unshared;
 };
 
-/* Those that map files. */
+/* The umems that map files. */
 extern struct vb_intervals vb_umems_by_inode VB_HIDDEN;
 
 static inline struct vb_umem *vb_umem_owning(const struct vb_extent *extent)
@@ -36,19 +36,19 @@ static inline struct vb_umem *vb_umem_owning(const struct vb_extent *extent)
 void vb_umems_suspend(uintptr_t start, uintptr_t end, const char *call);
 void vb_umems_resume(void);
 
-/* Notes the umems that share pages in a range, for the next two calls. */
+/* Picks the umems that share pages in a range, for vb_umems_unshare() and vb_umems_reshare(). */
 void vb_umems_pick(uintptr_t start, uintptr_t end);
 
-/* Gives their pages back, where that can be done. Peers take slower routes to them from then on. */
+/* Gives back the pages of the picked umems, where it can. Peers then take slower routes to them. */
 void vb_umems_unshare(void);
 
-/* Tries to share the pages of at most `most` of them again, and forgets them all. */
+/* Tries to share the pages of at most `most` picked umems again, and forgets the pick. */
 void vb_umems_reshare(size_t most);
 
 /* For the child of a fork. */
 void vb_umems_forget(void);
 
-/* Keeps out whoever would read the extents of an indirect umem, or the index of those. */
+/* Keeps out whoever would read the extents of an indirect umem, or the index of such umems. */
 void vb_umems_write_lock(void);
 void vb_umems_write_unlock(void);
 void vb_umem_set_indirect(struct vb_umem *umem, bool indirect);
