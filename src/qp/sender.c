@@ -85,6 +85,7 @@ static enum vb_step dispatch(struct vb_sender *sender, struct vb_wqe *wqe, bool 
         if (sender->direct.is_allowed && requester->course == VB_ON_COURSE && !needs_wire &&
             vb_direct_execute(&sender->direct, requester, wqe)) {
             sender->last_allowance = 0;
+            requester->wire->renew(requester);
             return vb_requester_succeed(requester);
         }
         renew_allowance(sender);

@@ -25,7 +25,13 @@ endforeach
 # These have the verbs front inside them, so that the harness reaches the same copy of the core.
 mock_peer = static_library('mock_peer', 'mock_peer.c', dependencies: test_support)
 
-foreach name, has_threads : {'bad_peers': false, 'interleavings': false, 'loopback': true}
+foreach name, has_threads : {
+    'backlog': true,
+    'bad_peers': false,
+    'interleavings': false,
+    'loopback': true,
+    'routes': true,
+}
     program = executable(
         'test_' + name,
         'test_@0@.c'.format(name),

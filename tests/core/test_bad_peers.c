@@ -94,6 +94,7 @@ static void open_victim(enum ibv_qp_type type)
 {
     victim = end_beside(&sender);
     victim.cq = NULL;
+    victim.with_channel = true;
     victim.pd = create_pd(victim.context);
     victim.init.qp_type = type;
     victim.buffer = allocate_pages((size_t)3 * REGION);
@@ -143,6 +144,59 @@ static void mock_can_write_when_it_behaves(void)
     check_equal(frame.psn, PSN + 1);
     check_equal(victim.buffer[REGION + 7], 0xee);
     expect_silence();
+}
+
+static const struct stray {
+    const char *name;
+    enum vb_frame_kind kind;
+    int32_t psns_past_the_request;
+} strays[] = {
+    {"an ACK inside the request", VB_FRAME_ACK, 1}, {"an ACK beyond it", VB_FRAME_ACK, 4},
+    {"an ACK before it", VB_FRAME_ACK, -1},         {"a NAK", VB_FRAME_NAK, 4},
+    {"a response", VB_FRAME_RESPONSE, 4},
+};
+
+/* A queue pair that may have been woken by a message answers on the link that brought it. */
+static void draw_requests_to_the_mock(void)
+{
+    struct vb_frame frame = good_write();
+
+    frame.code = IBV_WR_RDMA_WRITE_WITH_IMM;
+    check_equal(try_post_receive(&victim, NULL, 0), 0);
+    mock_send(&mock, &frame, 8);
+    check_equal(mock_receive(&mock).kind, VB_FRAME_ACK);
+    expect_completion(victim.cq, IBV_WC_SUCCESS);
+}
+
+static void reply_with_an_unmatched_psn_completes_nothing(void)
+{
+    const struct stray *stray = case_row();
+
+    open_all();
+    draw_requests_to_the_mock();
+    victim.sges[0] = (struct ibv_sge){(uintptr_t)sender.buffer, 2048,
+                                      register_memory(victim.pd, sender.buffer, 2048, 0)->lkey};
+    victim.wr = (struct ibv_send_wr){.sg_list = victim.sges,
+                                     .num_sge = 1,
+                                     .opcode = IBV_WR_SEND,
+                                     .send_flags = IBV_SEND_SIGNALED};
+    post(&victim);
+
+    struct vb_frame request = mock_receive(&mock);
+    struct vb_frame reply = {.kind = stray->kind,
+                             .target = request.source,
+                             .source = MOCK_QP,
+                             .attempt = request.attempt,
+                             .psn =
+                                 vb_psn_add(request.psn, (uint32_t)stray->psns_past_the_request)};
+
+    mock_send(&mock, &reply, 0);
+    expect_explanation("reply", "dropped", hex(reply.psn));
+    expect_no_completion(victim.cq);
+    reply.kind = VB_FRAME_ACK;
+    reply.psn = vb_psn_add(request.psn, 2);
+    mock_send(&mock, &reply, 0);
+    expect_completion(victim.cq, IBV_WC_SUCCESS);
 }
 
 static const struct slot {
@@ -375,6 +429,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(bad_hello_is_refused, greetings),
         CASE(mock_can_write_when_it_behaves),
+        CASE_FOR_EACH(reply_with_an_unmatched_psn_completes_nothing, strays),
         CASE_FOR_EACH(malformed_slot_ends_the_link, slots),
         CASE(replies_are_kept_for_a_peer_that_reads_late),
         CASE(peer_that_never_reads_its_replies_is_cut_off),

@@ -219,6 +219,31 @@ static void read_does_not_pass_the_write_before_it(void)
     join_thread(thread);
 }
 
+static const struct lie {
+    const char *name;
+    enum ibv_wr_opcode opcode;
+    uint32_t length;
+} lies[] = {
+    {"a SEND longer than its receive", IBV_WR_SEND, 101},
+    {"a WRITE longer than any message", IBV_WR_RDMA_WRITE_WITH_IMM, VB_MAX_MESSAGE + 1},
+};
+
+static void length_in_a_lane_is_not_believed(void)
+{
+    const struct lie *lie = case_row();
+
+    open_ends(IBV_QPT_RC, 0);
+    post_receive(&receiver, 0, 100);
+    perform(&sender, lie->opcode, 100);
+
+    struct vb_lane_entry *entry = vb_qp_of(receiver.qp)->lane.entries;
+
+    check_equal(entry->length, 100);
+    entry->length = lie->length;
+    check_equal(expect_completion(receiver.cq, IBV_WC_GENERAL_ERR).byte_len, 0);
+    expect_explanation(hex(receiver.qp->qp_num), "malformed completion");
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -227,6 +252,7 @@ int main(int argc, char **argv)
         CASE(message_in_a_lane_survives_reregistration),
         CASE(invalidating_a_window_waits_for_no_peer),
         CASE(read_does_not_pass_the_write_before_it),
+        CASE_FOR_EACH(length_in_a_lane_is_not_believed, lies),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));

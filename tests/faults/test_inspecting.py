@@ -16,7 +16,7 @@ from tools.harness.process import Process
 
 WIDTH = 2
 # After this many it stands still, so its numbers can be known.
-STALL = "--fault send:nth=31:delay=3000s"
+STALL = "--route message --fault send:nth=31:delay=3000s"
 
 
 def listing() -> list[Any]:
@@ -107,7 +107,7 @@ class Ps(unittest.TestCase):
 
 class Top(unittest.TestCase):
     def test_it_shows_rates(self) -> None:
-        slowly = "--fault send:always:delay=10ms"
+        slowly = "--route message --fault send:always:delay=10ms"
         with pair("ibv_rc_pingpong -s 1000 -e -n 1000000", "", slowly) as (_, client):
             number = entry_of(client, lambda each: each["qps"][0]["requests"])["qps"][0]["qp_num"]
             outcome = verbatim("top", "--json", "--count", 2, "--interval", 0.5)

@@ -5,7 +5,7 @@ network_fixture = static_library(
     dependencies: [test_support, system_rdma],
 )
 
-foreach name : ['cables', 'outages', 'pairs', 'resets', 'strangers', 'streams']
+foreach name : ['cables', 'outages', 'pairs', 'resets', 'senders', 'strangers', 'streams']
     has_mocks = name in ['pairs', 'strangers']
     network_tests += executable(
         'test_' + name,
