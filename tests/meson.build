@@ -44,6 +44,7 @@ foreach folder : [
     'cli',
     'programs',
     'faults',
+    'devices',
     'middleware',
     'network',
     'guest',
