@@ -84,7 +84,7 @@ static void renew_contexts(void)
 }
 
 /* The mutex is also taken where there is no context. */
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_hook(void)
 {
     vb_on_fork(renew_contexts);
 }

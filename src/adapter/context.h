@@ -31,7 +31,7 @@ enum vb_kind {
 struct vb_cq_options;
 struct vb_qp_options;
 
-/* What the verbs front does for a vendor's. The first two set errno, and give NULL on failure. */
+/* What the verbs front does for a vendor's. A creation that fails sets errno and gives NULL. */
 struct vb_front {
     struct ibv_cq_ex *(*create_cq)(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
                                    const struct vb_cq_options *options);
@@ -116,20 +116,22 @@ void vb_object_free(struct vb_object *object, void *whole);
 /* Explains that `call` was given a parent's object (EIO), or one of a closed device (EBADF). */
 VB_COLD int vb_object_refuse(const struct vb_object *object, const char *call);
 
-/* Returns 0 or one of those errors. */
+/* Returns 0, or the error of vb_object_refuse() for an object that cannot be used. */
 VB_INLINE int vb_object_check(const struct vb_object *object, const char *call)
 {
     return vb_likely(object->epoch == vb_epoch) ? 0 : vb_object_refuse(object, call);
 }
 
-/* The same for the kinds that a child may keep. */
+/* As vb_object_check(), for the kinds that a child may keep. */
 static inline int vb_object_check_open(const struct vb_object *object, const char *call)
 {
     return object->epoch == VB_ORPHANED ? vb_object_refuse(object, call) : 0;
 }
 
-/* Counts an object among some users, once, until it is freed or the second is called. */
+/* Counts an object among some users, once, until it is freed. */
 void vb_object_use(struct vb_object *object, struct vb_users *users);
+
+/* Takes an object out of all the users that it is counted among. */
 void vb_object_use_nothing(struct vb_object *object);
 
 /* Returns 0, or EBUSY having said which objects still use `what`. */

@@ -9,7 +9,7 @@
 
 static struct vb_device devices[VB_MAX_DEVICES];
 
-/* A child has the same faults, and its clock starts over. */
+/* A child's faults start over, so none has struck its devices yet. */
 static void restore_devices(void)
 {
     for (uint32_t index = 0; index < vb_device_count(); index++)

@@ -82,7 +82,7 @@ bool vb_port_resolve_lid(const struct vb_port *port, uint16_t lid, struct vb_hos
            (is_first_slot || !vb_host_equals(address, &port->address));
 }
 
-/* Programs expect a link-local GID and then an IPv4 one. The first is made from the second. */
+/* Programs expect a link-local GID and then an IPv4 one, so both are made from the address. */
 static void fill_slot(uint32_t slot, struct vb_host address, struct vb_host netmask,
                       uint32_t interface_index)
 {
@@ -100,14 +100,14 @@ static void fill_slot(uint32_t slot, struct vb_host address, struct vb_host netm
         .gid_count = 2,
     };
     port->gids[0] = port->gids[1] = (struct vb_port_gid){gid_of(&address), interface_index};
-    /* An IPv6 address does not fit in another, and then the first two are the same. */
+    /* An IPv6 address does not fit in a link-local one, so with IPv6 GIDs 0 and 1 are equal. */
     if (vb_host_is_ipv4(&address))
         memcpy(&port->gids[0].gid, made_link_local, sizeof(made_link_local));
     port->guid = port->gids[0].gid.global.interface_id;
     port->lid = vb_port_lid_of(port, &address);
 }
 
-/* Among the first `end` slots. */
+/* The port that goes by an interface, among the first `end` slots, or NULL. */
 static struct vb_port *find_interface(uint32_t interface_index, uint32_t end)
 {
     for (struct vb_port *port = slots; port < slots + end; port++) {
@@ -117,7 +117,7 @@ static struct vb_port *find_interface(uint32_t interface_index, uint32_t end)
     return NULL;
 }
 
-/* Each has an address of the first slot's family. Returns how many slots are filled by now. */
+/* Gives a slot to each interface with an address of slot 0's family. Returns the slots in use. */
 static uint32_t fill_from_interfaces(const struct ifaddrs *all)
 {
     uint32_t filled = 1;

@@ -83,7 +83,7 @@ struct vb_port *vb_port_with_gid(const union ibv_gid *gid);
  */
 void vb_port_learn_gid(const union ibv_gid *gid, struct vb_port *port);
 
-/* The port that has an address of this host. The first has those that are in no table. */
+/* The port that has an address of this host. Slot 0 has those that are in no table. */
 struct vb_port *vb_port_for(const struct vb_host *address);
 
 /* The tag of the port that has an address of this host, or VB_ANY_PORT if it is in no table. */

@@ -1,12 +1,13 @@
 /*
- * Fences at a distance. Where one side of a "set mine, read yours" is frequent and the other rare,
- * the frequent side can leave its fence out, if the rare side has the kernel interrupt it instead.
+ * Asymmetric fences, by membarrier(2). Where one side of a "set mine, read yours" is frequent and
+ * the other rare, the frequent side can leave its fence out, if the rare side has the kernel
+ * interrupt it instead.
  */
 #pragma once
 
 #include "base/compiler.h"
 
-/* How many fences make it worth leaving them out, at the risk of having to make one of these. */
+/* After so many fences in a row it pays to leave them out, and to risk a vb_barrier() instead. */
 #define VB_STREAK_TO_LEASE 1024
 
 enum vb_reach {
@@ -15,7 +16,7 @@ enum vb_reach {
     VB_REACH_COUNT,
 };
 
-/* Asks the kernel for both. It takes milliseconds once the process has a second thread. */
+/* Registers for each reach. It takes milliseconds once the process has a second thread. */
 void vb_barriers_prepare(void);
 
 extern atomic_bool vb_barriers_work[VB_REACH_COUNT] VB_HIDDEN;

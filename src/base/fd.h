@@ -13,14 +13,16 @@
  */
 int vb_fd_lift(int fd);
 
-/* Both do nothing for -1. The second is false for a descriptor that is closed, or another file. */
+/* Marks a descriptor as ours. It may be -1. */
 void vb_fd_tag(int fd);
+
+/* False for -1, for a descriptor that is closed, and for another file under the same number. */
 bool vb_fd_is_ours(int fd);
 
 /* Lifts and tags a descriptor, and has children close it. It may be -1. It keeps errno. */
 int vb_fd_keep(int fd);
 
-/* The same for the result of a call that never waits, with no fork between the two. */
+/* As vb_fd_keep(), for the result of a call that never waits, with no fork between the two. */
 #define vb_fd_make(call)                                                                           \
     __extension__({                                                                                \
         vb_forks_exclude();                                                                        \
@@ -32,6 +34,8 @@ int vb_fd_keep(int fd);
 /* Closes one that was kept or tagged, if it is still ours. It keeps errno. */
 void vb_fd_close(int fd);
 
-/* In the child of a fork. The first writes only to the stack. */
+/* In the child of a fork: closes those that were kept. It writes only to the stack. */
 void vb_fds_close_inherited(void);
+
+/* In the child of a fork: empties the list of those that were kept. */
 void vb_fds_forget(void);

@@ -63,7 +63,8 @@ static void await_turn(void)
         vb_back_off(&round);
 }
 
-/* A stage that is watched in the middle of a fork has not been prepared, so it is not resumed. */
+/* A stage that gets its hooks in the middle of a fork has not been prepared, so it is not resumed.
+ */
 static VB_THREAD_LOCAL const struct vb_fork_hooks *prepared;
 
 static void prepare(void)

@@ -18,8 +18,8 @@
 void vb_on_fork(void (*forget)(void));
 
 /*
- * For such a function: zeroes a variable without following its pointers. A copy stays, so that a
- * leak checker finds what it pointed to.
+ * For a function of vb_on_fork(): zeroes a variable without following its pointers. A copy stays,
+ * so that a leak checker finds what it pointed to.
  */
 #define vb_disown(state)                                                                           \
     do {                                                                                           \
@@ -29,8 +29,8 @@ void vb_on_fork(void (*forget)(void));
     } while (0)
 
 /*
- * No fork comes between these two, which are for a few steps that a child must see all or none of.
- * They nest. Allocate nothing and wait for nothing in between.
+ * Holds forks off until vb_forks_admit(), for a few steps that a child must see all or none of.
+ * Exclusions nest. Allocate nothing and wait for nothing during one.
  */
 void vb_forks_exclude(void);
 void vb_forks_admit(void);
@@ -61,7 +61,7 @@ void vb_fork_install(void);
 /* Counts the forks behind this process. An object made under another value is a parent's. */
 extern uint32_t vb_epoch VB_HIDDEN;
 
-/* The same, for code outside the core library. */
+/* Gives vb_epoch to code outside the core library. */
 uint32_t vb_current_epoch(void);
 
 /* Explains that `call` was given a parent's object. Returns EIO. */

@@ -17,10 +17,12 @@ struct vb_lock {
     _Atomic(const void *) favoured;
     atomic_bool favoured_inside;
     bool mutex_held;
-    /* The rest is guarded by `mutex`. */
-    uint32_t streak;
-    const void *last_holder;
-    /* Only one thread is ever favoured: a former favourite may still store to `favoured_inside`. */
+    uint32_t streak;         /* under `mutex` */
+    const void *last_holder; /* under `mutex` */
+    /*
+     * Under `mutex`. Only one thread is ever favoured, since a former favourite may still store to
+     * `favoured_inside`.
+     */
     const void *candidate;
     pthread_mutex_t mutex;
 };

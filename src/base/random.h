@@ -10,7 +10,7 @@ uint64_t vb_random(void);
 uint64_t vb_seed(void);
 void vb_seed_set(uint64_t seed);
 
-/* A number that looks random, and depends on these two alone. It is SplitMix64's finaliser. */
+/* A number that looks random, and depends only on its arguments. It is SplitMix64's finaliser. */
 static inline uint64_t vb_mix(uint64_t seed, uint64_t step)
 {
     uint64_t value = seed + (step + 1) * UINT64_C(0x9e3779b97f4a7c15);

@@ -2,7 +2,7 @@
  * What Verbatim says on stderr: one sentence a line, with the real values. The prefix and the full
  * stop are added here. Nothing in this file changes errno, allocates or takes a lock.
  *
- * Functions of the core return 0 or a positive errno value. The function that finds a fault
+ * Functions of the core return 0 or a positive errno value. The function that finds an error
  * explains it; its callers only pass the number on.
  */
 #pragma once
@@ -11,7 +11,7 @@
 
 #define VB_SENTENCE_MAX 400
 
-/* How much one kind of message has been heard lately. Starts zeroed. */
+/* The rate limit of one kind of message. Starts zeroed. */
 struct vb_allowance {
     _Atomic uint64_t spent_until;
 };
@@ -26,7 +26,7 @@ struct vb_allowance {
 /* Explains a refusal, and has the value `error`. */
 #define vb_refuse(error, ...) (vb_explain(__VA_ARGS__), (error))
 
-/* The same for a refusal that programs provoke to learn what the device can do. */
+/* As vb_refuse(), but only under --verbose: programs provoke it to learn what the device has. */
 #define vb_refuse_probe(error, ...) (vb_verbose(__VA_ARGS__), (error))
 
 VB_COLD VB_PRINTF(2) void vb_explain_within(struct vb_allowance *allowance, const char *format,
@@ -38,10 +38,10 @@ VB_COLD VB_PRINTF(1) void vb_verbose(const char *format, ...);
 /* Prints whatever the settings are. */
 VB_COLD VB_PRINTF(1) void vb_print(const char *format, ...);
 
-/* The same for a text of several lines, which has its own ending. */
+/* As vb_print(), for a text of several lines that has its own ending. */
 VB_COLD VB_PRINTF(1) void vb_print_as_it_is(const char *format, ...);
 
-/* For a stranger's text that is going to a terminal. */
+/* Replaces the control characters in another process's text, before it goes to a terminal. */
 void vb_make_printable(char *text);
 
 /* Writes a clause, for a caller to put in its own sentence. Returns false. */

@@ -196,7 +196,7 @@ static enum vb_route_kind fastest_route(void)
 
 static void read_environment(void)
 {
-    /* What is cut short at these lengths was too long to name anything. */
+    /* A value that does not fit its buffer is too long to name a file or an interface. */
     static char secret_file[PATH_MAX + 1];
     static char trace_file[PATH_MAX + 1];
     static char listen[64];

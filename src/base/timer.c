@@ -28,7 +28,7 @@ static void forget_timers(void)
     timers = (struct timers){.fd = -1};
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_hook(void)
 {
     vb_on_fork(forget_timers);
 }

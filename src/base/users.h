@@ -6,14 +6,13 @@
  */
 #pragma once
 
-/* Unless the caller is a user already, it holds no lock. A parent's users do not count in a child.
- */
+/* Adds a user. Holds no lock, unless the caller is a user already. A child starts with none. */
 void vb_core_hold(void);
 
-/* It may stop the core, so it holds no lock, and is the last step of whatever it is part of. */
+/* Removes a user. It may stop the core, so it holds no lock and is its caller's last step. */
 void vb_core_release(void);
 
-/* For the core's own threads, under any lock. The stop waits for the next user to come and go. */
+/* Removes a user without stopping the core, which is left to a later release. Under any lock. */
 void vb_core_release_later(void);
 
 enum vb_stop_step {

@@ -125,7 +125,7 @@ static void pause_briefly(pid_t child)
     vb_die_of(number);
 }
 
-static void watch(struct vb_attempt *attempt, pid_t child)
+static void await_end(struct vb_attempt *attempt, pid_t child)
 {
     uint64_t grace = attempt->baseline ? LEAST_GRACE + attempt->baseline->duration : VB_SECOND;
     uint64_t start = vb_now();
@@ -193,7 +193,7 @@ enum vb_status vb_attempt_make(struct vb_attempt *attempt)
     enum vb_status status = vb_program_start(attempt->arguments, output, &child);
 
     if (status == VB_STATUS_OK) {
-        watch(attempt, child);
+        await_end(attempt, child);
         end_all(child, &attempt->status);
         keep_output(attempt, output);
     }

@@ -10,9 +10,9 @@ struct vb_attempt {
     /* Given: */
     char **arguments;
     uint64_t time_limit;
-    const char *fault;                 /* these three are NULL or 0 in the first attempt */
+    const char *fault;                 /* NULL in the first attempt */
     unsigned victim;                   /* the process that it strikes, from 1 */
-    const struct vb_attempt *baseline; /* the first */
+    const struct vb_attempt *baseline; /* the first attempt, or NULL in that one */
 
     struct vb_run_record *record;
     bool has_ended; /* the program itself, by itself */
@@ -22,7 +22,7 @@ struct vb_attempt {
     char output[VB_OUTPUT_KEPT]; /* its end */
 };
 
-/* Before the first. */
+/* Call it once, before any attempt is made. */
 void vb_attempts_prepare(void);
 
 /* On failure it has said why, and there is nothing to release. */

@@ -36,7 +36,7 @@ struct trial {
 struct card {
     pid_t pid;
     uint32_t qp_number;
-    uint32_t key;
+    uint32_t rkey;
     uint64_t address;
     union ibv_gid gid;
 };
@@ -199,7 +199,7 @@ static bool write_message(const struct end *end, char fill, uint64_t patience)
         .opcode = IBV_WR_RDMA_WRITE,
         .sg_list = &source,
         .num_sge = 1,
-        .wr.rdma = {end->peer.address, end->peer.key},
+        .wr.rdma = {end->peer.address, end->peer.rkey},
     };
 
     memset(end->mr->addr, fill, MESSAGE_SIZE);
@@ -213,7 +213,7 @@ static bool add_atomically(const struct end *end, uint64_t patience)
         .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
         .sg_list = &result,
         .num_sge = 1,
-        .wr.atomic = {end->peer.address + MESSAGE_SIZE, .compare_add = 1, .rkey = end->peer.key},
+        .wr.atomic = {end->peer.address + MESSAGE_SIZE, .compare_add = 1, .rkey = end->peer.rkey},
     };
 
     return perform(end, &request, patience);

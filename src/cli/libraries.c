@@ -15,7 +15,7 @@
 
 static const char *const drop_in_files[] = {VB_DROP_IN_FILES NULL};
 
-/* The loader splits its variables at the first two and expands the rest, and has no escapes. */
+/* The loader splits its variables at : and ; and expands $ names in them, and has no escapes. */
 static const char *const reserved_texts[] = {
     ":", ";", "$ORIGIN", "${ORIGIN}", "$LIB", "${LIB}", "$PLATFORM", "${PLATFORM}",
 };

@@ -71,7 +71,7 @@ static int take_seconds(const char *name, const char *text, uint64_t *nanosecond
     return EINVAL;
 }
 
-/* These add up, where another option's last value wins. */
+/* Faults add up, where another option's last value wins. */
 static int take_faults(enum vb_setting_id id, const char *text, const char *origin,
                        struct vb_options *options)
 {

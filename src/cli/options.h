@@ -30,12 +30,11 @@ struct vb_options {
     char **operands; /* ends with NULL */
 };
 
-/*
- * The first reads options up to "--" or the first operand. The second checks the variables that
- * they leave in force, and the key. Both return 0, or EINVAL having said what is wrong.
- */
+/* Reads options up to "--" or the first operand. Returns 0, or EINVAL having said what is wrong. */
 int vb_options_parse(char **arguments, const char *command, unsigned taken,
                      struct vb_options *options);
+
+/* Checks the variables left in force, the faults and the secret. It explains an EINVAL. */
 int vb_options_check(struct vb_options *options);
 
 /* Starts the trace anew, if the option names one. Returns 0, or EIO having said why not. */

@@ -1,4 +1,4 @@
-/* The command's own exit statuses. The last three are those of env(1) and the shells. */
+/* The command's own exit statuses. From 125 up they are those of env(1) and the shells. */
 #pragma once
 
 enum vb_status {

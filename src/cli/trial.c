@@ -77,10 +77,10 @@ static struct vb_finding not_started(const char *call)
 
 static struct vb_finding await_finding(int pipe_end)
 {
-    struct pollfd watch = {.fd = pipe_end, .events = POLLIN};
+    struct pollfd readable = {.fd = pipe_end, .events = POLLIN};
     struct vb_finding finding = {0};
 
-    if (poll(&watch, 1, DEADLINE_SECONDS * 1000) != 1)
+    if (poll(&readable, 1, DEADLINE_SECONDS * 1000) != 1)
         vb_append(finding.detail, sizeof(finding.detail), "it took over %d s", DEADLINE_SECONDS);
     else if (read(pipe_end, &finding, sizeof(finding)) != sizeof(finding))
         finding = (struct vb_finding){.detail = "its process ended early"};

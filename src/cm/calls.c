@@ -99,8 +99,7 @@ static int send_over(struct vb_cm_id *id, struct vb_cm_remote *remote)
     return 0;
 }
 
-/* On hardware it is the other end that finds no listener, so the program learns of it by an event.
- */
+/* On hardware it is the other end that finds no listener, so the failure comes as an event. */
 static int fail_to_dial(struct vb_cm_id *id, int error, const char *why)
 {
     if (error != ECONNREFUSED && error != EACCES)

@@ -36,7 +36,7 @@ static struct addrinfo socket_hints(const struct rdma_addrinfo *hints)
     return result;
 }
 
-/* These return 0 or an EAI_ code. This one leaves an address that is already set. */
+/* Leaves an address that is already set. Returns 0 or an EAI_ code. */
 static int set_address(struct sockaddr **address, socklen_t *length, const struct sockaddr *value,
                        socklen_t value_length)
 {

@@ -69,7 +69,7 @@ static void start_over(void)
     }
 }
 
-/* Programs make these through a table, which has to be changed for a fault to reach them. */
+/* Programs post and poll through a table, which has to be changed for a fault to reach them. */
 static bool is_in_tables_of_calls(const struct vb_subject *subject)
 {
     return strncmp(subject->name, "ibv_po", 6) == 0;

@@ -9,7 +9,7 @@ struct vb_caller;
 /* Loads the unwinder, which must not happen under the device's locks. */
 void vb_callers_prepare(void);
 
-/* NULL without memory, which the others take too. */
+/* The calling thread's stack, or NULL without memory. Every function of a caller takes NULL. */
 struct vb_caller *vb_caller(void);
 
 /* True the first time for each caller and `topic`, a number below 32. */

@@ -1,6 +1,6 @@
 /*
- * What the program holds and has to give back, with where it got each thing. Under --check and in
- * a sweep that is kept, and otherwise these do nothing. Their lock is taken under any other.
+ * What the program holds and has to give back, with where it got each thing. The list is kept only
+ * under --check and in a sweep. Its lock is taken under any other.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct vb_caller *vb_holder_of(const void *thing);
 
 void vb_holdings_report(void);
 
-/* What our libraries do for themselves between these is not the program's: no fault strikes it. */
+/* Until vb_own_work_end(), the thread's calls are our libraries' own: no fault strikes them. */
 void vb_own_work_begin(void);
 void vb_own_work_end(void);
 bool vb_is_own_work(void);

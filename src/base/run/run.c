@@ -146,7 +146,7 @@ static void note_fatal_signal(int number)
 }
 
 /* The sweep cannot see the status of a grandchild. This is the library's only signal handler. */
-static void watch_fatal_signals(void)
+static void catch_fatal_signals(void)
 {
     static const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP};
     const struct sigaction noting = {.sa_handler = note_fatal_signal, .sa_flags = SA_RESETHAND};
@@ -166,7 +166,7 @@ static void enter_sweep(struct vb_run_record *run)
         return;
     snprintf(own.entry->name, sizeof(own.entry->name), "%s", program_invocation_short_name);
     own.entry->pid = own.pid;
-    watch_fatal_signals();
+    catch_fatal_signals();
 }
 
 /* A sweep numbers the processes, whatever runs lie within it. */

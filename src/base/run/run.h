@@ -30,7 +30,7 @@ struct vb_leftovers {
     uint32_t count;
 };
 
-/* Only a sweep looks at these. */
+/* What a sweep needs to know of one process. */
 struct vb_run_process {
     _Atomic int32_t pid;
     _Atomic int32_t fatal_signal;
@@ -81,7 +81,7 @@ void vb_run_join(unsigned (*report_unfired)(void));
 
 bool vb_run_is_sweep(void);
 
-/* This was the first process of the run to use the device, or the second, and so on. */
+/* This process's place, from 1, in the order in which the run's processes first used a device. */
 unsigned vb_run_ordinal(void);
 
 bool vb_run_has_fault(const char *text);

@@ -1,5 +1,4 @@
-/* The kernel's nldev protocol, in which `rdma` asks about devices. These return 0 or an errno
- * value. */
+/* The kernel's nldev protocol, in which `rdma` asks about devices. Errors are errno values. */
 #pragma once
 
 #include <rdma/rdma_netlink.h>

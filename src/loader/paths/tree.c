@@ -30,8 +30,8 @@ static const char *const roots[] = {
     "/sys/class/infiniband_verbs",
     "/sys/class/misc/rdma_cm",
     /*
-     * The tree lacks the rest, which hides them. NCCL and UCX would take them to mean that the
-     * device can register a GPU's memory by its address.
+     * The tree lacks the folders of peer memory, which hides them. NCCL and UCX would take them to
+     * mean that the device can register a GPU's memory by its address.
      */
     "/sys/kernel/mm/memory_peers",
     "/sys/module/efa_nv_peermem",
@@ -264,9 +264,9 @@ static bool begin_walk(struct walk *walk, int folder, const char *path)
 static bool is_node(const char *stored)
 {
     const char *name = skip(stored, "/dev/infiniband/");
-    const struct vb_device *device = vb_device_at(vb_device_index_in(stored));
+    const struct vb_device *device = name ? vb_device_at(vb_device_index_in(stored)) : NULL;
 
-    return name && (!strcmp(name, "rdma_cm") || (device && !strcmp(name, device->ibv.dev_name)));
+    return device && (!strcmp(name, "rdma_cm") || !strcmp(name, device->ibv.dev_name));
 }
 
 /* Gives the real path, or an empty one, which the kernel does not find. */
