@@ -12,32 +12,38 @@
 #define COPY_UNIT 4
 #define MOST_LOG_ALIGN 32
 
-/* It lies in the arena, so peers map it as they do any other shared memory. */
+/* A device's memory lies in the arena, so peers map it as they do any other shared memory. */
 static struct adapter_memory {
-    pthread_mutex_t mutex;
-    char *base;
+    char *base; /* NULL until it is first used */
     size_t used_blocks;
     bool is_used[BLOCK_COUNT];
-} memory;
+} memories[VB_MAX_DEVICES];
 
-/* The mapping is not inherited. */
-static void forget_memory(void)
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+/* The mappings are not inherited. Only those in use are cleared, so that a child copies little. */
+static void forget_memories(void)
 {
-    memset(&memory, 0, sizeof(memory));
+    mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    for (struct adapter_memory *memory = memories; memory < memories + VB_MAX_DEVICES; memory++) {
+        if (memory->base)
+            memset(memory, 0, sizeof(*memory));
+    }
 }
 
-static void close_memory(void)
+static void close_memories(void)
 {
-    if (!memory.base)
-        return;
-    munmap(memory.base, VB_MAX_DM_SIZE);
-    memory.base = NULL;
+    for (struct adapter_memory *memory = memories; memory < memories + VB_MAX_DEVICES; memory++) {
+        if (memory->base) {
+            munmap(memory->base, VB_MAX_DM_SIZE);
+            memory->base = NULL;
+        }
+    }
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+static struct adapter_memory *memory_of(const struct ibv_context *context)
 {
-    vb_on_fork(forget_memory);
-    vb_on_stop(VB_STOP_MEMORY, close_memory);
+    return &memories[vb_device_of(context)->index];
 }
 
 static size_t blocks_for(size_t length)
@@ -45,8 +51,8 @@ static size_t blocks_for(size_t length)
     return vb_round_up(length, BLOCK) / BLOCK;
 }
 
-/* This and the next three hold the mutex. */
-static int map_memory(void)
+/* Holds the mutex. */
+static int map_memory(struct adapter_memory *memory)
 {
     uint64_t offset;
     int error = vb_arena_open();
@@ -54,47 +60,50 @@ static int map_memory(void)
     if (error)
         return error;
     if (vb_arena_reserve(VB_MAX_DM_SIZE, &offset) == 0)
-        memory.base = vb_map_shared(vb_arena_fd(), offset, VB_MAX_DM_SIZE, true);
-    return memory.base ? 0 : vb_refuse_memory("ibv_alloc_dm");
+        memory->base = vb_map_shared(vb_arena_fd(), offset, VB_MAX_DM_SIZE, true);
+    return memory->base ? 0 : vb_refuse_memory("ibv_alloc_dm");
 }
 
-static void mark(size_t first, size_t count, bool is_used)
+/* Holds the mutex. */
+static void mark(struct adapter_memory *memory, size_t first, size_t count, bool is_used)
 {
-    memset(&memory.is_used[first], is_used, count);
-    memory.used_blocks += is_used ? count : -count;
+    memset(&memory->is_used[first], is_used, count);
+    memory->used_blocks += is_used ? count : -count;
 }
 
-/* Gives BLOCK_COUNT if there is none. */
-static size_t find_gap(size_t count, size_t step)
+/* Gives BLOCK_COUNT if there is none. Holds the mutex. */
+static size_t find_gap(const struct adapter_memory *memory, size_t count, size_t step)
 {
     for (size_t first = 0; first + count <= BLOCK_COUNT;) {
-        const bool *obstacle = memrchr(&memory.is_used[first], true, count);
+        const bool *obstacle = memrchr(&memory->is_used[first], true, count);
 
         if (!obstacle)
             return first;
-        first = vb_round_up((size_t)(obstacle - memory.is_used) + 1, step);
+        first = vb_round_up((size_t)(obstacle - memory->is_used) + 1, step);
     }
     return BLOCK_COUNT;
 }
 
-static int take_blocks(const struct ibv_alloc_dm_attr *attr, char **bytes)
+/* Holds the mutex. */
+static int take_blocks(struct adapter_memory *memory, const struct ibv_alloc_dm_attr *attr,
+                       char **bytes)
 {
-    int error = memory.base ? 0 : map_memory();
+    int error = memory->base ? 0 : map_memory(memory);
 
     if (error)
         return error;
 
     uint64_t alignment = VB_MAX(UINT64_C(1) << attr->log_align_req, BLOCK);
     size_t count = blocks_for(VB_MIN(attr->length, VB_MAX_DM_SIZE + 1));
-    size_t first = find_gap(count, alignment / BLOCK);
+    size_t first = find_gap(memory, count, alignment / BLOCK);
 
     if (first == BLOCK_COUNT)
         return vb_refuse(ENOMEM,
                          "ibv_alloc_dm of %zu bytes, aligned to %" PRIu64 ", was refused: they do "
                          "not fit in max_dm_size, %" PRIu64 " bytes of which %zu are in use",
-                         attr->length, alignment, VB_MAX_DM_SIZE, memory.used_blocks * BLOCK);
-    mark(first, count, true);
-    *bytes = memset(memory.base + first * BLOCK, 0, count * BLOCK);
+                         attr->length, alignment, VB_MAX_DM_SIZE, memory->used_blocks * BLOCK);
+    mark(memory, first, count, true);
+    *bytes = memset(memory->base + first * BLOCK, 0, count * BLOCK);
     return 0;
 }
 
@@ -153,20 +162,23 @@ int vb_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *at
     if (error)
         return error;
 
+    struct adapter_memory *memory = memory_of(context);
     struct vb_dm *made = vb_object_new(struct vb_dm, context, VB_KIND_DM, destroy);
 
     if (!made)
         return ENOMEM;
-    pthread_mutex_lock(&memory.mutex);
-    error = take_blocks(attr, &made->bytes);
-    pthread_mutex_unlock(&memory.mutex);
+    vb_on_fork(forget_memories);
+    vb_on_stop(VB_STOP_MEMORY, close_memories);
+    pthread_mutex_lock(&mutex);
+    error = take_blocks(memory, attr, &made->bytes);
+    pthread_mutex_unlock(&mutex);
     if (error) {
         vb_object_free(&made->object, made);
         return error;
     }
     made->length = attr->length;
     made->ibv = (struct ibv_dm){context, copy_in, copy_out, IBV_DM_MASK_HANDLE,
-                                (uint32_t)((made->bytes - memory.base) / BLOCK)};
+                                (uint32_t)((made->bytes - memory->base) / BLOCK)};
     *dm = &made->ibv;
     return 0;
 }
@@ -180,9 +192,12 @@ int vb_dm_destroy(struct ibv_dm *dm)
         error = vb_users_check(&own->users, "ibv_free_dm", "device memory");
     if (error)
         return error;
-    pthread_mutex_lock(&memory.mutex);
-    mark((size_t)(own->bytes - memory.base) / BLOCK, blocks_for(own->length), false);
-    pthread_mutex_unlock(&memory.mutex);
+
+    struct adapter_memory *memory = memory_of(dm->context);
+
+    pthread_mutex_lock(&mutex);
+    mark(memory, (size_t)(own->bytes - memory->base) / BLOCK, blocks_for(own->length), false);
+    pthread_mutex_unlock(&mutex);
     vb_object_free(&own->object, own);
     return 0;
 }
