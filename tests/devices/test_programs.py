@@ -8,9 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from ipaddress import IPv6Address
+from socket import inet_aton
 from typing import Any
 
-from tests.build import BUILD
+from tests.build import BUILD, COMMAND
+from tests.cli.test_command import run
 from tests.cli.test_rdma_tool import PATH, flatten
 from tests.compatibility.test_ucx import LOADER, PREFIX
 from tests.programs.table import Program, Side
@@ -155,14 +158,19 @@ class Traffic(OnHosts):
         options = f"--device roce --key {make_key(self.site, 'new-address-key')}"
         # This harmless event makes it fill its GID table before it listens.
         listen = f"env VERBATIM_FAULT=port:now:SM_CHANGE rping -s -C 3 -a 0.0.0.0 -p {PORT}"
+        trace = self.site.home / "new-address.pcap"
 
         def call() -> Process:
             self.hosts[1].ip(f"address add 10.77.0.99/24 dev {INTERFACE}")
             return self.start(options, f"rping -c -v -C 3 -a 10.77.0.99 -p {PORT}".split())
 
-        server = partial(self.start, options, listen.split(), 1)
+        server = partial(self.start, f"{options} --trace {trace}", listen.split(), 1)
         with running_pair(server, call, Meeting.CM, PORT, self.hosts[1].pid) as pair:
             self.assertEqual(finish_pair(*pair)[1].count("ping data"), 3)
+        # Each IPv4 header has a source and then a destination.
+        client, new, old = (inet_aton(f"10.77.0.{last}") for last in (1, 99, 2))
+        self.assertIn(new + client, trace.read_bytes())
+        self.assertNotIn(old + client, trace.read_bytes())
 
 
 class Perftest(ProgramCase):
@@ -176,18 +184,21 @@ class Perftest(ProgramCase):
         return super().variables() | dict(self.settings)
 
 
+def address_of(place: Place, ports: int) -> str:
+    gid = f"/sys/class/infiniband/vbt{place[0]}/ports/{place[1]}/gids/1"
+    text = run(COMMAND, "run", "--devices", "3", "--ports", str(ports), "cat", gid).stdout
+    return str(IPv6Address(text.strip()).ipv4_mapped)
+
+
 def perftest(program: str, ports: int, server: Place, client: Place, uses_cm: bool) -> Program:
-    """With the connection manager it is the addresses that choose, and so both must be loopback."""
-
-    def address_of(place: Place) -> str:
-        return f"127.0.0.{place[0] * ports + place[1]}"
-
     def side(place: Place, more: str) -> Side:
         command = f"{program} -p {{port}} -n 100 -d vbt{place[0]} -i {place[1]} {more}"
         return Side(command, [rf"Device\s+: vbt{place[0]}"])
 
-    cm_client = f"-R --source_ip {address_of(client)} {address_of(server)}"
-    calling = side(client, cm_client if uses_cm else "{address}")
+    target = "{address}"
+    if uses_cm:  # which picks the devices by these addresses
+        target = f"-R --source_ip {address_of(client, ports)} {address_of(server, ports)}"
+    calling = side(client, target)
     return Program(
         f"{program}{' -R' * uses_cm} from vbt{client[0]}:{client[1]} to vbt{server[0]}:{server[1]}",
         replace(calling, prints=[*calling.prints, r"^ \d+ +100(\s+\d+\.\d+){3,}"]),
@@ -203,6 +214,7 @@ def perftests(site: Installation) -> Iterator[Perftest]:
         *((1, (one, 1), (other, 1), False) for one, other in itertools.permutations(range(3), 2)),
         (2, (0, 2), (2, 2), False),
         (2, (1, 1), (1, 2), False),
+        (1, (1, 1), (2, 1), True),
         (2, (2, 2), (1, 2), True),
     ]
     for personality, row in itertools.product(("ib", "roce", "mlx5"), rows):
