@@ -45,16 +45,16 @@ int vb_pd_create(struct ibv_context *context, struct ibv_pd **pd)
 static int check_parent_domain(struct ibv_context *context,
                                const struct ibv_parent_domain_init_attr *attr)
 {
-    const char *fault = NULL;
+    const char *objection = NULL;
 
     if (attr->comp_mask & ~(uint32_t)PARENT_DOMAIN_MASKS)
-        fault = "comp_mask has a bit that the device does not know";
+        objection = "comp_mask has a bit that the device does not know";
     else if (!attr->pd || attr->pd->context != context)
-        fault = "pd is NULL, or of another context";
+        objection = "pd is NULL, or of another context";
     else if ((attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) &&
              (!attr->alloc || !attr->free))
-        fault = "comp_mask promises allocators, and alloc or free is NULL";
-    return fault ? vb_refuse(EINVAL, "ibv_alloc_parent_domain was refused: %s", fault) : 0;
+        objection = "comp_mask promises allocators, and alloc or free is NULL";
+    return objection ? vb_refuse(EINVAL, "ibv_alloc_parent_domain was refused: %s", objection) : 0;
 }
 
 int vb_parent_domain_create(struct ibv_context *context,

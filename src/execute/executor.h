@@ -32,7 +32,7 @@ void vb_executor_complete_receive(struct vb_executor *executor, const struct ibv
 /* Takes the receive that was found, and completes it in error. It explains nothing. */
 void vb_executor_abort_receive(struct vb_executor *executor, enum ibv_wc_status status);
 
-/* The same for a failure, which it explains, and which fails the queue pair. */
+/* Completes the receive that was found in error, explains why, and fails the queue pair. */
 void vb_executor_fail_receive(struct vb_executor *executor, enum ibv_wc_status status,
                               const char *why);
 

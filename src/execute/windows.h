@@ -14,7 +14,7 @@ int vb_mw_destroy(struct ibv_mw *mw);
 bool vb_mw_bind(const struct vb_bind *bind, uint32_t domain, uint32_t qp,
                 char why[VB_SENTENCE_MAX]);
 
-/* Likewise invalidates one. With a `qp` of 0 it may be bound to any. */
+/* Invalidates a window, or says why not. With a `qp` of 0 it may be bound to any. */
 bool vb_mw_invalidate(uint32_t key, uint32_t domain, uint32_t qp, char why[VB_SENTENCE_MAX]);
 
 /* Keeps new windows off a region that is going. Returns 0, or EBUSY if it has some. */

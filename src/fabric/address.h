@@ -62,5 +62,5 @@ bool vb_fi_node_after(const char *node, uint32_t steps, char *later, size_t size
 const char *vb_fi_address_text(const struct vb_fi_address *address,
                                char text[VB_FI_ADDRESS_TEXT_MAX]);
 
-/* The same in a buffer that lasts to the end of the caller's block. */
+/* An address as text, in a buffer that lasts to the end of the caller's block. */
 #define vb_fi_spell(address) vb_fi_address_text(address, (char[VB_FI_ADDRESS_TEXT_MAX]){0})

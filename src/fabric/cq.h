@@ -21,7 +21,7 @@ struct vb_fi_cq {
     size_t count;
     enum fi_cq_format format;
     bool has_threshold;
-    bool signalled;   /* and no reader has returned for it yet */
+    bool signalled;   /* a signal waits for a reader */
     uint32_t signals; /* so that every reader that was waiting does */
     bool overrun;
     _Atomic uint32_t users;

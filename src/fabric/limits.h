@@ -11,7 +11,7 @@
 #define VB_FI_DATAGRAM_MAX (64 * VB_KIB)
 #define VB_FI_MIN_MULTI_RECV 64
 
-/* Programs size their own pools by the first, so it is far below what is enforced. */
+/* What is reported. Programs size their own pools by it, so it is far below what is enforced. */
 #define VB_FI_QUEUE_SIZE 16384
 #define VB_FI_OPERATIONS_MAX 65536         /* unfinished, from one endpoint to one peer */
 #define VB_FI_RECEIVES_MAX (1024 * 1024UL) /* posted at one endpoint */

@@ -11,7 +11,7 @@ struct vb_fi_allocator {
     void (*release)(struct fi_info *info);
 };
 
-/* Both return 0 or a negative error, as libfabric does. */
+/* The entry points return 0 or a negative error, as libfabric does. */
 int vb_fi_getinfo(const struct vb_fi_allocator *allocator, uint32_t version, const char *node,
                   const char *service, uint64_t flags, const struct fi_info *hints,
                   struct fi_info **info);

@@ -139,7 +139,7 @@ static bool send_pieces(struct vb_fi_requester *requester, struct vb_fi_operatio
     return true;
 }
 
-/* Each returns whether it got to the end of the first operation in its list. */
+/* Returns whether it got to the end of the oldest operation in the list. */
 static bool send_queued(struct vb_fi_requester *requester)
 {
     if (!requester->queued)

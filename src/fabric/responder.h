@@ -21,7 +21,7 @@ struct vb_fi_access {
 struct vb_fi_responder {
     struct vb_fi_channel channel;
     uint64_t held;     /* of the budget, as far as the initiator has been told */
-    uint64_t released; /* and how much of that is free */
+    uint64_t released; /* the part of `held` that has come free */
     fi_addr_t source;
     uint64_t av_changes; /* when that was looked up */
 

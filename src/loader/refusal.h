@@ -24,7 +24,7 @@
  */
 #define VB_REFUSE(name, convention) VB_REFUSAL(vb_refuse, name, convention)
 
-/* The same for a call that programs make to learn whose device they have. */
+/* As VB_REFUSE(), for a call that programs make to learn whose device they have. */
 #define VB_REFUSE_PROBE(name, convention) VB_REFUSAL(vb_refuse_probe, name, convention)
 
 #define VB_REFUSAL(refuse, name, type, value)                                                      \

@@ -136,7 +136,7 @@ VB_REFUSE(mlx5dv_var_unimport, VB_GIVES_NOTHING);
 VB_REFUSE(mlx5dv_vfio_get_events_fd, VB_GIVES_MINUS_ONE);
 VB_REFUSE(mlx5dv_vfio_process_events, VB_GIVES_ERRNO);
 
-/* This one cannot fail. No object can be exported, so every size is zero. */
+/* It cannot fail. No object can be exported, so every size is zero. */
 void _mlx5dv_get_export_sizes(void *sizes, size_t length);
 
 void _mlx5dv_get_export_sizes(void *sizes, size_t length)

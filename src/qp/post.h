@@ -6,7 +6,7 @@
 /* As ibv_post_send. */
 int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 
-/* The same, but observers see each request that they want to. */
+/* As vb_post_send(), but observers see each request that they want to. */
 int vb_post_send_observed(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 
 /* As ibv_post_recv. */

@@ -113,7 +113,7 @@ void vb_qp_attributes(struct vb_qp *qp, struct ibv_qp_attr *attr);
 void vb_qp_fail(struct vb_qp *qp, const char *cause);
 
 /*
- * The same for a fatal error of its own, which raises IBV_EVENT_QP_FATAL if `raises`. Returns false
+ * Fails it with a fatal error of its own, and raises IBV_EVENT_QP_FATAL if `raises`. Returns false
  * if it was in RESET or ERR, and is unchanged. Holds only the progress lock.
  */
 bool vb_qp_break(struct vb_qp *qp, const char *cause, bool raises);

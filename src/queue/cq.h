@@ -92,7 +92,7 @@ struct vb_cq {
 
     struct vb_lock lock; /* taken after a queue pair's */
     struct vb_completion *ring;
-    uint32_t mask; /* and the capacity */
+    uint32_t mask; /* of the ring, and also its capacity */
     uint32_t first;
     _Atomic uint32_t count;
     uint32_t arming;

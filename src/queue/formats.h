@@ -2,7 +2,7 @@
  * The formats that a lane can have besides the plain one, for both of its ends.
  *
  * A compressed lane has a small entry for each receive, four to a cache line, and the poller
- * watches only those. The first completion of a burst is a title: a full entry, to which its small
+ * polls only those. The first completion of a burst is a title: a full entry, to which its small
  * one refers. Those that follow with the same flags need no more than their small entries.
  */
 #pragma once

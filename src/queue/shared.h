@@ -23,7 +23,7 @@ struct vb_receive_entry {
 enum vb_cqe_flag {
     VB_CQE_IMMEDIATE = 1 << 0,
     VB_CQE_WRITE = 1 << 1,
-    VB_CQE_PAYLOAD_HERE = 1 << 2, /* and the poller has to place it */
+    VB_CQE_PAYLOAD_HERE = 1 << 2, /* in the entry, for the poller to place */
     VB_CQE_SOLICITED = 1 << 3,
 };
 
@@ -41,7 +41,7 @@ struct vb_lane_entry {
 /* See formats.h. A plain lane has none of these. */
 enum vb_lane_format {
     VB_FORMAT_WIDE = 1 << 0,       /* each entry takes the place of two */
-    VB_FORMAT_PADDED = 1 << 1,     /* and all of it is written */
+    VB_FORMAT_PADDED = 1 << 1,     /* all of a wide entry is written */
     VB_FORMAT_NO_PAYLOAD = 1 << 2, /* even a small SEND is placed by its sender */
     /* Compressed, with one kind of check. */
     VB_FORMAT_HASH = 1 << 3,

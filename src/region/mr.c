@@ -57,24 +57,24 @@ static int check_access(unsigned access, const char *call)
 static int check_range(const struct vb_registration *wanted, const char *call)
 {
     uintptr_t address = (uintptr_t)wanted->address;
-    const char *fault = NULL;
+    const char *objection = NULL;
 
     if (wanted->length == 0)
-        fault = "the length is 0";
+        objection = "the length is 0";
     else if (address + wanted->length < address || wanted->iova + wanted->length < wanted->iova)
-        fault = "the range wraps around";
+        objection = "the range wraps around";
     else if (wanted->length == SIZE_MAX && !(wanted->access & IBV_ACCESS_ON_DEMAND))
-        fault = "the whole address space needs IBV_ACCESS_ON_DEMAND";
+        objection = "the whole address space needs IBV_ACCESS_ON_DEMAND";
     else if (wanted->length == SIZE_MAX && (wanted->access & IBV_ACCESS_HUGETLB))
-        fault = "the whole address space cannot be IBV_ACCESS_HUGETLB";
+        objection = "the whole address space cannot be IBV_ACCESS_HUGETLB";
     else if ((address - wanted->iova) % vb_page_size() != 0)
-        fault = wanted->source == VB_FROM_DMA_BUF
-                    ? "the offset and the iova are at different places in their pages"
-                    : "the address and the iova have different offsets in their pages";
-    if (!fault)
+        objection = wanted->source == VB_FROM_DMA_BUF
+                        ? "the offset and the iova are at different places in their pages"
+                        : "the address and the iova have different offsets in their pages";
+    if (!objection)
         return 0;
     return vb_refuse(EINVAL, "%s of %zu bytes at %#" PRIxPTR " (iova %#" PRIx64 ") was refused: %s",
-                     call, wanted->length, address, wanted->iova, fault);
+                     call, wanted->length, address, wanted->iova, objection);
 }
 
 static int check_dm(const struct vb_registration *wanted, const char *call)

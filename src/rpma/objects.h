@@ -87,7 +87,7 @@ struct rpma_conn_cfg {
 /* Whatever has not been made yet is NULL, so one function undoes any part of the making. */
 struct rpma_conn {
     struct ibv_qp *qp;
-    int (*post)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad); /* likewise */
+    int (*post)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
     struct ibv_qp_ex *builder; /* if it has any natives */
     unsigned natives;
     atomic_bool peer_is_durable;
@@ -117,9 +117,10 @@ struct rpma_ep {
 extern const struct rpma_conn_cfg vb_rpma_default_conn_cfg;
 extern const struct rpma_srq_cfg vb_rpma_default_srq_cfg;
 
-/* Both give a new id. `port` may be NULL, and so may `events`, which makes the id synchronous. */
+/* Gives a new, bound id. `port` may be NULL, and so may `events`, which makes it synchronous. */
 int vb_rpma_bind(struct rdma_event_channel *events, const char *host, const char *port,
                  struct rdma_cm_id **id);
+/* Gives a new id whose route is resolved. */
 int vb_rpma_resolve(const char *host, const char *port, int timeout_ms, struct rdma_cm_id **id);
 int vb_rpma_id_destroy(struct rdma_cm_id *id);
 

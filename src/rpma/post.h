@@ -13,7 +13,7 @@ INLINE unsigned signalling_for(int flags)
     return flags & (RPMA_F_COMPLETION_ALWAYS & ~RPMA_F_COMPLETION_ON_ERROR) ? IBV_SEND_SIGNALED : 0;
 }
 
-/* These two are like is_missing(). */
+/* Logs why, as is_missing() does. */
 #define are_bad_flags(flags)                                                                       \
     (unlikely(!are_flags(flags)) &&                                                                \
      (log_at(ERROR, "flags %#x are not RPMA_F_COMPLETION_ON_ERROR or _ALWAYS", flags), true))

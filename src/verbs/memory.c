@@ -162,15 +162,15 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 
 static int check_change(int flags, const struct ibv_pd *pd, int access)
 {
-    const char *fault = NULL;
+    const char *objection = NULL;
 
     if (flags == 0 || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED))
-        fault = "its flags name no change, or an unknown one";
+        objection = "its flags name no change, or an unknown one";
     else if ((flags & IBV_REREG_MR_CHANGE_PD) && !pd)
-        fault = "the new PD is NULL";
+        objection = "the new PD is NULL";
     else if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
-        fault = "it has access flags, and lacks IBV_REREG_MR_CHANGE_ACCESS";
-    return fault ? vb_refuse(EINVAL, "ibv_rereg_mr was refused: %s", fault) : 0;
+        objection = "it has access flags, and lacks IBV_REREG_MR_CHANGE_ACCESS";
+    return objection ? vb_refuse(EINVAL, "ibv_rereg_mr was refused: %s", objection) : 0;
 }
 
 /* The code for bad input says that the region is as it was, which is so after every failure. */

@@ -18,7 +18,7 @@ struct vb_path {
     struct vb_link *link;
     struct vb_remote_host *host; /* whose table it is in, if any */
     bool is_far;                 /* its process shares no memory with this one */
-    bool is_distant;             /* and is on another host */
+    bool is_distant;             /* it leads to another host */
     uint8_t port_tag;            /* of the port here that a distant one arrives at */
     uint32_t fetch_window;       /* for `fetching`, beyond one response for each requester */
     _Atomic uint32_t fetching;   /* bytes that its requesters have asked for */
@@ -44,7 +44,7 @@ void vb_path_use(struct vb_path_user *user, struct vb_path *path);
 /* The path to the holder of a QP number if one is known, or NULL. */
 struct vb_path *vb_path_to_qp(struct vb_remote_host *host, uint32_t number);
 
-/* The same for the number of an SRQ. */
+/* The path to the holder of an SRQ number if one is known, or NULL. */
 struct vb_path *vb_path_to_srq(struct vb_remote_host *host, uint32_t number);
 
 /*
@@ -54,7 +54,7 @@ struct vb_path *vb_path_to_srq(struct vb_remote_host *host, uint32_t number);
 int vb_path_dial(struct vb_remote_host *host, uint32_t qp_number, struct vb_path **path,
                  char why[VB_SENTENCE_MAX]);
 
-/* The same, with a clause that names the queue pair. */
+/* As vb_path_dial(), with a clause that names the queue pair. */
 int vb_path_dial_qp(struct vb_remote_host *host, uint32_t qp_number, struct vb_path **path,
                     char why[VB_SENTENCE_MAX]);
 

@@ -21,7 +21,7 @@ enum vb_course {
     /* Go-back-N: old copies may still be on their way, so nothing may overtake them. */
     VB_GOING_BACK,
     VB_UNREACHED, /* the path was lost before it was sent, and its next try is lost with it */
-    VB_CUT_OFF,   /* the same after it was sent, so it then goes back */
+    VB_CUT_OFF,   /* the path was lost after it was sent: it loses a try, and then goes back */
     VB_IN_DOUBT,  /* it may have been executed, and must not be again: every try is lost */
 };
 

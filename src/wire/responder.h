@@ -9,7 +9,7 @@ struct vb_responder {
     const struct vb_wire *wire; /* NULL before RTR */
     _Atomic uint32_t *psn;      /* that it expects, which peers may be able to see */
     uint32_t peer;              /* the requester's QP number */
-    uint32_t connection;        /* and which of that queue pair's requesters it is */
+    uint32_t connection;        /* which of the peer's requesters it serves */
     struct vb_origin origin;
     bool was_contacted;
 

@@ -19,7 +19,7 @@
 #define PATIENCE_STEP (200 * VB_MICROSECOND)
 /* After a wait in vain there is none for this long, so that a busy program loses little. */
 #define IMPATIENCE (2 * VB_SECOND)
-/* Likewise a stopped peer is waited for only one part of the time in this many. */
+/* A stopped peer is waited for only one part of the time in this many. */
 #define REST_PER_FAILED_HOLD 10
 /* How many threads are worth a look: for any move, and for each MiB of it. */
 #define FREE_THREADS 32

@@ -25,7 +25,7 @@ enum opcode {
     XRC = 0xa0,
 };
 
-/* What to add to the opcode of a first packet. An immediate adds one more to the last two. */
+/* What to add to the opcode of a first packet. An immediate adds 1 to LAST and ONLY. */
 enum position {
     FIRST = 0,
     MIDDLE = 1,

@@ -140,7 +140,7 @@ VB_INLINE uint32_t vb_direct_complete(const struct vb_direct *direct, uint64_t i
     return vb_direct_move_on(direct, index);
 }
 
-/* The same for a lane with a format. */
+/* As vb_direct_complete(), for a lane with a format. */
 uint32_t vb_direct_complete_formatted(struct vb_direct *direct, uint64_t index,
                                       const struct vb_cqe *cqe);
 

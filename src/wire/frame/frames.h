@@ -13,7 +13,7 @@
 enum vb_frame_kind {
     VB_FRAME_REQUEST,   /* or a piece of one */
     VB_FRAME_DATAGRAM,  /* the payload starts with the GRH, if it has one */
-    VB_FRAME_MULTICAST, /* the same, with the group's GID in front */
+    VB_FRAME_MULTICAST, /* a datagram with the group's GID in front */
 
     /* Replies, each of which acknowledges everything before `psn`. */
     VB_FRAME_ACK,

@@ -12,6 +12,6 @@
 bool vb_lend_from_sges(struct vb_link *link, const struct vb_frame *frame, struct vb_sges sges,
                        uint32_t domain, struct vb_piece piece, const void *lender);
 
-/* The same for a response to `access`, which needs no room. */
+/* Lends the link a piece of the response to `access`. It needs no room on the link. */
 bool vb_lend_response(struct vb_link *link, const struct vb_frame *frame, struct vb_access access,
                       struct vb_piece piece, const void *lender);
