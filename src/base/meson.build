@@ -1,5 +1,6 @@
 base_sources = files(
     'barrier.c',
+    'cluster.c',
     'event_queue.c',
     'faults/lists.c',
     'faults/plan.c',

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/cluster.h"
 #include "base/fork.h"
 #include "base/random.h"
 #include "base/report.h"
@@ -50,6 +51,10 @@ static int map_tables(void)
     vb_presence()->pid = getpid();
     vb_presence()->descriptor = vb_arena_fd();
     vb_presence()->personality = vb_settings()->device;
+    if (vb_cluster() && vb_cluster()->host) {
+        vb_presence()->cluster = vb_cluster()->id;
+        vb_presence()->host = vb_cluster()->host;
+    }
     return 0;
 }
 

@@ -39,9 +39,12 @@ struct vb_presence {
     uint64_t stats_offset;
     _Atomic uint32_t stats_count;
     uint32_t personality;
+    uint64_t cluster; /* its id, or 0 outside one */
+    uint32_t host;    /* of that cluster, from 1 */
+    uint32_t unused;
 };
 
-_Static_assert(sizeof(struct vb_presence) == 56, "shared layout");
+_Static_assert(sizeof(struct vb_presence) == 72, "shared layout");
 
 extern char *vb_tables VB_HIDDEN;
 extern uint64_t vb_identity VB_HIDDEN;
