@@ -1,6 +1,6 @@
 #include "network/cables.h"
 
-#include <arpa/inet.h>
+#include <netdb.h>
 #include <netinet/tcp.h>
 #include <spawn.h>
 #include <stdarg.h>
@@ -97,16 +97,16 @@ void plug_cable(unsigned cable)
 
 static bool is_on_cable(const struct sockaddr_storage *address, unsigned cable)
 {
-    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
-    char text[INET6_ADDRSTRLEN];
+    const char *mapped = "::ffff:";
+    char text[NI_MAXHOST] = "";
 
-    if (address->ss_family == AF_INET)
-        inet_ntop(AF_INET, &((const struct sockaddr_in *)address)->sin_addr, text, sizeof(text));
-    else if (IN6_IS_ADDR_V4MAPPED(ipv6))
-        inet_ntop(AF_INET, &ipv6->s6_addr[12], text, sizeof(text));
-    else
-        inet_ntop(AF_INET6, ipv6, text, sizeof(text));
-    return !strcmp(text, cable_address(cable, false)) || !strcmp(text, cable_address(cable, true));
+    check_equal(getnameinfo((const struct sockaddr *)address, sizeof(*address), text, sizeof(text),
+                            NULL, 0, NI_NUMERICHOST),
+                0);
+
+    const char *ip = strncmp(text, mapped, strlen(mapped)) ? text : text + strlen(mapped);
+
+    return !strcmp(ip, cable_address(cable, false)) || !strcmp(ip, cable_address(cable, true));
 }
 
 size_t count_connections_on(unsigned cable)
