@@ -138,12 +138,16 @@ void vb_tcp_link_end(struct vb_tcp_link *far, int error, const char *clause)
     vb_link_put(&far->link);
 }
 
-/* Between connections a peer may be dead, and its names another's. A new dial finds out. */
 static bool has_name(const struct vb_tcp_link *far, struct vb_name name)
 {
-    if (!far->stream)
-        return vb_link_was_dialled_as(&far->link, name);
-    return vb_stream_is_connected(far->stream) && vb_stream_shows(far->stream, name);
+    const struct vb_stream *stream = far->stream;
+
+    /* Between connections a peer may be dead, and its names another's. A new dial finds out. */
+    if (stream && !vb_stream_is_connected(stream))
+        return false;
+    /* A stream begins with the peer's names. */
+    return stream && stream->in.received ? vb_stream_shows(stream, name)
+                                         : vb_link_was_dialled_as(&far->link, name);
 }
 
 struct vb_link *vb_tcp_find(const struct vb_ends *ends, struct vb_name name)
