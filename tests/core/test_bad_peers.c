@@ -296,8 +296,10 @@ static void peer_that_never_reads_its_replies_is_cut_off(void)
     size_t before = heap_in_use();
     uint32_t sent = 0;
 
-    while (send_without_reading(&frame))
-        check(++sent < fit_in_a_gibibyte + 4 * VB_RING_SLOTS);
+    /* Requests are still taken, and dropped, for a moment after the limit has been reached. */
+    while (sent < fit_in_a_gibibyte + VB_RING_SLOTS && send_without_reading(&frame))
+        sent++;
+    mock_expect_hang_up(&mock);
     check(sent > fit_in_a_gibibyte - VB_RING_SLOTS);
     expect_explanation("connection was closed", decimal((uint64_t)getpid()), "1 GiB", "unread");
     check(is_sanitized() || heap_in_use() < before + MIB);
