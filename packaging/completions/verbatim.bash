@@ -13,7 +13,7 @@ _verbatim_offer_files() {
 _verbatim_options_of() {
     local settings='--device --devices --ports --name --route --quiet --verbose --fabric --dmabuf
         --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
-        --require-traffic --trace'
+        --require-traffic --trace --mtu'
 
     case $1 in
     run | env | doctor) echo "$settings" ;;
@@ -26,7 +26,8 @@ _verbatim_options_of() {
 # Fails if the option takes no value.
 _verbatim_offer_values() {
     case $1 in
-    --device) _verbatim_offer -W 'ib roce mlx5' ;;
+    --device) _verbatim_offer -W 'ib roce mlx5 mlx5-roce' ;;
+    --mtu) _verbatim_offer -W 'auto 256 512 1024 2048 4096 interface' ;;
     --route) _verbatim_offer -W 'auto copy message' ;;
     --dmabuf) _verbatim_offer -W 'on off' ;;
     --rpma) _verbatim_offer -W 'verbatim system' ;;

@@ -12,7 +12,7 @@ function __verbatim_program
                 string escape -- $words
                 return 0
             case --device --route --dmabuf --rpma --key --listen --port --fault --fault-file \
-                --devices --ports --name --seed --error-exitcode --trace --timeout
+                --devices --ports --name --mtu --seed --error-exitcode --trace --timeout
                 set -e words[1]
             case '-*'
             case '*'
@@ -48,7 +48,8 @@ complete $first -l version -d 'Print the version'
 complete -c verbatim -n 'not __verbatim_program >/dev/null' -l help -d 'List the commands and options'
 
 set -l setting -c verbatim -n '__verbatim_takes_options_of run env sweep doctor'
-complete $setting -l device -xa 'ib roce mlx5' -d 'The kind of adapter to be'
+complete $setting -l device -xa 'ib roce mlx5 mlx5-roce' -d 'The kind of adapter to be'
+complete $setting -l mtu -xa 'auto 256 512 1024 2048 4096 interface' -d 'The active MTU of the ports'
 complete $setting -l devices -x -d 'How many devices there are'
 complete $setting -l ports -x -d 'How many ports each device has'
 complete $setting -l name -x -d 'What the names of the devices begin with'

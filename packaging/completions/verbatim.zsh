@@ -12,7 +12,8 @@ local -a actions=(
     'keygen:write a new key'
 )
 local -a settings=(
-    '--device=[the kind of adapter to be]:adapter:(ib roce mlx5)'
+    '--device=[the kind of adapter to be]:adapter:(ib roce mlx5 mlx5-roce)'
+    '--mtu=[the active MTU of the ports]:MTU:(auto 256 512 1024 2048 4096 interface)'
     '--devices=[how many devices there are]:count:'
     '--ports=[how many ports each device has]:count:'
     '--name=[what the names of the devices begin with]:prefix:'

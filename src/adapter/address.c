@@ -3,6 +3,8 @@
 #include <errno.h>
 
 #include "adapter/personality.h"
+#include "link/rtnetlink.h"
+#include "packet/grh.h"
 
 #define FIRST_MULTICAST_LID 0xc000
 
@@ -15,6 +17,39 @@ bool vb_address_is_multicast(const struct ibv_ah_attr *address)
         return address->dlid >= FIRST_MULTICAST_LID && address->dlid != UINT16_MAX;
     return gid[0] == 0xff ||
            (!memcmp(gid, ipv4_mapped, sizeof(ipv4_mapped)) && gid[12] >> 4 == 0xe);
+}
+
+bool vb_address_is_loopback(const struct ibv_ah_attr *address)
+{
+    struct vb_host destination = vb_gid_address(&address->grh.dgid);
+
+    return address->is_global && vb_host_is_loopback(&destination);
+}
+
+void vb_address_blame_loopback(const struct ibv_ah_attr *address, char why[VB_SENTENCE_MAX])
+{
+    if (vb_address_is_loopback(address))
+        vb_append(why, VB_SENTENCE_MAX,
+                  "; its GID, %s, stands for a loopback address, which leads to no other host",
+                  vb_gid_text(&address->grh.dgid));
+}
+
+static int check_gid_index(const struct vb_port *port, uint32_t index, const char *call)
+{
+    char indices[VB_SENTENCE_MAX];
+    char outage[VB_SENTENCE_MAX];
+
+    if (vb_gid_in_use(&port->gids, index))
+        return 0;
+    if (vb_gid_at(&port->gids, index) && vb_port_is_down(port))
+        return vb_refuse(ENODATA,
+                         "%s was refused: the GID index (sgid_index) is %u, which is empty while "
+                         "the port is down%s",
+                         call, index, vb_port_describe_outage(port, outage));
+    vb_gid_list_indices(&port->gids, indices);
+    return vb_refuse(index < vb_gid_table_size() ? ENODATA : EINVAL,
+                     "%s was refused: the GID index (sgid_index) is %u, and the port has GIDs %s",
+                     call, index, indices);
 }
 
 int vb_address_check(const struct vb_device *device, const struct ibv_ah_attr *address,
@@ -35,19 +70,79 @@ int vb_address_check(const struct vb_device *device, const struct ibv_ah_attr *a
         return vb_refuse(EINVAL,
                          "%s was refused: multicast LID %#x needs a GRH with the group's GID", call,
                          address->dlid);
-    if (address->is_global && address->grh.sgid_index >= port->gid_count)
-        return vb_refuse(
-            EINVAL,
-            "%s was refused: the GID index (sgid_index) is %u, and the port has GIDs 0 "
-            "to %u",
-            call, address->grh.sgid_index, port->gid_count - 1);
-    return 0;
+    return address->is_global ? check_gid_index(port, address->grh.sgid_index, call) : 0;
 }
 
-struct vb_host vb_address_source(const struct vb_port *port, const struct ibv_ah_attr *address)
+static int refuse_families(const struct vb_port *port, const struct vb_gid *source,
+                           const struct ibv_global_route *route, const char *call)
 {
-    return address->is_global ? vb_gid_address(&port->gids[address->grh.sgid_index].gid)
-                              : port->address;
+    uint32_t better = vb_port_choose_gid(port, &route->dgid, false);
+    union ibv_gid found = vb_port_gid_value(port, better);
+    const char *family = vb_gid_is_ipv4(&route->dgid) ? "IPv4" : "IPv6";
+    char advice[VB_SENTENCE_MAX] = "";
+
+    if (vb_gid_is_ipv4(&found) == vb_gid_is_ipv4(&route->dgid))
+        vb_because(advice, "; GID %u of this port is RoCE v2 over %s", better, family);
+    return vb_refuse(EINVAL,
+                     "%s was refused: the source GID %s (sgid_index %u) and the destination GID %s "
+                     "are of different families%s",
+                     call, vb_gid_text(&source->value), route->sgid_index,
+                     vb_gid_text(&route->dgid), advice);
+}
+
+static int find_neighbour(const struct vb_gid *source, const struct ibv_global_route *route,
+                          const char *call)
+{
+    const struct vb_ends ends = {vb_gid_address(&source->value), vb_gid_address(&route->dgid)};
+    struct vb_next_hop hop;
+
+    if (vb_host_is_loopback(&ends.local))
+        return vb_refuse(EINVAL,
+                         "%s was refused: the source GID %s (sgid_index %u) stands for a loopback "
+                         "address, and the destination GID %s is another host's",
+                         call, vb_gid_text(&source->value), route->sgid_index,
+                         vb_gid_text(&route->dgid));
+    if (!vb_settings()->secret_file)
+        return vb_refuse(ETIMEDOUT,
+                         "%s was refused: GID %s is not one of this host's, and to reach "
+                         "another, " VB_SECRET_ADVICE,
+                         call, vb_gid_text(&route->dgid));
+
+    int error = vb_next_hop_find(&ends, source->interface_index, &hop);
+
+    if (error == ENETUNREACH || error == EHOSTUNREACH)
+        return vb_refuse(error, "%s was refused: there is no route from %s to GID %s", call,
+                         vb_host_text(&ends.local), vb_gid_text(&route->dgid));
+    if (error || vb_next_hop_answers(&hop))
+        return 0;
+    return vb_refuse(ETIMEDOUT,
+                     "%s was refused: GID %s has no MAC address, since nobody answered for %s "
+                     "within a second",
+                     call, vb_gid_text(&route->dgid), vb_host_text(&hop.address));
+}
+
+int vb_address_resolve(const struct vb_device *device, const struct ibv_ah_attr *address,
+                       const char *call)
+{
+    const struct vb_port *port = vb_port_of(device, address->port_num);
+    const struct ibv_global_route *route = &address->grh;
+    const struct vb_gid *source = vb_gid_at(&port->gids, route->sgid_index);
+    struct vb_host destination;
+
+    if (!vb_personality()->is_roce || !source || vb_address_is_multicast(address))
+        return 0;
+    memcpy(&destination, &route->dgid, sizeof(destination));
+    /* RoCE v1 reads the MAC address out of a link-local GID, without the IP stack. */
+    if (source->is_roce_v1 && vb_host_is_link_local(&destination))
+        return 0;
+    if (vb_gid_is_ipv4(&source->value) != vb_gid_is_ipv4(&route->dgid))
+        return refuse_families(port, source, route, call);
+    if (vb_host_is_wildcard(&destination))
+        return vb_refuse(ENETUNREACH,
+                         "%s was refused: the destination GID (dgid) is %s, which is "
+                         "nobody's",
+                         call, vb_gid_text(&route->dgid));
+    return vb_gid_is_local(&route->dgid) ? 0 : find_neighbour(source, route, call);
 }
 
 bool vb_address_destination(const struct vb_port *port, const struct ibv_ah_attr *address,

@@ -5,8 +5,12 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "adapter/cables.h"
 #include "adapter/personality.h"
 #include "base/fork.h"
+#include "link/rtnetlink.h"
+#include "packet/bth.h"
+#include "packet/grh.h"
 
 /*
  * The LID of the first slot is the host part of its address. Those of the others begin with this
@@ -23,30 +27,31 @@ static uint32_t count;
 
 static pthread_once_t surveyed = PTHREAD_ONCE_INIT;
 
-/* A link-local GID that is made from an IPv4 address has that after these bytes. */
-static const uint8_t made_link_local[VB_HOST_IPV4_AT] = {0xfe, 0x80, [8] = 0x02, 'v', 'b', 't'};
-
-static union ibv_gid gid_of(const struct vb_host *address)
+union ibv_gid vb_port_gid_value(const struct vb_port *port, uint32_t index)
 {
-    union ibv_gid gid;
+    const struct vb_gid *gid = vb_gid_at(&port->gids, index);
 
-    memcpy(&gid, address, sizeof(gid));
-    return gid;
+    return gid ? gid->value : (union ibv_gid){0};
 }
 
-int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid)
+uint8_t vb_port_choose_gid(const struct vb_port *port, const union ibv_gid *gid, bool is_roce_v1)
 {
-    for (uint32_t i = 0; i < port->gid_count; i++) {
-        if (!memcmp(&port->gids[i].gid, gid, sizeof(*gid)))
-            return (int)i;
+    int exact = vb_gid_find(&port->gids, gid, is_roce_v1);
+
+    for (uint32_t index = 0; exact < 0 && index < VB_GID_TABLE_MAX; index++) {
+        const struct vb_gid *other = vb_gid_at(&port->gids, index);
+
+        if (other && other->is_roce_v1 == is_roce_v1 &&
+            vb_gid_is_ipv4(&other->value) == vb_gid_is_ipv4(gid))
+            return (uint8_t)index;
     }
-    return -1;
+    return (uint8_t)VB_MAX(exact, 0);
 }
 
 static struct vb_port *find_port(const union ibv_gid *gid)
 {
     for (struct vb_port *port = slots; port < slots + count; port++) {
-        if (vb_port_find_gid(port, gid) >= 0)
+        if (vb_gid_find(&port->gids, gid, false) >= 0)
             return port;
     }
     return NULL;
@@ -82,7 +87,14 @@ bool vb_port_resolve_lid(const struct vb_port *port, uint16_t lid, struct vb_hos
            (is_first_slot || !vb_host_equals(address, &port->address));
 }
 
-/* Programs expect a link-local GID and then an IPv4 one, so both are made from the address. */
+static enum ibv_mtu chosen_mtu(void)
+{
+    enum vb_mtu_choice choice = vb_settings()->mtu;
+
+    return choice == VB_MTU_AUTO || choice == VB_MTU_OF_INTERFACE ? VB_MAX_MTU
+                                                                  : (enum ibv_mtu)choice;
+}
+
 static void fill_slot(uint32_t slot, struct vb_host address, struct vb_host netmask,
                       uint32_t interface_index)
 {
@@ -97,14 +109,22 @@ static void fill_slot(uint32_t slot, struct vb_host address, struct vb_host netm
         .address = address,
         .netmask = netmask,
         .interface_index = interface_index,
-        .gid_count = 2,
+        .active_mtu = chosen_mtu(),
+        .guid = vb_gid_made_from(&address).global.interface_id,
     };
-    port->gids[0] = port->gids[1] = (struct vb_port_gid){gid_of(&address), interface_index};
-    /* An IPv6 address does not fit in a link-local one, so with IPv6 GIDs 0 and 1 are equal. */
-    if (vb_host_is_ipv4(&address))
-        memcpy(&port->gids[0].gid, made_link_local, sizeof(made_link_local));
-    port->guid = port->gids[0].gid.global.interface_id;
     port->lid = vb_port_lid_of(port, &address);
+}
+
+/* Programs expect a link-local GID and then an IPv4 one, so both are made from the address. */
+static void add_own_gids(struct vb_port *port)
+{
+    struct vb_gid gid = {vb_gid_made_from(&port->address), port->netmask, port->interface_index,
+                         .is_default = true};
+
+    vb_gid_add(&port->gids, &gid);
+    gid.value = vb_gid_of(&port->address);
+    gid.is_default = false;
+    vb_gid_add(&port->gids, &gid);
 }
 
 /* The port that goes by an interface, among the first `end` slots, or NULL. */
@@ -151,25 +171,58 @@ static void fill_from_loopback(uint32_t first)
 }
 
 /* With no `port`, it goes to that of its interface, or else to the first. */
-static void add_gid(union ibv_gid gid, const char *interface, struct vb_port *port, uint32_t limit)
+static void add_gid(const struct vb_gid *gid, struct vb_port *port, uint32_t most_addresses)
 {
-    uint32_t interface_index = if_nametoindex(interface);
-
-    port = port ?: find_interface(interface_index, count) ?: &slots[0];
-    if (port->gid_count >= limit || find_port(&gid))
-        return;
-    port->gids[port->gid_count] = (struct vb_port_gid){gid, interface_index};
-    port->gid_count++;
+    port = port ?: find_interface(gid->interface_index, count) ?: &slots[0];
+    if (vb_gid_count_addresses(&port->gids) < most_addresses && !find_port(&gid->value))
+        vb_gid_add(&port->gids, gid);
 }
 
-static void add_gids(const struct ifaddrs *all, int family, bool loopback, uint32_t limit)
+static bool is_missing(const struct ifaddrs *entry, struct vb_gid *gid)
+{
+    struct vb_host address;
+
+    if (!vb_host_of_entry(entry, &address))
+        return false;
+    *gid = (struct vb_gid){vb_gid_of(&address), vb_host_netmask_of(entry)};
+    if (find_port(&gid->value))
+        return false;
+    gid->interface_index = if_nametoindex(entry->ifa_name);
+    return true;
+}
+
+static void add_gids(const struct ifaddrs *all, int family, bool loopback, uint32_t most_addresses)
 {
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-        struct vb_host address;
+        struct vb_gid gid;
 
-        if (vb_host_of_entry(entry, &address) && entry->ifa_addr->sa_family == family &&
+        if (is_missing(entry, &gid) && entry->ifa_addr->sa_family == family &&
             !!(entry->ifa_flags & IFF_LOOPBACK) == loopback)
-            add_gid(gid_of(&address), entry->ifa_name, NULL, limit);
+            add_gid(&gid, NULL, most_addresses);
+    }
+}
+
+/* A port follows its own address, as to an interface that has been made anew. */
+static struct vb_port *follow_address(const struct vb_gid *gid)
+{
+    for (struct vb_port *port = slots; port < slots + count; port++) {
+        if (!memcmp(&port->address, &gid->value, sizeof(port->address))) {
+            port->interface_index = gid->interface_index;
+            return port;
+        }
+    }
+    return NULL;
+}
+
+void vb_ports_take_addresses(const struct ifaddrs *all)
+{
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        struct vb_gid gid;
+
+        if (!is_missing(entry, &gid) || !gid.interface_index)
+            continue;
+        gid.is_withdrawn = true;
+        add_gid(&gid, follow_address(&gid), VB_GID_ADDRESSES);
     }
 }
 
@@ -179,9 +232,22 @@ static void forget_ports(void)
     surveyed = (pthread_once_t)PTHREAD_ONCE_INIT;
 }
 
+/* No program has seen the ports yet, so nothing that they start with is an event. */
+static void take_in_cables(const struct ifaddrs *all)
+{
+    if (vb_personality()->is_roce)
+        vb_ports_take_addresses(all);
+    for (struct vb_port *port = slots; port < slots + count; port++) {
+        vb_cable_inspect(port);
+        vb_cable_settle_gids(port);
+        port->is_down = port->cable != VB_CABLE_WORKS;
+    }
+}
+
 static void survey(void)
 {
-    const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
+    const struct vb_gid loopback = {.value.raw = {[10] = 0xff, 0xff, IN_LOOPBACKNET, 0, 0, 1},
+                                    .interface_index = if_nametoindex("lo")};
     const struct vb_home *home = vb_home();
     struct ifaddrs *all = vb_host_list_addresses();
 
@@ -189,10 +255,14 @@ static void survey(void)
     count = vb_port_count();
     fill_slot(0, home->address, home->netmask, home->interface_index);
     fill_from_loopback(fill_from_interfaces(all));
-    add_gids(all, AF_INET, false, VB_GID_TABLE_SIZE / 2);
-    add_gid(loopback, "lo", NULL, VB_GID_TABLE_SIZE);
-    add_gids(all, AF_INET6, true, VB_GID_TABLE_SIZE);
-    add_gids(all, AF_INET6, false, VB_GID_TABLE_SIZE);
+    for (uint32_t slot = 0; slot < count; slot++)
+        add_own_gids(&slots[slot]);
+    add_gids(all, AF_INET, false, VB_GID_ADDRESSES / 2);
+    add_gid(&loopback, NULL, VB_GID_ADDRESSES);
+    add_gids(all, AF_INET6, true, VB_GID_ADDRESSES);
+    add_gids(all, AF_INET6, false, VB_GID_ADDRESSES);
+    if (vb_cables_matter())
+        take_in_cables(all);
     if (all)
         freeifaddrs(all);
 }
@@ -237,10 +307,10 @@ void vb_port_learn_gid(const union ibv_gid *gid, struct vb_port *port)
     struct ifaddrs *all = vb_host_list_addresses();
 
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-        struct vb_host address;
+        struct vb_gid found;
 
-        if (vb_host_of_entry(entry, &address) && !memcmp(&address, gid, sizeof(address)))
-            add_gid(*gid, entry->ifa_name, port, VB_GID_TABLE_SIZE);
+        if (is_missing(entry, &found) && !memcmp(&found.value, gid, sizeof(*gid)))
+            add_gid(&found, port, VB_GID_ADDRESSES);
     }
     if (all)
         freeifaddrs(all);
@@ -248,14 +318,14 @@ void vb_port_learn_gid(const union ibv_gid *gid, struct vb_port *port)
 
 struct vb_port *vb_port_for(const struct vb_host *address)
 {
-    union ibv_gid gid = gid_of(address);
+    union ibv_gid gid = vb_gid_of(address);
 
     return vb_port_with_gid(&gid) ?: &slots[0];
 }
 
 uint8_t vb_port_tag_for(const struct vb_host *address)
 {
-    union ibv_gid gid = gid_of(address);
+    union ibv_gid gid = vb_gid_of(address);
     const struct vb_port *port = vb_port_with_gid(&gid);
 
     return port ? port->tag : VB_ANY_PORT;
@@ -269,19 +339,39 @@ int vb_slot_with_lid(uint16_t lid)
     return slot < VB_MAX_PORTS && slots[slot].lid == lid ? (int)slot : -1;
 }
 
-struct vb_host vb_gid_address(const union ibv_gid *gid)
-{
-    struct vb_host address;
-
-    memcpy(&address, gid, sizeof(address));
-    return memcmp(gid, made_link_local, sizeof(made_link_local)) == 0
-               ? vb_host_of_ipv4(&gid->raw[VB_HOST_IPV4_AT])
-               : address;
-}
-
 bool vb_gid_is_local(const union ibv_gid *gid)
 {
     struct vb_host address = vb_gid_address(gid);
 
     return vb_port_with_gid(gid) || vb_host_is_local(&address);
+}
+
+static const char *interface_name(const struct vb_port *port, char name[IF_NAMESIZE])
+{
+    return if_indextoname(port->interface_index, name) ?: "which is gone";
+}
+
+const char *vb_port_describe_outage(const struct vb_port *port, char text[VB_SENTENCE_MAX])
+{
+    char name[IF_NAMESIZE];
+
+    *text = '\0';
+    if (port->cable != VB_CABLE_WORKS)
+        vb_because(text, ", since its interface, %s, %s", interface_name(port, name),
+                   port->cable == VB_CABLE_IS_DISABLED ? "is down" : "has no carrier");
+    return text;
+}
+
+const char *vb_port_describe_mtu(const struct vb_port *port, char text[VB_SENTENCE_MAX])
+{
+    char name[IF_NAMESIZE];
+    struct vb_interface interface;
+
+    vb_because(text, "the port's active_mtu is %u", vb_mtu_bytes(vb_port_mtu(port)));
+    if (vb_port_mtu(port) != chosen_mtu() && !vb_interface_query(port->interface_index, &interface))
+        vb_append(text, VB_SENTENCE_MAX, ", since its interface, %s, has an MTU of %u",
+                  interface_name(port, name), interface.mtu);
+    else if (vb_port_mtu(port) != VB_MAX_MTU)
+        vb_append(text, VB_SENTENCE_MAX, " (--mtu)");
+    return text;
 }

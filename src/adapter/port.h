@@ -8,13 +8,12 @@
 #pragma once
 
 #include "adapter/device.h"
-#include "link/host.h"
+#include "adapter/gids.h"
 
 #define VB_MAX_PORTS (VB_MAX_DEVICES * VB_MAX_PORTS_PER_DEVICE)
 #define VB_DEFAULT_PKEY 0xffff
-#define VB_PORT_MTU IBV_MTU_4096
-#define VB_PORT_MTU_BYTES 4096U
-#define VB_GID_TABLE_SIZE 16
+#define VB_MAX_MTU IBV_MTU_4096
+#define VB_MAX_MTU_BYTES 4096U
 
 /*
  * A tag names a port of this host in frames and records: it is the slot plus 1. A process with a
@@ -27,10 +26,11 @@ static inline bool vb_tags_match(uint8_t one, uint8_t other)
     return one == other || one == VB_ANY_PORT || other == VB_ANY_PORT;
 }
 
-/* A GID is an IPv6 address, or an IPv4 address mapped into one. */
-struct vb_port_gid {
-    union ibv_gid gid;
-    uint32_t interface_index;
+/* What a RoCE port's interface does to it. */
+enum vb_cable {
+    VB_CABLE_WORKS,
+    VB_CABLE_HAS_NO_CARRIER,
+    VB_CABLE_IS_DISABLED,
 };
 
 struct vb_port {
@@ -39,19 +39,21 @@ struct vb_port {
     uint8_t slot;
     uint8_t tag;
     uint16_t lid;
+    atomic_bool is_down;        /* by its outages or its cable */
+    _Atomic uint8_t active_mtu; /* an enum ibv_mtu */
+    _Atomic enum vb_cable cable;
     _Atomic uint32_t outages; /* injected faults that hold it down */
     _Atomic uint32_t qkey_violations;
     __be64 guid;
     struct vb_host address;
     struct vb_host netmask;
-    uint32_t interface_index;
-    _Atomic uint32_t gid_count; /* it only grows, and after the entry is written */
-    struct vb_port_gid gids[VB_GID_TABLE_SIZE];
+    _Atomic uint32_t interface_index;
+    struct vb_gid_table gids;
 };
 
 uint32_t vb_port_count(void);
 
-/* Ports have the addresses that the host had at the first call. NULL past the last slot in use. */
+/* Slots have the addresses that the host had at the first call. NULL past the last slot in use. */
 struct vb_port *vb_port_at(uint32_t slot);
 
 /* NULL if the device has no port of that number. */
@@ -68,11 +70,29 @@ static inline __be64 vb_node_guid(const struct vb_device *device)
 
 VB_INLINE bool vb_port_is_down(const struct vb_port *port)
 {
-    return vb_load_relaxed(&port->outages) || vb_load_relaxed(&port->device->is_lost);
+    return vb_load_relaxed(&port->is_down) || vb_load_relaxed(&port->device->is_lost);
 }
 
-/* The index of a GID in the port's table, or -1. */
-int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid);
+/* Completes "the port is down" with the cause, if that is not a fault. Returns `text`. */
+const char *vb_port_describe_outage(const struct vb_port *port, char text[VB_SENTENCE_MAX]);
+
+/* Its active_mtu. */
+VB_INLINE enum ibv_mtu vb_port_mtu(const struct vb_port *port)
+{
+    return vb_load_relaxed(&port->active_mtu);
+}
+
+/* Says what its active_mtu is, and why. Returns `text`. */
+const char *vb_port_describe_mtu(const struct vb_port *port, char text[VB_SENTENCE_MAX]);
+
+/* The GID at an index, even if it is withdrawn. It is zero if the index is empty. */
+union ibv_gid vb_port_gid_value(const struct vb_port *port, uint32_t index);
+
+/*
+ * The index to send from as `gid`, with that version of RoCE. The table has few entries and the
+ * host many addresses, all of 127/8 for one, so it may be that of another GID of the same family.
+ */
+uint8_t vb_port_choose_gid(const struct vb_port *port, const union ibv_gid *gid, bool is_roce_v1);
 
 /* The port whose table has a GID, or NULL. */
 struct vb_port *vb_port_with_gid(const union ibv_gid *gid);
@@ -82,6 +102,12 @@ struct vb_port *vb_port_with_gid(const union ibv_gid *gid);
  * is room: to `port`, or with NULL to the port of its interface. Holds the progress lock.
  */
 void vb_port_learn_gid(const union ibv_gid *gid, struct vb_port *port);
+
+/*
+ * Gives the ports the addresses in `all` that they lack, as GIDs that are still withdrawn. Holds
+ * the progress lock.
+ */
+void vb_ports_take_addresses(const struct ifaddrs *all);
 
 /* The port that has an address of this host. Slot 0 has those that are in no table. */
 struct vb_port *vb_port_for(const struct vb_host *address);
@@ -94,9 +120,6 @@ int vb_slot_with_lid(uint16_t lid);
 
 /* Whether a GID is in a table, is a loopback address, or is one that the host has gained. */
 bool vb_gid_is_local(const union ibv_gid *gid);
-
-/* The address that a GID stands for. */
-struct vb_host vb_gid_address(const union ibv_gid *gid);
 
 /* The address that a LID stands for in the port's subnet. False if it is no other host's. */
 bool vb_port_resolve_lid(const struct vb_port *port, uint16_t lid, struct vb_host *address);

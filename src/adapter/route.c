@@ -1,6 +1,5 @@
 #include "adapter/route.h"
 
-#include <arpa/inet.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -79,36 +78,65 @@ static struct vb_remote_host *host_at(const struct vb_ends *ends)
     return host;
 }
 
+struct vb_host vb_route_local_address(const struct vb_route *route)
+{
+    return route->source ? vb_gid_address(&route->source->value) : route->port->address;
+}
+
+/* RoCE v1 has no IP header, so no router passes it on. */
+static bool is_unroutable(const struct vb_route *route, const struct vb_host *remote)
+{
+    const struct vb_ends ends = {vb_route_local_address(route), *remote};
+
+    return vb_route_is_roce_v1(route) && !vb_host_is_link_local(remote) &&
+           !vb_ends_share_subnet(&ends, &route->source->netmask) && !vb_host_is_local(remote);
+}
+
 struct vb_route vb_route_find(const struct vb_device *device, const struct ibv_ah_attr *address)
 {
-    struct vb_port *port = vb_port_of(device, address->port_num);
+    struct vb_route route = {vb_port_of(device, address->port_num), .far_tag = VB_ANY_PORT};
     const struct vb_port *by_gid = address->is_global ? vb_port_with_gid(&address->grh.dgid) : NULL;
     int by_lid = address->is_global ? -1 : vb_slot_with_lid(address->dlid);
-    struct vb_ends ends = {vb_address_source(port, address)};
 
-    if (vb_address_is_multicast(address))
-        return (struct vb_route){port, &vb_this_host, VB_ANY_PORT};
-    if (by_gid || by_lid >= 0)
-        return (struct vb_route){port, &vb_this_host, by_gid ? by_gid->tag : (uint8_t)(by_lid + 1)};
-    if (!vb_address_destination(port, address, &ends.remote))
-        return (struct vb_route){port};
-    return (struct vb_route){port, host_at(&ends), VB_ANY_PORT};
+    if (address->is_global &&
+        !(route.source = vb_gid_at(&route.port->gids, address->grh.sgid_index)))
+        return route;
+
+    struct vb_ends ends = {vb_route_local_address(&route)};
+
+    if (vb_address_is_multicast(address)) {
+        route.host = &vb_this_host;
+    } else if (by_gid || by_lid >= 0) {
+        route.host = &vb_this_host;
+        route.far_tag = by_gid ? by_gid->tag : (uint8_t)(by_lid + 1);
+    } else if (vb_address_destination(route.port, address, &ends.remote) &&
+               !is_unroutable(&route, &ends.remote)) {
+        route.host = host_at(&ends);
+    }
+    return route;
 }
 
 void vb_route_describe_dead_end(const struct vb_route *route, const struct ibv_ah_attr *address,
                                 char why[VB_SENTENCE_MAX])
 {
-    char gid[INET6_ADDRSTRLEN];
     struct vb_host host;
 
+    if (address->is_global && !route->source) {
+        vb_because(why, "its source GID (sgid_index %u) is gone", address->grh.sgid_index);
+        return;
+    }
     if (address->is_global)
         vb_because(why, "its address is unreachable: GID %s is not one of this host's",
-                   inet_ntop(AF_INET6, &address->grh.dgid, gid, sizeof(gid)));
+                   vb_gid_text(&address->grh.dgid));
     else
         vb_because(why, "its address is unreachable: it has LID %#x (dlid), and this host LID %#x",
                    address->dlid, route->port->lid);
     if (!vb_address_destination(route->port, address, &host))
         vb_append(why, VB_SENTENCE_MAX, ", and it names no other host");
+    else if (is_unroutable(route, &host))
+        vb_append(why, VB_SENTENCE_MAX,
+                  ", nor in the subnet of GID %u, which is for RoCE v1 and crosses no router",
+                  address->grh.sgid_index);
     else if (!vb_settings()->secret_file)
         vb_append(why, VB_SENTENCE_MAX, "; to reach %s, " VB_SECRET_ADVICE, vb_host_text(&host));
     else
@@ -116,11 +144,20 @@ void vb_route_describe_dead_end(const struct vb_route *route, const struct ibv_a
                   hosts.count);
 }
 
-struct vb_origin vb_route_far_end(const struct vb_route *route)
+struct vb_origin vb_route_far_end(const struct vb_route *route, const struct ibv_ah_attr *address)
 {
-    if (!route->host)
-        return (struct vb_origin){.whereabouts = VB_NOWHERE};
-    if (route->host == &vb_this_host)
-        return (struct vb_origin){.tag = route->far_tag, .whereabouts = VB_ON_THIS_HOST};
-    return (struct vb_origin){route->host->ends.remote, .whereabouts = VB_ON_ANOTHER_HOST};
+    struct vb_origin origin = {
+        .whereabouts = VB_NOWHERE,
+        .is_roce_v1 = vb_route_is_roce_v1(route),
+        .is_loopback = vb_address_is_loopback(address),
+    };
+
+    if (route->host == &vb_this_host) {
+        origin.whereabouts = VB_ON_THIS_HOST;
+        origin.tag = route->far_tag;
+    } else if (route->host) {
+        origin.whereabouts = VB_ON_ANOTHER_HOST;
+        origin.address = route->host->ends.remote;
+    }
+    return origin;
 }

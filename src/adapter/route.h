@@ -22,11 +22,20 @@ extern struct vb_remote_host vb_this_host VB_HIDDEN;
 struct vb_route {
     struct vb_port *port;
     struct vb_remote_host *host; /* NULL if it leads nowhere */
+    const struct vb_gid *source; /* NULL without a GRH */
     uint8_t far_tag;             /* of the port that it leads to, if that is on this host */
 };
 
 /* For an address vector that vb_address_check() has passed. */
 struct vb_route vb_route_find(const struct vb_device *device, const struct ibv_ah_attr *address);
+
+/* The address that it sends from. */
+struct vb_host vb_route_local_address(const struct vb_route *route);
+
+VB_INLINE bool vb_route_is_roce_v1(const struct vb_route *route)
+{
+    return route->source && route->source->is_roce_v1;
+}
 
 /* Says why a route leads nowhere, and what to do about it. */
 void vb_route_describe_dead_end(const struct vb_route *route, const struct ibv_ah_attr *address,
@@ -43,7 +52,9 @@ enum vb_whereabouts {
 struct vb_origin {
     struct vb_host address; /* on another host */
     uint8_t tag;            /* on this host */
-    uint8_t whereabouts;
+    uint8_t whereabouts : 6;
+    uint8_t is_roce_v1 : 1;  /* as is the GID that the queue pair itself has */
+    uint8_t is_loopback : 1; /* the GID that it has for its peer */
 };
 
-struct vb_origin vb_route_far_end(const struct vb_route *route);
+struct vb_origin vb_route_far_end(const struct vb_route *route, const struct ibv_ah_attr *address);

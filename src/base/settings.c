@@ -11,7 +11,8 @@
 
 #include "base/report.h"
 
-static const char *const devices[] = {"ib", "roce", "mlx5", NULL};
+static const char *const devices[] = {"ib", "roce", "mlx5", "mlx5-roce", NULL};
+static const char *const mtus[] = {"auto", "256", "512", "1024", "2048", "4096", "interface", NULL};
 static const char *const routes[] = {"auto", "copy", "message", NULL};
 static const char *const on_or_off[] = {"on", "off", NULL};
 static const char *const rpma_libraries[] = {"verbatim", "system", NULL};
@@ -42,9 +43,11 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
                           VB_MAX_PORTS_PER_DEVICE, 1, 1},
     [VB_SETTING_NAME] =
         {"name", "VERBATIM_NAME", NULL,
-         "name the devices PREFIX0, PREFIX1 and so on (default: " VB_USUAL_NAME_PREFIX ")",
+         "name the devices PREFIX0, PREFIX1 and so on (default: " VB_USUAL_NAME_PREFIX " or mlx5_)",
          "PREFIX", .is_valid = is_name_prefix,
          "a letter and then up to 19 letters, digits, underscores or hyphens"},
+    [VB_SETTING_MTU] = {"mtu", "VERBATIM_MTU", mtus,
+                        "the ports' active_mtu, or what fits in their interfaces' MTU"},
     [VB_SETTING_ROUTE] = {"route", "VERBATIM_ROUTE", routes,
                           "the fastest route that bytes may take"},
     [VB_SETTING_QUIET] = {"quiet", "VERBATIM_QUIET", NULL, "do not explain failures on stderr"},
@@ -171,6 +174,11 @@ static const char *read_text(enum vb_setting_id id, char *copy, size_t size)
     return *copy ? copy : NULL;
 }
 
+const char *vb_usual_name_prefix(enum vb_device_kind device)
+{
+    return device == VB_DEVICE_MLX5_ROCE ? "mlx5_" : VB_USUAL_NAME_PREFIX;
+}
+
 static const char *read_name_prefix(void)
 {
     static char prefix[VB_NAME_PREFIX_MAX + 1];
@@ -179,7 +187,7 @@ static const char *read_name_prefix(void)
     read_variable(VB_SETTING_NAME); /* which complains of a bad one */
     return text && is_name_prefix(text) && read_text(VB_SETTING_NAME, prefix, sizeof(prefix))
                ? prefix
-               : VB_USUAL_NAME_PREFIX;
+               : vb_usual_name_prefix(settings.device);
 }
 
 /*
@@ -206,6 +214,7 @@ static void read_environment(void)
     settings.device_count = (uint32_t)read_variable(VB_SETTING_DEVICES);
     settings.ports_per_device = (uint32_t)read_variable(VB_SETTING_PORTS);
     settings.name_prefix = read_name_prefix();
+    settings.mtu = (enum vb_mtu_choice)read_variable(VB_SETTING_MTU);
     settings.route = (enum vb_route_kind)read_variable(VB_SETTING_ROUTE);
     if (settings.route == VB_ROUTE_MAPPED)
         settings.route = fastest_route();

@@ -20,6 +20,19 @@ enum vb_device_kind {
     VB_DEVICE_IB,
     VB_DEVICE_ROCE,
     VB_DEVICE_MLX5,
+    VB_DEVICE_MLX5_ROCE,
+    VB_DEVICE_KIND_COUNT,
+};
+
+/* The sizes have the values of enum ibv_mtu. */
+enum vb_mtu_choice {
+    VB_MTU_AUTO,
+    VB_MTU_256,
+    VB_MTU_512,
+    VB_MTU_1024,
+    VB_MTU_2048,
+    VB_MTU_4096,
+    VB_MTU_OF_INTERFACE,
 };
 
 struct vb_settings {
@@ -27,6 +40,7 @@ struct vb_settings {
     uint32_t device_count;
     uint32_t ports_per_device;
     const char *name_prefix; /* a device's index follows it */
+    enum vb_mtu_choice mtu;
     enum vb_route_kind route;
     bool quiet;
     bool verbose;
@@ -49,6 +63,7 @@ enum vb_setting_id {
     VB_SETTING_DEVICES,
     VB_SETTING_PORTS,
     VB_SETTING_NAME,
+    VB_SETTING_MTU,
     VB_SETTING_ROUTE,
     VB_SETTING_QUIET,
     VB_SETTING_VERBOSE,
@@ -93,6 +108,9 @@ int vb_setting_parse(const struct vb_setting *setting, const char *text, uint64_
 /* Writes one line, without a newline, saying that `name` cannot be `text` and what it can be. */
 void vb_setting_complaint(const struct vb_setting *setting, const char *name, const char *text,
                           char *line, size_t size);
+
+/* The prefix of that kind's names, unless --name gives another. */
+const char *vb_usual_name_prefix(enum vb_device_kind device);
 
 /* Reads the environment on the first call, and complains then of each bad value. */
 const struct vb_settings *vb_settings(void);

@@ -149,7 +149,7 @@ static void connect_qp(struct ibv_qp *qp, const struct card *peer)
         .ah_attr = {.is_global = 1,
                     .grh = {.dgid = peer->gid, .hop_limit = 1},
                     .port_num = PORT_NUMBER},
-        .path_mtu = VB_PORT_MTU,
+        .path_mtu = IBV_MTU_256,
         .dest_qp_num = peer->qp_number,
         .max_dest_rd_atomic = 1,
         .max_rd_atomic = 1,

@@ -40,8 +40,8 @@ static void describe(const struct vb_presence *presence, struct vb_surveyed *pro
     vb_resident_text(process->pid, "comm", process->name, sizeof(process->name));
     process->name[strcspn(process->name, "\n")] = '\0';
     process->identity = presence->identity;
-    process->personality =
-        vb_setting_table[VB_SETTING_DEVICE].choices[VB_MIN(presence->personality, VB_DEVICE_MLX5)];
+    process->personality = vb_setting_table[VB_SETTING_DEVICE]
+                               .choices[VB_MIN(presence->personality, VB_DEVICE_KIND_COUNT - 1)];
 }
 
 static int look_at(const struct vb_resident *resident, void *context)

@@ -55,7 +55,7 @@ static void compose(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_c
     struct vb_cm_body body = {
         .source = id->local,
         .destination = id->remote,
-        .gid = id->path.port->gids[id->path.gid_index].gid,
+        .gid = vb_port_gid_value(id->path.port, id->path.gid_index),
         .qp_number = param->qp_num & VB_CM_24_BITS,
         .psn = id->terms.send_psn,
         .ece_vendor = kind == VB_CM_REQUEST ? offer->ece.vendor_id : id->terms.remote_ece.vendor_id,

@@ -101,7 +101,7 @@ struct vb_cm_id *vb_cm_id_new(enum rdma_port_space space, enum ibv_qp_type qp_ty
         .space = space,
         .qp_type = qp_type,
         .epoch = vb_epoch,
-        .path.mtu = VB_PORT_MTU,
+        .path.mtu = VB_MAX_MTU,
         .terms.ack_timeout = DEFAULT_ACK_TIMEOUT,
     };
     return id;

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "adapter/limits.h"
+#include "adapter/port_state.h"
 #include "base/fork.h"
 #include "base/table.h"
 #include "base/users.h"
@@ -130,7 +131,7 @@ static bool are_sound_terms(const struct vb_cm_body *body)
            body->responder_resources <= VB_MAX_RD_ATOMIC &&
            body->initiator_depth <= VB_MAX_RD_ATOMIC && body->retry_count <= VB_CM_RETRY_MAX &&
            body->rnr_retry_count <= VB_CM_RETRY_MAX && body->mtu >= IBV_MTU_256 &&
-           body->mtu <= VB_PORT_MTU && body->service_level <= VB_CM_SERVICE_LEVEL_MAX;
+           body->mtu <= VB_MAX_MTU && body->service_level <= VB_CM_SERVICE_LEVEL_MAX;
 }
 
 bool vb_cm_message_is_sound(const struct vb_cm_header *header, const struct vb_cm_body *body)
@@ -208,5 +209,10 @@ int vb_cm_start(void)
 {
     vb_on_fork(forget_parent);
     vb_on_stop(VB_STOP_MEMORY, vb_cm_ports_close);
-    return vb_cm_wire_start();
+
+    int error = vb_cm_wire_start();
+
+    if (!error)
+        vb_ports_follow_interfaces();
+    return error;
 }

@@ -56,11 +56,11 @@ static int follow_path(struct vb_cm_id *id, const struct ibv_path_record *record
 {
     uint8_t mtu = record->mtu & PATH_MTU_BITS;
 
-    if (mtu < IBV_MTU_256 || mtu > VB_PORT_MTU)
+    if (mtu < IBV_MTU_256 || mtu > vb_port_mtu(id->path.port))
         return vb_refuse(EINVAL,
                          "RDMA_OPTION_IB_PATH was refused: its MTU code is %u, and the port takes "
                          "%d to %d",
-                         mtu, IBV_MTU_256, VB_PORT_MTU);
+                         mtu, IBV_MTU_256, vb_port_mtu(id->path.port));
     id->path.mtu = mtu;
     id->path.service_level = ntohs(record->qosclass_sl) & VB_CM_SERVICE_LEVEL_MAX;
     id->path.traffic_class = record->tclass;

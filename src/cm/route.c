@@ -49,19 +49,6 @@ struct vb_port *vb_cm_port_at(const struct vb_cm_address *address)
     return vb_port_with_gid(&address->ip) ?: vb_port_at(0);
 }
 
-/* The table has few entries and the host many addresses: all of 127/8, for one. */
-static uint8_t gid_index_for(const struct vb_port *port, const struct vb_cm_address *address)
-{
-    int exact = vb_port_find_gid(port, &address->ip);
-
-    if (exact >= 0)
-        return (uint8_t)exact;
-    for (uint32_t index = 0; index < port->gid_count; index++)
-        if (vb_cm_is_ipv4(&port->gids[index].gid) == vb_cm_is_ipv4(&address->ip))
-            return (uint8_t)index;
-    return 0;
-}
-
 void vb_cm_path_start(struct vb_cm_id *id, bool is_distant)
 {
     if (vb_cm_is_wildcard(&id->local))
@@ -70,13 +57,14 @@ void vb_cm_path_start(struct vb_cm_id *id, bool is_distant)
     if (is_distant)
         vb_port_learn_gid(&id->local.ip, id->path.port);
     id->path.port = id->path.port ?: vb_cm_port_at(&id->local);
-    id->path.gid_index = gid_index_for(id->path.port, &id->local);
+    id->path.gid_index = vb_port_choose_gid(id->path.port, &id->local.ip, false);
 }
 
 struct vb_ends vb_cm_ends(const struct vb_cm_id *id)
 {
-    return (struct vb_ends){vb_gid_address(&id->path.port->gids[id->path.gid_index].gid),
-                            vb_gid_address(&id->remote.ip)};
+    union ibv_gid source = vb_port_gid_value(id->path.port, id->path.gid_index);
+
+    return (struct vb_ends){vb_gid_address(&source), vb_gid_address(&id->remote.ip)};
 }
 
 /* An address of the first port to send from, when the destination suggests none. */
@@ -84,11 +72,12 @@ static struct vb_cm_address default_source(uint16_t family)
 {
     const struct vb_port *port = vb_port_at(0);
 
-    for (uint32_t index = 0; index < port->gid_count; index++) {
-        struct vb_cm_address address = {.ip = port->gids[index].gid, .family = family};
+    for (uint32_t index = 0; index < VB_GID_TABLE_MAX; index++) {
+        struct vb_cm_address address = {.ip = vb_port_gid_value(port, index), .family = family};
         bool is_link_local = address.ip.raw[0] == 0xfe;
 
-        if (vb_cm_is_ipv4(&address.ip) == (family == AF_INET) && !is_link_local)
+        if (vb_cm_is_ipv4(&address.ip) == (family == AF_INET) && !is_link_local &&
+            vb_gid_at(&port->gids, index))
             return address;
     }
     return vb_cm_loopback(family);
@@ -130,13 +119,15 @@ static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination,
     }
     vb_cm_path_start(id, route.is_distant);
     id->remote = *destination;
+    id->path.mtu = vb_port_mtu(id->path.port);
     if (route.is_distant) {
         id->path.remote_gid = destination->ip;
         id->path.remote_lid = vb_port_lid_of(id->path.port, &host);
     } else {
         const struct vb_port *far_port = vb_cm_port_at(destination);
 
-        id->path.remote_gid = far_port->gids[gid_index_for(far_port, destination)].gid;
+        id->path.remote_gid =
+            vb_port_gid_value(far_port, vb_port_choose_gid(far_port, &destination->ip, false));
         id->path.remote_lid = far_port->lid;
     }
 }
@@ -263,7 +254,7 @@ static struct ibv_sa_path_rec path_record(const struct vb_cm_path *path)
 {
     return (struct ibv_sa_path_rec){
         .dgid = path->remote_gid,
-        .sgid = path->port->gids[path->gid_index].gid,
+        .sgid = vb_port_gid_value(path->port, path->gid_index),
         .dlid = htons(path->remote_lid),
         .slid = htons(path->port->lid),
         .hop_limit = HOP_LIMIT,

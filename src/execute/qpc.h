@@ -26,6 +26,7 @@ struct vb_qpc {
     uint32_t number;
     uint32_t domain;
     const struct vb_port *port;
+    const struct vb_gid *gid; /* that its own address vector sends from, or NULL */
     const struct vb_qpc_ops *ops;
     struct vb_stats *stats;
     struct ibv_qp_attr attr;

@@ -15,6 +15,15 @@ static const uint8_t ipv4_prefix[VB_HOST_IPV4_AT] = {[10] = 0xff, 0xff};
 static struct vb_home home;
 static pthread_once_t home_found = PTHREAD_ONCE_INIT;
 
+bool vb_ends_share_subnet(const struct vb_ends *ends, const struct vb_host *netmask)
+{
+    for (size_t i = 0; i < sizeof(netmask->ip); i++) {
+        if ((ends->local.ip[i] ^ ends->remote.ip[i]) & netmask->ip[i])
+            return false;
+    }
+    return true;
+}
+
 bool vb_host_is_ipv4(const struct vb_host *host)
 {
     return memcmp(host->ip, ipv4_prefix, sizeof(ipv4_prefix)) == 0;

@@ -25,6 +25,8 @@ struct vb_ends {
     struct vb_host remote;
 };
 
+bool vb_ends_share_subnet(const struct vb_ends *ends, const struct vb_host *netmask);
+
 bool vb_host_is_ipv4(const struct vb_host *host);
 bool vb_host_is_loopback(const struct vb_host *host);
 bool vb_host_is_link_local(const struct vb_host *host);

@@ -5,6 +5,7 @@ core_sources += files(
     'link.c',
     'lock.c',
     'names.c',
+    'rtnetlink.c',
     'service/claims.c',
     'service/departure.c',
     'service/dial.c',

@@ -9,6 +9,7 @@
 /* The transport headers and the checksum, which the lengths include. */
 #define TRANSPORT_OVERHEAD 24
 #define UDP_HEADER_SIZE 8
+#define PACKET_GRH 0x0
 #define PACKET_UDP_OVER_IPV6 0x9
 #define PACKET_UDP_OVER_IPV4 0xa
 
@@ -64,12 +65,12 @@ static void write_ipv4(struct ibv_grh *grh, const struct ibv_global_route *route
 }
 
 void vb_grh_write(struct ibv_grh *grh, const union ibv_gid *source,
-                  const struct ibv_global_route *route, uint32_t length, bool is_roce)
+                  const struct ibv_global_route *route, uint32_t length, bool is_roce_v2)
 {
     uint32_t carried =
-        (uint32_t)vb_round_up(length, 4) + TRANSPORT_OVERHEAD + (is_roce ? UDP_HEADER_SIZE : 0);
+        (uint32_t)vb_round_up(length, 4) + TRANSPORT_OVERHEAD + (is_roce_v2 ? UDP_HEADER_SIZE : 0);
 
-    if (is_roce && vb_gid_is_ipv4(source) && vb_gid_is_ipv4(&route->dgid)) {
+    if (is_roce_v2 && vb_gid_is_ipv4(source) && vb_gid_is_ipv4(&route->dgid)) {
         write_ipv4(grh, route, source, carried);
         return;
     }
@@ -77,16 +78,29 @@ void vb_grh_write(struct ibv_grh *grh, const union ibv_gid *source,
         .version_tclass_flow = htonl(UINT32_C(6) << 28 | (uint32_t)route->traffic_class << 20 |
                                      (route->flow_label & FLOW_LABEL_MASK)),
         .paylen = htons((uint16_t)carried),
-        .next_hdr = is_roce ? IPPROTO_UDP : NEXT_HEADER_IBA,
+        .next_hdr = is_roce_v2 ? IPPROTO_UDP : NEXT_HEADER_IBA,
         .hop_limit = route->hop_limit,
         .sgid = *source,
         .dgid = route->dgid,
     };
 }
 
+static bool is_ipv4(const void *grh)
+{
+    return *(const uint8_t *)grh >> 4 != 6;
+}
+
+bool vb_grh_is_roce_v2(const void *grh)
+{
+    return is_ipv4(grh) ||
+           ((const uint8_t *)grh)[offsetof(struct ibv_grh, next_hdr)] == IPPROTO_UDP;
+}
+
 uint8_t vb_roce_packet_type(const void *grh)
 {
-    return *(const uint8_t *)grh >> 4 == 6 ? PACKET_UDP_OVER_IPV6 : PACKET_UDP_OVER_IPV4;
+    if (!vb_grh_is_roce_v2(grh))
+        return PACKET_GRH;
+    return is_ipv4(grh) ? PACKET_UDP_OVER_IPV4 : PACKET_UDP_OVER_IPV6;
 }
 
 bool vb_grh_read(const void *bytes, struct ibv_global_route *back, union ibv_gid *destination)

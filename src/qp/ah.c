@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "adapter/port_state.h"
 #include "packet/grh.h"
 #include "wire/frame/multicast.h"
 
@@ -13,7 +14,11 @@ static int destroy(struct vb_object *object)
 int vb_ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah **ah)
 {
     const struct vb_device *device = vb_device_of(pd->context);
-    int error = vb_address_check(device, attr, "ibv_create_ah");
+
+    vb_ports_catch_up();
+
+    int error = vb_address_check(device, attr, "ibv_create_ah")
+                    ?: vb_address_resolve(device, attr, "ibv_create_ah");
 
     if (!error && vb_address_is_multicast(attr))
         error = vb_multicast_start();
@@ -50,10 +55,9 @@ static int route_back(const struct vb_port *port, const void *grh, struct ibv_gl
                          "ibv_init_ah_from_wc was refused: the 40 bytes that it was "
                          "given are neither a GRH nor an IPv4 header");
 
-    /* A group, or a loopback address, is not in the table. Answer from a GID of the same family. */
-    int index = port ? vb_port_find_gid(port, &own) : -1;
-
-    route->sgid_index = (uint8_t)(index >= 0 ? index : vb_gid_is_ipv4(&own));
+    if (port)
+        route->sgid_index = vb_port_choose_gid(
+            port, &own, vb_personality()->has_roce_v1 && !vb_grh_is_roce_v2(grh));
     return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "adapter/port_state.h"
 #include "wire/frame/multicast.h"
 
 #define KNOWN_MASKS                                                                                \
@@ -221,8 +222,11 @@ static int bring_up(struct vb_qp *qp, const struct ibv_qp_cap *asked,
         error = qp->type->prepare(qp, options);
     if (!error)
         error = vb_progress_start();
-    if (!error)
+    if (!error) {
+        vb_on_ports_change(vb_qps_review_routes);
+        vb_ports_follow_interfaces();
         error = make_queues(qp);
+    }
     vb_progress_lock();
     if (!error)
         error = enlist(qp);

@@ -1,4 +1,5 @@
 /* What changes of state do: modifying, resetting and failing a queue pair. */
+#include "adapter/port_state.h"
 #include "qp/qp.h"
 
 /* For a peer in the middle of a request: while locks are held, between looks, and in the program.
@@ -164,6 +165,7 @@ static void reset(struct vb_qp *qp)
     purge_completions(qp);
     vb_observe(qp_resetting, qp);
     vb_requester_close(&qp->sender.requester);
+    qpc->gid = NULL;
     qpc->attr = (struct ibv_qp_attr){.cap = qpc->attr.cap};
     qpc->stats->requests_due = qpc->stats->requests;
     qpc->stats->receives_posted = qpc->stats->receives;
@@ -178,7 +180,8 @@ static void take_address(struct vb_qp *qp)
 
     requester->peer = (struct vb_destination){
         attr->ah_attr, vb_route_find(qp->qpc.port->device, &attr->ah_attr), attr->dest_qp_num};
-    qp->receiver.responder.origin = vb_route_far_end(&requester->peer.route);
+    qp->receiver.responder.origin = vb_route_far_end(&requester->peer.route, &attr->ah_attr);
+    qp->qpc.gid = requester->peer.route.source;
     if (!attr->sq_draining)
         vb_requester_set_path(requester, NULL);
 }
@@ -287,12 +290,25 @@ void vb_qp_reset(struct vb_qp *qp)
     vb_unlock(&qp->qpc.lock);
 }
 
+/* The address vector of a type with many peers only gives the source. */
+static int resolve_peer(const struct vb_qp *qp, const struct ibv_ah_attr *address)
+{
+    char call[VB_SENTENCE_MAX];
+
+    if (!qp->type->transport.has_one_peer)
+        return 0;
+    vb_because(call, "QP %#x: ibv_modify_qp", qp->qpc.number);
+    return vb_address_resolve(vb_device_of(qp->public.qp.context), address, call);
+}
+
 /* What has to wait for other processes, and so comes before the locks are taken. */
 static int prepare(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
     enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
     const struct vb_device *device = vb_device_of(qp->public.qp.context);
 
+    if (mask & (IBV_QP_AV | IBV_QP_PATH_MTU))
+        vb_ports_catch_up();
     vb_lock(&qp->qpc.lock);
 
     int error = vb_transition_check(qp->type, &qp->qpc, attr, mask);
@@ -304,6 +320,8 @@ static int prepare(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
     if (device->is_lost && to != IBV_QPS_ERR && to != IBV_QPS_RESET)
         return vb_refuse(EIO, "QP %#x: ibv_modify_qp was refused: the device has had a fatal error",
                          qp->qpc.number);
+    if ((mask & IBV_QP_AV) && (error = resolve_peer(qp, &attr->ah_attr)))
+        return error;
     if (to == IBV_QPS_INIT)
         vb_observe(qp_leaving_reset, qp);
     if (to == IBV_QPS_ERR || to == IBV_QPS_RESET)

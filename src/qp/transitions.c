@@ -113,6 +113,16 @@ static int check_address(const struct vb_qpc *qpc, const struct ibv_qp_attr *att
                      call, attr->ah_attr.port_num, port);
 }
 
+static int check_path_mtu(const struct vb_port *port, enum ibv_mtu mtu, const char *call)
+{
+    char active[VB_SENTENCE_MAX];
+
+    if (mtu <= vb_port_mtu(port))
+        return 0;
+    return vb_refuse(EINVAL, "%s was refused: path_mtu is %u, and %s", call, vb_mtu_bytes(mtu),
+                     vb_port_describe_mtu(port, active));
+}
+
 static int check_values(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr, int mask,
                         const char *call)
 {
@@ -125,7 +135,7 @@ static int check_values(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr
     } ranges[] = {
         {IBV_QP_PORT, "port_num", attr->port_num, 1, qpc->port->device->port_count},
         {IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0},
-        {IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, VB_PORT_MTU},
+        {IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, VB_MAX_MTU},
         {IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, VB_QPN_MASK},
         {IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, LONGEST_TIMER},
         {IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0, LONGEST_TIMER},
@@ -144,7 +154,12 @@ static int check_values(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr
         return vb_refuse(EINVAL, "%s was refused: %s is %u, and must be from %u to %u", call,
                          ranges[i].name, ranges[i].value, ranges[i].least, ranges[i].most);
     }
-    return mask & IBV_QP_AV ? check_address(qpc, attr, mask, call) : 0;
+
+    const struct vb_port *port =
+        mask & IBV_QP_PORT ? vb_port_of(qpc->port->device, attr->port_num) : qpc->port;
+    int error = mask & IBV_QP_AV ? check_address(qpc, attr, mask, call) : 0;
+
+    return error || !(mask & IBV_QP_PATH_MTU) ? error : check_path_mtu(port, attr->path_mtu, call);
 }
 
 int vb_transition_check(const struct vb_qp_type *type, const struct vb_qpc *qpc,

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "adapter/port.h"
+#include "adapter/port_state.h"
 #include "base/settings.h"
 #include "observe/observe.h"
 #include "verbs/front.h"
@@ -68,6 +68,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     offer_memory(&context->verbs);
     offer_completion_queues(&context->verbs);
     offer_queues(&context->verbs);
+    if (context->holds_core)
+        vb_ports_follow_interfaces();
 
     int error = vb_observers_refresh();
 

@@ -1,7 +1,7 @@
 /* What a device and its ports say about themselves. */
 
 #include "adapter/personality.h"
-#include "adapter/port.h"
+#include "adapter/port_state.h"
 #include "base/run/holdings.h"
 #include "verbs/front.h"
 #include "verbs/private.h"
@@ -12,6 +12,7 @@
 #define SPEED_HDR 64
 #define SPEED_IN_100_MBPS 2000
 #define LINK_POLLING 2
+#define LINK_DISABLED 3
 #define LINK_UP 5
 #define NANOSECOND_CLOCK_KHZ 1000000
 
@@ -127,9 +128,18 @@ static const struct vb_port *port_of(struct ibv_context *context, uint32_t numbe
     return vb_port_of(vb_device_of(context), number);
 }
 
+/* Brings the port up to date too, since a program may ask as soon as `ip` has returned. */
 static int check_port(struct ibv_context *context, uint32_t number, const char *call)
 {
+    vb_ports_catch_up();
     return vb_port_check_number(vb_device_of(context), number, call);
+}
+
+static uint8_t physical_state(const struct vb_port *port)
+{
+    if (!vb_port_is_down(port))
+        return LINK_UP;
+    return port->cable == VB_CABLE_IS_DISABLED ? LINK_DISABLED : LINK_POLLING;
 }
 
 static struct ibv_port_attr port_attributes(const struct vb_port *port)
@@ -139,9 +149,9 @@ static struct ibv_port_attr port_attributes(const struct vb_port *port)
 
     return (struct ibv_port_attr){
         .state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
-        .max_mtu = VB_PORT_MTU,
-        .active_mtu = VB_PORT_MTU,
-        .gid_tbl_len = VB_GID_TABLE_SIZE,
+        .max_mtu = VB_MAX_MTU,
+        .active_mtu = vb_port_mtu(port),
+        .gid_tbl_len = (int)vb_gid_table_size(),
         .port_cap_flags = IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : 0),
         .max_msg_sz = VB_MAX_MESSAGE,
         .qkey_viol_cntr = port->qkey_violations,
@@ -151,7 +161,7 @@ static struct ibv_port_attr port_attributes(const struct vb_port *port)
         .max_vl_num = 1,
         .active_width = WIDTH_4X,
         .active_speed = SPEED_HDR,
-        .phys_state = is_down ? LINK_POLLING : LINK_UP,
+        .phys_state = physical_state(port),
         .link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = roce ? IBV_QPF_GRH_REQUIRED : 0,
     };
@@ -193,52 +203,58 @@ int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed
 
 /*
  * Programs walk up the table until a call fails, or past the entries that are empty. So a refusal
- * is explained only if the index before it has not been asked for.
+ * is explained only if the index before it has not been asked for. `gid` gets the entry, or NULL if
+ * it is empty.
  */
-static int check_gid_index(struct ibv_context *context, uint32_t port, uint32_t index,
-                           bool must_be_in_use, const char *call)
+static int find_gid(struct ibv_context *context, uint32_t port, uint32_t index, bool must_be_in_use,
+                    const char *call, const struct vb_gid **gid)
 {
     static atomic_bool was_asked[UINT8_MAX + 1];
     bool is_probe = vb_is_own_work() || (index - 1 < VB_COUNT(was_asked) && was_asked[index - 1]);
     int error = check_port(context, port, call);
+    char indices[VB_SENTENCE_MAX];
     char sentence[VB_SENTENCE_MAX];
 
     if (index < VB_COUNT(was_asked) && !vb_is_own_work())
         was_asked[index] = true;
     if (error)
         return error;
-
-    uint32_t count = port_of(context, port)->gid_count;
-
-    if (index < (must_be_in_use ? count : VB_GID_TABLE_SIZE))
+    *gid = vb_gid_in_use(&port_of(context, port)->gids, index);
+    if (*gid || (!must_be_in_use && index < vb_gid_table_size()))
         return 0;
-    error = index < VB_GID_TABLE_SIZE ? ENODATA : EINVAL;
-    vb_because(sentence, "%s was refused: the GID index is %d, and the port has GIDs 0 to %u", call,
-               (int)index, count - 1);
+    error = index < vb_gid_table_size() ? ENODATA : EINVAL;
+    vb_gid_list_indices(&port_of(context, port)->gids, indices);
+    vb_because(sentence, "%s was refused: the GID index is %d, and the port has GIDs %s", call,
+               (int)index, indices);
     return is_probe ? vb_refuse_probe(error, "%s", sentence) : vb_refuse(error, "%s", sentence);
 }
 
-static struct ibv_gid_entry gid_entry(const struct vb_port *port, uint32_t index)
+static enum ibv_gid_type type_of(const struct vb_gid *gid)
 {
-    bool roce = vb_personality()->is_roce;
+    if (!vb_personality()->is_roce)
+        return IBV_GID_TYPE_IB;
+    return gid->is_roce_v1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
+}
 
+static struct ibv_gid_entry gid_entry(uint32_t port, uint32_t index, const struct vb_gid *gid)
+{
     return (struct ibv_gid_entry){
-        .gid = port->gids[index].gid,
+        .gid = gid->value,
         .gid_index = index,
-        .port_num = port->number,
-        .gid_type = roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
-        .ndev_ifindex = roce ? port->gids[index].interface_index : 0,
+        .port_num = port,
+        .gid_type = type_of(gid),
+        .ndev_ifindex = vb_personality()->is_roce ? gid->interface_index : 0,
     };
 }
 
 int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
-    int error =
-        vb_unless_injected("ibv_query_gid", check_gid_index(context, port_num, (uint32_t)index,
-                                                            false, "ibv_query_gid"));
+    const struct vb_gid *found = NULL;
+    int error = vb_unless_injected("ibv_query_gid", find_gid(context, port_num, (uint32_t)index,
+                                                             false, "ibv_query_gid", &found));
 
     if (!error)
-        *gid = port_of(context, port_num)->gids[index].gid;
+        *gid = found ? found->value : (union ibv_gid){0};
     return as_minus_one(error);
 }
 
@@ -252,67 +268,65 @@ static int check_extension(uint32_t flags, size_t entry_size, const char *call)
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
                       struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
+    const struct vb_gid *gid = NULL;
     int error =
         vb_unless_injected("ibv_query_gid", check_extension(flags, entry_size, "ibv_query_gid_ex"));
 
     if (!error)
-        error = check_gid_index(context, port_num, gid_index, true, "ibv_query_gid_ex");
+        error = find_gid(context, port_num, gid_index, true, "ibv_query_gid_ex", &gid);
     if (error)
         return as_status(error);
 
-    struct ibv_gid_entry answer = gid_entry(port_of(context, port_num), gid_index);
+    struct ibv_gid_entry answer = gid_entry(port_num, gid_index, gid);
 
     give(entry, entry_size, &answer, sizeof(answer));
     return 0;
 }
 
-static uint32_t count_gids(const struct vb_device *device)
+/* Returns how many there are. */
+static uint32_t list_gids(const struct vb_device *device, struct ibv_gid_entry *entries)
 {
     uint32_t count = 0;
 
-    for (uint32_t number = 1; number <= device->port_count; number++)
-        count += vb_port_of(device, number)->gid_count;
-    return count;
-}
-
-static void give_gids(const struct vb_device *device, char *entries, size_t entry_size)
-{
     for (uint32_t number = 1; number <= device->port_count; number++) {
-        const struct vb_port *port = vb_port_of(device, number);
+        for (uint32_t index = 0; index < VB_GID_TABLE_MAX; index++) {
+            const struct vb_gid *gid = vb_gid_in_use(&vb_port_of(device, number)->gids, index);
 
-        for (uint32_t index = 0; index < port->gid_count; index++, entries += entry_size) {
-            struct ibv_gid_entry answer = gid_entry(port, index);
-
-            give(entries, entry_size, &answer, sizeof(answer));
+            if (gid)
+                entries[count++] = gid_entry(number, index, gid);
         }
     }
+    return count;
 }
 
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
                              size_t max_entries, uint32_t flags, size_t entry_size)
 {
-    uint32_t count = count_gids(vb_device_of(context));
+    struct ibv_gid_entry all[VB_MAX_PORTS_PER_DEVICE * VB_GID_TABLE_MAX];
     int error = vb_unless_injected("ibv_query_gid",
-                                   check_extension(flags, entry_size, "ibv_query_gid_table"));
+                                   check_extension(flags, entry_size, "ibv_query_gid_table")
+                                       ?: check_port(context, 1, "ibv_query_gid_table"));
+    uint32_t count = error ? 0 : list_gids(vb_device_of(context), all);
 
-    if (!error && max_entries < count)
+    if (max_entries < count)
         error =
             vb_refuse(EINVAL,
                       "ibv_query_gid_table was refused: it has room for %zu GIDs, and there are "
                       "%u",
                       max_entries, count);
-    if (!error)
-        give_gids(vb_device_of(context), (char *)entries, entry_size);
+    for (uint32_t i = 0; !error && i < count; i++)
+        give((char *)entries + i * entry_size, entry_size, &all[i], sizeof(all[i]));
     return error ? -as_status(error) : (ssize_t)count;
 }
 
 /* The type is 1 for RoCE v2, and otherwise 0. */
 static int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, unsigned *type)
 {
-    int error = check_gid_index(context, port, index, false, "ibv_query_gid_type");
+    const struct vb_gid *gid = NULL;
+    int error = find_gid(context, port, index, false, "ibv_query_gid_type", &gid);
 
     if (!error)
-        *type = vb_personality()->is_roce && index < port_of(context, port)->gid_count;
+        *type = gid && type_of(gid) == IBV_GID_TYPE_ROCE_V2;
     return as_minus_one(error);
 }
 

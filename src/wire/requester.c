@@ -83,6 +83,8 @@ bool vb_requester_find_path(struct vb_requester *requester)
     }
     if (requester->loss[0])
         vb_because(requester->obstacle, "QP %#x is gone: %s", peer->qp_number, requester->loss);
+    else
+        vb_address_blame_loopback(&peer->address, requester->obstacle);
     return false;
 }
 

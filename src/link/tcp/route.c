@@ -1,11 +1,10 @@
 #include "link/tcp/route.h"
 
 #include <errno.h>
-#include <linux/rtnetlink.h>
 #include <net/if.h>
 
-#include "base/fd.h"
 #include "base/system.h"
+#include "link/rtnetlink.h"
 
 /* Where one of this host's addresses is. The index is 0 if no interface that is up has it. */
 struct attachment {
@@ -102,85 +101,19 @@ int vb_route_connect(int fd, const struct vb_ends *ends, uint16_t port)
     return errno == EINPROGRESS ? 0 : errno;
 }
 
-struct route_message {
-    struct nlmsghdr header;
-    struct rtmsg route;
-    char attributes[512];
-};
-
-static void add_address(struct route_message *message, uint16_t type, const struct vb_host *host)
-{
-    size_t start = vb_host_is_ipv4(host) ? VB_HOST_IPV4_AT : 0;
-    size_t size = sizeof(*host) - start;
-    struct rtattr attribute = {(uint16_t)RTA_LENGTH(size), type};
-    char *end = (char *)message + message->header.nlmsg_len;
-
-    memcpy(end, &attribute, sizeof(attribute));
-    memcpy(end + sizeof(attribute), &host->ip[start], size);
-    message->header.nlmsg_len += attribute.rta_len;
-}
-
-static uint32_t find_output_interface(const struct route_message *message, size_t length)
-{
-    struct rtattr attribute;
-    uint32_t index = 0;
-
-    for (size_t at = offsetof(struct route_message, attributes);
-         !index && at + RTA_LENGTH(sizeof(index)) <= length; at += RTA_ALIGN(attribute.rta_len)) {
-        memcpy(&attribute, (const char *)message + at, sizeof(attribute));
-        if (attribute.rta_len < sizeof(attribute))
-            break;
-        if (attribute.rta_type == RTA_OIF)
-            memcpy(&index, (const char *)message + at + sizeof(attribute), sizeof(index));
-    }
-    return index;
-}
-
-/* What `ip route get REMOTE from LOCAL` shows, or 0. The kernel answers before sendto returns. */
-static uint32_t output_interface(const struct vb_ends *ends)
-{
-    bool is_ipv4 = vb_host_is_ipv4(&ends->remote);
-    uint8_t bits = is_ipv4 ? 32 : 128;
-    struct route_message message = {
-        .header = {offsetof(struct route_message, attributes), RTM_GETROUTE, NLM_F_REQUEST},
-        .route = {.rtm_family = is_ipv4 ? AF_INET : AF_INET6,
-                  .rtm_dst_len = bits,
-                  .rtm_src_len = bits},
-    };
-    int fd = vb_fd_make(syscall(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
-    long length = -1;
-
-    add_address(&message, RTA_DST, &ends->remote);
-    add_address(&message, RTA_SRC, &ends->local);
-    if (fd >= 0 && syscall(SYS_sendto, fd, &message, message.header.nlmsg_len, 0, NULL, 0) > 0)
-        length = syscall(SYS_recvfrom, fd, &message, sizeof(message), MSG_DONTWAIT, NULL, NULL);
-    vb_fd_close(fd);
-    return length > 0 && message.header.nlmsg_type == RTM_NEWROUTE
-               ? find_output_interface(&message, (size_t)length)
-               : 0;
-}
-
-static bool is_one_subnet(const struct vb_ends *ends, const struct vb_host *netmask)
-{
-    for (size_t i = 0; i < sizeof(netmask->ip); i++) {
-        if ((ends->local.ip[i] ^ ends->remote.ip[i]) & netmask->ip[i])
-            return false;
-    }
-    return true;
-}
-
 void vb_route_check(const struct vb_ends *ends)
 {
     if (vb_host_is_link_local(&ends->remote) || is_confined(&ends->local))
         return;
 
     struct attachment own = attachment_of(&ends->local);
-    uint32_t used =
-        own.interface_index && is_one_subnet(ends, &own.netmask) ? output_interface(ends) : 0;
+    struct vb_next_hop hop;
     char used_name[IF_NAMESIZE];
     char own_name[IF_NAMESIZE];
 
-    if (used && used != own.interface_index && if_indextoname(used, used_name) &&
+    if (own.interface_index && vb_ends_share_subnet(ends, &own.netmask) &&
+        vb_next_hop_find(ends, 0, &hop) == 0 && hop.interface_index != own.interface_index &&
+        if_indextoname(hop.interface_index, used_name) &&
         if_indextoname(own.interface_index, own_name))
         vb_explain("traffic from %s to %s leaves by %s, and not by %s, which has that address, so "
                    "the two do not fail apart: give each a subnet of its own, or route by source "

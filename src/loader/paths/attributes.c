@@ -155,14 +155,14 @@ static void say_of_device(char *text, enum attribute attribute, const struct vb_
 
 static void say_of_port(char *text, enum attribute attribute, const struct vb_facts *facts)
 {
+    static const char *const physical_states[] = {[2] = "Polling", "Disabled", [5] = "LinkUp"};
     const struct ibv_port_attr *port = &facts->port;
 
     switch (attribute) {
     case STATE:
         return SAY(text, "%d: %s", port->state, port->state == IBV_PORT_DOWN ? "DOWN" : "ACTIVE");
     case PHYSICAL_STATE:
-        return SAY(text, "%u: %s", port->phys_state,
-                   port->state == IBV_PORT_DOWN ? "Polling" : "LinkUp");
+        return SAY(text, "%u: %s", port->phys_state, physical_states[port->phys_state]);
     case LINK_LAYER:
         return SAY(text, port->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
     case RATE:

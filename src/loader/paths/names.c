@@ -14,7 +14,8 @@ _Static_assert(sizeof(INTERFACE_PLACEHOLDER) >= IF_NAMESIZE, "a name fits in its
 
 bool vb_sees_pci_tree(void)
 {
-    return vb_port_count() > 1 || strcmp(vb_settings()->name_prefix, VB_USUAL_NAME_PREFIX) != 0;
+    return vb_port_count() > 1 || strcmp(vb_settings()->name_prefix, VB_USUAL_NAME_PREFIX) != 0 ||
+           vb_gid_table_size() > VB_GID_ADDRESSES;
 }
 
 /* What follows `prefix`, or NULL if the name does not begin with it. */
@@ -53,16 +54,24 @@ uint32_t vb_device_index_in(const char *path)
     return 0;
 }
 
+/* Whether only a table with RoCE v1 has an entry of that name. */
+static bool is_late_gid_index(const char *name)
+{
+    return number_after(name, "") >= VB_GID_ADDRESSES && number_after(name, "") < VB_GID_TABLE_MAX;
+}
+
 bool vb_name_may_vary(const char *stored)
 {
     return device_named(stored) >= 0 || after(stored, INTERFACE_PLACEHOLDER) ||
-           strcmp(stored, "2") == 0;
+           strcmp(stored, "2") == 0 || is_late_gid_index(stored);
 }
 
 static bool is_hidden(const char *folder, const char *stored)
 {
     if (strcmp(basename(folder), "ports") == 0)
         return number_after(stored, "") > (int)vb_settings()->ports_per_device;
+    if (strstr(folder, "/ports/") && is_late_gid_index(stored))
+        return number_after(stored, "") >= (int)vb_gid_table_size();
     return device_named(stored) >= (int)vb_device_count();
 }
 

@@ -58,7 +58,11 @@ __attribute__((constructor)) static void note_prefix(void)
 {
     static char prefix[VB_NAME_PREFIX_MAX + 1];
     const char *text = secure_getenv(vb_setting_table[VB_SETTING_NAME].variable);
+    const char *kind = secure_getenv(vb_setting_table[VB_SETTING_DEVICE].variable);
+    uint64_t device;
 
+    if (kind && vb_setting_parse(&vb_setting_table[VB_SETTING_DEVICE], kind, &device) == 0)
+        likely_prefix = vb_usual_name_prefix((enum vb_device_kind)device);
     if (!text || !*text)
         return;
     snprintf(prefix, sizeof(prefix), "%s", text);

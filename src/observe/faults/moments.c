@@ -1,4 +1,5 @@
 /* Faults that strike at a moment: when a time has come, or just before a work request is posted. */
+#include "adapter/port_state.h"
 #include "cm/cm.h"
 #include "observe/faults/faults.h"
 
@@ -43,50 +44,24 @@ void vb_moments_review_soon(void)
         vb_timer_start(&moments.review, 0);
 }
 
-static void raise_for_port(const struct vb_port *port, enum ibv_event_type type)
-{
-    vb_raise_everywhere(port->device, (struct ibv_async_event){.element.port_num = port->number,
-                                                               .event_type = type});
-}
-
-/* The routes change before the event, so a program that has heard finds them changed. */
-static void announce(uint64_t slots, enum ibv_event_type type)
-{
-    vb_qps_review_routes();
-    for (; slots; slots &= slots - 1)
-        raise_for_port(vb_port_at((uint32_t)__builtin_ctzll(slots)), type);
-}
-
 static void end_outage(struct vb_timer *timer)
 {
     struct moment *moment = vb_container_of(timer, struct moment, end);
-    uint64_t come_up = 0;
+    uint64_t slots = moment->ports_down;
 
-    for (uint32_t slot = 0; moment->ports_down >> slot; slot++) {
-        if ((moment->ports_down >> slot & 1) && --vb_port_at(slot)->outages == 0)
-            come_up |= UINT64_C(1) << slot;
-    }
     moment->ports_down = 0;
-    announce(come_up, IBV_EVENT_PORT_ACTIVE);
+    vb_ports_release(slots);
 }
 
 static void begin_outage(struct moment *moment, uint64_t slots, uint64_t length)
 {
-    uint64_t gone_down = 0;
+    uint64_t more = slots & ~moment->ports_down;
 
-    for (uint64_t more = slots & ~moment->ports_down; more; more &= more - 1) {
-        struct vb_port *port = vb_port_at((uint32_t)__builtin_ctzll(more));
-
-        if (port->outages++ > 0)
-            continue;
-        vb_traffic(port)->outages++;
-        gone_down |= UINT64_C(1) << port->slot;
-    }
     moment->ports_down |= slots;
     moment->end.expire = end_outage;
     if (length)
         vb_timer_start(&moment->end, length);
-    announce(gone_down, IBV_EVENT_PORT_ERR);
+    vb_ports_hold_down(more);
 }
 
 static void strike_ports(unsigned fault, const struct vb_spec *spec, const struct aim *aim)
@@ -108,7 +83,7 @@ static void strike_ports(unsigned fault, const struct vb_spec *spec, const struc
     if (spec->result.code == IBV_EVENT_PORT_ERR)
         begin_outage(&moments.all[fault], slots, spec->when.lasting);
     else
-        announce(slots, spec->result.code);
+        vb_ports_announce(slots, spec->result.code);
 }
 
 static bool break_cq(struct vb_cq *cq)

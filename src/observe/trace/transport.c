@@ -103,7 +103,7 @@ static void cut(const struct piece *piece,
                 void (*head)(struct vb_packet *, const struct vb_frame *, enum position))
 {
     const struct vb_frame *frame = piece->frame;
-    uint32_t mtu = vb_mtu_bytes(VB_MIN((uint32_t)frame->mtu, VB_PORT_MTU));
+    uint32_t mtu = vb_mtu_bytes(VB_MIN((uint32_t)frame->mtu, VB_MAX_MTU));
     uint32_t done = 0;
 
     do {
@@ -208,7 +208,7 @@ static void add_datagram(struct piece *piece)
     struct vb_packet *packet = &piece->blank;
     bool has_immediate = frame->code == IBV_WR_SEND_WITH_IMM;
 
-    if (frame->length > VB_PORT_MTU_BYTES || piece->length != prefix_of(frame) + frame->length)
+    if (frame->length > VB_MAX_MTU_BYTES || piece->length != prefix_of(frame) + frame->length)
         return;
     if (frame->kind == VB_FRAME_MULTICAST)
         memcpy(&packet->to, piece->bytes, sizeof(packet->to));
@@ -253,7 +253,7 @@ static struct vb_ends ends_of(const struct vb_destination *to)
 
     if (!to || !to->route.port)
         return ends;
-    ends.local = vb_address_source(to->route.port, &to->address);
+    ends.local = vb_route_local_address(&to->route);
     if (vb_address_destination(to->route.port, &to->address, &remote))
         ends.remote = remote;
     return ends;

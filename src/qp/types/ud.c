@@ -23,7 +23,7 @@ static void read_request(struct vb_wqe *wqe, const struct ibv_send_wr *wr)
 static void query(struct vb_qp *qp, struct ibv_qp_attr *attr)
 {
     vb_qp_attributes(qp, attr);
-    attr->path_mtu = VB_PORT_MTU;
+    attr->path_mtu = vb_port_mtu(qp->qpc.port);
 }
 
 const struct vb_qp_type vb_ud = {

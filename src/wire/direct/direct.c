@@ -20,7 +20,8 @@ static bool is_partner(const struct vb_direct *direct, const struct vb_requester
     const struct vb_terms *terms = &direct->terms;
 
     if (terms->number != requester->peer.qp_number || terms->transport != requester->ops->partner ||
-        !vb_tags_match(terms->port_tag, requester->peer.route.far_tag))
+        !vb_tags_match(terms->port_tag, requester->peer.route.far_tag) ||
+        terms->origin.is_roce_v1 != vb_route_is_roce_v1(&requester->peer.route))
         return false;
     if (serves_anyone(terms))
         return direct->own_cursor && terms->access_key == direct->access_key && !terms->ring_size;

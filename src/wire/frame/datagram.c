@@ -158,7 +158,7 @@ void vb_datagram_receive(const struct vb_arrival *datagram)
     const struct vb_endpoint *endpoint = vb_directory_find(frame->target);
     const char *why = NULL;
 
-    if (frame->length > VB_PORT_MTU_BYTES ||
+    if (frame->length > VB_MAX_MTU_BYTES ||
         datagram->length != vb_datagram_size(frame) + (to_group ? sizeof(union ibv_gid) : 0))
         why = "it is malformed";
     else if (to_group)

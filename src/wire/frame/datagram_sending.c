@@ -32,6 +32,7 @@ static struct vb_frame frame_for(const struct vb_requester *requester, const str
         .immediate = wqe->immediate,
         .length = (uint32_t)wqe->length,
         .from_port = qpc->port->tag,
+        .is_roce_v1 = vb_route_is_roce_v1(&to->route),
         .to_port = to->route.far_tag,
     };
 }
@@ -42,9 +43,9 @@ static bool write_payload(struct vb_requester *requester, const struct vb_wqe *w
     const struct vb_destination *to = &wqe->destination;
 
     if (to->address.is_global) {
-        vb_grh_write((struct ibv_grh *)payload,
-                     &to->route.port->gids[to->address.grh.sgid_index].gid, &to->address.grh,
-                     (uint32_t)wqe->length, vb_personality()->is_roce);
+        vb_grh_write((struct ibv_grh *)payload, &to->route.source->value, &to->address.grh,
+                     (uint32_t)wqe->length,
+                     vb_personality()->is_roce && !to->route.source->is_roce_v1);
         payload += VB_GRH_SIZE;
     }
     return vb_requester_load(requester, wqe, 0, payload, (uint32_t)wqe->length, why);
@@ -73,6 +74,17 @@ static VB_COLD enum vb_step drop(struct vb_requester *requester, const struct vb
     return finish(requester);
 }
 
+static VB_COLD enum vb_step drop_as_too_long(struct vb_requester *requester,
+                                             const struct vb_wqe *wqe)
+{
+    char why[VB_SENTENCE_MAX];
+    char active[VB_SENTENCE_MAX];
+
+    vb_because(why, "it has %" PRIu64 " bytes, which is larger than the MTU: %s", wqe->length,
+               vb_port_describe_mtu(requester->qpc->port, active));
+    return drop(requester, wqe, why);
+}
+
 static enum vb_step wait_for_room(struct vb_requester *requester)
 {
     if (!vb_frames_of(requester)->stuck_since) {
@@ -91,7 +103,7 @@ struct fan_out {
     bool is_blocked;
     struct {
         union ibv_gid group;
-        char datagram[VB_GRH_SIZE + VB_PORT_MTU_BYTES];
+        char datagram[VB_GRH_SIZE + VB_MAX_MTU_BYTES];
     } payload;
 };
 
@@ -175,11 +187,8 @@ static enum vb_step transmit(struct vb_requester *requester, struct vb_wqe *wqe,
     const struct vb_destination *to = &wqe->destination;
     char why[VB_SENTENCE_MAX];
 
-    if (vb_unlikely(wqe->length > VB_PORT_MTU_BYTES)) {
-        vb_because(why, "it has %" PRIu64 " bytes, which is larger than the MTU of %u", wqe->length,
-                   VB_PORT_MTU_BYTES);
-        return drop(requester, wqe, why);
-    }
+    if (vb_unlikely(wqe->length > vb_mtu_bytes(vb_port_mtu(requester->qpc->port))))
+        return drop_as_too_long(requester, wqe);
     if (vb_unlikely(!to->route.host)) {
         vb_route_describe_dead_end(&to->route, &to->address, why);
         return drop(requester, wqe, why);
@@ -191,8 +200,10 @@ static enum vb_step transmit(struct vb_requester *requester, struct vb_wqe *wqe,
 
     if (vb_unlikely(!path) && !has_progress_lock)
         return VB_NEED_PROGRESS_LOCK;
-    if (vb_unlikely(!path) && vb_path_dial_qp(to->route.host, to->qp_number, &path, why) != 0)
+    if (vb_unlikely(!path) && vb_path_dial_qp(to->route.host, to->qp_number, &path, why) != 0) {
+        vb_address_blame_loopback(&to->address, why);
         return drop(requester, wqe, why);
+    }
     return send_over(requester, wqe, path);
 }
 

@@ -63,7 +63,8 @@ struct vb_frame {
     uint32_t length; /* of the whole message */
     uint16_t piece;  /* its number in the message, of which each but the last is VB_PAYLOAD_MAX */
     /* The tags of the ports, which count only within a host. */
-    uint8_t from_port;
+    uint8_t from_port : 7;
+    uint8_t is_roce_v1 : 1; /* as is the GID that it is sent from */
     uint8_t to_port;
 };
 

@@ -95,22 +95,40 @@ VB_INLINE bool is_from_right_address(const struct request *request)
            vb_path_comes_from(path, request->frame->from_port, &request->frames->common.origin);
 }
 
+VB_INLINE bool is_of_right_version(const struct request *request)
+{
+    return request->frame->is_roce_v1 == request->frames->common.origin.is_roce_v1;
+}
+
 static VB_COLD enum vb_syndrome refuse_stranger(struct request *request)
 {
     const struct vb_qpc *qpc = request->qpc;
+    const struct vb_origin *origin = &request->frames->common.origin;
+    const struct vb_path *path = request->arrival->path;
 
+    if (!is_of_right_version(request))
+        return refuse(
+            request, VB_NOT_READY,
+            "the versions of RoCE differ: the GID (sgid_index) of QP %#x is for RoCE v%d, "
+            "and that of QP %#x for RoCE v%d",
+            request->frame->source, request->frame->is_roce_v1 ? 1 : 2, qpc->number,
+            origin->is_roce_v1 ? 1 : 2);
     if (!is_at_right_port(request))
         return refuse(request, VB_NOT_READY,
                       "QP %#x is on port %u of %s, and the request was addressed to another port",
                       qpc->number, qpc->port->number, qpc->port->device->ibv.name);
-    if (request->frames->common.origin.whereabouts == VB_NOWHERE)
+    if (origin->whereabouts == VB_NOWHERE)
         return refuse(request, VB_NOT_READY,
                       "QP %#x cannot answer, since its own address vector is unreachable",
                       qpc->number);
+    if (origin->is_loopback && path->is_distant)
+        return refuse(request, VB_NOT_READY,
+                      "QP %#x was given a loopback GID for its peer, and QP %#x is on another host",
+                      qpc->number, request->frame->source);
     return refuse(request, VB_NOT_READY,
                   "the address vector of QP %#x names another address than the one that QP %#x of "
                   "%s sends from",
-                  qpc->number, request->frame->source, vb_path_peer(request->arrival->path));
+                  qpc->number, request->frame->source, vb_path_peer(path));
 }
 
 static VB_COLD enum vb_syndrome refuse_in_state(struct request *request)
@@ -142,7 +160,8 @@ VB_INLINE enum vb_syndrome check_sender(struct request *request)
         return refuse(request, VB_NOT_READY,
                       "QP %#x is connected to another QP, %#x, and not to %#x", qpc->number,
                       responder->peer, frame->source);
-    return vb_likely(is_at_right_port(request) && is_from_right_address(request))
+    return vb_likely(is_at_right_port(request) && is_from_right_address(request) &&
+                     is_of_right_version(request))
                ? VB_ACK
                : refuse_stranger(request);
 }

@@ -63,6 +63,7 @@ VB_INLINE struct vb_frame frame_for(const struct vb_requester *requester, const 
         .length = (uint32_t)wqe->length,
         .piece = (uint16_t)(requester->sent_offset / VB_PAYLOAD_MAX),
         .from_port = qpc->port->tag,
+        .is_roce_v1 = vb_route_is_roce_v1(&requester->peer.route),
         .to_port = requester->peer.route.far_tag,
     };
 }

@@ -182,7 +182,7 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state from)
         qp->public.qp.qp_num = 0;
     } else if (qp->qpc.state == IBV_QPS_RTR) {
         qp->qpc.attr.max_dest_rd_atomic = VB_MAX_RD_ATOMIC;
-        qp->receiver.responder.origin = (struct vb_origin){.whereabouts = VB_ANYWHERE};
+        qp->receiver.responder.origin.whereabouts = VB_ANYWHERE;
         qp->receiver.responder.was_contacted = true;
         qp->public.qp.qp_num = qp->qpc.number;
     }
