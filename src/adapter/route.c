@@ -26,7 +26,7 @@ static void forget_hosts(void)
     vb_disown(hosts);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
     vb_on_fork(forget_hosts);
 }

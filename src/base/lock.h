@@ -12,18 +12,22 @@
 
 #include "base/barrier.h"
 
+/*
+ * A former favourite may still store to the flag that says it is inside, however long ago it lost
+ * the favour. So each has a seat of its own, which it keeps until it next takes the mutex.
+ */
+#define VB_LOCK_SEATS 4
+
 /* A zeroed lock is ready and free. */
 struct vb_lock {
-    _Atomic(const void *) favoured;
-    atomic_bool favoured_inside;
+    _Atomic uintptr_t favoured; /* a thread's identity plus its seat, or 0 */
+    atomic_bool is_inside[VB_LOCK_SEATS];
+    uint8_t seat; /* the favourite's */
     bool mutex_held;
-    uint32_t streak;         /* under `mutex` */
-    const void *last_holder; /* under `mutex` */
-    /*
-     * Under `mutex`. Only one thread is ever favoured, since a former favourite may still store to
-     * `favoured_inside`.
-     */
-    const void *candidate;
+    /* Under `mutex`. */
+    uint16_t streak;
+    uintptr_t last_holder;
+    uintptr_t seated[VB_LOCK_SEATS];
     pthread_mutex_t mutex;
 };
 
@@ -39,20 +43,21 @@ void vb_lock_slowly(struct vb_lock *lock);
 bool vb_trylock_slowly(struct vb_lock *lock);
 void vb_unlock_slowly(struct vb_lock *lock);
 
-extern VB_THREAD_LOCAL char vb_thread_identity VB_HIDDEN;
+extern VB_THREAD_LOCAL char vb_thread_identity[VB_LOCK_SEATS] VB_HIDDEN;
 
 VB_INLINE bool vb_lock_as_favoured(struct vb_lock *lock)
 {
-    const void *self = &vb_thread_identity;
+    uintptr_t favoured = vb_load_relaxed(&lock->favoured);
+    uintptr_t seat = favoured - (uintptr_t)vb_thread_identity;
 
-    if (vb_unlikely(vb_load_relaxed(&lock->favoured) != self))
+    if (vb_unlikely(seat >= VB_LOCK_SEATS))
         return false;
-    vb_store_relaxed(&lock->favoured_inside, true);
+    vb_store_relaxed(&lock->is_inside[seat], true);
     /* The membarrier in withdraw_favour() makes this a full fence when it matters. */
     atomic_signal_fence(memory_order_seq_cst);
-    if (vb_likely(vb_load_acquire(&lock->favoured) == self))
+    if (vb_likely(vb_load_acquire(&lock->favoured) == favoured))
         return true;
-    vb_store_release(&lock->favoured_inside, false);
+    vb_store_release(&lock->is_inside[seat], false);
     return false;
 }
 
@@ -72,5 +77,5 @@ VB_INLINE void vb_unlock(struct vb_lock *lock)
     if (vb_unlikely(lock->mutex_held))
         vb_unlock_slowly(lock);
     else
-        vb_store_release(&lock->favoured_inside, false); /* pairs with withdraw_favour() */
+        vb_store_release(&lock->is_inside[lock->seat], false); /* pairs with withdraw_favour() */
 }

@@ -27,7 +27,7 @@ static void forget_windows(void)
     vb_disown(windows);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
     vb_on_fork(forget_windows);
 }

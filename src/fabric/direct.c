@@ -103,7 +103,7 @@ bool vb_fi_access_directly(struct vb_remote *remote, const struct vb_fi_grants *
 
     for (uint32_t i = 0; i < count; i++)
         vb_section_add(&section, vb_token(remote->identity, VB_TOKEN_KEY, granted[i]->direct_key));
-    vb_section_enter(&section);
+    vb_section_enter_with(&section, remote->guards.presence);
     for (uint32_t i = 0; allowed && i < count; i++)
         allowed = resolve(remote, granted[i], &operation->targets[i], rights, &spans[i]);
     allowed = allowed && transfer(remote, &section, spans, operation);

@@ -33,6 +33,7 @@ struct vb_signals {
 };
 
 _Static_assert(sizeof(struct vb_signals) == 768, "shared layout");
+_Static_assert(VB_AT_SIGNALS + sizeof(struct vb_signals) <= VB_AT_PEERS_LEASE, "they fit");
 
 static inline struct vb_signals *vb_signals_of(char *tables)
 {

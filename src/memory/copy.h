@@ -54,13 +54,17 @@ VB_INLINE void vb_copy_small(char *to, const char *from, size_t length)
 /* Whoever sees the last bytes also sees the others, and everything that was stored before. */
 VB_INLINE void vb_copy_in_order(void *to, const void *from, size_t length)
 {
-    size_t body = length > VB_TAIL ? length - VB_TAIL : 0;
+    if (length <= VB_TAIL) {
+        atomic_thread_fence(memory_order_release);
+        vb_copy_tail(to, from, length);
+        return;
+    }
 
-    /* A program may send a buffer to itself. */
-    if (body)
-        memmove(to, from, body);
+    size_t body = length - VB_TAIL;
+
+    memmove(to, from, body); /* a program may send a buffer to itself */
     atomic_thread_fence(memory_order_release);
-    vb_copy_tail((char *)to + body, (const char *)from + body, length - body);
+    vb_copy_tail((char *)to + body, (const char *)from + body, VB_TAIL);
 }
 
 /* Gives `length` bytes of the buffers, from `offset` on. They must have that many. */

@@ -11,6 +11,11 @@
 
 /* Threads that find every guard taken share this one, in turn. */
 #define SPARE 0
+/* A barrier interrupts other cores, so a lease that has been ended cannot be had for this long. */
+#define LEASE_PAUSE (2 * VB_MILLISECOND)
+
+_Atomic uint32_t vb_own_lease;
+static _Atomic uint64_t own_lease_not_before;
 
 VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
 VB_THREAD_LOCAL uint32_t vb_section_debts;
@@ -37,6 +42,7 @@ static void forget_guards(void)
 {
     memset(owners, 0, registry.owners_end * sizeof(owners[0]));
     registry = (struct registry){0};
+    vb_own_lease = false;
     vb_own_guard = NULL;
 }
 
@@ -109,6 +115,49 @@ VB_COLD void vb_section_close_in_debt(struct vb_section section)
         pthread_mutex_unlock(&registry.spare);
 }
 
+static VB_COLD void take_leases(const struct vb_presence *peer)
+{
+    uint64_t now = vb_now();
+
+    if (!vb_barrier_works(VB_THIS_PROCESS) || !vb_barrier_works(VB_THIS_HOST))
+        return;
+    if (now >= vb_load_relaxed(&own_lease_not_before))
+        atomic_store(&vb_own_lease, true);
+    if (peer && now >= vb_load_relaxed(&vb_peers_lease_at(peer)->not_before))
+        atomic_store(&vb_peers_lease_at(peer)->is_taken, true);
+}
+
+VB_NOINLINE void vb_section_fence(struct vb_guard *guard, const struct vb_presence *peer)
+{
+    /* Each peer of a thread that goes round many has its turn. */
+    if (vb_unlikely(++guard->streak >= VB_STREAK_TO_LEASE)) {
+        guard->streak = 0;
+        take_leases(peer);
+    }
+    vb_fence(); /* pairs with the one in wait_for() */
+}
+
+/* The mutex keeps a second revocation from going ahead while the barrier is still being made. */
+static void end_leases(bool of_peers_too)
+{
+    struct vb_peers_lease *peers = vb_peers_lease_at(vb_presence());
+
+    pthread_mutex_lock(&registry.mutex);
+
+    bool was_own = vb_load_relaxed(&vb_own_lease) && atomic_exchange(&vb_own_lease, false);
+    bool was_peers = of_peers_too && vb_load_relaxed(&peers->is_taken) &&
+                     atomic_exchange(&peers->is_taken, false);
+
+    if (was_own || was_peers)
+        vb_barrier(was_peers ? VB_THIS_HOST : VB_THIS_PROCESS);
+    if (was_own)
+        vb_store_relaxed(&own_lease_not_before, vb_now() + LEASE_PAUSE);
+    if (was_peers)
+        vb_store_relaxed(&peers->not_before,
+                         vb_barrier_works(VB_THIS_HOST) ? vb_now() + LEASE_PAUSE : VB_FOR_EVER);
+    pthread_mutex_unlock(&registry.mutex);
+}
+
 void vb_guards_add_peer(struct vb_guards *guards)
 {
     pthread_mutex_lock(&registry.mutex);
@@ -123,15 +172,9 @@ void vb_guards_remove_peer(struct vb_guards *guards)
     pthread_mutex_unlock(&registry.mutex);
 }
 
-enum claim {
-    LEASES,
-    HOLDS,
-};
-
-static bool claims(const struct vb_guard *guard, enum claim claim, uint64_t token)
+static bool holds(const struct vb_guard *guard, uint64_t token)
 {
-    uint64_t count = claim == LEASES ? vb_load_acquire(&guard->leased)
-                                     : vb_load_acquire(&guard->state) % VB_GUARD_SECTION;
+    uint64_t count = vb_load_acquire(&guard->state) % VB_GUARD_SECTION;
 
     for (uint64_t i = 0; i < VB_MIN(count, VB_GUARD_TOKENS); i++) {
         if (vb_load_acquire(&guard->tokens[i]) == token)
@@ -140,21 +183,21 @@ static bool claims(const struct vb_guard *guard, enum claim claim, uint64_t toke
     return false;
 }
 
-static bool any_claims(const struct vb_guards *guards, enum claim claim, uint64_t token)
+static bool any_holds(const struct vb_guards *guards, uint64_t token)
 {
     uint32_t count = vb_load_relaxed(&guards->presence->guard_count);
 
     for (uint32_t i = 0; i < VB_MIN(count, VB_GUARD_COUNT); i++) {
-        if (&guards->table[i] != vb_own_guard && claims(&guards->table[i], claim, token))
+        if (&guards->table[i] != vb_own_guard && holds(&guards->table[i], token))
             return true;
     }
     return false;
 }
 
-static bool find_claimant(enum claim claim, uint64_t token, bool among_peers, int *pid)
+static bool find_holder(uint64_t token, bool among_peers, int *pid)
 {
     struct vb_guards own = {.presence = vb_presence(), .table = own_table()};
-    bool found = any_claims(&own, claim, token);
+    bool found = any_holds(&own, token);
 
     *pid = found ? getpid() : 0;
     pthread_mutex_lock(&registry.mutex);
@@ -162,7 +205,7 @@ static bool find_claimant(enum claim claim, uint64_t token, bool among_peers, in
          node = node->next) {
         const struct vb_guards *peer = vb_container_of(node, struct vb_guards, node);
 
-        found = any_claims(peer, claim, token) && vb_is_alive(peer->presence);
+        found = any_holds(peer, token) && vb_is_alive(peer->presence);
         *pid = peer->pid;
     }
     pthread_mutex_unlock(&registry.mutex);
@@ -178,11 +221,10 @@ static bool wait_for(enum vb_token_kind kind, uint32_t number, bool among_peers,
     unsigned round = 0;
     int pid;
 
-    vb_fence(); /* pairs with the one in vb_section_enter() */
-    if (find_claimant(LEASES, token, among_peers, &pid))
-        vb_barrier(VB_THIS_HOST);
+    vb_fence(); /* pairs with the one in vb_section_fence() */
+    end_leases(among_peers);
     /* Whoever finds a thing revoked stops asking for it, so its holders soon run out. */
-    while (find_claimant(HOLDS, token, among_peers, &pid)) {
+    while (find_holder(token, among_peers, &pid)) {
         uint64_t now = vb_now();
 
         start = start ? start : now;

@@ -6,8 +6,8 @@
  * owner marks a thing invalid, fences, and waits for the guards that hold its token. A guard is in
  * its own process's memory, so nothing has to be repaired when that process dies.
  *
- * A thread that keeps publishing the same tokens takes a lease on them, and leaves the fence out.
- * An owner that finds its token leased makes the fence for it.
+ * After a streak of sections a thread takes a lease on all the things of their owners, and leaves
+ * the fence out. An owner that finds a lease taken ends it, and makes the fence for everyone.
  *
  * Inside a guard, take no lock that is held while waiting for one.
  */
@@ -25,8 +25,7 @@
 struct vb_guard {
     /* Counts sections, in units of VB_GUARD_SECTION. Below that: how many tokens are held. */
     VB_OWN_LINE _Atomic uint64_t state;
-    _Atomic uint32_t leased; /* how many of the tokens */
-    uint32_t streak;         /* of sections since a token changed */
+    uint32_t streak; /* of sections with a fence */
     _Atomic uint64_t tokens[VB_GUARD_TOKENS];
     atomic_bool is_placing;
 };
@@ -34,6 +33,20 @@ struct vb_guard {
 _Static_assert(sizeof(struct vb_guard) == 384, "shared layout");
 _Static_assert(VB_GUARD_COUNT * sizeof(struct vb_guard) <= VB_AT_QUEUE_PAIRS - VB_AT_GUARDS,
                "the guards fit");
+
+/* Peers' lease on a process's things. They take it, and it ends it. */
+struct vb_peers_lease {
+    VB_OWN_LINE _Atomic uint32_t is_taken;
+    _Atomic uint64_t not_before;
+};
+
+VB_INLINE struct vb_peers_lease *vb_peers_lease_at(const struct vb_presence *owner)
+{
+    return (struct vb_peers_lease *)((uintptr_t)owner - (VB_AT_PRESENCE - VB_AT_PEERS_LEASE));
+}
+
+/* Whether this process's threads have the lease on its own things. */
+extern _Atomic uint32_t vb_own_lease VB_HIDDEN;
 
 enum vb_token_kind {
     VB_TOKEN_KEY,
@@ -77,36 +90,37 @@ VB_INLINE struct vb_section vb_section_open(void)
 /* Takes effect at the next vb_section_enter(). */
 VB_INLINE void vb_section_add(struct vb_section *section, uint64_t token)
 {
-    struct vb_guard *guard = section->guard;
-    _Atomic uint64_t *place = &guard->tokens[section->state++ % VB_GUARD_SECTION];
-
-    if (vb_likely(vb_load_relaxed(place) == token))
-        return;
-    /* Releases, so that an owner who misses the older values also sees that their section ended. */
-    vb_store_release(&guard->leased, 0);
-    vb_store_release(place, token);
-    guard->streak = 0;
+    /* Releases, so that an owner who misses the older value also sees that its section ended. */
+    vb_store_release(&section->guard->tokens[section->state++ % VB_GUARD_SECTION], token);
 }
 
-/* May be called again after adding more tokens. */
+/* Fences, and counts that towards the leases. `peer` may be NULL. */
+void vb_section_fence(struct vb_guard *guard, const struct vb_presence *peer);
+
+/* For tokens of this process. May be called again after adding more. */
 VB_INLINE void vb_section_enter(const struct vb_section *section)
 {
-    struct vb_guard *guard = section->guard;
-    uint32_t count = section->state % VB_GUARD_SECTION;
+    vb_store_release(&section->guard->state, section->state);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (vb_unlikely(!vb_load_acquire(&vb_own_lease)))
+        vb_section_fence(section->guard, NULL);
+}
 
-    vb_store_release(&guard->state, section->state);
-    if (vb_likely(count <= vb_load_relaxed(&guard->leased))) {
-        atomic_signal_fence(memory_order_seq_cst);
-        return;
-    }
-    if (vb_unlikely(++guard->streak >= VB_STREAK_TO_LEASE) && vb_barrier_works(VB_THIS_HOST))
-        vb_store_release(&guard->leased, count);
-    vb_fence(); /* pairs with the one in vb_guards_wait() */
+/* As vb_section_enter(), for tokens of one peer too. */
+VB_INLINE void vb_section_enter_with(const struct vb_section *section,
+                                     const struct vb_presence *peer)
+{
+    vb_store_release(&section->guard->state, section->state);
+    atomic_signal_fence(memory_order_seq_cst);
+    /* Our own lease also says that a peer's barrier reaches us. */
+    if (vb_unlikely(!(vb_load_acquire(&vb_own_lease) &
+                      vb_load_acquire(&vb_peers_lease_at(peer)->is_taken))))
+        vb_section_fence(section->guard, peer);
 }
 
 VB_INLINE void vb_section_leave(const struct vb_section *section)
 {
-    /* Pairs with the acquire in claims(). */
+    /* Pairs with the acquire in holds(). */
     vb_store_release(&section->guard->state, (section->state | (VB_GUARD_SECTION - 1)) + 1);
 }
 

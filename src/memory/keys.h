@@ -89,9 +89,18 @@ VB_INLINE uint32_t vb_key_index(uint32_t key)
     return (key >> VB_KEY_TAG_BITS) % VB_KEY_COUNT;
 }
 
+/* One shift and one mask, which compilers do not make of an index into the table. */
+VB_INLINE struct vb_key_entry *vb_key_in(const void *table, uint32_t key)
+{
+    const uint32_t size = sizeof(struct vb_key_entry);
+
+    return (struct vb_key_entry *)((char *)table + (key / ((1 << VB_KEY_TAG_BITS) / size) &
+                                                    (VB_KEY_COUNT - 1) * size));
+}
+
 VB_INLINE struct vb_key_entry *vb_own_key(uint32_t key)
 {
-    return (struct vb_key_entry *)(vb_tables + VB_AT_KEYS) + vb_key_index(key);
+    return vb_key_in(vb_tables + VB_AT_KEYS, key);
 }
 
 static inline uint64_t vb_key_share_offset(uint32_t key)
@@ -118,11 +127,14 @@ static inline uint32_t vb_key_region(uint32_t key)
     return vb_key_has(vb_own_key(key), key, VB_KEY_REGION) ? key : vb_own_key(key)->region;
 }
 
+VB_INLINE bool vb_fits(uint64_t offset, uint64_t length, uint64_t room)
+{
+    return length <= room && offset <= room - length;
+}
+
 VB_INLINE bool vb_range_covers(const struct vb_key_range *range, uint64_t start, uint64_t length)
 {
-    uint64_t offset = start - range->start;
-
-    return offset <= range->length && length <= range->length - offset;
+    return vb_fits(start - range->start, length, range->length);
 }
 
 struct vb_access {

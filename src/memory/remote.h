@@ -16,6 +16,12 @@ struct vb_view {
     uint64_t start;
     uint64_t length;
     char *base;
+    /* The part of the key's range that is mapped, by the addresses that requests give. */
+    struct {
+        uint64_t start;
+        uint64_t length;
+        char *base;
+    } reach;
 };
 
 /* The view that a process has of itself. */
@@ -67,17 +73,48 @@ const struct vb_view *vb_view_make(struct vb_remote *remote, uint32_t key);
 void vb_views_close(struct vb_remote *remote);
 void vb_views_forget(void); /* in the child of a fork, which has none of the mappings */
 
-/* Never NULL. The caller's guard holds the key, and has seen that it is live. */
-VB_INLINE const struct vb_view *vb_view(struct vb_remote *remote, uint32_t key)
+/* NULL unless it has been made. The caller's guard holds the key, and has seen that it is live. */
+VB_INLINE const struct vb_view *vb_view_if_made(const struct vb_remote *remote, uint32_t key)
 {
     uint32_t index = vb_key_index(key);
     /* Each acquire pairs with a release in views.c. */
     const struct vb_view *group = vb_load_acquire(&remote->view_groups[index / VB_VIEWS_PER_GROUP]);
 
     if (vb_likely(group && vb_load_acquire(&group[index % VB_VIEWS_PER_GROUP].serial) ==
-                               vb_load_relaxed(&remote->keys[index].serial)))
+                               vb_load_relaxed(&vb_key_in(remote->keys, key)->serial)))
         return &group[index % VB_VIEWS_PER_GROUP];
-    return vb_view_make(remote, key);
+    return NULL;
+}
+
+/* As vb_view_if_made(), but never NULL. */
+VB_INLINE const struct vb_view *vb_view(struct vb_remote *remote, uint32_t key)
+{
+    return vb_view_if_made(remote, key) ?: vb_view_make(remote, key);
+}
+
+/*
+ * Checks an access, and gives where its bytes are here. NULL if it is refused, or if they are not
+ * all in a view that has been made. The caller's guard holds the key.
+ */
+VB_INLINE char *vb_remote_reach(const struct vb_remote *remote, struct vb_access access)
+{
+    const struct vb_key_entry *entry = vb_key_in(remote->keys, access.key);
+    uint64_t address;
+
+    if (remote->identity == vb_identity)
+        return vb_key_allows(entry, access, &address) ? (char *)address : NULL;
+    if (vb_unlikely(!vb_key_has(entry, access.key, access.flags) ||
+                    entry->range.domain != access.domain))
+        return NULL;
+
+    const struct vb_view *view = vb_view_if_made(remote, access.key);
+
+    if (vb_unlikely(!view))
+        return NULL;
+
+    uint64_t offset = access.start - view->reach.start;
+
+    return vb_fits(offset, access.length, view->reach.length) ? view->reach.base + offset : NULL;
 }
 
 /* Where the owner's bytes are here, or NULL unless all of them are mapped. */

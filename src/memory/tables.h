@@ -8,8 +8,9 @@
 /* Covers every structure that two processes share, and every frame. */
 #define VB_PROTOCOL_VERSION 2
 
-/* Offsets in the arena. Peers write to the signals, and map the other tables read-only. */
+/* Offsets in the arena. Peers write to what lies before the presence, and only read the rest. */
 #define VB_AT_SIGNALS 0
+#define VB_AT_PEERS_LEASE (1 * VB_KIB)
 #define VB_AT_PRESENCE (1 * VB_MIB)
 #define VB_AT_ERROR_COUNTERS (1 * VB_MIB + 1 * VB_KIB)
 #define VB_AT_TRAFFIC (1 * VB_MIB + 8 * VB_KIB)

@@ -67,7 +67,7 @@ static bool enter_copy_route(struct vb_remote *remote, struct vb_section *sectio
     if (vb_load_relaxed(&remote->copy_route) != VB_COPY_OPEN)
         return false;
     vb_section_add(section, vb_token(remote->identity, VB_TOKEN_COPY_ROUTE, 0));
-    vb_section_enter(section);
+    vb_section_enter_with(section, remote->guards.presence);
     return !vb_load_acquire(&remote->guards.presence->moving);
 }
 

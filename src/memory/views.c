@@ -157,6 +157,7 @@ static void empty_view(struct vb_remote *remote, struct group *group, uint32_t s
         return;
     munmap(view->base, view->length);
     view->length = 0;
+    view->reach = nothing.reach;
     mappings_in_use -= group->mappings[slot];
     remote->view_count--;
     if (group->dma_bufs[slot] >= 0)
@@ -191,6 +192,16 @@ static void sweep_dma_bufs(struct vb_remote *remote)
         empty_if_stale(remote, remote->dma_buf_views[i]);
 }
 
+static void find_reach(struct vb_view *view, struct vb_key_range range)
+{
+    uint64_t first = VB_MAX(range.address, view->start);
+    uint64_t last = VB_MIN(range.address + range.length, view->start + view->length);
+
+    view->reach.start = range.start + (first - range.address);
+    view->reach.length = first < last ? last - first : 0;
+    view->reach.base = vb_view_find(view, first, view->reach.length);
+}
+
 static void fill_view(struct vb_remote *remote, struct group *group, uint32_t key)
 {
     const struct vb_key_entry *entry = &remote->keys[vb_key_index(key)];
@@ -216,6 +227,7 @@ static void fill_view(struct vb_remote *remote, struct group *group, uint32_t ke
         remote->dma_buf_views[remote->dma_buf_count++] = vb_key_index(key);
     view->start = share.start;
     view->length = share.end - share.start;
+    find_reach(view, entry->range);
     madvise(view->base, view->length, MADV_DONTFORK);
     madvise(view->base, view->length, MADV_DONTDUMP);
     group->mappings[slot] = (uint16_t)share.run_count;

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "wire/direct/repeat.h"
+#include "wire/direct/shortcut.h"
 
 #define refuse_request(error, format, ...)                                                         \
     vb_refuse(error, "QP %#x: %s of wr_id %" PRIu64 " was refused: " format, qp->public.qp.qp_num, \
@@ -147,27 +147,73 @@ static VB_NOINLINE int post_rest(struct vb_qp *qp, struct ibv_send_wr *wr, struc
     return error;
 }
 
-VB_INLINE bool repeat(struct vb_qp *qp, const struct ibv_send_wr *wr)
+VB_INLINE bool take_short_cut(struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t opcode)
 {
     return vb_likely(qp->qpc.state == IBV_QPS_RTS) &&
-           vb_repeat(&qp->sender.direct, &qp->sender.requester, wr);
+           vb_shortcut(&qp->sender.direct, &qp->sender.requester, wr, opcode);
+}
+
+/* Takes the short cut for as long as it leads anywhere, and releases the lock. */
+static VB_NOINLINE int post_list(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    for (; wr; wr = wr->next) {
+        if (vb_unlikely(!take_short_cut(qp, wr, wr->opcode)))
+            return post_rest(qp, wr, bad, false);
+    }
+    vb_unlock(&qp->qpc.lock);
+    return 0;
+}
+
+/* Releases the lock. A copy for each opcode has registers enough. */
+VB_INLINE int post_one(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+                       uint32_t opcode)
+{
+    if (vb_unlikely(!take_short_cut(qp, wr, opcode)))
+        return post_rest(qp, wr, bad, false);
+    vb_unlock(&qp->qpc.lock);
+    return 0;
+}
+
+static VB_NOINLINE int post_one_write(struct vb_qp *qp, struct ibv_send_wr *wr,
+                                      struct ibv_send_wr **bad)
+{
+    return post_one(qp, wr, bad, IBV_WR_RDMA_WRITE);
+}
+
+static VB_NOINLINE int post_one_send(struct vb_qp *qp, struct ibv_send_wr *wr,
+                                     struct ibv_send_wr **bad)
+{
+    return post_one(qp, wr, bad, IBV_WR_SEND);
+}
+
+/* Releases the lock. */
+VB_INLINE int post_under_lock(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    if (wr && !wr->next && wr->opcode == IBV_WR_RDMA_WRITE)
+        return post_one_write(qp, wr, bad);
+    if (wr && !wr->next && wr->opcode == IBV_WR_SEND)
+        return post_one_send(qp, wr, bad);
+    return post_list(qp, wr, bad);
+}
+
+static VB_NOINLINE int post_unfavoured(struct vb_qp *qp, struct ibv_send_wr *wr,
+                                       struct ibv_send_wr **bad)
+{
+    if (vb_unlikely(qp->object.epoch != vb_epoch)) {
+        *bad = wr;
+        return vb_object_refuse(&qp->object, "ibv_post_send");
+    }
+    vb_lock_slowly(&qp->qpc.lock);
+    return post_under_lock(qp, wr, bad);
 }
 
 int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
     struct vb_qp *own = vb_qp_of(qp);
 
-    if (vb_unlikely(own->object.epoch != vb_epoch)) {
-        *bad = wr;
-        return vb_object_refuse(&own->object, "ibv_post_send");
-    }
-    vb_lock(&own->qpc.lock);
-    for (; wr; wr = wr->next) {
-        if (vb_unlikely(!repeat(own, wr)))
-            return post_rest(own, wr, bad, false);
-    }
-    vb_unlock(&own->qpc.lock);
-    return 0;
+    return vb_likely(own->object.epoch == vb_epoch && vb_lock_as_favoured(&own->qpc.lock))
+               ? post_under_lock(own, wr, bad)
+               : post_unfavoured(own, wr, bad);
 }
 
 int vb_post_send_observed(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
@@ -193,7 +239,7 @@ VB_INLINE int post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const
     for (const struct ibv_send_wr *wr = list; list->next && wr && !error; wr = wr->next)
         error = check_send(qp, wr, ahead++, true, call);
     for (const struct ibv_send_wr *wr = list; wr && !error; wr = wr->next) {
-        if ((must_queue || vb_unlikely(!repeat(qp, wr))) &&
+        if ((must_queue || vb_unlikely(!take_short_cut(qp, wr, wr->opcode))) &&
             !(error = check_send(qp, wr, 0, true, call)))
             submit(qp, wr, must_queue);
     }

@@ -172,23 +172,16 @@ VB_INLINE int take_from_ring(struct vb_cq *cq, int room, struct ibv_wc *wcs, uin
     return (int)taken;
 }
 
-VB_INLINE int take_from_hot_lanes(struct vb_cq *cq, int room, struct ibv_wc *wcs,
-                                  uint64_t *timestamp)
+VB_INLINE int take_from_lane(struct vb_cq *cq, struct vb_lane *lane, int room, struct ibv_wc *wcs,
+                             uint64_t *timestamp)
 {
-    int taken = 0;
+    if (!vb_lane_has_good_entry(lane) || vb_load_relaxed(&cq->overrun))
+        return 0;
 
-    for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count) && taken < room; i++) {
-        struct vb_lane *lane = cq->hot[i].lane;
+    int taken = read_entries(lane, room, wcs, timestamp);
 
-        if (!vb_lane_has_good_entry(lane))
-            continue;
-
-        int read = read_entries(lane, room - taken, wcs + taken, timestamp);
-
-        taken += read;
-        vb_store_release(&lane->polled, (uint32_t)vb_load_relaxed(&lane->receives.taken));
-        note_use(cq, lane, (uint32_t)read);
-    }
+    vb_store_release(&lane->polled, (uint32_t)vb_load_relaxed(&lane->receives.taken));
+    note_use(cq, lane, (uint32_t)taken);
     return taken;
 }
 
@@ -203,26 +196,37 @@ VB_INLINE bool may_have_some(const struct vb_cq *cq)
 }
 
 /* A CQ that could overrun gathers every time, since only the ring counts what it holds. */
-VB_INLINE bool should_gather(struct vb_cq *cq)
+VB_INLINE bool must_gather(const struct vb_cq *cq, uint32_t hot_count)
 {
-    uint32_t hot_count = vb_load_relaxed(&cq->hot_count);
+    return vb_ready_any(&cq->page->lanes) || (hot_count && cq->promised > cq->mask);
+}
 
-    if (vb_ready_any(&cq->page->lanes) || (hot_count && cq->promised > cq->mask))
-        return true;
-    return hot_count && (hot_count > 1 || vb_load_relaxed(&cq->count)) &&
-           ++cq->turn % POLLS_PER_GATHERING == 0;
+static VB_NOINLINE int take_from_all(struct vb_cq *cq, int room, struct ibv_wc *wcs,
+                                     uint64_t *timestamp)
+{
+    if (must_gather(cq, vb_load_relaxed(&cq->hot_count)) || ++cq->turn % POLLS_PER_GATHERING == 0)
+        vb_cq_gather_lanes(cq);
+
+    int taken = take_from_ring(cq, room, wcs, timestamp);
+
+    for (uint32_t i = 0; i < vb_load_relaxed(&cq->hot_count) && taken < room; i++)
+        taken += take_from_lane(cq, cq->hot[i].lane, room - taken, wcs + taken, timestamp);
+    return taken;
 }
 
 VB_INLINE int take(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t *timestamp)
 {
     vb_lock(&cq->lock);
-    if (vb_unlikely(should_gather(cq)))
-        vb_cq_gather_lanes(cq);
 
-    int taken = take_from_ring(cq, room, wcs, timestamp);
+    uint32_t hot_count = vb_load_relaxed(&cq->hot_count);
+    int taken;
 
-    if (taken < room && !vb_load_relaxed(&cq->overrun))
-        taken += take_from_hot_lanes(cq, room - taken, wcs + taken, timestamp);
+    if (hot_count + !!vb_load_relaxed(&cq->count) > 1 || must_gather(cq, hot_count))
+        taken = take_from_all(cq, room, wcs, timestamp);
+    else if (hot_count)
+        taken = take_from_lane(cq, cq->hot[0].lane, room, wcs, timestamp);
+    else
+        taken = take_from_ring(cq, room, wcs, timestamp);
     vb_unlock(&cq->lock);
     return taken;
 }

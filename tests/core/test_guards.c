@@ -88,7 +88,7 @@ static void *linger(void *unused)
 
     struct vb_section section = enter(VB_GUARD_TOKENS - 1);
 
-    check_equal(section.guard->leased > 0, history->is_leased);
+    check_equal(vb_own_lease, history->is_leased);
     check(is_allowed());
     vb_store_relaxed(&is_inside, true);
     wait_until(!is_allowed() && vb_load_relaxed(&may_leave));
@@ -136,7 +136,8 @@ static void nothing_is_touched_after_a_revocation(void)
 
         pthread_t user = start_thread(use_until_refused, NULL);
 
-        wait_until(vb_load_relaxed(&uses) >= history->streak);
+        wait_until(vb_load_relaxed(&uses) >= history->streak &&
+                   vb_load_relaxed(&vb_own_lease) >= history->is_leased);
         vb_key_revoke(key, "the test");
         word = 0;
         join_thread(user);
@@ -146,16 +147,29 @@ static void nothing_is_touched_after_a_revocation(void)
     }
 }
 
-static void lease_covers_only_the_tokens_that_earned_it(void)
+static bool streak_with_a_peer_earns_leases(void)
+{
+    for (unsigned i = 0; i < VB_STREAK_TO_LEASE; i++) {
+        struct vb_section section = vb_section_open();
+
+        vb_section_add(&section, vb_token(vb_identity, VB_TOKEN_KEY, i));
+        vb_section_enter_with(&section, vb_presence());
+        vb_section_close(&section);
+    }
+    return vb_own_lease && vb_peers_lease_at(vb_presence())->is_taken;
+}
+
+static void leases_outlast_a_change_of_keys_and_end_with_a_revocation(void)
 {
     prepare_for(&histories[1]);
     publish_word();
-    for (unsigned i = 0; i < histories[1].streak; i++)
-        check(use(1));
-    check_equal(vb_own_guard->leased, 2);
-    publish_word();
-    check(use(1));
-    check_equal(vb_own_guard->leased, 0);
+    check(streak_with_a_peer_earns_leases());
+    vb_guards_wait_here(VB_TOKEN_KEY, key, "the test");
+    check(!vb_own_lease);
+    check(vb_peers_lease_at(vb_presence())->is_taken);
+    vb_key_revoke(key, "the test");
+    check(!vb_peers_lease_at(vb_presence())->is_taken);
+    wait_until(streak_with_a_peer_earns_leases());
 }
 
 static void *revoke_key(void *unused)
@@ -198,7 +212,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(revocation_waits_for_an_access_that_has_begun, histories),
         CASE_FOR_EACH(nothing_is_touched_after_a_revocation, histories),
-        CASE(lease_covers_only_the_tokens_that_earned_it),
+        CASE(leases_outlast_a_change_of_keys_and_end_with_a_revocation),
         CASE(idle_lease_holds_nobody_up),
         CASE(finished_threads_give_their_guards_back),
     };

@@ -20,7 +20,7 @@ static void require_barriers(void)
 
 static bool am_favoured(void)
 {
-    return vb_load_relaxed(&lock.favoured) == &vb_thread_identity;
+    return vb_load_relaxed(&lock.favoured) - (uintptr_t)vb_thread_identity < VB_LOCK_SEATS;
 }
 
 static void add_and_unlock(void)
@@ -71,18 +71,40 @@ static void streak_earns_the_favour_and_a_stranger_ends_it(void)
     }
 }
 
-static void *add_without_favour(void *unused)
+static void *earn_favour(void *unused)
 {
     add(LONG_STREAK);
-    check(!am_favoured());
+    check(am_favoured());
     return NULL;
 }
 
-static void second_thread_is_never_favoured(void)
+static void favour_moves_to_the_thread_that_does_the_work(void)
 {
     require_barriers();
+    for (int round = 0; round < 3 * VB_LOCK_SEATS; round++) {
+        earn_favour(NULL);
+        join_thread(start_thread(earn_favour, NULL));
+    }
+}
+
+/* Each stays away while the next one works, as one that was descheduled half-way in would. */
+static void *earn_favour_and_stay_away(void *earlier)
+{
+    uintptr_t seat = (uintptr_t)earlier;
+
     add(LONG_STREAK);
-    join_thread(start_thread(add_without_favour, NULL));
+    check_equal(am_favoured(), seat < VB_LOCK_SEATS);
+    if (seat < VB_LOCK_SEATS) {
+        check_equal(lock.seat, seat);
+        join_thread(start_thread(earn_favour_and_stay_away, (void *)(seat + 1)));
+    }
+    return NULL;
+}
+
+static void nobody_takes_the_seat_of_a_former_favourite(void)
+{
+    require_barriers();
+    earn_favour_and_stay_away(NULL);
 }
 
 static const struct holder {
@@ -168,7 +190,8 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(nobody_is_favoured_without_barriers),
         CASE(streak_earns_the_favour_and_a_stranger_ends_it),
-        CASE(second_thread_is_never_favoured),
+        CASE(favour_moves_to_the_thread_that_does_the_work),
+        CASE(nobody_takes_the_seat_of_a_former_favourite),
         CASE_FOR_EACH(holder_keeps_others_out, holders),
         CASE(no_update_is_lost_under_contention),
         CASE(no_update_is_lost_when_the_favour_is_withdrawn),

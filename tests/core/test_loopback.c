@@ -164,7 +164,7 @@ static void write_a_streak(void)
 
 static void expect_short_cut_was_open(void)
 {
-    check_equal(vb_qp_of(one.sender.qp)->sender.direct.written.length > 0, is_route_auto());
+    check_equal(vb_qp_of(one.sender.qp)->sender.direct.cuts_writes, is_route_auto());
 }
 
 static void deregistering_the_target_ends_the_writes(void)

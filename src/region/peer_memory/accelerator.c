@@ -48,7 +48,7 @@ static void forget_allocations(void)
     vb_store_relaxed(&vb_device_addresses.length, 0);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
     vb_on_fork(forget_allocations);
 }

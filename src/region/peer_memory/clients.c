@@ -34,7 +34,7 @@ static void forget_pins(void)
     mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
     vb_on_fork(forget_pins);
 }

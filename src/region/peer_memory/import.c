@@ -31,7 +31,7 @@ static void forget_imports(void)
     vb_disown(imports);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
     vb_on_fork(forget_imports);
 }

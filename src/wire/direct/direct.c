@@ -64,6 +64,7 @@ static VB_NOINLINE bool open_session(struct vb_direct *direct, const struct vb_r
     const struct vb_path *path = requester->path;
 
     direct->session = 0;
+    direct->cuts_writes = direct->cuts_sends = false;
     direct->remote = path ? vb_link_remote(path->link) : NULL;
     direct->record = direct->remote ? vb_record_find(path, requester->peer.qp_number) : NULL;
 
@@ -78,9 +79,10 @@ static VB_NOINLINE bool open_session(struct vb_direct *direct, const struct vb_r
     }
     direct->session = session;
     direct->presence = direct->remote->guards.presence;
-    direct->token = vb_token(direct->remote->identity, VB_TOKEN_QUEUE_PAIR, direct->terms.number);
-    direct->source = direct->written = direct->received = direct->formatted =
-        (struct vb_key_cache){0};
+    direct->identity = direct->remote->identity;
+    direct->token = vb_token(direct->identity, VB_TOKEN_QUEUE_PAIR, direct->terms.number);
+    direct->plain_lengths =
+        direct->terms.format || direct->terms.wants_timestamps ? 0 : VB_LANE_PAYLOAD + 1;
     direct->burst_room = 0;
     direct->noticed = 0;
     direct->uses_views = vb_settings()->route == VB_ROUTE_MAPPED;
@@ -281,56 +283,18 @@ uint32_t vb_direct_announce(const struct vb_direct *direct)
     return vb_load_relaxed(&direct->cq_page->arming);
 }
 
-/* Remembers the part of a key's range that lies in a view. The guard holds the key. */
-static void remember(struct vb_key_cache *cache, uint64_t owner, const struct vb_key_entry *entry,
-                     uint32_t key, const struct vb_view *view)
-{
-    const struct vb_key_range *range = &entry->range;
-    uint64_t first = VB_MAX(range->address, view->start);
-    uint64_t last = VB_MIN(range->address + range->length, view->start + view->length);
-
-    *cache = (struct vb_key_cache){
-        .key = key,
-        .start = range->start + (first - range->address),
-        .token = vb_token(owner, VB_TOKEN_KEY, key),
-        .entry = entry,
-        .state = vb_load_relaxed(&entry->state),
-        .serial = vb_load_relaxed(&entry->serial),
-    };
-    /* It may have been revoked since it was checked, and that state must not pass for good. */
-    if (first < last && (cache->state & VB_KEY_LIVE) && (cache->state & VB_KEY_PLAIN)) {
-        cache->length = last - first;
-        cache->base = vb_view_find(view, first, cache->length);
-    }
-}
-
-/* For repeat.h, after a request of one buffer at each end. */
-static void remember_keys(const struct job *job, uint32_t remote_key)
+/* After a request of one buffer at each end. */
+static void open_short_cut(const struct job *job)
 {
     struct vb_direct *direct = job->direct;
-    const struct vb_key_entry *entry = &direct->remote->keys[vb_key_index(remote_key)];
-    uint32_t lkey = job->wqe->sges.items->lkey;
-    uint32_t format = direct->terms.format;
-    bool is_send = job->wqe->opcode == IBV_WR_SEND && !direct->terms.wants_timestamps;
 
-    if (job->wqe->opcode == IBV_WR_RDMA_WRITE && direct->uses_views)
-        remember(&direct->written, direct->remote->identity, entry, remote_key,
-                 vb_view(direct->remote, remote_key));
-    else if (is_send && vb_format_carries(format, job->length))
-        remember(format ? &direct->formatted : &direct->received, direct->remote->identity, entry,
-                 remote_key, &vb_same_addresses);
-    else if (is_send && (format & VB_FORMAT_NO_PAYLOAD) && direct->uses_views)
-        remember(&direct->formatted, direct->remote->identity, entry, remote_key,
-                 vb_view(direct->remote, remote_key));
-    else
-        return;
-    if (!(job->wqe->flags & IBV_SEND_INLINE))
-        remember(&direct->source, vb_identity, vb_own_key(lkey), lkey, &vb_same_addresses);
+    direct->cuts_writes |= job->wqe->opcode == IBV_WR_RDMA_WRITE && direct->uses_views;
+    direct->cuts_sends |= job->wqe->opcode == IBV_WR_SEND;
 }
 
 static struct vb_section enter_guard(const struct job *job, struct vb_sges receive)
 {
-    uint64_t peer = job->direct->remote->identity;
+    uint64_t peer = job->direct->identity;
     struct vb_section section = vb_section_open();
 
     vb_section_add(&section, job->direct->token);
@@ -340,7 +304,7 @@ static struct vb_section enter_guard(const struct job *job, struct vb_sges recei
         vb_sges_guard(receive, peer, &section);
     if (!(job->wqe->flags & IBV_SEND_INLINE))
         vb_sges_guard(job->wqe->sges, vb_identity, &section);
-    vb_section_enter(&section);
+    vb_section_enter_with(&section, job->direct->presence);
     return section;
 }
 
@@ -381,8 +345,9 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
     if (job->traits & VB_TAKES_RECEIVE)
         *arming = complete_receive(job, in_entry ? &buffers : NULL);
     move_cursor(job);
-    if (count == 1 && job->wqe->sges.count == 1)
-        remember_keys(job, spans[0].key);
+    if (count == 1 && job->wqe->sges.count == 1 &&
+        (vb_load_relaxed(&job->requester->sq.stats->routes) & VB_USED_MAPPED))
+        open_short_cut(job);
     return true;
 }
 

@@ -13,24 +13,13 @@
 #include "wire/directory.h"
 #include "wire/requester.h"
 
-/* What a key was found to allow, and where that is here. Empty when zeroed. */
-struct vb_key_cache {
-    uint32_t key;
-    uint64_t start;
-    uint64_t length;
-    char *base;
-    uint64_t token;
-    const struct vb_key_entry *entry;
-    uint64_t state;
-    uint64_t serial;
-};
-
 /* The peer's side of a requester's connection, mapped here. Starts zeroed. */
 struct vb_direct {
     uint64_t session; /* 0 while it is not open */
     const struct vb_qp_record *record;
     struct vb_remote *remote;
     const struct vb_presence *presence;
+    uint64_t identity;
     uint64_t token;
     struct vb_cursor *cursor;
     struct vb_lane_entry *lane;
@@ -40,14 +29,14 @@ struct vb_direct {
     uint32_t noticed; /* the last arming that the peer was told of */
     bool is_allowed;
     bool uses_views;
+    /* Whether the short cut is open. */
+    bool cuts_writes;
+    bool cuts_sends;
+    uint32_t plain_lengths; /* a SEND that is shorter travels in a plain entry */
     struct vb_terms terms;
-    struct vb_key_cache source;
-    struct vb_key_cache written;
-    struct vb_key_cache received; /* only its range counts: small messages go in the lane */
-    uint64_t refused_session;     /* one that was looked at, and would not do */
+    uint64_t refused_session; /* one that was looked at, and would not do */
 
     /* For a lane with a format. */
-    struct vb_key_cache formatted; /* in place of `received` */
     struct vb_small_entry *smalls;
     uint32_t burst_flags;
     uint32_t burst_room;
@@ -64,13 +53,14 @@ void vb_direct_serve(void);
 static inline void vb_direct_close(struct vb_direct *direct)
 {
     direct->session = direct->refused_session = 0;
+    direct->cuts_writes = direct->cuts_sends = false;
 }
 
 /* Returns whether the request has been executed. It is not yet complete. */
 bool vb_direct_execute(struct vb_direct *direct, struct vb_requester *requester,
                        const struct vb_wqe *wqe);
 
-/* The steps below are shared with the short cut, in repeat.h. */
+/* The steps below are shared with the short cut, in shortcut.h. */
 
 VB_INLINE const struct vb_receive_entry *vb_direct_receive(const struct vb_direct *direct,
                                                            uint64_t index)

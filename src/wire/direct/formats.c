@@ -1,5 +1,5 @@
-/* Writing to the lanes that have a format of their own. */
-#include "wire/direct/repeat.h"
+/* Writing to a lane of any format. */
+#include "wire/direct/shortcut.h"
 
 static void write_entry(const struct vb_direct *direct, uint64_t index, const struct vb_cqe *cqe)
 {
@@ -83,7 +83,7 @@ uint32_t vb_direct_complete_formatted(struct vb_direct *direct, uint64_t index,
 }
 
 /* The one that the poller is reading, and so the slowest to come by. */
-VB_INLINE const void *watched_line(const struct vb_direct *direct, uint64_t index)
+VB_INLINE const void *polled_line(const struct vb_direct *direct, uint64_t index)
 {
     uint64_t place = index & (direct->terms.ring_size - 1);
 
@@ -92,35 +92,38 @@ VB_INLINE const void *watched_line(const struct vb_direct *direct, uint64_t inde
     return vb_format_entry(direct->lane, direct->terms.format, place);
 }
 
-bool vb_repeat_formatted_send(struct vb_direct *direct, struct vb_requester *requester,
-                              const struct ibv_send_wr *wr, const char *from, uint32_t length)
+/* Under the guard. Returns whether the bytes are in place, or can go in the entry. */
+static bool place(const struct vb_direct *direct, struct vb_access access, const char *from,
+                  bool in_entry)
 {
-    const struct vb_key_cache *target = &direct->formatted;
+    if (in_entry)
+        return vb_shortcut_can_be_placed(direct, access);
+
+    char *to = direct->uses_views ? vb_remote_reach(direct->remote, access) : NULL;
+
+    if (to)
+        vb_copy_in_order(to, from, access.length);
+    return to;
+}
+
+bool vb_shortcut_any_send(struct vb_direct *direct, struct vb_requester *requester,
+                          const struct ibv_send_wr *wr, uint32_t length)
+{
     bool in_entry = vb_format_carries(direct->terms.format, length);
-
-    /* Only in a lane that carries no payloads does the cache say where the bytes are here. */
-    if (!target->length || (!in_entry && !(direct->terms.format & VB_FORMAT_NO_PAYLOAD)))
-        return false;
-
     uint64_t index = vb_load_relaxed(&direct->cursor->taken);
-
-    vb_prefetch_for_write(watched_line(direct, index));
-
-    char *to = vb_repeat_receive(direct, target, index, length);
+    struct vb_cqe cqe = {length, (in_entry ? VB_CQE_PAYLOAD_HERE : 0) |
+                                     vb_lane_solicitation(wr->send_flags)};
+    struct vb_access access;
     struct vb_section section;
 
-    if (vb_unlikely(!to || !vb_repeat_enter(direct, wr, target, &section)))
+    vb_prefetch_for_write(polled_line(direct, index));
+    if (!vb_shortcut_receive(direct, index, length, &access) ||
+        !vb_shortcut_enter(direct, requester, wr, access.key, &section, &cqe.payload))
         return false;
-    if (!in_entry)
-        vb_copy_in_order(to, from, length);
-
-    uint32_t flags = (in_entry ? VB_CQE_PAYLOAD_HERE : 0) | vb_lane_solicitation(wr->send_flags);
-    struct vb_cqe cqe = {length, flags, .payload = from};
-    uint32_t arming = complete(direct, index, &cqe);
-
-    vb_direct_move_cursor(direct, requester, length, &requester->sq.stats->direct);
-    vb_section_close(&section);
-    if (vb_unlikely(arming & VB_ARMED))
-        vb_direct_notify(direct, requester, wr->send_flags, arming);
+    if (!place(direct, access, cqe.payload, in_entry)) {
+        vb_section_leave(&section);
+        return false;
+    }
+    vb_shortcut_end_send(direct, requester, wr, length, &section, complete(direct, index, &cqe));
     return true;
 }
