@@ -65,6 +65,10 @@ struct vb_link_ops {
     void (*hang_up)(struct vb_link *link);
     /* Whether the peer shows the name, and no other link to that process is preferred. */
     bool (*speaks_for)(const struct vb_link *link, struct vb_name name);
+    /* Does vb_link_pulse(). */
+    uint64_t (*pulse)(const struct vb_link *link);
+    /* Does vb_link_liveness(). */
+    enum vb_liveness (*liveness)(const struct vb_link *link);
 };
 
 /* The first member of its kind's structure, with which it is freed. */

@@ -59,6 +59,16 @@ const char *vb_link_loss(const struct vb_link *link)
     return vb_load_acquire(&link->lost) ? link->loss : NULL;
 }
 
+uint64_t vb_link_pulse(const struct vb_link *link)
+{
+    return link->ops->pulse(link);
+}
+
+enum vb_liveness vb_link_liveness(const struct vb_link *link)
+{
+    return link->ops->liveness(link);
+}
+
 pid_t vb_link_pid(const struct vb_link *link)
 {
     return link->pid;

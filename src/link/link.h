@@ -119,6 +119,19 @@ const char *vb_link_loss(const struct vb_link *link);
 /* 0 if the link is far, or the peer is outside our PID namespace. */
 pid_t vb_link_pid(const struct vb_link *link);
 
+/* A count that changes whenever the peer's process takes or sends anything. Holds the progress
+ * lock. */
+uint64_t vb_link_pulse(const struct vb_link *link);
+
+enum vb_liveness {
+    VB_NO_SIGN_OF_A_STOP, /* it is this process, or the network is what keeps it quiet */
+    VB_MAY_BE_STOPPED,
+    VB_IS_STOPPED, /* by a signal or a debugger */
+};
+
+/* For a peer whose pulse has not changed for a while. Holds the progress lock. */
+enum vb_liveness vb_link_liveness(const struct vb_link *link);
+
 /* Words for the peer, such as "process 4211" or "process 977 on 10.0.0.2". */
 const char *vb_link_peer(const struct vb_link *link);
 

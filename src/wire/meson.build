@@ -4,6 +4,7 @@ core_sources += files(
     'path.c',
     'requester.c',
     'responder.c',
+    'stalls.c',
 )
 
 subdir('direct')

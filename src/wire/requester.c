@@ -42,6 +42,7 @@ void vb_requester_open(struct vb_requester *requester, const struct vb_wire *wir
 void vb_requester_close(struct vb_requester *requester)
 {
     vb_requester_stop(requester);
+    vb_stall_unwatch(requester);
     vb_requester_set_path(requester, NULL);
     vb_list_remove(&requesters.all, &requester->node);
     vb_list_remove(&requesters.roaming, &requester->in_company);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "adapter/observer.h"
+#include "wire/stalls.h"
 #include "wire/wire.h"
 
 enum vb_pause {
@@ -51,6 +52,7 @@ struct vb_requester {
     uint32_t sent_offset;  /* into the request at `sent` */
     uint32_t fetching;     /* bytes asked for and not yet come */
     struct vb_pace pace;
+    struct vb_stall stall;
 
     struct vb_node node;       /* among all that are open */
     struct vb_node in_company; /* among those of its path, or those that roam */

@@ -5,6 +5,7 @@ needs = {
     'checker': system_rdma,
     'moments': system_rdma,
     'requests': system_rdma,
+    'stalls': system_rdma,
 }
 fixtures = {'calls': cm_fixture, 'moments': cm_fixture}
 if libfabric.found()
@@ -27,6 +28,7 @@ traits += {
     'faults/test_fabric': ['shares', 'no data path'],
     'faults/test_moments': ['sleeps', 'no data path'],
     'faults/test_requests': ['sleeps', 'no data path'],
+    'faults/test_stalls': ['sleeps', 'no data path'],
 }
 
 fragile = executable('fragile', 'fragile.c', dependencies: system_rdma)

@@ -1,9 +1,12 @@
 /* The life of a link of rings: the hellos that set it up, and its loss. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "base/fd.h"
 #include "base/fork.h"
+#include "base/system.h"
 #include "link/names.h"
 #include "link/shm/internal.h"
 
@@ -208,6 +211,35 @@ static int send_hello(const struct vb_shm_link *shm)
     return error == EPIPE || error == ECONNRESET ? 0 : error;
 }
 
+static uint64_t pulse(const struct vb_link *link)
+{
+    const struct vb_shm_link *shm = vb_shm_link_of(link);
+
+    return link->lost
+               ? 0
+               : (uint64_t)shm->in.consumed << 32 | vb_load_relaxed(&shm->out.ring->consumed);
+}
+
+/* A frozen control group shows no state of its own, and another PID namespace none at all. */
+static enum vb_liveness liveness(const struct vb_link *link)
+{
+    char path[64];
+    char status[64] = "";
+
+    if (link->pid == getpid())
+        return VB_NO_SIGN_OF_A_STOP;
+    snprintf(path, sizeof(path), "/proc/%d/stat", link->pid);
+
+    int fd = vb_fd_make(syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC));
+
+    vb_read_at(fd, status, sizeof(status) - 1, 0);
+    vb_fd_close(fd);
+
+    const char *after_name = strrchr(status, ')') ?: "";
+
+    return strncasecmp(after_name, ") T", 3) == 0 ? VB_IS_STOPPED : VB_MAY_BE_STOPPED;
+}
+
 static const struct vb_link_ops ring_ops = {
     .reserve = vb_shm_reserve,
     .commit = vb_shm_commit,
@@ -215,6 +247,8 @@ static const struct vb_link_ops ring_ops = {
     .flush = vb_shm_flush,
     .hang_up = hang_up,
     .speaks_for = speaks_for,
+    .pulse = pulse,
+    .liveness = liveness,
 };
 
 int vb_shm_open(int fd, pid_t pid, struct vb_shm_link **shm)

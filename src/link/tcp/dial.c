@@ -552,6 +552,17 @@ static void take_step(struct vb_timer *step)
     attempt(dial);
 }
 
+bool vb_dial_is_answered(const struct vb_tcp_link *far)
+{
+    vb_list_each (node, &dials) {
+        const struct vb_dial *dial = dial_of(node);
+
+        if (far->stream ? dial->stream == far->stream : dial->far == far)
+            return !dial->silent_since && !dial->hung_up_since && dial->stage >= GREETED;
+    }
+    return false;
+}
+
 static void report_silence(struct vb_dial *dial, uint64_t length)
 {
     struct vb_tcp_link *far = dial->far;

@@ -71,6 +71,24 @@ static bool speaks_for(const struct vb_link *link, struct vb_name name)
     return far->stream && !far->node.previous && vb_stream_speaks_for(far->stream, name);
 }
 
+static uint64_t pulse(const struct vb_link *link)
+{
+    const struct vb_stream *stream = vb_tcp_link_of(link)->stream;
+
+    return stream ? stream->in.received + stream->received + stream->out.acknowledged : 0;
+}
+
+/* Its kernel answers for a stopped process. A host that does not is a matter for the retries. */
+static enum vb_liveness liveness(const struct vb_link *link)
+{
+    const struct vb_tcp_link *far = vb_tcp_link_of(link);
+    const struct vb_stream *stream = far->stream;
+    bool host_answers = stream && stream->fd >= 0 ? !stream->was_troubled && !stream->stalled_since
+                                                  : vb_dial_is_answered(far);
+
+    return host_answers ? VB_MAY_BE_STOPPED : VB_NO_SIGN_OF_A_STOP;
+}
+
 struct vb_tcp_link *vb_tcp_link_new(const struct vb_ends *ends)
 {
     static const struct vb_link_ops stream_ops = {
@@ -80,6 +98,8 @@ struct vb_tcp_link *vb_tcp_link_new(const struct vb_ends *ends)
         .flush = flush,
         .hang_up = hang_up,
         .speaks_for = speaks_for,
+        .pulse = pulse,
+        .liveness = liveness,
     };
     struct vb_link *link = vb_link_new(sizeof(struct vb_tcp_link), &stream_ops);
 

@@ -251,6 +251,9 @@ void vb_dial_cancel(struct vb_dial *dial);
 /* Something new waits for the dial, so its attempts become frequent again. */
 void vb_dial_hurry(struct vb_dial *dial);
 
+/* Whether the host that is being dialled for a link takes connections, and keeps them. */
+bool vb_dial_is_answered(const struct vb_tcp_link *far);
+
 /* The dial that has sent its claim by the same path and not heard back, or NULL. */
 struct vb_dial *vb_dial_claiming(const struct vb_peer *peer);
 
