@@ -27,6 +27,16 @@ enum vb_resource_kind {
     VB_RESOURCE_KIND_COUNT,
 };
 
+/* How to find the completions that peers have left in a QP's lane. */
+struct vb_lane_view {
+    uint64_t marks;     /* as in struct vb_lane; 0 if it has no lane */
+    uint32_t key;       /* of the queue memory that they lie in */
+    uint32_t stats;     /* the index of those that count its receives */
+    uint32_t dropped;   /* receives that went with no completion */
+    uint8_t ring_order; /* the logarithm of its size */
+    uint8_t mark_shift;
+};
+
 struct vb_resource {
     uint8_t kind;
     uint8_t type;   /* of a QP, an SRQ or an id's QP, as the verbs number it */
@@ -39,7 +49,11 @@ struct vb_resource {
     uint32_t users;
     union {
         uint32_t next_free;
-        uint32_t cq_size;
+        struct {
+            uint32_t size;
+            uint32_t page_key;
+            uint64_t page; /* the address of its struct vb_cq_page */
+        } cq;
         uint32_t srq_cq; /* the id of an XRC SRQ's CQ */
         struct {
             uint64_t iova;
@@ -51,7 +65,10 @@ struct vb_resource {
             uint32_t peer_number;
             uint32_t send_psn;
             uint32_t receive_psn;
-            uint32_t srq; /* its id */
+            uint32_t srq;        /* its id */
+            uint32_t send_cq;    /* its id */
+            uint32_t receive_cq; /* its id */
+            struct vb_lane_view lane;
         } qp;
         struct {
             struct vb_cm_address local;

@@ -52,7 +52,7 @@ static const struct command commands[] = {
      print_environment},
     {"sweep", JSON | 1U << VB_OPTION_TIMEOUT | VB_TAKES_SETTINGS, PROGRAM,
      "fail each control call in turn, and say which made PROGRAM crash, hang or leak", vb_sweep},
-    {"ps", JSON, NULL, "list your processes with their queue pairs, peers and last errors", vb_ps},
+    {"ps", JSON, NULL, "list your processes with their QPs, CQs, peers and last errors", vb_ps},
     {"top", JSON | 1U << VB_OPTION_INTERVAL | 1U << VB_OPTION_COUNT, NULL, "show their rates",
      vb_top},
     {"faults", 0, NULL, "list what --fault can make fail, and how", print_vocabulary},

@@ -1,5 +1,6 @@
 cli_sources += files(
     'attempt.c',
+    'cq_survey.c',
     'device_trials.c',
     'doctor.c',
     'environment.c',

@@ -8,6 +8,8 @@
 #include "cli/survey.h"
 
 #define COLUMNS "  %-10s %-11s %-7s %-28s %-14s %11s %11s"
+#define CQ_COLUMNS "  %-10s %-11s %-10s "
+#define QPS_SHOWN 4
 
 static struct vb_label fill_of(uint32_t used, uint32_t depth)
 {
@@ -16,6 +18,22 @@ static struct vb_label fill_of(uint32_t used, uint32_t depth)
     if (depth)
         snprintf(label.text, sizeof(label.text), "%u/%u", used, depth);
     return label;
+}
+
+static void print_cq_table(const struct vb_cq_survey *survey)
+{
+    if (survey->count)
+        printf(CQ_COLUMNS "QPS\n", "CQ", "HOLDS", "ARMED");
+    for (const struct vb_surveyed_cq *cq = survey->cqs; cq < survey->cqs + survey->count; cq++) {
+        char id[16];
+
+        snprintf(id, sizeof(id), "%u", cq->id);
+        printf(CQ_COLUMNS "%s", id, fill_of(cq->held, cq->size).text, cq->armed ?: "no",
+               cq->qp_count ? "" : "-");
+        for (uint32_t i = 0; i < VB_MIN(cq->qp_count, QPS_SHOWN); i++)
+            printf("%s%#x", i ? " " : "", cq->qps[i]);
+        printf(cq->qp_count > QPS_SHOWN ? " and %u more\n" : "\n", cq->qp_count - QPS_SHOWN);
+    }
 }
 
 static void print_text(struct vb_surveyed *process)
@@ -42,6 +60,7 @@ static void print_text(struct vb_surveyed *process)
         if (*stats->error)
             printf("    last error: %s\n", stats->error);
     }
+    print_cq_table(&process->cqs);
 }
 
 static void print_queues(const struct vb_stats *stats)
@@ -100,6 +119,21 @@ static void print_stats_array(const struct vb_surveyed *process, const char *nam
     putchar(']');
 }
 
+static void print_cq_array(const struct vb_cq_survey *survey)
+{
+    printf(", \"cqs\": [");
+    for (const struct vb_surveyed_cq *cq = survey->cqs; cq < survey->cqs + survey->count; cq++) {
+        printf("%s\n    {\"cqn\": %u, \"used\": %u, \"depth\": %u", cq == survey->cqs ? "" : ",",
+               cq->id, cq->held, cq->size);
+        vb_json_member("armed", cq->armed);
+        printf(", \"qp_nums\": [");
+        for (uint32_t i = 0; i < cq->qp_count; i++)
+            printf("%s%u", i ? ", " : "", cq->qps[i]);
+        printf("]}");
+    }
+    putchar(']');
+}
+
 static void print_json(const struct vb_survey *survey)
 {
     printf("{\"processes\": [");
@@ -112,6 +146,7 @@ static void print_json(const struct vb_survey *survey)
         vb_json_member("device", process->personality);
         print_stats_array(process, "qps", true);
         print_stats_array(process, "endpoints", false);
+        print_cq_array(&process->cqs);
         putchar('}');
     }
     puts("]}");

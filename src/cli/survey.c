@@ -54,6 +54,10 @@ static int look_at(const struct vb_resident *resident, void *context)
         survey->processes = grown;
     if (!grown || !read_stats(resident, &process))
         return ENOMEM;
+    if (!vb_cq_survey_take(resident, process.stats, process.stats_count, &process.cqs)) {
+        free(process.stats);
+        return ENOMEM;
+    }
     describe(&resident->presence, &process);
     survey->processes[survey->count++] = process;
     return 0;
@@ -74,8 +78,10 @@ bool vb_survey_take(struct vb_survey *survey)
 
 void vb_survey_free(struct vb_survey *survey)
 {
-    for (size_t i = 0; i < survey->count; i++)
+    for (size_t i = 0; i < survey->count; i++) {
         free(survey->processes[i].stats);
+        vb_cq_survey_free(&survey->processes[i].cqs);
+    }
     free(survey->processes);
     *survey = (struct vb_survey){0};
 }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "cli/cq_survey.h"
 #include "memory/stats.h"
 
 struct vb_surveyed {
@@ -14,6 +15,7 @@ struct vb_surveyed {
     uint64_t time;      /* of the reading */
     uint32_t stats_count;
     struct vb_stats *stats; /* copies, whose texts are printable; free ones have the serial 0 */
+    struct vb_cq_survey cqs;
 };
 
 struct vb_survey {

@@ -80,6 +80,11 @@ struct vb_stats *vb_stats_take(void)
     return stats;
 }
 
+uint32_t vb_stats_index(const struct vb_stats *stats)
+{
+    return stats == &vb_spare_stats ? UINT32_MAX : (uint32_t)(stats - table.all);
+}
+
 void vb_stats_give(struct vb_stats *stats)
 {
     if (stats == &vb_spare_stats)

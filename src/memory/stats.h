@@ -63,6 +63,9 @@ extern struct vb_stats vb_spare_stats VB_HIDDEN;
 struct vb_stats *vb_stats_take(void);
 void vb_stats_give(struct vb_stats *stats);
 
+/* Its place among the process's, or UINT32_MAX for the spare ones. */
+uint32_t vb_stats_index(const struct vb_stats *stats);
+
 VB_INLINE void vb_stats_add(_Atomic uint64_t *count, uint64_t amount)
 {
     vb_store_relaxed(count, vb_load_relaxed(count) + amount);

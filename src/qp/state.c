@@ -22,6 +22,24 @@ void vb_qp_raise_event(struct vb_qpc *qpc, enum ibv_event_type type)
              (struct ibv_async_event){.element.qp = &qp->public.qp, .event_type = type});
 }
 
+/* In RESET the lane stands still. */
+static void show_queues(struct vb_resource *record, const struct vb_qp *qp)
+{
+    const struct vb_lane *lane = &qp->lane;
+    const struct vb_cq *send_cq = vb_qp_sq(qp)->cq;
+
+    record->qp.send_cq = send_cq ? vb_resource_id(&send_cq->object.listing) : 0;
+    record->qp.receive_cq = lane->cq ? vb_resource_id(&lane->cq->object.listing) : 0;
+    record->qp.lane = (struct vb_lane_view){
+        .marks = (uintptr_t)lane->marks,
+        .key = lane->memory.place.key,
+        .ring_order = (uint8_t)vb_log2_ceil(lane->receives.ring_size),
+        .mark_shift = lane->mark_shift,
+        .stats = vb_stats_index(qp->qpc.stats),
+        .dropped = (uint32_t)(lane->receives.taken - qp->qpc.stats->receives),
+    };
+}
+
 void vb_qp_show(const struct vb_qp *qp)
 {
     const struct vb_qpc *qpc = &qp->qpc;
@@ -41,6 +59,8 @@ void vb_qp_show(const struct vb_qp *qp)
     record->qp.send_psn = qpc->attr.sq_psn;
     record->qp.receive_psn = qpc->attr.rq_psn;
     record->qp.srq = srq ? vb_resource_id(&srq->object.listing) : 0;
+    if (qpc->state == IBV_QPS_RESET)
+        show_queues(record, qp);
 }
 
 void vb_qp_blame(struct ibv_qp *qp, const char *cause, bool was_asked_for)

@@ -9,9 +9,9 @@ VB_INLINE struct vb_completion *vb_cq_next(struct vb_cq *cq)
 {
     uint32_t count = vb_load_relaxed(&cq->count);
 
-    if (vb_unlikely(count == cq->mask || vb_load_relaxed(&cq->overrun)))
+    if (vb_unlikely(count >= vb_load_relaxed(&cq->limit)))
         return vb_cq_overflow(cq);
-    vb_store_relaxed(&cq->count, count + 1);
+    vb_cq_set_count(cq, count + 1);
     return &cq->ring[(cq->first + count) & cq->mask];
 }
 

@@ -94,10 +94,13 @@ static void report_overrun(struct vb_timer *timer)
     vb_cq_break(cq, "its CQ was overrun");
 }
 
-static void show_size(struct vb_resource *record, const struct vb_cq *cq)
+static void show(struct vb_resource *record, const struct vb_cq *cq)
 {
-    if (record)
-        record->cq_size = cq->mask;
+    if (!record)
+        return;
+    record->cq.size = cq->mask;
+    record->cq.page_key = cq->page_memory.place.key;
+    record->cq.page = cq->page_memory.place.address;
 }
 
 static int destroy(struct vb_object *object)
@@ -121,7 +124,7 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 
     if (!made)
         return ENOMEM;
-    made->mask = capacity_for((int)attr->cqe);
+    made->limit = made->mask = capacity_for((int)attr->cqe);
     made->ibv.context = context;
     made->ibv.cq_context = attr->cq_context;
     made->ibv.cqe = (int)made->mask;
@@ -145,7 +148,7 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     }
     made->ring = made->ring_memory.address;
     made->page = made->page_memory.address;
-    show_size(vb_object_list(&made->object, VB_RESOURCE_CQ, &made->users), made);
+    show(vb_object_list(&made->object, VB_RESOURCE_CQ, &made->users), made);
     *cq = made;
     return 0;
 }
@@ -185,9 +188,11 @@ static int move_to(struct vb_cq *cq, int size, struct vb_private_memory *memory)
     cq->ring_memory = *memory;
     cq->ring = ring;
     cq->first = 0;
-    cq->mask = capacity_for(size);
+    cq->limit = cq->mask = capacity_for(size);
+    if (cq->overrun)
+        cq->limit = 0;
     __atomic_store_n(&cq->ibv.cqe, (int)cq->mask, __ATOMIC_RELAXED);
-    show_size(vb_resource_of(&cq->object.listing), cq);
+    show(vb_resource_of(&cq->object.listing), cq);
     *memory = old;
     return 0;
 }
@@ -241,7 +246,7 @@ void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number)
         if (completion->wc.qp_num != qp_number)
             cq->ring[(cq->first + kept++) & cq->mask] = *completion;
     }
-    vb_store_relaxed(&cq->count, kept);
+    vb_cq_set_count(cq, kept);
     vb_unlock(&cq->lock);
 }
 
@@ -252,8 +257,7 @@ VB_COLD struct vb_completion *vb_cq_overflow(struct vb_cq *cq)
 
     if (cq->ignores_overrun) {
         cq->first++;
-    } else if (!cq->overrun) {
-        cq->overrun = true;
+    } else if (vb_cq_mark_overrun(cq)) {
         /* The locks that are held here rule out touching the queue pairs. */
         vb_timer_start(&cq->aftermath, 0);
     }

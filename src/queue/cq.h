@@ -95,6 +95,7 @@ struct vb_cq {
     uint32_t mask; /* of the ring, and also its capacity */
     uint32_t first;
     _Atomic uint32_t count;
+    _Atomic uint32_t limit; /* of `count`: the capacity, or 0 after an overrun */
     uint32_t arming;
     uint16_t format; /* of its lanes */
     bool wants_timestamps;
@@ -133,6 +134,22 @@ struct vb_cq {
 static inline struct vb_cq *vb_cq_of(struct ibv_cq *cq)
 {
     return vb_container_of(cq, struct vb_cq, ibv);
+}
+
+/* Holds the lock. */
+VB_INLINE void vb_cq_set_count(struct vb_cq *cq, uint32_t count)
+{
+    vb_store_relaxed(&cq->count, count);
+    vb_store_relaxed(&cq->page->held, count);
+}
+
+/* Has it take no more completions. Returns false if it had been overrun already. */
+static inline bool vb_cq_mark_overrun(struct vb_cq *cq)
+{
+    bool is_news = !atomic_exchange(&cq->overrun, true);
+
+    cq->limit = 0;
+    return is_news;
 }
 
 int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,

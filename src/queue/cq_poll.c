@@ -168,7 +168,7 @@ VB_INLINE int take_from_ring(struct vb_cq *cq, int room, struct ibv_wc *wcs, uin
     }
     /* Starting over keeps a large CQ within a few cache lines. */
     cq->first = taken == count ? 0 : cq->first + taken;
-    vb_store_relaxed(&cq->count, count - taken);
+    vb_cq_set_count(cq, count - taken);
     return (int)taken;
 }
 

@@ -77,13 +77,14 @@ enum vb_arming {
 struct vb_cq_page {
     VB_OWN_LINE _Atomic uint32_t arming;
     struct vb_ready_set lanes;
+    VB_OWN_LINE _Atomic uint32_t held; /* in the CQ's ring; only `verbatim ps` reads it */
 };
 
 _Static_assert(sizeof(struct vb_receive_entry) == 16, "shared layout");
 _Static_assert(sizeof(struct vb_lane_entry) == 64, "shared layout");
 _Static_assert(sizeof(struct vb_small_entry) == 16, "shared layout");
 _Static_assert(sizeof(struct vb_cursor) == 128, "shared layout");
-_Static_assert(sizeof(struct vb_cq_page) == 768, "shared layout");
+_Static_assert(sizeof(struct vb_cq_page) == 896, "shared layout");
 
 static inline uint32_t vb_receive_stride(uint32_t max_sge)
 {

@@ -33,14 +33,15 @@ traits += {
 
 fragile = executable('fragile', 'fragile.c', dependencies: system_rdma)
 traced = executable('traced', 'traced.c', dependencies: [test_support, system_rdma])
+unpolled = executable('unpolled', 'unpolled.c', dependencies: [test_support, system_rdma])
 examples_to_check = []
 foreach name, example : examples
     examples_to_check += example
 endforeach
 
 script_tests += [
-    {'module': 'faults.test_inspecting', 'needs': [naps], 'sleeps': true},
-    {'module': 'faults.test_mistakes', 'needs': mistakes},
+    {'module': 'faults.test_inspecting', 'needs': [naps, unpolled], 'sleeps': true},
+    {'module': 'faults.test_mistakes', 'needs': mistakes, 'sleeps': true},
     {'module': 'faults.test_programs', 'needs': [naps] + examples_to_check, 'sleeps': true},
     {'module': 'faults.test_sweep', 'needs': [fragile], 'sleeps': true},
     {'module': 'faults.test_trace', 'needs': [naps, traced]},

@@ -15,6 +15,7 @@ from tools.harness.pair import free_port
 from tools.harness.process import Process
 
 WIDTH = 2
+UNPOLLED = BUILD / "tests/faults/unpolled"
 # After this many it stands still, so its numbers can be known.
 STALL = "--route message --fault send:nth=31:delay=3000s"
 
@@ -64,11 +65,33 @@ class Ps(unittest.TestCase):
                 request_bytes=3000,
                 receives=30,
                 receive_bytes=3000,
+                device="vbt0",
+                port=1,
                 last_error=None,
             ),
         )
         row = rf"{stalled['qp_num']:#x} +RC +RTS +{stalled['peer_qp_num']:#x} in process "
         self.assertRegex(text, rf"\n  {row}{server.pid} +message +1/1 +20/64 +30 +30\n")
+
+    def test_it_shows_what_cqs_hold_and_whether_they_are_armed(self) -> None:
+        for options in ("--route auto", "--route message", "--device mlx5"):
+            with start(["run", *options.split(), "--", str(UNPOLLED)]) as process:
+                process.wait_until(lambda: "\n" in process.output, "fill its CQs")
+                sender, receiver = json.loads(process.output.splitlines()[0])
+                cqs = entry_of(process, lambda each: each["cqs"][0]["used"] == 2)["cqs"]
+                text = verbatim("ps").output
+            self.assertEqual(
+                [[cq[key] for key in ("used", "depth", "armed", "qp_nums")] for cq in cqs],
+                [
+                    [2, 63, None, [sender]],
+                    [3, 63, "solicited", [receiver]],
+                    [0, 1, "any", []],
+                ],
+                options,
+            )
+            self.assertRegex(text, rf"\n  {cqs[0]['cqn']} +2/63 +no +{sender:#x}\n")
+            self.assertRegex(text, rf"\n  {cqs[1]['cqn']} +3/63 +solicited +{receiver:#x}\n")
+            self.assertRegex(text, rf"\n  {cqs[2]['cqn']} +0/1 +any +-\n")
 
     def test_it_shows_the_route(self) -> None:
         for route, shown in {"auto": "mapped", "message": "message"}.items():

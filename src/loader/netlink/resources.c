@@ -29,7 +29,7 @@ static void put_pd(struct vb_exchange *exchange, const struct vb_resource *pd)
 
 static void put_cq(struct vb_exchange *exchange, const struct vb_resource *cq)
 {
-    vb_put_u32(exchange, RDMA_NLDEV_ATTR_RES_CQE, cq->cq_size);
+    vb_put_u32(exchange, RDMA_NLDEV_ATTR_RES_CQE, cq->cq.size);
     vb_put_u64(exchange, RDMA_NLDEV_ATTR_RES_USECNT, cq->users);
     put_id(exchange, RDMA_NLDEV_ATTR_RES_CTXN, cq->parent);
 }

@@ -88,7 +88,7 @@ static void strike_ports(unsigned fault, const struct vb_spec *spec, const struc
 
 static bool break_cq(struct vb_cq *cq)
 {
-    if (!cq || atomic_exchange(&cq->overrun, true))
+    if (!cq || !vb_cq_mark_overrun(cq))
         return false;
     vb_cq_break(cq, VB_INJECTED " into its CQ");
     return true;
