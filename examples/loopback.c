@@ -20,8 +20,8 @@ static void open_end(const struct loopback *loop, struct end *end)
     end->buffer =
         mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     must(end->cq && end->buffer != MAP_FAILED);
-    end->mr =
-        ibv_reg_mr(loop->pd, end->buffer, BUFFER_SIZE, IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
+    end->mr = ibv_reg_mr(loop->pd, end->buffer, BUFFER_SIZE,
+                         IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | loop->access);
     end->qp = ibv_create_qp(loop->pd, &(struct ibv_qp_init_attr){.send_cq = end->cq,
                                                                  .recv_cq = end->cq,
                                                                  .cap = {DEPTH, DEPTH, 1, 1},
@@ -29,7 +29,8 @@ static void open_end(const struct loopback *loop, struct end *end)
     must(end->mr && end->qp);
 }
 
-static void connect_end(struct ibv_qp *qp, uint32_t peer, struct ibv_ah_attr address)
+static void connect_end(const struct loopback *loop, struct ibv_qp *qp, uint32_t peer,
+                        struct ibv_ah_attr address)
 {
     static const int connected[] = {
         [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
@@ -49,7 +50,7 @@ static void connect_end(struct ibv_qp *qp, uint32_t peer, struct ibv_ah_attr add
         .ah_attr = address,
         .path_mtu = IBV_MTU_1024,
         .dest_qp_num = peer,
-        .max_rd_atomic = 1,
+        .max_rd_atomic = loop->max_rd_atomic ? loop->max_rd_atomic : 1,
         .max_dest_rd_atomic = 1,
         .min_rnr_timer = 12,
         .rnr_retry = 3,
@@ -83,8 +84,8 @@ void loopback_open(struct loopback *loop)
     must((loop->ah = ibv_create_ah(loop->pd, &address)));
     open_end(loop, &loop->near);
     open_end(loop, &loop->far);
-    connect_end(loop->near.qp, loop->far.qp->qp_num, address);
-    connect_end(loop->far.qp, loop->near.qp->qp_num, address);
+    connect_end(loop, loop->near.qp, loop->far.qp->qp_num, address);
+    connect_end(loop, loop->far.qp, loop->near.qp->qp_num, address);
 }
 
 static void close_end(const struct end *end)

@@ -17,6 +17,8 @@ struct loopback {
     /* Settings. With zeros it is RC, with CQs that have room for all. */
     enum ibv_qp_type type;
     int cq_size;
+    unsigned access;       /* more flags for the regions */
+    uint8_t max_rd_atomic; /* each end serves one READ at a time, whatever this is */
 
     struct ibv_context *context;
     struct ibv_pd *pd;

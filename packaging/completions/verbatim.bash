@@ -13,6 +13,7 @@ _verbatim_offer_files() {
 _verbatim_options_of() {
     local settings='--device --devices --ports --name --route --quiet --verbose --fabric --dmabuf
         --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
+        --skip-rules --suppressions --write-suppressions
         --require-traffic --trace --mtu'
 
     case $1 in
@@ -32,6 +33,8 @@ _verbatim_offer_values() {
     --dmabuf) _verbatim_offer -W 'on off' ;;
     --rpma) _verbatim_offer -W 'verbatim system' ;;
     --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
+    --suppressions | --write-suppressions) _verbatim_offer_files ;;
+    --skip-rules) COMPREPLY=() ;;
     --key | --fault-file | --trace) _verbatim_offer_files ;;
     --devices | --ports | --name) COMPREPLY=() ;;
     --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;

@@ -12,6 +12,7 @@ function __verbatim_program
                 string escape -- $words
                 return 0
             case --device --route --dmabuf --rpma --key --listen --port --fault --fault-file \
+                --skip-rules --suppressions --write-suppressions \
                 --devices --ports --name --mtu --seed --error-exitcode --trace --timeout
                 set -e words[1]
             case '-*'
@@ -67,6 +68,9 @@ complete $setting -l fault -x -d 'Cause a fault: WHAT:WHEN:RESULT'
 complete $setting -l fault-file -rF -d 'Read faults from a file'
 complete $setting -l seed -x -d 'Repeat the random choices of a run'
 complete $setting -l check -d 'Report bugs that a fast device hides'
+complete $setting -l skip-rules -x -d 'Switch off rules of the checker'
+complete $setting -l suppressions -rF -d 'Hide the reports that a file lists'
+complete $setting -l write-suppressions -rF -d 'Add a line to such a file for each report'
 complete $setting -l error-exitcode -x -d 'The exit status after such a report'
 complete $setting -l require-traffic -d 'Fail a run in which no work request completed'
 complete $setting -l trace -rF -d 'Record the traffic as RoCE v2 packets'

@@ -14,6 +14,7 @@ struct vb_arrival;
 struct vb_cm_body;
 struct vb_cm_header;
 struct vb_cm_id;
+struct vb_cq;
 struct vb_destination;
 struct vb_executor;
 struct vb_frame;
@@ -51,9 +52,14 @@ struct vb_observer {
     /* A queue pair's life. No lock of a queue is held. A creation fails with the error given. */
     int (*qp_creating)(struct vb_qp *qp, const struct ibv_qp_cap *asked);
     void (*qp_leaving_reset)(struct vb_qp *qp);
+    void (*qp_modified)(struct vb_qp *qp);
     void (*qp_destroyed)(struct vb_qp *qp);
     void (*receives_going)(struct vb_receives *receives);
     void (*key_going)(uint32_t key, const char *call);
+
+    /* Holds no lock. True keeps what the CQ holds already from raising an event. */
+    bool (*cq_arming)(struct vb_cq *cq);
+    void (*cq_going)(struct vb_cq *cq);
 
     /* Under any lock. */
     enum vb_closure (*closure_of)(const struct vb_port *port);
@@ -69,9 +75,11 @@ struct vb_observer {
     enum vb_fate (*wqe_starting)(struct vb_requester *requester, struct vb_wqe *wqe);
     bool (*piece_loading)(struct vb_requester *requester, const struct vb_wqe *wqe,
                           const struct vb_piece *piece, char why[VB_SENTENCE_MAX]);
+    /* `resources` is the responder's max_dest_rd_atomic, or 0 if it has not said. */
     bool (*response_storing)(struct vb_requester *requester, const struct vb_piece *piece,
-                             char why[VB_SENTENCE_MAX]);
-    uint32_t (*ack_delay)(void); /* in microseconds */
+                             uint32_t resources, char why[VB_SENTENCE_MAX]);
+    uint32_t (*ack_delay)(const struct vb_requester *requester); /* in microseconds */
+    bool (*keeps_rnr_timer)(void); /* so a receive that comes sooner does not end the wait */
 
     /* Execution, under the progress lock too. A status fails the receive that has been found. */
     enum ibv_wc_status (*receive_found)(const struct vb_executor *executor);
@@ -79,11 +87,15 @@ struct vb_observer {
                             char why[VB_SENTENCE_MAX]);
     bool (*memory_touching)(const struct vb_job *job, const void *memory,
                             char why[VB_SENTENCE_MAX]);
+    /* Gives how many bytes at the start of the piece it has taken, to store them later. */
+    uint32_t (*write_landing)(const struct vb_job *job, const void *memory);
 
     /* Frames, each before it is on its way. The hook may change that of a request. */
     void (*request_sending)(const struct vb_wqe *wqe, const struct vb_destination *to,
                             struct vb_frame *frame, const void *payload, uint32_t length);
     void (*reply_sending)(const struct vb_frame *frame, const void *payload, uint32_t length);
+    /* True if it has taken the ACK, to send it later. Holds the progress lock. */
+    bool (*ack_leaving)(struct vb_link *link, const struct vb_frame *ack);
     /* True has a part that came without its bytes offered again with them. */
     bool (*frame_arriving)(const struct vb_arrival *arrival);
 

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/report.h"
+#include "base/rules.h"
 
 static const char *const devices[] = {"ib", "roce", "mlx5", "mlx5-roce", NULL};
 static const char *const mtus[] = {"auto", "256", "512", "1024", "2048", "4096", "interface", NULL};
@@ -33,6 +34,16 @@ static bool is_name_prefix(const char *text)
             return false;
     }
     return length <= VB_NAME_PREFIX_MAX;
+}
+
+static bool is_rule_list(const char *text)
+{
+    return vb_rules_parse(text, &(uint32_t){0});
+}
+
+static void list_rules(char *text, size_t size)
+{
+    vb_rules_list(VB_RULE_COUNT, text, size);
 }
 
 const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
@@ -75,6 +86,13 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
                          "repeat the random choices of faults and of the checker", "N", UINT64_MAX},
     [VB_SETTING_CHECK] = {"check", "VERBATIM_CHECK", NULL,
                           "complete work late, and report the bugs that a fast device hides"},
+    [VB_SETTING_SKIP_RULES] = {"skip-rules", "VERBATIM_SKIP_RULES", NULL,
+                               "switch off rules of the checker, such as leftover; may be repeated",
+                               "RULE,...", .is_valid = is_rule_list, "any of ", list_rules},
+    [VB_SETTING_SUPPRESSIONS] = {"suppressions", "VERBATIM_SUPPRESSIONS", NULL,
+                                 "hide the checker's reports that a file lists", "FILE"},
+    [VB_SETTING_WRITE_SUPPRESSIONS] = {"write-suppressions", "VERBATIM_WRITE_SUPPRESSIONS", NULL,
+                                       "add a line to such a file for each report", "FILE"},
     [VB_SETTING_ERROR_EXITCODE] = {"error-exitcode", "VERBATIM_ERROR_EXITCODE", NULL,
                                    "exit with N after a report, or a fault that never fired", "N",
                                    UINT8_MAX},
@@ -143,6 +161,8 @@ void vb_setting_complaint(const struct vb_setting *setting, const char *name, co
         vb_append(line, size, "--%s %s", setting->option, setting->operand);
     else
         vb_append(line, size, "%s", choices ? choices[0] : "1 or 0");
+    if (setting->list_words)
+        setting->list_words(line, size);
     for (unsigned i = 1; choices && choices[i]; i++)
         vb_append(line, size, "%s%s", choices[i + 1] ? ", " : " or ", choices[i]);
 }
@@ -202,6 +222,21 @@ static enum vb_route_kind fastest_route(void)
                                                                 : VB_ROUTE_MAPPED;
 }
 
+static void read_checker_settings(void)
+{
+    static char suppression_file[PATH_MAX + 1];
+    static char new_suppression_file[PATH_MAX + 1];
+    const char *skipped = secure_getenv(vb_setting_table[VB_SETTING_SKIP_RULES].variable);
+
+    settings.checks = read_variable(VB_SETTING_CHECK);
+    read_variable(VB_SETTING_SKIP_RULES); /* which complains of a bad one */
+    vb_rules_parse(skipped ? skipped : "", &settings.skipped_rules);
+    settings.suppression_file =
+        read_text(VB_SETTING_SUPPRESSIONS, suppression_file, sizeof(suppression_file));
+    settings.new_suppression_file = read_text(VB_SETTING_WRITE_SUPPRESSIONS, new_suppression_file,
+                                              sizeof(new_suppression_file));
+}
+
 static void read_environment(void)
 {
     /* A value that does not fit its buffer is too long to name a file or an interface. */
@@ -227,7 +262,7 @@ static void read_environment(void)
     settings.encrypt = read_variable(VB_SETTING_ENCRYPT);
     settings.has_seed = read_text(VB_SETTING_SEED, seed, sizeof(seed));
     settings.seed = read_variable(VB_SETTING_SEED);
-    settings.checks = read_variable(VB_SETTING_CHECK);
+    read_checker_settings();
     settings.error_status = (uint8_t)read_variable(VB_SETTING_ERROR_EXITCODE);
     settings.requires_traffic = read_variable(VB_SETTING_REQUIRE_TRAFFIC);
     settings.trace_file = read_text(VB_SETTING_TRACE, trace_file, sizeof(trace_file));

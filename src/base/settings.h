@@ -52,6 +52,9 @@ struct vb_settings {
     bool has_seed;
     uint64_t seed;
     bool checks;
+    uint32_t skipped_rules;           /* a bit for each enum vb_rule */
+    const char *suppression_file;     /* NULL: none */
+    const char *new_suppression_file; /* NULL: none */
     uint8_t error_status;
     bool requires_traffic;
     const char *trace_file; /* NULL: none */
@@ -78,6 +81,9 @@ enum vb_setting_id {
     VB_SETTING_FAULT_FILE,
     VB_SETTING_SEED,
     VB_SETTING_CHECK,
+    VB_SETTING_SKIP_RULES,
+    VB_SETTING_SUPPRESSIONS,
+    VB_SETTING_WRITE_SUPPRESSIONS,
     VB_SETTING_ERROR_EXITCODE,
     VB_SETTING_REQUIRE_TRAFFIC,
     VB_SETTING_TRACE,
@@ -93,8 +99,9 @@ struct vb_setting {
     uint64_t maximum;    /* of an operand that is a number */
     unsigned usual;      /* that number's default */
     unsigned minimum;
-    bool (*is_valid)(const char *text); /* of any other operand; NULL if all text is */
-    const char *valid_text;             /* what that takes, for the complaint */
+    bool (*is_valid)(const char *text);          /* of any other operand; NULL if all text is */
+    const char *valid_text;                      /* what that takes, for the complaint */
+    void (*list_words)(char *text, size_t size); /* appends those that it may have, or NULL */
 };
 
 extern const struct vb_setting vb_setting_table[VB_SETTING_COUNT];

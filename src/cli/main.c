@@ -103,7 +103,7 @@ static int perform(const struct command *command, char **arguments)
         check_operands(command, options.operands[0]) != VB_STATUS_OK)
         return VB_STATUS_USAGE;
     if (takes_settings &&
-        (vb_libraries_find(library_folder) != 0 || vb_options_begin_trace(&options) != 0 ||
+        (vb_libraries_find(library_folder) != 0 || vb_options_begin_files(&options) != 0 ||
          vb_environment_apply(library_folder, &options) != 0))
         return VB_STATUS_FAILED;
     return command->perform(&options);

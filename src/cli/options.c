@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/run/suppressions.h"
 #include "link/host.h"
 #include "link/tcp/inheritance.h"
 #include "observe/trace/trace.h"
@@ -81,6 +82,21 @@ static int take_faults(enum vb_setting_id id, const char *text, const char *orig
     return is_good ? 0 : EINVAL;
 }
 
+/* These add up too. Gives the whole list. */
+static const char *take_rules(const char *text, struct vb_options *options)
+{
+    char *list = options->rule_list;
+
+    vb_rules_parse(text, &options->skipped_rules);
+    *list = '\0';
+    for (enum vb_rule rule = 0; rule < VB_RULE_COUNT; rule++) {
+        if (options->skipped_rules & 1U << rule)
+            vb_append(list, sizeof(options->rule_list), "%s%s", *list ? "," : "",
+                      vb_rule_names[rule]);
+    }
+    return list;
+}
+
 static int take_value(const struct vb_setting *setting, const char *text,
                       struct vb_options *options)
 {
@@ -106,7 +122,13 @@ static int take_value(const struct vb_setting *setting, const char *text,
 
     enum vb_setting_id id = (enum vb_setting_id)(setting - vb_setting_table);
 
-    if (setting->choices)
+    if (id == VB_SETTING_SUPPRESSIONS && options->values[id]) {
+        vb_print("--suppressions takes one file: join several with cat");
+        return EINVAL;
+    }
+    if (id == VB_SETTING_SKIP_RULES)
+        text = take_rules(text, options);
+    else if (setting->choices)
         text = setting->choices[value];
     else if (!setting->operand)
         text = value ? "1" : "0";
@@ -211,7 +233,7 @@ static const char *make_absolute(const char *path, char absolute[PATH_MAX])
     return absolute;
 }
 
-int vb_options_begin_trace(struct vb_options *options)
+static int begin_trace(struct vb_options *options)
 {
     const char **path = &options->values[VB_SETTING_TRACE];
     char why[VB_SENTENCE_MAX];
@@ -223,6 +245,53 @@ int vb_options_begin_trace(struct vb_options *options)
         return EIO;
     }
     *path = make_absolute(*path, options->trace_file);
+    return 0;
+}
+
+int vb_options_begin_files(struct vb_options *options)
+{
+    const char *path = text_in_force(options, VB_SETTING_WRITE_SUPPRESSIONS);
+
+    if (path && vb_options_value(options, VB_SETTING_CHECK)) {
+        if (!vb_suppressions_begin(path))
+            return EIO;
+        options->values[VB_SETTING_WRITE_SUPPRESSIONS] =
+            make_absolute(path, options->new_suppression_file);
+    }
+    return begin_trace(options);
+}
+
+static int check_unchecked(const struct vb_options *options)
+{
+    static const enum vb_setting_id needy[] = {VB_SETTING_SKIP_RULES, VB_SETTING_SUPPRESSIONS,
+                                               VB_SETTING_WRITE_SUPPRESSIONS};
+
+    for (size_t i = 0; i < VB_COUNT(needy); i++) {
+        if (options->values[needy[i]]) {
+            vb_print("--%s means nothing without --check", vb_setting_table[needy[i]].option);
+            return EINVAL;
+        }
+    }
+    return 0;
+}
+
+static int check_suppressions(struct vb_options *options)
+{
+    const char *path = text_in_force(options, VB_SETTING_SUPPRESSIONS);
+    const char *written = text_in_force(options, VB_SETTING_WRITE_SUPPRESSIONS);
+    struct vb_suppressions suppressions = {0};
+
+    if (!vb_options_value(options, VB_SETTING_CHECK))
+        return check_unchecked(options);
+    if (!path)
+        return 0;
+
+    bool is_to_be_made = written && strcmp(path, written) == 0 && access(path, F_OK) != 0;
+
+    if (!is_to_be_made && !vb_suppressions_read(path, &suppressions))
+        return EINVAL;
+    vb_suppressions_free(&suppressions);
+    options->values[VB_SETTING_SUPPRESSIONS] = make_absolute(path, options->suppression_file);
     return 0;
 }
 
@@ -298,6 +367,8 @@ int vb_options_check(struct vb_options *options)
         error = gather_faults(options);
     if (!error)
         error = check_places(options);
+    if (!error)
+        error = check_suppressions(options);
     return error ? error : check_network(options);
 }
 

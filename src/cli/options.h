@@ -23,9 +23,13 @@ struct vb_options {
     struct vb_specs faults;
     bool has_own_faults; /* some came from options, and not only from variables */
     char fault_list[VB_FAULTS_MAX * VB_SPEC_MAX];
+    uint32_t skipped_rules; /* a bit for each enum vb_rule */
+    char rule_list[VB_SENTENCE_MAX];
     /* Absolute, since programs change directory. */
     char secret_file[PATH_MAX];
     char trace_file[PATH_MAX];
+    char suppression_file[PATH_MAX];
+    char new_suppression_file[PATH_MAX];
     bool help;
     char **operands; /* ends with NULL */
 };
@@ -37,8 +41,8 @@ int vb_options_parse(char **arguments, const char *command, unsigned taken,
 /* Checks the variables left in force, the faults and the secret. It explains an EINVAL. */
 int vb_options_check(struct vb_options *options);
 
-/* Starts the trace anew, if the option names one. Returns 0, or EIO having said why not. */
-int vb_options_begin_trace(struct vb_options *options);
+/* Readies the files that the options have a run write. Returns 0, or EIO having said why not. */
+int vb_options_begin_files(struct vb_options *options);
 
 /* The number or choice that the option, or else its variable, gives. They have been checked. */
 uint64_t vb_options_value(const struct vb_options *options, enum vb_setting_id id);

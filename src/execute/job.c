@@ -91,6 +91,7 @@ struct touch {
     struct vb_job *job;
     struct vb_operands operands;
     char *response;
+    size_t skipped; /* bytes at the start of a write, which an observer stores */
 };
 
 /* Acts on `length` contiguous bytes, which are `done` bytes into the piece. */
@@ -100,7 +101,7 @@ VB_INLINE void touch_stretch(const struct touch *touch, char *memory, size_t don
     uint32_t traits = job->operation->traits;
 
     if (traits & VB_CARRIES_DATA) {
-        vb_payload_place(&job->payload, memory, done, length, &job->piece);
+        vb_payload_place(&job->payload, memory, touch->skipped + done, length, &job->piece);
     } else if (traits & VB_ONE_WORD) {
         uint64_t before = vb_apply_atomic(job->opcode, memory, touch->operands);
 
@@ -118,14 +119,30 @@ static void visit_stretch(void *touch, char *memory, size_t done, size_t length)
 static VB_NOINLINE enum vb_syndrome touch_indirectly(struct touch *touch, const char *registered)
 {
     struct vb_job *job = touch->job;
-    struct vb_umem_range range = {vb_key_region(job->key), (uintptr_t)registered,
-                                  job->operation->traits & VB_ONE_WORD ? sizeof(uint64_t)
-                                                                       : job->piece.length};
+    struct vb_umem_range range = {vb_key_region(job->key), (uintptr_t)registered + touch->skipped,
+                                  job->operation->traits & VB_ONE_WORD
+                                      ? sizeof(uint64_t)
+                                      : job->piece.length - touch->skipped};
 
     return vb_umem_visit(range, job->operation->right & VB_WRITING_RIGHTS, visit_stretch, touch,
                          job->why)
                ? VB_ACK
                : VB_NAK_REMOTE_ACCESS;
+}
+
+static VB_NOINLINE enum vb_syndrome touch_observed(struct touch *touch, char *memory)
+{
+    struct vb_job *job = touch->job;
+
+    if (vb_ask_observers(memory_touching, job, memory, job->why))
+        return VB_NAK_REMOTE_ACCESS;
+    touch->skipped = vb_ask_observers(write_landing, job, memory);
+    if (touch->skipped && touch->skipped == job->piece.length)
+        return VB_ACK;
+    if (vb_key_is_indirect(job->key))
+        return touch_indirectly(touch, memory);
+    touch_stretch(touch, memory + touch->skipped, 0, job->piece.length - touch->skipped);
+    return VB_ACK;
 }
 
 static VB_NOINLINE enum vb_syndrome flush_memory(struct vb_job *job, struct vb_operands operands)
@@ -170,8 +187,8 @@ static enum vb_syndrome touch_memory(struct vb_job *job, struct vb_operands oper
 
     char *memory = (char *)start + job->piece.offset;
 
-    if (vb_ask_observers(memory_touching, job, memory, job->why))
-        return VB_NAK_REMOTE_ACCESS;
+    if (vb_unlikely(vb_load_relaxed(&vb_is_observed)))
+        return touch_observed(&(struct touch){job, operands, response}, memory);
     if (vb_unlikely(vb_key_is_indirect(job->key)))
         return touch_indirectly(&(struct touch){job, operands, response}, memory);
     touch_stretch(&(struct touch){job, operands, response}, memory, 0, job->piece.length);

@@ -31,6 +31,7 @@ enum vb_key_flag {
     VB_KEY_INDIRECT = 1 << 25, /* its bytes are reached only by the calls in umem.h */
 
     VB_KEY_UMEM = 1 << 26,    /* it is plain or indirect, and may change between the two */
+    VB_KEY_RELAXED = 1 << 27, /* writes to it may land in any order, as only the checker's do */
     VB_KEY_REVOKED = 1 << 24, /* by a peer memory client; it only chooses the explanation */
 };
 

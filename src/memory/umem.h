@@ -55,6 +55,9 @@ uintptr_t vb_umem_locate(struct vb_umem_range *range);
 /* Where bytes of a umem are now, or 0 unless they lie together and the program can reach them. */
 uintptr_t vb_umem_find(const struct vb_umem *umem, uint64_t address, size_t length);
 
+/* Whether some pages of a range are no longer those that the program has at its addresses. */
+bool vb_umem_is_stale(struct vb_umem_range range);
+
 bool vb_umem_is_indirect(uint32_t key);
 
 /*

@@ -20,7 +20,7 @@ int vb_observers_prepare(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, add_observers);
-    return vb_settings()->trace_file ? vb_trace_open() : 0;
+    return vb_findings_prepare() ?: vb_settings()->trace_file ? vb_trace_open() : 0;
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)

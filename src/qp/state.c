@@ -372,9 +372,12 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
     mask &= ~qp->type->rules.ignored;
     if (!error)
         error = (qp->type->modify ?: modify_here)(qp, attr, mask);
-    if (!error && (mask & IBV_QP_STATE))
+    if (error)
+        return error;
+    if (mask & IBV_QP_STATE)
         qp->public.qp.state = attr->qp_state;
-    return error;
+    vb_observe(qp_modified, qp);
+    return 0;
 }
 
 void vb_qp_attributes(struct vb_qp *qp, struct ibv_qp_attr *attr)

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "adapter/observer.h"
 #include "base/run/holdings.h"
 #include "link/progress.h"
 #include "queue/cq.h"
@@ -136,13 +137,16 @@ int vb_cq_arm(struct vb_cq *cq, bool solicited_only)
     /* With no channel there is nobody to tell, which adapters do not mind. */
     if (error || !cq->ibv.channel)
         return error;
+
+    bool is_strict = vb_ask_observers(cq_arming, cq);
+
     vb_lock(&cq->lock);
     error = arm(cq, solicited_only);
     /*
      * The specification promises an event only for later completions, and the checker keeps to
      * that. mlx4 and mlx5 also raise one for what the CQ holds, and UCX sleeps on that.
      */
-    if (!error && !cq->is_strict) {
+    if (!error && !is_strict) {
         vb_cq_gather_lanes(cq);
         vb_cq_fire_if_due(cq);
     }
@@ -162,8 +166,7 @@ VB_NOINLINE void vb_cq_fire(struct vb_cq *cq, struct vb_completion *cause)
     cq->next_event = NULL;
 }
 
-/* The oldest completion in the ring that answers the arming, or NULL. */
-static struct vb_completion *find_cause(struct vb_cq *cq)
+struct vb_completion *vb_cq_find_due(struct vb_cq *cq)
 {
     for (uint32_t i = 0; (cq->arming & VB_ARMED) && i < vb_load_relaxed(&cq->count); i++) {
         struct vb_completion *completion = &cq->ring[(cq->first + i) & cq->mask];
@@ -176,7 +179,7 @@ static struct vb_completion *find_cause(struct vb_cq *cq)
 
 void vb_cq_fire_if_due(struct vb_cq *cq)
 {
-    struct vb_completion *cause = find_cause(cq);
+    struct vb_completion *cause = vb_cq_find_due(cq);
 
     if (cause)
         vb_cq_fire(cq, cause);
@@ -187,7 +190,7 @@ void vb_cq_notice(struct vb_cq *cq, uint32_t arming)
     vb_lock(&cq->lock);
     if ((cq->arming & VB_ARMED) && (cq->arming | VB_ARMED) == (arming | VB_ARMED)) {
         vb_cq_gather_lanes(cq);
-        vb_cq_fire(cq, find_cause(cq));
+        vb_cq_fire(cq, vb_cq_find_due(cq));
     }
     vb_unlock(&cq->lock);
 }

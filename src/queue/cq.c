@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "adapter/observer.h"
 #include "link/progress.h"
 
 #define KNOWN_MASKS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
@@ -131,7 +132,6 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     made->format = format;
     made->wants_timestamps = attr->wc_flags & TIMESTAMPS;
     made->ignores_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-    made->is_strict = vb_settings()->checks;
     made->aftermath.expire = report_overrun;
     if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
         made->parent_domain = attr->parent_domain;
@@ -167,6 +167,7 @@ int vb_cq_destroy(struct vb_cq *cq)
         vb_timer_cancel(&cq->aftermath);
         vb_progress_unlock();
     }
+    vb_observe(cq_going, cq);
     vb_object_settle(&cq->object, call);
     release(cq);
     return 0;

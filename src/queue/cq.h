@@ -83,6 +83,24 @@ struct vb_feeder {
     void (*fail)(struct vb_feeder *feeder, const char *cause);
 };
 
+struct vb_last_arming {
+    struct vb_caller *caller;
+    pid_t thread; /* 0 if the checker let it be answered by what the CQ held */
+    uint64_t time;
+};
+
+/* The checker's part of a CQ, under its lock: see check/capacity.c and check/arming.c. */
+struct vb_cq_audit {
+    struct {
+        int64_t own_queues;
+        uint32_t deepest_srq;
+        bool is_reported;
+    } demand;
+    atomic_bool was_found_empty; /* by the last poll; it needs no lock */
+    struct vb_last_arming last_arming;
+    struct vb_timer watch;
+};
+
 struct vb_cq {
     union {
         struct ibv_cq ibv;
@@ -100,7 +118,6 @@ struct vb_cq {
     uint16_t format; /* of its lanes */
     bool wants_timestamps;
     bool ignores_overrun;
-    bool is_strict; /* only completions that come after an arming answer it */
     atomic_bool overrun;
     uint32_t turn;
     uint32_t rival;   /* the hot lane to challenge next */
@@ -115,11 +132,7 @@ struct vb_cq {
     struct vb_event_source channel_events;
     struct vb_timer aftermath; /* of an overrun */
     struct vb_list feeders;    /* under the progress lock */
-    struct {
-        int64_t own_queues;
-        uint32_t deepest_srq;
-        bool is_reported;
-    } demand; /* for the checker: see check/capacity.c */
+    struct vb_cq_audit audit;
     struct vb_users users;
     struct ibv_pd *parent_domain;
     struct vb_private_memory ring_memory;
@@ -219,6 +232,9 @@ struct vb_completion *vb_cq_overflow(struct vb_cq *cq);
 
 /* Raises the event of an armed CQ. `cause` is NULL if it has been polled. Holds the lock. */
 void vb_cq_fire(struct vb_cq *cq, struct vb_completion *cause);
+
+/* The oldest completion in the ring that answers the arming, or NULL. Holds the lock. */
+struct vb_completion *vb_cq_find_due(struct vb_cq *cq);
 
 /* Raises the event if a completion in the ring answers the arming. Holds the lock. */
 void vb_cq_fire_if_due(struct vb_cq *cq);

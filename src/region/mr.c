@@ -153,6 +153,8 @@ static void open_key(const struct vb_mr *mr)
     };
 
     vb_own_key(key)->dma_buf = mr->backing.dma_buf;
+    if (mr->access & IBV_ACCESS_RELAXED_ORDERING)
+        flags |= VB_KEY_RELAXED;
     if (share && vb_key_share(key, share))
         flags |= VB_KEY_SHARED;
     if (mr->backing.umem)

@@ -3,6 +3,7 @@
 needs = {
     'calls': [system_rdma, dependency('libmlx5')],
     'checker': system_rdma,
+    'hazards': system_rdma,
     'moments': system_rdma,
     'requests': system_rdma,
     'stalls': system_rdma,
@@ -26,6 +27,7 @@ traits += {
     'faults/test_calls': ['shares', 'no data path', 'one host'],
     'faults/test_checker': ['sleeps', 'no data path', 'one host'],
     'faults/test_fabric': ['shares', 'no data path'],
+    'faults/test_hazards': ['sleeps', 'no data path', 'one host'],
     'faults/test_moments': ['sleeps', 'no data path'],
     'faults/test_requests': ['sleeps', 'no data path'],
     'faults/test_stalls': ['sleeps', 'no data path'],
@@ -34,6 +36,14 @@ traits += {
 fragile = executable('fragile', 'fragile.c', dependencies: system_rdma)
 traced = executable('traced', 'traced.c', dependencies: [test_support, system_rdma])
 unpolled = executable('unpolled', 'unpolled.c', dependencies: [test_support, system_rdma])
+stripped = shared_library(
+    'stripped',
+    'stripped.c',
+    dependencies: system_rdma,
+    gnu_symbol_visibility: 'default',
+    link_args: '-s',
+)
+adopter = executable('adopter', 'adopter.c', link_with: stripped, dependencies: system_rdma)
 examples_to_check = []
 foreach name, example : examples
     examples_to_check += example
@@ -43,6 +53,7 @@ script_tests += [
     {'module': 'faults.test_inspecting', 'needs': [naps, unpolled], 'sleeps': true},
     {'module': 'faults.test_mistakes', 'needs': mistakes, 'sleeps': true},
     {'module': 'faults.test_programs', 'needs': [naps] + examples_to_check, 'sleeps': true},
+    {'module': 'faults.test_suppressions', 'needs': [adopter] + mistakes, 'sleeps': true},
     {'module': 'faults.test_sweep', 'needs': [fragile], 'sleeps': true},
     {'module': 'faults.test_trace', 'needs': [naps, traced]},
 ]

@@ -58,7 +58,23 @@ REPORTED = {
     "@ibv_alloc_pd@.",
     "forgotten_event": "1 completion event was left over at exit, with no ibv_ack_cq_events: it "
     "came from @ibv_get_cq_event@.",
+    "stale_region": "the 4 bytes at # were unmapped or purged after they were registered, so RDMA "
+    "WRITE (wr_id 7) of QP # used the old pages of key # and not the program's; the region came "
+    "from @loopback_open@, and the request was posted at @post_request@.",
+    "too_many_reads": "RDMA READ (wr_id 7) of QP # made 2 reads and atomics in flight, and its "
+    "peer, QP #, has a max_dest_rd_atomic of 1, so an adapter may refuse it (max_rd_atomic is 4); "
+    "it was posted at @ibv_post_send@.",
+    "missed_wakeup": "the program is asleep on a CQ that held a completion (wr_id 7 of QP #) when "
+    "it was armed, which raises no event: poll again after ibv_req_notify_cq, which was called at "
+    "@ibv_req_notify_cq@.",
 }
+# These go wrong in their own words, unless the rule is switched off.
+EXPOSED = {
+    "flag_before_data": ("relaxed-ordering", "the flag is set, and the data is old"),
+    "late_receive": ("rnr-timer", "the send took"),
+    "opcode_of_a_failure": ("undefined-fields", "unknown opcode"),
+}
+NAMES = [*EXPLAINED, *REPORTED, *EXPOSED]
 
 
 def pattern_for(name: str, sentence: str) -> str:
@@ -96,13 +112,25 @@ class Mistake(unittest.TestCase):
             sentence = f"check: {REPORTED[self.name]}"
             self.assertRegex(outcome.output, pattern_for(self.name, sentence))
 
+    def check_exposure(self) -> None:
+        rule, symptom = EXPOSED[self.name]
+        for options in ([], ["--check", "--skip-rules", rule]):
+            hidden = verbatim("run", *options, self.program)
+            self.assertEqual((hidden.status, hidden.output), (0, ""))
+        outcome = verbatim("run", "--check", self.program)
+        self.assertEqual(outcome.status, 1, outcome.output)
+        self.assertIn(symptom, outcome.output)
+
     def runTest(self) -> None:
-        (self.check_explanation if self.name in EXPLAINED else self.check_report)()
+        if self.name in EXPOSED:
+            self.check_exposure()
+        else:
+            (self.check_explanation if self.name in EXPLAINED else self.check_report)()
 
 
 class Folder(unittest.TestCase):
     def test_every_program_has_its_sentence(self) -> None:
-        self.assertEqual({file.stem for file in SOURCES.glob("*.c")}, {*EXPLAINED, *REPORTED})
+        self.assertEqual({file.stem for file in SOURCES.glob("*.c")}, set(NAMES))
 
     def test_without_addr2line_a_place_is_an_offset(self) -> None:
         outcome = verbatim("run", "--check", BUILD / SOURCES / "forgotten_pd", PATH="/nowhere")
@@ -112,5 +140,5 @@ class Folder(unittest.TestCase):
 
 if __name__ == "__main__":
     suite = unittest.defaultTestLoader.loadTestsFromTestCase(Folder)
-    suite.addTests(Mistake(name) for name in [*EXPLAINED, *REPORTED])
+    suite.addTests(Mistake(name) for name in NAMES)
     tap.main(suite)

@@ -1,13 +1,11 @@
 /* Several specs in an option, a variable or a file, and showing where one is wrong. */
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/faults/spec.h"
+#include "base/text_file.h"
 
-#define LONGEST_FILE VB_MIB
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t\r\v\f"
 
 void vb_mistake_print(const struct vb_mistake *mistake, const char *text, const char *origin)
@@ -49,13 +47,9 @@ static bool add(struct vb_specs *specs, char *text, const char *origin)
 static bool add_lines(struct vb_specs *specs, char *rest, const char *origin, bool is_file)
 {
     for (unsigned number = 1; rest; number++) {
-        size_t length = strcspn(rest, "\r\n");
-        char *line = rest;
+        char *line = vb_text_take_line(&rest);
         char place[VB_SENTENCE_MAX];
 
-        rest = line[length] ? line + length + 1 + !strncmp(line + length, "\r\n", 2) : NULL;
-        line[length] = '\0';
-        line[strcspn(line, "#")] = '\0';
         snprintf(place, sizeof(place), is_file ? "%s, line %u" : "%s", origin, number);
         while (line) {
             if (!add(specs, strsep(&line, ";"), place))
@@ -76,34 +70,11 @@ bool vb_specs_read(struct vb_specs *specs, const char *text, const char *origin)
     return is_good;
 }
 
-/* Gives NULL and a clause on failure. */
-static char *load(const char *path, char why[VB_SENTENCE_MAX])
-{
-    FILE *file = fopen(path, "re");
-    char *text = file ? malloc(LONGEST_FILE + 1) : NULL;
-    size_t length = text ? fread(text, 1, LONGEST_FILE + 1, file) : 0;
-    bool is_good = true;
-
-    if (!text || ferror(file))
-        is_good = vb_because(why, "%m");
-    else if (length > LONGEST_FILE)
-        is_good = vb_because(why, "it is larger than 1 MiB");
-    else if (memchr(text, '\0', length))
-        is_good = vb_because(why, "it has zero bytes, as UTF-16 has: save it as UTF-8");
-    else
-        text[length] = '\0';
-    if (file)
-        fclose(file);
-    if (!is_good)
-        free(text);
-    return is_good ? text : NULL;
-}
-
 bool vb_specs_read_file(struct vb_specs *specs, const char *path)
 {
     char name[VB_SENTENCE_MAX / 2];
     char why[VB_SENTENCE_MAX];
-    char *text = load(path, why);
+    char *text = vb_text_file_load(path, why);
 
     vb_quote(path, name, sizeof(name));
     if (!text) {
@@ -111,8 +82,7 @@ bool vb_specs_read_file(struct vb_specs *specs, const char *path)
         return false;
     }
 
-    size_t mark = strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
-    bool is_good = add_lines(specs, text + mark, name, true);
+    bool is_good = add_lines(specs, text, name, true);
 
     free(text);
     return is_good;

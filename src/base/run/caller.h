@@ -2,9 +2,20 @@
 #pragma once
 
 #include "base/report.h"
+#include "base/run/locations.h"
+
+/* Our own libraries account for up to a dozen. */
+#define VB_CALLER_FRAMES 20
 
 /* A stack of return addresses. Equal stacks are one caller, which lasts as long as the process. */
-struct vb_caller;
+struct vb_caller {
+    void *frames[VB_CALLER_FRAMES];
+    _Atomic uint32_t visits; /* for the checker, which delays the first ones */
+    /* Sets of rules, for findings.c. */
+    _Atomic uint32_t judged;
+    _Atomic uint32_t suppressed;
+    _Atomic uint32_t reported;
+};
 
 /* Loads the unwinder, which must not happen under the device's locks. */
 void vb_callers_prepare(void);
@@ -12,8 +23,8 @@ void vb_callers_prepare(void);
 /* The calling thread's stack, or NULL without memory. Every function of a caller takes NULL. */
 struct vb_caller *vb_caller(void);
 
-/* True the first time for each caller and `topic`, a number below 32. */
-bool vb_caller_is_news(struct vb_caller *caller, unsigned topic);
+/* As vb_locations_find(). */
+struct vb_locations *vb_caller_locate(const struct vb_caller *caller, unsigned enough);
 
 struct vb_caller_text {
     char text[VB_SENTENCE_MAX];

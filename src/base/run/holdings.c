@@ -7,6 +7,7 @@
 #include "base/fork.h"
 #include "base/list.h"
 #include "base/lock.h"
+#include "base/run/findings.h"
 #include "base/run/run.h"
 #include "base/settings.h"
 
@@ -161,16 +162,19 @@ void vb_holdings_report(void)
         return;
     vb_list_each (node, &holdings.all) {
         vb_run_note_leftover(holding_of(node)->noun);
+        if (!checks || !vb_rule_binds(VB_RULE_LEFTOVER, holding_of(node)->holder))
+            continue;
+        vb_finding_note(VB_RULE_LEFTOVER, holding_of(node)->holder);
         others += !join_group(groups, holding_of(node));
     }
-    for (const struct group *group = groups; checks && group < groups + MOST_LINES; group++) {
+    for (const struct group *group = groups; group < groups + MOST_LINES; group++) {
         if (group->count)
             vb_report_bug("%u %s%s left over at exit, with no %s: %s came from %s", group->count,
                           group->first->noun, group->count == 1 ? " was" : "s were",
                           group->first->releasing_call, group->count == 1 ? "it" : "they",
                           vb_caller_text(group->first->holder));
     }
-    if (checks && others)
+    if (others)
         vb_report_bug("%u more object%s left over at exit", others,
                       others == 1 ? " was" : "s were");
     pthread_mutex_unlock(&holdings.mutex);

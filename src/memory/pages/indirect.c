@@ -243,6 +243,27 @@ uintptr_t vb_umem_locate(struct vb_umem_range *range)
     return address;
 }
 
+bool vb_umem_is_stale(struct vb_umem_range range)
+{
+    bool is_stale = false;
+
+    vb_umems_read_lock();
+
+    const struct vb_umem *umem = find(range.key);
+
+    for (struct vb_node *node = umem ? umem->extents.first : NULL; node && !is_stale;
+         node = node->next) {
+        const struct vb_extent *extent = vb_extent_in_list(node);
+
+        is_stale = extent->origin < range.address + range.length &&
+                   extent->origin + vb_extent_length(extent) > range.address &&
+                   (extent->state == VB_EXTENT_ORPHANED || extent->state == VB_EXTENT_LOST ||
+                    extent->addresses.start != extent->origin);
+    }
+    vb_umems_read_unlock();
+    return is_stale;
+}
+
 uintptr_t vb_umem_find(const struct vb_umem *umem, uint64_t address, size_t length)
 {
     size_t together = length;

@@ -25,21 +25,27 @@ static void add(struct vb_cq *cq, int64_t completions, uint32_t srq_depth, const
                 const char *what)
 {
     vb_lock(&cq->lock);
-    cq->demand.own_queues += completions;
-    cq->demand.deepest_srq = VB_MAX(cq->demand.deepest_srq, srq_depth);
+    cq->audit.demand.own_queues += completions;
+    cq->audit.demand.deepest_srq = VB_MAX(cq->audit.demand.deepest_srq, srq_depth);
 
-    int64_t total = cq->demand.own_queues + cq->demand.deepest_srq;
+    int64_t total = cq->audit.demand.own_queues + cq->audit.demand.deepest_srq;
     uint32_t capacity = cq->mask;
-    bool is_new = total > capacity && what && !cq->ignores_overrun && !cq->demand.is_reported;
+    bool is_new = total > capacity && what && !cq->ignores_overrun && !cq->audit.demand.is_reported;
 
-    cq->demand.is_reported |= is_new;
+    cq->audit.demand.is_reported |= is_new;
     vb_unlock(&cq->lock);
-    if (is_new)
+    if (!is_new)
+        return;
+
+    struct vb_caller *caller = vb_caller();
+    struct vb_caller *maker = vb_holder_of(&cq->object);
+
+    if (vb_rule_binds(VB_RULE_OVERRUN, caller) && vb_finding_note(VB_RULE_OVERRUN, maker))
         vb_report_bug(
             "a CQ can be overrun: it holds %u completion%s, and its queues can make %" PRId64
             " with %s of QP %#x; that was at %s, and the CQ came from %s",
-            capacity, vb_plural(capacity), total, what, qp->qpc.number, vb_caller_text(vb_caller()),
-            vb_caller_text(vb_holder_of(&cq->object)));
+            capacity, vb_plural(capacity), total, what, qp->qpc.number, vb_caller_text(caller),
+            vb_caller_text(maker));
 }
 
 /* Not at creation: a program may make room for a queue pair afterwards. */

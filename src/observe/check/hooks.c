@@ -6,12 +6,41 @@ static enum vb_closure close_all(const struct vb_port *port)
     return VB_ALL_CLOSED;
 }
 
+/* The program may take the memory back once the call returns. */
+static void land(struct vb_qp *qp)
+{
+    vb_progress_lock();
+    vb_check_land();
+    vb_progress_unlock();
+}
+
+static void note_destruction(struct vb_qp *qp)
+{
+    land(qp);
+    vb_check_destroy(qp);
+}
+
+static bool keeps_rnr_timer(void)
+{
+    return vb_rule_is_on(VB_RULE_RNR_TIMER);
+}
+
+static bool note_arrival(const struct vb_arrival *arrival)
+{
+    vb_check_order(arrival->frame);
+    vb_check_hear(arrival->frame);
+    return false;
+}
+
 const struct vb_observer vb_checker = {
     .qp_creating = vb_check_create,
     .qp_leaving_reset = vb_check_leave_reset,
-    .qp_destroyed = vb_check_destroy,
+    .qp_modified = land,
+    .qp_destroyed = note_destruction,
     .receives_going = vb_check_forget_receives,
     .key_going = vb_check_revocation,
+    .cq_arming = vb_check_arming,
+    .cq_going = vb_check_forget_cq,
     .closure_of = close_all,
     .qp_resetting = vb_check_reset,
     .slot_needed = vb_check_retire,
@@ -19,7 +48,11 @@ const struct vb_observer vb_checker = {
     .piece_loading = vb_check_load,
     .response_storing = vb_check_response,
     .ack_delay = vb_check_lag,
+    .keeps_rnr_timer = keeps_rnr_timer,
     .receive_filling = vb_check_receive,
     .memory_touching = vb_check_target,
-    .frame_arriving = vb_check_arrival,
+    .write_landing = vb_check_relax,
+    .reply_sending = vb_check_reply,
+    .ack_leaving = vb_check_keep_ack,
+    .frame_arriving = note_arrival,
 };

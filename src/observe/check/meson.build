@@ -1,8 +1,12 @@
 core_sources += files(
+    'arming.c',
     'capacity.c',
     'disorder.c',
     'hooks.c',
+    'reads.c',
     'receives.c',
     'regions.c',
+    'relaxed.c',
     'sends.c',
+    'waiting.c',
 )

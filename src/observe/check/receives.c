@@ -87,16 +87,16 @@ static void trim(struct vb_receive_audit *queue, bool all)
 static void report(const struct extent *old, const struct extent *fresh)
 {
     struct vb_caller *caller = *caller_at(fresh->queue, fresh->index);
+    struct vb_caller *other = *caller_at(old->queue, old->index);
     char names[2][VB_SENTENCE_MAX];
 
-    if (vb_caller_is_news(caller, VB_RULE_OVERLAP))
-        vb_report_bug("%s overlaps %s, which is still posted, in %" PRIu64 " bytes at %#" PRIx64
-                      "; it was posted at %s, and the other at %s",
-                      name(fresh->queue, fresh->wr_id, names[0]),
-                      name(old->queue, old->wr_id, names[1]),
-                      VB_MIN(old->end, fresh->end) - VB_MAX(old->start, fresh->start),
-                      VB_MAX(old->start, fresh->start), vb_caller_text(caller),
-                      vb_caller_text(*caller_at(old->queue, old->index)));
+    if (vb_rule_binds(VB_RULE_OVERLAP, other) && vb_finding_note(VB_RULE_OVERLAP, caller))
+        vb_report_bug(
+            "%s overlaps %s, which is still posted, in %" PRIu64 " bytes at %#" PRIx64
+            "; it was posted at %s, and the other at %s",
+            name(fresh->queue, fresh->wr_id, names[0]), name(old->queue, old->wr_id, names[1]),
+            VB_MIN(old->end, fresh->end) - VB_MAX(old->start, fresh->start),
+            VB_MAX(old->start, fresh->start), vb_caller_text(caller), vb_caller_text(other));
 }
 
 /* A program that cannot tell two receives apart, such as a benchmark, does not read them. */
@@ -299,11 +299,10 @@ bool vb_check_receive(const struct vb_executor *executor, const struct vb_piece 
     const struct vb_receives *receives =
         receive->srq ? &receive->srq->receives : &executor->lane->receives;
     struct vb_receive_audit *queue = receives->audit;
-    char user[VB_SENTENCE_MAX];
+    const struct vb_buffer_user user = {
+        "a receive", receive->wqe.wr_id, executor->qpc->number,
+        queue ? *caller_at(queue, receives->taken - executor->holds_receive) : NULL};
 
-    vb_because(user, "a receive (wr_id %" PRIu64 ") of QP %#x", receive->wqe.wr_id,
-               executor->qpc->number);
-    return !vb_check_mapped(
-        vb_receive_sges(&receive->wqe), receive->domain, *piece, true, user,
-        queue ? *caller_at(queue, receives->taken - executor->holds_receive) : NULL, why);
+    return !vb_check_mapped(vb_receive_sges(&receive->wqe), receive->domain, *piece, true, &user,
+                            why);
 }

@@ -3,19 +3,22 @@
  *
  * Programs also take an answer as proof that their message has gone, which is sound on any adapter.
  * So once a request has been sent, its buffer is held against the program only while that has heard
- * nothing since.
+ * nothing since on the same connection.
  */
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "observe/check/check.h"
 
-/* Counts the receives and fetches that were polled, and what other processes did to our memory. */
-static _Atomic uint64_t heard;
+/* XRC and DC send on one queue pair and receive on another, and nothing says which go together. */
+static _Atomic uint64_t heard_one_way;
 
-static struct vb_audited_request *audited(const struct vb_qp *qp, uint32_t index)
+/* `qp` may be NULL, for a number that is another process's. */
+static _Atomic uint64_t *heard_on(const struct vb_qp *qp)
 {
-    return &qp->audit->requests[index & (vb_qp_sq(qp)->depth - 1)];
+    bool is_two_way =
+        qp && qp->audit && qp->type->transport.partner == qp->type->transport.transport;
+
+    return is_two_way ? &qp->audit->heard : &heard_one_way;
 }
 
 static bool has_buffer(const struct vb_wqe *wqe)
@@ -49,7 +52,7 @@ static void compare(const struct vb_qp *qp, const struct vb_wqe *wqe,
         vb_check_was_stored_to(wqe->sges, qp->qpc.domain, (uint32_t)wqe->length, known->stores))
         return;
     known->has_sum = false;
-    if (vb_caller_is_news(known->caller, VB_RULE_CHANGED))
+    if (vb_finding_note(VB_RULE_CHANGED, known->caller))
         vb_report_bug("the buffer of %s, %" PRIu64 " bytes at %#" PRIx64 ", was changed before its "
                       "completion had been polled; it was posted at %s",
                       name(qp, wqe, user), wqe->length, wqe->sges.items[0].addr,
@@ -58,7 +61,7 @@ static void compare(const struct vb_qp *qp, const struct vb_wqe *wqe,
 
 static bool is_in_doubt(const struct vb_qp *qp, uint32_t index)
 {
-    const struct vb_audited_request *known = audited(qp, index);
+    const struct vb_audited_request *known = vb_audited(qp, index);
     bool is_complete =
         index - vb_qp_sq(qp)->completed >= vb_qp_sq(qp)->posted - vb_qp_sq(qp)->completed;
 
@@ -66,21 +69,28 @@ static bool is_in_doubt(const struct vb_qp *qp, uint32_t index)
         return false;
     return known->is_sent &&
                    (is_complete || !(vb_wqe_traits(vb_sq_at(vb_qp_sq(qp), index)) & VB_FETCHES))
-               ? known->heard == heard
+               ? known->heard == *heard_on(qp)
                : !is_complete;
 }
 
+static bool is_mapped(const struct vb_qp *qp, const struct vb_wqe *wqe, struct vb_piece piece,
+                      bool writes, char why[VB_SENTENCE_MAX])
+{
+    const struct vb_audited_request *known = vb_audited(qp, wqe->index);
+    const struct vb_buffer_user user = {vb_operations[wqe->opcode].name, wqe->wr_id, qp->qpc.number,
+                                        known->caller, known->was_intact};
+
+    return vb_check_mapped(wqe->sges, qp->qpc.domain, piece, writes, &user, why);
+}
+
 /* The request may have been quicker than munmap(), which takes time to keep a region's pages. */
-static bool is_still_mapped(const struct vb_qp *qp, const struct vb_wqe *wqe,
-                            const struct vb_audited_request *known)
+static bool is_still_mapped(const struct vb_qp *qp, const struct vb_wqe *wqe)
 {
     uint32_t length = (uint32_t)wqe->length;
-    const struct vb_piece whole = {.length = length, .total = length};
-    char user[VB_SENTENCE_MAX];
     char why[VB_SENTENCE_MAX];
 
-    return !has_buffer(wqe) || vb_check_mapped(wqe->sges, qp->qpc.domain, whole, false,
-                                               name(qp, wqe, user), known->caller, why);
+    return !has_buffer(wqe) ||
+           is_mapped(qp, wqe, (struct vb_piece){.length = length, .total = length}, false, why);
 }
 
 static void retire_before(struct vb_qp *qp, uint32_t end, bool compares)
@@ -88,8 +98,8 @@ static void retire_before(struct vb_qp *qp, uint32_t end, bool compares)
     for (uint32_t *next = &qp->audit->retired; *next != end; ++*next) {
         const struct vb_wqe *wqe = vb_sq_at(vb_qp_sq(qp), *next);
 
-        if (compares && is_in_doubt(qp, *next) && is_still_mapped(qp, wqe, audited(qp, *next)))
-            compare(qp, wqe, audited(qp, *next));
+        if (compares && is_in_doubt(qp, *next) && is_still_mapped(qp, wqe))
+            compare(qp, wqe, vb_audited(qp, *next));
         vb_check_count_signal(qp, wqe, -1);
     }
 }
@@ -114,104 +124,108 @@ static void take_sum(const struct vb_qp *qp, const struct vb_wqe *wqe,
         has_buffer(wqe) && (vb_wqe_traits(wqe) & VB_CARRIES_DATA) && sum_of(qp, wqe, &known->sum);
 }
 
-/* Whether the newest request waits for a fetch, which may be going to fill its buffer. */
-static bool is_behind_a_fence(const struct vb_qp *qp)
-{
-    bool has_fetch = false;
-
-    for (uint32_t index = vb_qp_sq(qp)->completed; index != vb_qp_sq(qp)->posted; index++) {
-        const struct vb_wqe *wqe = vb_sq_at(vb_qp_sq(qp), index);
-
-        if (has_fetch && (wqe->flags & IBV_SEND_FENCE))
-            return true;
-        has_fetch |= (vb_wqe_traits(wqe) & VB_FETCHES) != 0;
-    }
-    return false;
-}
-
 /*
  * Requests that are posted while another is held go with it, so that a later one can race a READ.
  */
 void vb_check_posted(struct vb_qp *qp, struct vb_wqe *wqe)
 {
     uint32_t index = vb_qp_sq(qp)->posted - 1;
-    struct vb_audited_request *known = audited(qp, index);
+    struct vb_audited_request *known = vb_audited(qp, index);
 
     *known = (struct vb_audited_request){vb_caller()};
-    if (!is_behind_a_fence(qp))
+    known->was_intact =
+        has_buffer(wqe) && vb_check_is_intact(wqe->sges, qp->qpc.domain, (uint32_t)wqe->length);
+    if (!vb_check_count_fetch(qp, wqe))
         take_sum(qp, wqe, known);
-    if (vb_qp_sq(qp)->sent == index)
+    known->is_late = vb_rule_is_on(VB_RULE_DELAYS) &&
+                     vb_check_is_turn(known->caller ? &known->caller->visits : NULL);
+    if (known->is_late && vb_qp_sq(qp)->sent == index)
         wqe->not_before = VB_MAX(wqe->not_before, vb_now()) + vb_check_hold() * VB_MICROSECOND;
     vb_check_count_signal(qp, wqe, 1);
 }
 
-static void note_sent(struct vb_audited_request *known)
+static void note_sent(const struct vb_qp *qp, struct vb_audited_request *known)
 {
     if (known->is_sent)
         return;
     known->is_sent = true;
     known->stores = vb_check_stores();
-    known->heard = heard;
+    known->heard = *heard_on(qp);
 }
 
 bool vb_check_load(struct vb_requester *requester, const struct vb_wqe *wqe,
                    const struct vb_piece *piece, char why[VB_SENTENCE_MAX])
 {
     const struct vb_qp *qp = vb_qp_with(requester->qpc);
-    struct vb_audited_request *known = audited(qp, wqe->index);
-    char user[VB_SENTENCE_MAX];
+    struct vb_audited_request *known = vb_audited(qp, wqe->index);
 
-    if (!vb_check_mapped(wqe->sges, qp->qpc.domain, *piece, false, name(qp, wqe, user),
-                         known->caller, why))
+    if (!is_mapped(qp, wqe, *piece, false, why))
         return true;
     if (piece->offset + piece->length == piece->total) {
         if (known->has_sum)
             compare(qp, wqe, known);
         else if (!known->is_sent)
             take_sum(qp, wqe, known);
-        note_sent(known);
+        note_sent(qp, known);
     }
     return false;
 }
 
 bool vb_check_response(struct vb_requester *requester, const struct vb_piece *piece,
-                       char why[VB_SENTENCE_MAX])
+                       uint32_t resources, char why[VB_SENTENCE_MAX])
 {
     const struct vb_qp *qp = vb_qp_with(requester->qpc);
     const struct vb_wqe *wqe = vb_sq_oldest(&requester->sq);
-    struct vb_audited_request *known = audited(qp, wqe->index);
-    char user[VB_SENTENCE_MAX];
 
-    note_sent(known);
-    return !vb_check_mapped(wqe->sges, qp->qpc.domain, *piece, true, name(qp, wqe, user),
-                            known->caller, why);
+    note_sent(qp, vb_audited(qp, wqe->index));
+    vb_check_read_depth(qp, wqe, resources);
+    return !is_mapped(qp, wqe, *piece, true, why);
+}
+
+/* A program that has both ends of a connection also learns that its own message has arrived. */
+static void hear_receive(const struct vb_qp *qp, const struct ibv_wc *wc)
+{
+    const struct vb_qp *sender = NULL;
+
+    ++*heard_on(qp);
+    if (qp && qp->type->transport.is_datagram)
+        sender = vb_qp_find(wc->src_qp);
+    else if (qp && qp->type->transport.has_one_peer)
+        sender = vb_qp_find(qp->receiver.responder.peer);
+    if (sender)
+        ++*heard_on(sender);
 }
 
 void vb_check_polled(const struct ibv_wc *wcs, int count)
 {
-    bool tells_of_peers = false;
-
     for (const struct ibv_wc *wc = wcs; wc < wcs + count; wc++) {
-        struct vb_qp *qp = wc->opcode & IBV_WC_RECV ? NULL : vb_qp_find(wc->qp_num);
+        struct vb_qp *qp = vb_qp_find(wc->qp_num);
 
-        tells_of_peers |= wc->opcode != IBV_WC_SEND && wc->opcode != IBV_WC_RDMA_WRITE;
+        if (wc->status != IBV_WC_SUCCESS) {
+            vb_check_land();
+        } else if (wc->opcode & IBV_WC_RECV) {
+            hear_receive(qp, wc);
+            continue;
+        }
         if (!qp || !qp->audit)
             continue;
         vb_lock(&qp->qpc.lock);
         vb_check_retire(qp);
         vb_unlock(&qp->qpc.lock);
     }
-    heard += tells_of_peers;
 }
 
-bool vb_check_arrival(const struct vb_arrival *arrival)
+/* A program can watch its memory, so a peer's access to that counts as it comes. */
+void vb_check_hear(const struct vb_frame *arriving)
 {
-    const struct vb_frame *frame = arrival->frame;
+    if (arriving->kind != VB_FRAME_REQUEST || arriving->code >= VB_WR_COUNT ||
+        !vb_operations[arriving->code].right || arriving->source == arriving->target)
+        return;
 
-    if (frame->kind == VB_FRAME_REQUEST && frame->code < VB_WR_COUNT &&
-        vb_operations[frame->code].right && vb_link_pid(arrival->path->link) != getpid())
-        heard++;
-    return false;
+    const struct vb_qp *qp = vb_qp_find(arriving->target);
+
+    if (qp)
+        ++*heard_on(qp);
 }
 
 static bool uses_key(const struct vb_wqe *wqe, uint32_t key)
@@ -240,7 +254,7 @@ void vb_check_sends_use(uint32_t key, const char *call)
             if (uses_key(vb_sq_at(vb_qp_sq(qp), index), key) && is_in_doubt(qp, index) &&
                 count++ == 0) {
                 name(qp, vb_sq_at(vb_qp_sq(qp), index), user);
-                poster = audited(qp, index)->caller;
+                poster = vb_audited(qp, index)->caller;
             }
         }
         vb_unlock(&qp->qpc.lock);

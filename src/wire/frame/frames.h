@@ -17,7 +17,7 @@ enum vb_frame_kind {
 
     /* Replies, each of which acknowledges everything before `psn`. */
     VB_FRAME_ACK,
-    VB_FRAME_RESPONSE, /* to a piece of a request that fetches */
+    VB_FRAME_RESPONSE, /* to a piece of a fetch; `immediate` is max_dest_rd_atomic, or 0 */
     VB_FRAME_NAK,      /* the payload is a clause that says why */
 
     VB_FRAME_RESUME, /* a receive has been posted, after an RNR NAK */

@@ -68,7 +68,7 @@ void vb_frames_take_late_ack(struct vb_timer *timer)
 static VB_NOINLINE bool keep_back(struct vb_requester *requester, const struct vb_frame *reply)
 {
     struct vb_frame_requester *frames = vb_frames_of(requester);
-    uint32_t delay = reply->kind == VB_FRAME_ACK ? vb_ask_observers(ack_delay) : 0;
+    uint32_t delay = reply->kind == VB_FRAME_ACK ? vb_ask_observers(ack_delay, requester) : 0;
 
     if (!delay) {
         vb_frames_settle(requester);
@@ -96,7 +96,7 @@ static void take_response(struct vb_requester *requester, const struct vb_arriva
                           "the peer sent bytes that were not asked for");
         return;
     }
-    if (vb_ask_observers(response_storing, requester, &piece, why) ||
+    if (vb_ask_observers(response_storing, requester, &piece, response->frame->immediate, why) ||
         !vb_payload_store(&payload, wqe->sges, qpc->domain, &piece, why)) {
         vb_requester_fail(requester, IBV_WC_LOC_PROT_ERR, why);
         return;

@@ -39,7 +39,8 @@ void vb_frames_acknowledge(struct vb_link *link)
     if (owed.kind != VB_FRAME_ACK)
         return;
     vb_observe(reply_sending, &owed, NULL, 0);
-    vb_link_send(link, VB_SERVICE_TRANSPORT, &owed, NULL, 0);
+    if (!vb_ask_observers(ack_leaving, link, &owed))
+        vb_link_send(link, VB_SERVICE_TRANSPORT, &owed, NULL, 0);
     owed.kind = VB_FRAME_REQUEST;
 }
 
@@ -280,6 +281,7 @@ static enum vb_syndrome respond(struct request *request)
     struct vb_frame reply = reply_to(request->frame, VB_FRAME_RESPONSE);
     struct vb_job *job = &request->job;
 
+    reply.immediate = request->qpc->attr.max_dest_rd_atomic;
     vb_frames_acknowledge(link);
     vb_fence(); /* a read must not pass the writes before it */
     if (job->piece.length >= VB_LOAN_MIN && !vb_is_observed && lend_response(request, &reply))

@@ -77,6 +77,14 @@ VB_COLD enum vb_step vb_frames_lose_try(struct vb_requester *requester, struct v
 }
 
 /* The responder says when it has a receive, so the timer only has to bound the failure. */
+static void pause_for_receive(struct vb_requester *requester, uint32_t timer_code, uint64_t longest)
+{
+    if (vb_ask_observers(keeps_rnr_timer))
+        vb_requester_pause(requester, VB_PAUSED_ON_PURPOSE, rnr_delay(timer_code));
+    else
+        vb_requester_pause(requester, VB_PAUSED_FOR_RECEIVE, longest);
+}
+
 void vb_frames_await_receive(struct vb_requester *requester, uint32_t timer_code)
 {
     struct vb_frame_requester *frames = vb_frames_of(requester);
@@ -86,7 +94,7 @@ void vb_frames_await_receive(struct vb_requester *requester, uint32_t timer_code
     frames->timeouts = 0;
     if (rnr_retry == RETRY_FOR_EVER) {
         explain_stall(requester, "rnr_retry 7");
-        vb_requester_pause(requester, VB_PAUSED_FOR_RECEIVE, UNHURRIED);
+        pause_for_receive(requester, timer_code, UNHURRIED);
         return;
     }
     if (!frames->stuck_since)
@@ -95,7 +103,7 @@ void vb_frames_await_receive(struct vb_requester *requester, uint32_t timer_code
     uint64_t deadline = frames->stuck_since + rnr_retry * rnr_delay(timer_code);
 
     if (now < deadline) {
-        vb_requester_pause(requester, VB_PAUSED_FOR_RECEIVE, deadline - now);
+        pause_for_receive(requester, timer_code, deadline - now);
         return;
     }
     vb_append(requester->obstacle, sizeof(requester->obstacle),
