@@ -3,7 +3,8 @@
 
 core_sources = []
 # Each has 'name' and 'sources', and may have 'soversion', 'symbols' (a version script), 'soname',
-# 'c_args', 'needs' (names of earlier ones) and 'core' (false if it does not call the core).
+# 'c_args', 'needs' (names of earlier ones), 'core' (false if it does not call the core) and
+# 'for_clusters' (true if only they preload it).
 drop_ins = []
 cli_sources = []
 

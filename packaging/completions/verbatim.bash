@@ -18,6 +18,7 @@ _verbatim_options_of() {
 
     case $1 in
     run | env | doctor) echo "$settings" ;;
+    cluster) echo "$settings --hosts --kind" ;;
     sweep) echo "$settings --timeout --json" ;;
     ps) echo --json ;;
     top) echo --interval --count --json ;;
@@ -29,6 +30,7 @@ _verbatim_offer_values() {
     case $1 in
     --device) _verbatim_offer -W 'ib roce mlx5 mlx5-roce' ;;
     --mtu) _verbatim_offer -W 'auto 256 512 1024 2048 4096 interface' ;;
+    --kind) _verbatim_offer -W 'auto namespaces loopback' ;;
     --route) _verbatim_offer -W 'auto copy message' ;;
     --dmabuf) _verbatim_offer -W 'on off' ;;
     --rpma) _verbatim_offer -W 'verbatim system' ;;
@@ -36,7 +38,7 @@ _verbatim_offer_values() {
     --suppressions | --write-suppressions) _verbatim_offer_files ;;
     --skip-rules) COMPREPLY=() ;;
     --key | --fault-file | --trace) _verbatim_offer_files ;;
-    --devices | --ports | --name) COMPREPLY=() ;;
+    --hosts | --devices | --ports | --name) COMPREPLY=() ;;
     --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;
     *) return 1 ;;
     esac
@@ -57,6 +59,17 @@ _verbatim_offer_program() {
     fi
 }
 
+# The host's name is the word with this index. A cluster has a folder for each.
+_verbatim_offer_on() {
+    if (($1 == COMP_CWORD)); then
+        _verbatim_offer -W "$(cd "${VERBATIM_CLUSTER:-/dev/null}" 2>/dev/null && echo h[0-9]*)"
+    elif [[ ${COMP_WORDS[$1 + 1]} == -- ]] && (($1 + 1 < COMP_CWORD)); then
+        _verbatim_offer_program $(($1 + 2))
+    else
+        _verbatim_offer -W --
+    fi
+}
+
 # Bash cuts words at "=" and ":". This moves `index` past the pieces that were typed as one word.
 _verbatim_skip_word() {
     while
@@ -72,7 +85,7 @@ _verbatim() {
 
     COMPREPLY=()
     if ((COMP_CWORD == 1)); then
-        _verbatim_offer -W 'run env sweep ps top faults doctor keygen --help --version'
+        _verbatim_offer -W 'run env cluster on sweep ps top faults doctor keygen --help --version'
         return
     fi
     _verbatim_skip_word
@@ -97,7 +110,9 @@ _verbatim() {
 
     if [[ $option ]]; then
         _verbatim_offer_values "$option"
-    elif [[ $program && ($command == run || $command == sweep) ]]; then
+    elif [[ $program && $command == on ]]; then
+        _verbatim_offer_on "$program"
+    elif [[ $program && $command =~ ^(run|cluster|sweep)$ ]]; then
         _verbatim_offer_program "$program"
     elif [[ $program && $command == keygen ]]; then
         _verbatim_offer_files

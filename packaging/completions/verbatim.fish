@@ -3,7 +3,11 @@
 # Prints the program and its arguments so far. Fails while options may still follow.
 function __verbatim_program
     set -l words (commandline -opc)
-    contains -- "$words[2]" run sweep; or return
+    contains -- "$words[2]" run cluster sweep on; or return
+    if test $words[2] = on
+        set -q words[3]; or return
+        set -e words[3]
+    end
     set -e words[1..2]
     while set -q words[1]
         switch $words[1]
@@ -13,6 +17,7 @@ function __verbatim_program
                 return 0
             case --device --route --dmabuf --rpma --key --listen --port --fault --fault-file \
                 --skip-rules --suppressions --write-suppressions \
+                --hosts --kind \
                 --devices --ports --name --mtu --seed --error-exitcode --trace --timeout
                 set -e words[1]
             case '-*'
@@ -39,6 +44,8 @@ complete -c verbatim -f
 set -l first -c verbatim -n 'test (count (commandline -opc)) = 1'
 complete $first -a run -d 'Run a program, with the device in it and its children'
 complete $first -a env -d 'Print the same environment'
+complete $first -a cluster -d 'Bring up hosts on this machine, and run a program on the first'
+complete $first -a on -d 'Run a program on a host of the cluster'
 complete $first -a sweep -d 'Fail each control call of a run in turn'
 complete $first -a ps -d 'List the processes that are on the device'
 complete $first -a top -d 'Show live rates'
@@ -48,7 +55,7 @@ complete $first -a keygen -d 'Write a new key'
 complete $first -l version -d 'Print the version'
 complete -c verbatim -n 'not __verbatim_program >/dev/null' -l help -d 'List the commands and options'
 
-set -l setting -c verbatim -n '__verbatim_takes_options_of run env sweep doctor'
+set -l setting -c verbatim -n '__verbatim_takes_options_of run env cluster sweep doctor'
 complete $setting -l device -xa 'ib roce mlx5 mlx5-roce' -d 'The kind of adapter to be'
 complete $setting -l mtu -xa 'auto 256 512 1024 2048 4096 interface' -d 'The active MTU of the ports'
 complete $setting -l devices -x -d 'How many devices there are'
@@ -79,7 +86,11 @@ complete -c verbatim -n '__verbatim_takes_options_of sweep ps top' -l json -d 'R
 complete -c verbatim -n '__verbatim_takes_options_of sweep' -l timeout -x -d 'When a run counts as a hang'
 complete -c verbatim -n '__verbatim_takes_options_of top' -l interval -x -d 'The time between reports'
 complete -c verbatim -n '__verbatim_takes_options_of top' -l count -x -d 'How many reports'
+complete -c verbatim -n '__verbatim_takes_options_of cluster' -l hosts -x -d 'How many hosts there are'
+complete -c verbatim -n '__verbatim_takes_options_of cluster' -l kind -xa 'auto namespaces loopback' -d 'What keeps the hosts apart'
+complete -c verbatim -n '__verbatim_takes_options_of on; and test (count (commandline -opc)) = 2' \
+    -a '(command ls "$VERBATIM_CLUSTER" 2>/dev/null | string match -r "^h[0-9]+")'
 complete -c verbatim -n '__verbatim_takes_options_of keygen' -F
 
-complete -c verbatim -n '__verbatim_takes_options_of run sweep' -a '(__fish_complete_command)'
+complete -c verbatim -n '__verbatim_takes_options_of run cluster sweep' -a '(__fish_complete_command)'
 complete -c verbatim -n '__verbatim_program >/dev/null' -a '(__verbatim_complete_program)'

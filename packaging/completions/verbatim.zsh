@@ -4,6 +4,8 @@
 local -a actions=(
     'run:run a program, with the device in it and its children'
     'env:print the same environment'
+    'cluster:bring up hosts on this machine, and run a program on the first'
+    'on:run a program on a host of the cluster'
     'sweep:fail each control call of a run in turn'
     'ps:list the processes that are on the device'
     'top:show live rates'
@@ -52,6 +54,9 @@ fi
 
 case $words[2] in
 run) specs=($settings $program) ;;
+cluster) specs=($settings '--hosts=[how many hosts there are]:count:'
+    '--kind=[what keeps the hosts apart]:kind:(auto namespaces loopback)' $program) ;;
+on) specs=("1:host:($(print ${VERBATIM_CLUSTER:-/dev/null}/h<->(N:t)))" ${program/1:program/2:program}) ;;
 sweep) specs=($settings $json '--timeout=[when a run counts as a hang]:seconds:' $program) ;;
 env | doctor) specs=($settings) ;;
 ps) specs=($json) ;;

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/cluster.h"
 #include "base/system.h"
 
 #define MOST_STATS (1 << 17)
@@ -115,13 +116,25 @@ static ino_t network_at(const char *path)
     return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
+/* The hosts of a cluster may share a network namespace, with each other and with the machine. */
+static bool is_on_our_host(const struct vb_presence *presence)
+{
+    const struct vb_cluster *cluster = vb_cluster();
+
+    if (!cluster || !cluster->host)
+        return !presence->host;
+    return presence->cluster == cluster->id && presence->host == cluster->host;
+}
+
 static int visit_if_here(const struct vb_resident *resident, void *context)
 {
     const struct host_census *census = context;
     char path[64];
 
     snprintf(path, sizeof(path), "/proc/%d/ns/net", resident->pid);
-    return network_at(path) == census->network ? census->visit(resident, census->context) : 0;
+    return network_at(path) == census->network && is_on_our_host(&resident->presence)
+               ? census->visit(resident, census->context)
+               : 0;
 }
 
 int vb_census_of_host(vb_census_visit *visit, void *context)

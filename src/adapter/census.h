@@ -22,7 +22,7 @@ typedef int vb_census_visit(const struct vb_resident *resident, void *context);
 /* Visits them by pid. Returns 0 or the first error. */
 int vb_census_take(vb_census_visit *visit, void *context);
 
-/* Visits only those in our network namespace, which share our devices. */
+/* Visits only those on our host, which share our devices. */
 int vb_census_of_host(vb_census_visit *visit, void *context);
 
 /* Reads a file in the process's folder of /proc, and gives its length. */

@@ -13,6 +13,12 @@
 #define VB_CLUSTER_FILE "cluster"
 #define VB_CLUSTER_VERSION 1
 
+/* In the folder of a host. With namespaces only the boot id is used. */
+#define VB_BOOT_ID_FILE "boot_id"
+#define VB_HOSTNAME_FILE "hostname"
+#define VB_INTERFACES_FOLDER "net"
+#define VB_PORTS_FILE "ports"
+
 #define VB_MAX_HOSTS 250
 /* A rail is one subnet, which joins the ports in the same slot of every host. */
 #define VB_MAX_RAILS (VB_MAX_DEVICES * VB_MAX_PORTS_PER_DEVICE)

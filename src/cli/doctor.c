@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "adapter/port.h"
+#include "cli/cluster/cluster.h"
+#include "cli/cluster/namespaces.h"
 #include "cli/device_trials.h"
 #include "cli/facilities.h"
 
@@ -63,6 +65,16 @@ static void check_routes(const char *folder, const struct vb_finding needs[ROUTE
     }
 }
 
+static void check_clusters(void)
+{
+    puts("\nClusters:");
+    if (show("hosts with namespaces", vb_try_cluster_namespaces()).works)
+        return;
+    printf("  So they run on loopback addresses: " VB_LOOPBACK_LOSSES
+           ".\n  For the full kind, %s.\n",
+           vb_namespaces_remedy());
+}
+
 static void list_ports(void)
 {
     puts("\nPorts, and the addresses that they go by:");
@@ -103,6 +115,7 @@ bool vb_doctor(const char *folder)
     print_heading(folder);
     check_machine(folder, needs);
     check_routes(folder, needs, open);
+    check_clusters();
     if (vb_port_count() > 1)
         list_ports();
     if (!open[VB_ROUTE_MESSAGE]) {

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cluster.h"
 #include "base/report.h"
 #include "cli/libraries.h"
 #include "link/tcp/inheritance.h"
@@ -32,7 +33,7 @@ static void write_preloads(FILE *value, char *old, const char *folder)
         if (*entry && !vb_libraries_replace(entry))
             fprintf(value, "%s:", entry);
     }
-    vb_libraries_list(folder, is_default(VB_SETTING_RPMA), value);
+    vb_libraries_list(folder, is_default(VB_SETTING_RPMA), vb_cluster(), value);
 }
 
 /* An empty entry means the working directory: keep the user's, and add none. */

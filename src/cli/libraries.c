@@ -10,6 +10,7 @@
 #include "cli/layout.h"
 
 #define CORE_FILE "libverbatim.so.0"
+#define HOST_FILE "libverbatim-host.so"
 #define RPMA_FILE "rpma/librpma.so.0"
 #define RPMA_LINK VB_LINK_PREFIX "librpma.so.0"
 
@@ -77,7 +78,7 @@ static int check(const char *folder)
         if (!is_readable(folder, *file))
             return ENOENT;
     }
-    return is_readable(folder, RPMA_FILE) ? 0 : ENOENT;
+    return is_readable(folder, HOST_FILE) && is_readable(folder, RPMA_FILE) ? 0 : ENOENT;
 }
 
 int vb_libraries_find(char folder[PATH_MAX])
@@ -91,16 +92,20 @@ int vb_libraries_find(char folder[PATH_MAX])
  * Absolute paths beat a program's DT_RPATH, but LD_PRELOAD is split at spaces. LD_LIBRARY_PATH is
  * not, so such a folder is reached through that, by names that no DT_RPATH folder can hold.
  */
-void vb_libraries_list(const char *folder, bool with_rpma, FILE *list)
+static void list_file(const char *separator, const char *folder, const char *file, FILE *list)
 {
-    for (const char *const *file = drop_in_files; *file; file++) {
-        const char *separator = file == drop_in_files ? "" : ":";
+    if (strchr(folder, ' '))
+        fprintf(list, "%s" VB_LINK_PREFIX "%s", separator, file);
+    else
+        fprintf(list, "%s%s/%s", separator, folder, file);
+}
 
-        if (strchr(folder, ' '))
-            fprintf(list, "%s" VB_LINK_PREFIX "%s", separator, *file);
-        else
-            fprintf(list, "%s%s/%s", separator, folder, *file);
-    }
+void vb_libraries_list(const char *folder, bool with_rpma, bool for_cluster, FILE *list)
+{
+    for (const char *const *file = drop_in_files; *file; file++)
+        list_file(file == drop_in_files ? "" : ":", folder, *file, list);
+    if (for_cluster)
+        list_file(":", folder, HOST_FILE, list);
     if (with_rpma && strchr(folder, ' '))
         fputs(":" RPMA_LINK, list);
     else if (with_rpma)
@@ -126,5 +131,5 @@ bool vb_libraries_replace(const char *entry)
         if (!strcmp(name, *file))
             return true;
     }
-    return is_our_rpma(entry);
+    return !strcmp(name, HOST_FILE) || is_our_rpma(entry);
 }

@@ -12,7 +12,7 @@
 int vb_libraries_find(char folder[PATH_MAX]);
 
 /* Writes the entries for LD_PRELOAD, with colons between them. */
-void vb_libraries_list(const char *folder, bool with_rpma, FILE *list);
+void vb_libraries_list(const char *folder, bool with_rpma, bool for_cluster, FILE *list);
 
 /* Whether an entry of LD_PRELOAD is one that ours replace, in whatever folder. */
 bool vb_libraries_replace(const char *entry);

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/report.h"
+#include "cli/cluster/cluster.h"
+#include "cli/cluster/on.h"
 #include "cli/doctor.h"
 #include "cli/environment.h"
 #include "cli/libraries.h"
@@ -14,14 +16,14 @@
 #include "cli/vocabulary.h"
 #include "link/tcp/secret.h"
 
-#define COMMAND_NAMES "run, env, sweep, ps, top, faults, doctor or keygen"
+#define COMMAND_NAMES "run, env, cluster, on, sweep, ps, top, faults, doctor or keygen"
 #define PROGRAM "-- PROGRAM [ARGUMENT...]"
 #define JSON (1U << VB_OPTION_JSON)
 
 struct command {
     const char *name;
     unsigned options;     /* with VB_TAKES_SETTINGS, it sets up the environment first */
-    const char *operands; /* NULL if it takes none */
+    const char *operands; /* NULL if it takes none, and in brackets if it needs none */
     const char *help;
     int (*perform)(const struct vb_options *options);
 };
@@ -50,6 +52,8 @@ static const struct command commands[] = {
      vb_run},
     {"env", VB_TAKES_SETTINGS, NULL, "print the same environment, for eval \"$(verbatim env)\"",
      print_environment},
+    {"cluster", 1U << VB_OPTION_HOSTS | 1U << VB_OPTION_KIND | VB_TAKES_SETTINGS, "[" PROGRAM "]",
+     "bring up hosts h1 to hN on this machine, and run PROGRAM or a shell on h1", vb_cluster_run},
     {"sweep", JSON | 1U << VB_OPTION_TIMEOUT | VB_TAKES_SETTINGS, PROGRAM,
      "fail each control call in turn, and say which made PROGRAM crash, hang or leak", vb_sweep},
     {"ps", JSON, NULL, "list your processes with their QPs, CQs, peers and last errors", vb_ps},
@@ -70,6 +74,7 @@ static enum vb_status print_help(void)
         printf("%s%s\n      %s\n", command->operands ? " " : "",
                command->operands ? command->operands : "", command->help);
     }
+    puts("  verbatim on HOST [" PROGRAM "]\n      run PROGRAM or a shell on a host of the cluster");
     puts("  verbatim keygen FILE\n      write a new key, which admits those who have it");
     puts("  verbatim --help | --version");
     vb_options_print_help();
@@ -80,7 +85,7 @@ static enum vb_status check_operands(const struct command *command, const char *
 {
     char quoted[80];
 
-    if (command->operands && !first)
+    if (command->operands && *command->operands != '[' && !first)
         vb_print("nothing to run: use verbatim %s %s", command->name, command->operands);
     else if (!command->operands && first)
         vb_print("%s takes only options, and %s is not one", command->name,
@@ -130,12 +135,17 @@ static enum vb_status make_key(char **arguments)
     return VB_STATUS_FAILED;
 }
 
+static bool asks_for_help(const char *word)
+{
+    return word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
+}
+
 static int dispatch(char **arguments)
 {
     const char *word = arguments[0];
     char quoted[80];
 
-    if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help"))
+    if (asks_for_help(word) || !strcmp(word, "help"))
         return print_help();
     if (!strcmp(word, "--version")) {
         puts("verbatim " VB_VERSION);
@@ -143,6 +153,8 @@ static int dispatch(char **arguments)
     }
     if (!strcmp(word, "keygen"))
         return make_key(arguments + 1);
+    if (!strcmp(word, "on"))
+        return asks_for_help(arguments[1]) ? (int)print_help() : vb_on(arguments + 1);
     for (size_t i = 0; i < VB_COUNT(commands); i++) {
         if (!strcmp(word, commands[i].name))
             return perform(&commands[i], arguments + 1);
@@ -154,6 +166,8 @@ static int dispatch(char **arguments)
 
 int main(int argc, char **argv)
 {
+    if (argc && !strcmp(basename(argv[0]), VB_ON_ALIAS))
+        return vb_on(argv + 1);
     if (argc < 2) {
         vb_print("a command is needed: " COMMAND_NAMES " (see verbatim --help)");
         return VB_STATUS_USAGE;

@@ -18,6 +18,7 @@ cli_sources += files(
     'trial.c',
     'vocabulary.c',
 )
+subdir('cluster')
 
 # Each drop-in also gets a second name that no other library has: libraries.c says why.
 link_prefix = 'verbatim-'
@@ -27,7 +28,9 @@ foreach drop_in : drop_ins
     if 'soversion' in drop_in
         file += '.@0@'.format(drop_in['soversion'])
     endif
-    drop_in_files += '"@0@",'.format(file)
+    if not drop_in.get('for_clusters', false)
+        drop_in_files += '"@0@",'.format(file)
+    endif
     link = link_prefix + file
     run_command('ln', '-sfn', file, meson.project_build_root() / 'src' / link, check: true)
     install_symlink(link, pointing_to: file, install_dir: private_libdir)

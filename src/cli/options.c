@@ -7,12 +7,16 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/cluster.h"
 #include "base/run/suppressions.h"
 #include "link/host.h"
 #include "link/tcp/inheritance.h"
 #include "observe/trace/trace.h"
 
 #define LONGEST_TIME 86400
+
+/* After the first, as in enum vb_cluster_kind. */
+static const char *const cluster_kinds[] = {"auto", "namespaces", "loopback", NULL};
 
 /* They have no variables. */
 static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
@@ -22,6 +26,10 @@ static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
     [VB_OPTION_INTERVAL] = {"interval", .help = "the time between readings (default: 1)",
                             "SECONDS"},
     [VB_OPTION_COUNT] = {"count", .help = "stop after N readings", "N", UINT32_MAX, 1, 1},
+    [VB_OPTION_HOSTS] = {"hosts", .help = "how many hosts the cluster has (default: 2)", "N",
+                         VB_MAX_HOSTS, 2, 1},
+    [VB_OPTION_KIND] = {"kind", NULL, cluster_kinds,
+                        "what keeps the hosts apart (default: namespaces, where they are allowed)"},
 };
 
 static int refuse_value(const struct vb_setting *setting, const char *name, const char *text)
@@ -310,6 +318,20 @@ static int check_keyless(const struct vb_options *options)
     return 0;
 }
 
+/* A cluster makes its own key and addresses, and overrides their variables. */
+static int check_cluster(const struct vb_options *options)
+{
+    if (options->values[VB_SETTING_KEY])
+        vb_print("cluster does not take --key: it makes its own");
+    else if (options->values[VB_SETTING_LISTEN])
+        vb_print("cluster does not take --listen: each host has its own addresses");
+    else if (vb_cluster() && vb_cluster()->host)
+        vb_print("clusters do not nest, and this is h%u of one", vb_cluster()->host);
+    else
+        return 0;
+    return EINVAL;
+}
+
 /* The library would find the same, but only once the program is under way. */
 static int check_network(struct vb_options *options)
 {
@@ -318,6 +340,8 @@ static int check_network(struct vb_options *options)
     struct vb_secret secret;
     struct vb_home home;
 
+    if (options->is_for_cluster)
+        return check_cluster(options);
     if (!secret_file)
         return check_keyless(options);
     if (!vb_secret_find(secret_file, &secret, why) ||
@@ -332,7 +356,8 @@ static int check_network(struct vb_options *options)
 int vb_options_parse(char **arguments, const char *command, unsigned taken,
                      struct vb_options *options)
 {
-    *options = (struct vb_options){.operands = arguments};
+    *options =
+        (struct vb_options){.operands = arguments, .is_for_cluster = taken & 1U << VB_OPTION_HOSTS};
     while (*options->operands && **options->operands == '-') {
         if (!strcmp(*options->operands, "--")) {
             options->operands++;
@@ -406,7 +431,7 @@ void vb_options_print_help(void)
             printf(" (default: %u)", setting->usual);
         printf("\n");
     }
-    puts("\nOptions of sweep, ps and top:");
+    puts("\nOptions of single commands:");
     for (unsigned id = 0; id < VB_OWN_OPTION_COUNT; id++)
         printf("  %s\n      %s\n", usage_of(&own_options[id], usage), own_options[id].help);
 }

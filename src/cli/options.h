@@ -11,6 +11,8 @@ enum vb_own_option {
     VB_OPTION_TIMEOUT,
     VB_OPTION_INTERVAL,
     VB_OPTION_COUNT,
+    VB_OPTION_HOSTS,
+    VB_OPTION_KIND,
     VB_OWN_OPTION_COUNT,
 };
 
@@ -30,6 +32,7 @@ struct vb_options {
     char trace_file[PATH_MAX];
     char suppression_file[PATH_MAX];
     char new_suppression_file[PATH_MAX];
+    bool is_for_cluster;
     bool help;
     char **operands; /* ends with NULL */
 };

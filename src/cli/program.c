@@ -13,6 +13,22 @@
 
 static sigset_t inherited_mask;
 static struct sigaction inherited_child_action;
+static vb_substitute *substitute;
+
+void vb_program_substitute(vb_substitute *function)
+{
+    substitute = function;
+}
+
+/* It may start real programs in turn. */
+static void become_substitute(char **arguments)
+{
+    vb_substitute *function = substitute;
+
+    substitute = NULL;
+    if (function)
+        _exit(function(arguments));
+}
 
 static enum vb_status refuse(const char *program)
 {
@@ -24,6 +40,7 @@ static enum vb_status refuse(const char *program)
 
 enum vb_status vb_program_become(char **arguments)
 {
+    become_substitute(arguments);
     execvp(arguments[0], arguments);
     return refuse(arguments[0]);
 }
@@ -65,7 +82,13 @@ enum vb_status vb_program_start(char **arguments, int output, pid_t *child)
     if (pipe2(news, O_CLOEXEC) != 0 || (*child = fork()) < 0)
         return refuse(arguments[0]);
     if (*child == 0) {
-        if (prepare_child(output, parent))
+        bool is_prepared = prepare_child(output, parent);
+
+        if (is_prepared && substitute) {
+            close(news[1]);
+            become_substitute(arguments);
+        }
+        if (is_prepared)
             execvp(arguments[0], arguments);
         _exit(write(news[1], &errno, sizeof(errno)) < 0);
     }
@@ -79,6 +102,11 @@ enum vb_status vb_program_start(char **arguments, int output, pid_t *child)
     waitpid(*child, NULL, 0);
     errno = error;
     return refuse(arguments[0]);
+}
+
+bool vb_signal_is_from_terminal(int number, int code)
+{
+    return code == SI_KERNEL && number != SIGALRM && (number != SIGHUP || getsid(0) != getpid());
 }
 
 void vb_die_of(int signal_number)

@@ -42,7 +42,8 @@ static void print_text(struct vb_surveyed *process)
     bool shows_ports = vb_uses_other_ports(process);
 
     vb_make_printable(process->command);
-    printf("%d (%s): %s\n", process->pid, process->personality, process->command);
+    printf("%d (%s)%s%s: %s\n", process->pid, process->personality, *process->host ? " on " : "",
+           process->host, process->command);
     for (const struct vb_stats *stats = process->stats;
          stats < process->stats + process->stats_count; stats++) {
         if (!stats->serial)
@@ -141,6 +142,7 @@ static void print_json(const struct vb_survey *survey)
         const struct vb_surveyed *process = &survey->processes[i];
 
         printf("%s\n  {\"pid\": %d", i ? "," : "", process->pid);
+        vb_json_member("host", *process->host ? process->host : NULL);
         vb_json_member("name", process->name);
         vb_json_member("command", process->command);
         vb_json_member("device", process->personality);

@@ -8,4 +8,5 @@ enum vb_status {
     VB_STATUS_FAILED = 125,
     VB_STATUS_CANNOT_RUN = 126,
     VB_STATUS_NOT_FOUND = 127,
+    VB_STATUS_HOST_IS_DOWN = 255, /* as with ssh */
 };

@@ -7,6 +7,7 @@
 
 #include "adapter/census.h"
 #include "base/clock.h"
+#include "base/cluster.h"
 #include "base/settings.h"
 
 const char *const vb_stats_route_names[4] = {"mapped", "copy", "message", "tcp"};
@@ -39,6 +40,8 @@ static void describe(const struct vb_presence *presence, struct vb_surveyed *pro
         process->command[i] = process->command[i] ?: ' ';
     vb_resident_text(process->pid, "comm", process->name, sizeof(process->name));
     process->name[strcspn(process->name, "\n")] = '\0';
+    if (presence->host)
+        snprintf(process->host, sizeof(process->host), "h%u", presence->host);
     process->identity = presence->identity;
     process->personality = vb_setting_table[VB_SETTING_DEVICE]
                                .choices[VB_MIN(presence->personality, VB_DEVICE_KIND_COUNT - 1)];
@@ -46,6 +49,9 @@ static void describe(const struct vb_presence *presence, struct vb_surveyed *pro
 
 static int look_at(const struct vb_resident *resident, void *context)
 {
+    if (vb_cluster() && resident->presence.cluster != vb_cluster()->id)
+        return 0;
+
     struct vb_survey *survey = context;
     struct vb_surveyed process = {resident->pid};
     struct vb_surveyed *grown = reallocarray(survey->processes, survey->count + 1, sizeof(process));

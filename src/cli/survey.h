@@ -1,4 +1,7 @@
-/* A look at the stats of every process that this user may read. The processes take no part. */
+/*
+ * A look at the stats of every process that this user may read, or within a cluster of that
+ * cluster's. The processes take no part.
+ */
 #pragma once
 
 #include <sys/types.h>
@@ -10,6 +13,7 @@ struct vb_surveyed {
     pid_t pid;
     uint64_t identity;
     const char *personality;
+    char host[16]; /* such as "h2", or empty outside a cluster */
     char name[16];
     char command[1024]; /* with spaces between its words */
     uint64_t time;      /* of the reading */

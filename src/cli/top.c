@@ -120,17 +120,22 @@ static void print_text(const struct vb_survey *survey, const struct row *rows, s
     bool is_terminal = ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) == 0;
     size_t room = screen.ws_row > 3 ? screen.ws_row - 3U : SIZE_MAX;
     bool shows_ports = false;
+    bool shows_hosts = false;
 
-    for (size_t i = 0; i < survey->count; i++)
+    for (size_t i = 0; i < survey->count; i++) {
         shows_ports |= vb_uses_other_ports(&survey->processes[i]);
-    printf("%s" COLUMNS "%s\n", is_terminal ? CLEAR_SCREEN : "", "PID", "PROGRAM", "QP", "TYPE",
-           "STATE", "ROUTES", "REQUESTS/s", "BYTES/s", "RECEIVES/s", "BYTES/s",
-           shows_ports ? "  PORT" : "");
+        shows_hosts |= *survey->processes[i].host != '\0';
+    }
+    printf("%s%s" COLUMNS "%s\n", is_terminal ? CLEAR_SCREEN : "", shows_hosts ? "HOST " : "",
+           "PID", "PROGRAM", "QP", "TYPE", "STATE", "ROUTES", "REQUESTS/s", "BYTES/s", "RECEIVES/s",
+           "BYTES/s", shows_ports ? "  PORT" : "");
     for (const struct row *row = rows; row < rows + VB_MIN(count, room); row++) {
         char pid[16];
 
         snprintf(pid, sizeof(pid), "%d", row->process->pid);
         vb_make_printable(row->process->name);
+        if (shows_hosts)
+            printf("%-4s ", *row->process->host ? row->process->host : "-");
         printf(COLUMNS, pid, row->process->name, vb_stats_name(row->stats).text, row->stats->type,
                row->stats->state, vb_stats_routes(row->stats).text,
                scaled(row->rates.requests).text, scaled(row->rates.request_bytes).text,
@@ -146,6 +151,7 @@ static void print_json(const struct row *rows, size_t count)
     printf("{\"rates\": [");
     for (const struct row *row = rows; row < rows + count; row++) {
         printf("%s{\"pid\": %d", row == rows ? "" : ", ", row->process->pid);
+        vb_json_member("host", *row->process->host ? row->process->host : NULL);
         vb_json_member("name", row->process->name);
         if (row->stats->number) {
             printf(", \"qp_num\": %u", row->stats->number);

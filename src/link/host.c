@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <pthread.h>
 
+#include "base/cluster.h"
 #include "base/fd.h"
 #include "base/fork.h"
 #include "base/settings.h"
@@ -232,13 +233,34 @@ bool vb_host_is_local(const struct vb_host *host)
     return found;
 }
 
+/* Not the bare system call: a cluster without namespaces has its addresses made real on the way. */
+bool vb_host_connect(int fd, const struct sockaddr_storage *address, socklen_t length)
+{
+    int cancelling;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+
+    bool is_connected = connect(fd, (const struct sockaddr *)address, length) == 0;
+
+    pthread_setcancelstate(cancelling, NULL);
+    return is_connected;
+}
+
+bool vb_host_is_in_cluster(const struct vb_host *host, unsigned *number, unsigned *rail)
+{
+    struct in_addr address;
+
+    memcpy(&address, &host->ip[VB_HOST_IPV4_AT], sizeof(address));
+    return vb_host_is_ipv4(host) && vb_cluster_locate(address, number, rail);
+}
+
 int vb_host_source_for(const struct vb_host *destination, struct vb_host *source)
 {
     struct sockaddr_storage address;
     socklen_t length = vb_host_export(destination, vb_settings()->port, &address);
     /* Connecting a datagram socket consults the routes, and sends nothing. */
     int fd = vb_fd_make(socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    bool routed = fd >= 0 && syscall(SYS_connect, fd, &address, length) == 0 &&
+    bool routed = fd >= 0 && vb_host_connect(fd, &address, length) &&
                   getsockname(fd, (struct sockaddr *)&address, &length) == 0;
     int error = routed ? 0 : errno;
 

@@ -75,6 +75,12 @@ static inline struct vb_host vb_host_own(void)
 /* Whether an address is one of this host's at present. It may have to ask the kernel. */
 bool vb_host_is_local(const struct vb_host *host);
 
+/* As connect(2), but no cancellation point. False and errno on failure. */
+bool vb_host_connect(int fd, const struct sockaddr_storage *address, socklen_t length);
+
+/* As vb_cluster_locate(). */
+bool vb_host_is_in_cluster(const struct vb_host *host, unsigned *number, unsigned *rail);
+
 /* Which of this host's addresses the routes pick for another. Returns 0 or an errno value. */
 int vb_host_source_for(const struct vb_host *destination, struct vb_host *source);
 

@@ -116,7 +116,7 @@ void vb_link_put(struct vb_link *link);
 /* NULL while the link works; afterwards a clause such as "process 4211 has exited". */
 const char *vb_link_loss(const struct vb_link *link);
 
-/* 0 if the link is far, or the peer is outside our PID namespace. */
+/* 0 if the peer is outside our PID namespace, or is far and not in our cluster. */
 pid_t vb_link_pid(const struct vb_link *link);
 
 /* A count that changes whenever the peer's process takes or sends anything. Holds the progress

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "base/cluster.h"
 #include "base/fd.h"
 #include "base/random.h"
 #include "base/system.h"
@@ -64,8 +65,8 @@ socklen_t vb_name_address(struct vb_name name, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
 
-    int length = snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "verbatim/%s/%u",
-                          space_names[name.space], name.number);
+    int length = snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "verbatim/%s%s/%u",
+                          vb_cluster_scope(), space_names[name.space], name.number);
 
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
@@ -93,7 +94,10 @@ bool vb_peer_is_own_user(int fd, struct ucred *peer)
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof(*peer)});
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
 
-    bool same = peer->uid == geteuid() && (peer->uid != OVERFLOW_UID || every_user_is_mapped());
+    /* A user whom a cluster does not map cannot enter its hosts' network namespaces either. */
+    bool same = peer->uid == geteuid() &&
+                (peer->uid != OVERFLOW_UID || vb_is_on_cluster_host(VB_CLUSTER_NAMESPACES) ||
+                 every_user_is_mapped());
 
     pthread_setcancelstate(cancelling, NULL);
     return same;

@@ -5,6 +5,7 @@
 #include <linux/rtnetlink.h>
 
 #include "base/clock.h"
+#include "base/cluster.h"
 #include "base/fd.h"
 #include "base/system.h"
 
@@ -88,8 +89,31 @@ static int ask(struct message *message)
     return message->header.nlmsg_type == NLMSG_ERROR ? -message->failure.error ?: EPROTO : 0;
 }
 
+/* The kernel knows nothing of the rails of a cluster that has no namespaces. */
+static bool is_loopback_rail(uint32_t index)
+{
+    return vb_is_on_cluster_host(VB_CLUSTER_LOOPBACK) &&
+           index - VB_FIRST_RAIL_INDEX < vb_cluster()->rail_count;
+}
+
+static int find_loopback_rail(const struct vb_host *destination, struct vb_next_hop *hop)
+{
+    unsigned host;
+    unsigned rail;
+
+    if (!vb_host_is_in_cluster(destination, &host, &rail))
+        return ENETUNREACH;
+    *hop = (struct vb_next_hop){VB_FIRST_RAIL_INDEX + rail, *destination};
+    return 0;
+}
+
 int vb_interface_query(uint32_t index, struct vb_interface *interface)
 {
+    if (is_loopback_rail(index)) {
+        *interface = (struct vb_interface){VB_RAIL_MTU, .is_up = true, .has_carrier = true};
+        return 0;
+    }
+
     struct message message = {
         .header = {NLMSG_LENGTH(sizeof(message.link)), RTM_GETLINK, NLM_F_REQUEST},
         .link.ifi_index = (int)index,
@@ -135,6 +159,9 @@ bool vb_interfaces_take_news(int socket)
 
 int vb_next_hop_find(const struct vb_ends *ends, uint32_t scope, struct vb_next_hop *hop)
 {
+    if (vb_is_on_cluster_host(VB_CLUSTER_LOOPBACK) && !vb_host_is_loopback(&ends->remote))
+        return find_loopback_rail(&ends->remote, hop);
+
     size_t start = start_of(&ends->remote);
     uint8_t bits = (uint8_t)(8 * (sizeof(ends->remote) - start));
     struct message message = {

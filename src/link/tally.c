@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/cluster.h"
 #include "base/fd.h"
 #include "base/system.h"
 
@@ -14,8 +15,8 @@ static bool try_seat(long call, int fd, const char *name, unsigned number)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "verbatim/%u/%s/%u", geteuid(),
-             name, number);
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "verbatim/%s%u/%s/%u",
+             vb_cluster_scope(), geteuid(), name, number);
     return syscall(call, fd, &address,
                    offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address.sun_path + 1)) == 0;
 }

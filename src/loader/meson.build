@@ -30,6 +30,7 @@ drop_ins += {
         'paths/attributes.c',
         'paths/calls.c',
         'paths/counters.c',
+        'paths/host_files.c',
         'paths/names.c',
         'paths/pci.c',
         'paths/tree.c',
@@ -37,6 +38,13 @@ drop_ins += {
     ),
     'symbols': meson.current_source_dir() / 'paths/paths.map',
     'needs': ['ibverbs'],
+}
+
+drop_ins += {
+    'name': 'verbatim-host',
+    'sources': files('host/interfaces.c', 'host/lanes.c', 'host/names.c', 'host/sockets.c', 'interpose.c'),
+    'symbols': meson.current_source_dir() / 'host/host.map',
+    'for_clusters': true,
 }
 
 # A sanitizer calls some of the hooks before it is ready to check anything.

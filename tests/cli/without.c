@@ -19,6 +19,7 @@ static const struct {
     {"memfd_create", SYS_memfd_create},
     {"process_vm_readv", SYS_process_vm_readv},
     {"process_vm_writev", SYS_process_vm_writev},
+    {"unshare", SYS_unshare},
     {"userfaultfd", SYS_userfaultfd},
 };
 

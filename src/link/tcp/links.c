@@ -131,6 +131,9 @@ void vb_tcp_link_attach(struct vb_tcp_link *far, struct vb_stream *stream, uint1
     snprintf(link->peer, sizeof(link->peer), "process %u %s%s", peer->pid,
              peer->is_distant ? "on " : "of another user",
              peer->is_distant ? vb_host_text(&peer->ends.remote) : "");
+    /* The hosts of a cluster have the same pids. */
+    if (vb_host_is_in_cluster(&peer->ends.remote, &(unsigned){0}, &(unsigned){0}))
+        link->pid = (pid_t)peer->pid;
     vb_list_append(&stream->links, &far->node);
     far->stream = stream;
     far->id = id;

@@ -9,11 +9,13 @@
 #include <sys/un.h>
 
 #include "base/clock.h"
+#include "base/cluster.h"
 #include "base/fd.h"
 #include "base/fork.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "link/tcp/pending.h"
+#include "link/tcp/route.h"
 
 #define ACCEPTS_PER_TURN 32
 #define LISTEN_AGAIN VB_SECOND
@@ -21,7 +23,8 @@
 #define DEFER_SECONDS 5
 
 static struct listener {
-    struct vb_descriptor socket;
+    struct vb_descriptor sockets[VB_MAX_RAILS];
+    unsigned socket_count;
     struct vb_timer timer;
     struct vb_pending_queue accepted;  /* that have not sent their greeting */
     struct vb_pending_queue announced; /* that the holder has not asked for */
@@ -34,13 +37,18 @@ void vb_listener_forget(void)
     vb_disown(listener);
 }
 
+static void close_sockets(void)
+{
+    while (listener.socket_count)
+        vb_descriptor_close(&listener.sockets[--listener.socket_count]);
+}
+
 void vb_listener_close(void)
 {
     vb_pending_close_all(&listener.accepted);
     vb_pending_close_all(&listener.announced);
     vb_timer_cancel(&listener.timer);
-    if (listener.socket.is_registered)
-        vb_descriptor_close(&listener.socket);
+    close_sockets();
     if (listener.has_marker)
         vb_fd_close(listener.marker);
     listener = (struct listener){0};
@@ -170,7 +178,8 @@ static int listen_at(const struct vb_host *host)
 
     if (fd < 0)
         return errno;
-    listener.socket = (struct vb_descriptor){.fd = fd, .ready = accept_some};
+    listener.sockets[listener.socket_count] =
+        (struct vb_descriptor){.fd = fd, .ready = accept_some};
     set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_SECONDS);
 
     bool listening =
@@ -180,11 +189,45 @@ static int listen_at(const struct vb_host *host)
         (home->listening != VB_LISTEN_ON_INTERFACE ||
          set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)home->interface_index)) &&
         bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0;
-    int error = listening ? vb_descriptor_register(&listener.socket, true) : errno;
+    int error =
+        listening ? vb_descriptor_register(&listener.sockets[listener.socket_count], true) : errno;
 
     if (error)
         vb_fd_close(fd);
+    else
+        listener.socket_count++;
     return error;
+}
+
+/* On such a host the wildcard is one more address, and hides which rail a connection came by. */
+static int listen_on_loopback_rails(void)
+{
+    int error = 0;
+
+    for (unsigned rail = 0; !error && rail < vb_cluster()->rail_count; rail++) {
+        struct in_addr address = vb_cluster_address(vb_cluster()->host, rail);
+        struct vb_host host = vb_host_of_ipv4(&address);
+
+        if (vb_route_is_listened_at(&host))
+            error = listen_at(&host);
+    }
+    if (error)
+        close_sockets();
+    return error;
+}
+
+static int listen_as_set(void)
+{
+    struct vb_host any_ipv4 = vb_host_of_ipv4(&(struct in_addr){INADDR_ANY});
+
+    if (vb_home()->listening == VB_LISTEN_ON_ADDRESS)
+        return listen_at(&vb_home()->address);
+    if (vb_is_on_cluster_host(VB_CLUSTER_LOOPBACK))
+        return listen_on_loopback_rails();
+
+    int error = listen_at(&(struct vb_host){0});
+
+    return error == EAFNOSUPPORT ? listen_at(&any_ipv4) : error;
 }
 
 /*
@@ -196,7 +239,8 @@ static int open_marker(struct sockaddr_un *address, socklen_t *length)
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     *length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
                           (size_t)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
-                                           "verbatim/door/%u", vb_settings()->port));
+                                           "verbatim/%sdoor/%u", vb_cluster_scope(),
+                                           vb_settings()->port));
     return vb_fd_make(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
@@ -226,12 +270,8 @@ static bool marker_is_set(void)
 
 static int start_listening(void)
 {
-    struct vb_host any_ipv4 = vb_host_of_ipv4(&(struct in_addr){INADDR_ANY});
-    bool on_address = vb_home()->listening == VB_LISTEN_ON_ADDRESS;
-    int error = listen_at(on_address ? &vb_home()->address : &(struct vb_host){0});
+    int error = listen_as_set();
 
-    if (error == EAFNOSUPPORT && !on_address)
-        error = listen_at(&any_ipv4);
     if (!error)
         set_marker();
     else if (error == EADDRINUSE)
@@ -241,9 +281,9 @@ static int start_listening(void)
 
 static void try_again(struct vb_timer *timer)
 {
-    if (listener.socket.is_registered)
-        accept_some(&listener.socket);
-    else
+    for (unsigned i = 0; i < listener.socket_count; i++)
+        accept_some(&listener.sockets[i]);
+    if (!listener.socket_count)
         start_listening();
 }
 

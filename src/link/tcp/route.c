@@ -96,7 +96,7 @@ int vb_route_connect(int fd, const struct vb_ends *ends, uint16_t port)
     struct sockaddr_storage address;
     socklen_t length = export_scoped(&ends->remote, port, &ends->local, &address);
 
-    if (bind_source(fd, &ends->local) && syscall(SYS_connect, fd, &address, length) == 0)
+    if (bind_source(fd, &ends->local) && vb_host_connect(fd, &address, length))
         return 0;
     return errno == EINPROGRESS ? 0 : errno;
 }

@@ -14,6 +14,7 @@
 #include "base/compiler.h"
 #include "loader/interpose.h"
 #include "loader/paths/attributes.h"
+#include "loader/paths/host_files.h"
 #include "loader/paths/names.h"
 
 /* From the folder of this library. make-tree fills it. */
@@ -128,7 +129,7 @@ bool vb_tree_claims(const char *path)
 bool vb_tree_concerns(const char *path)
 {
     if (!path || !*path || *path == '/')
-        return vb_tree_claims(path);
+        return vb_tree_claims(path) || vb_is_host_file(path);
     return strstr(path, likely_prefix) || strstr(path, "device/net/") || has_listed_interfaces;
 }
 
@@ -261,7 +262,8 @@ static bool begin_walk(struct walk *walk, int folder, const char *path)
     if (!start || (*start && !(vb_tree_claims(start) && vb_sees_pci_tree())))
         return false;
     memmove(walk->stored, start, strlen(start) + 1);
-    likely_prefix = vb_settings()->name_prefix;
+    if (!vb_is_host_file(path))
+        likely_prefix = vb_settings()->name_prefix;
     return true;
 }
 
@@ -288,7 +290,7 @@ static const char *finish_walk(struct walk *walk, const char *path)
         strlen(walk->stored) + 1 >= PATH_MAX)
         return "";
     vb_append(walk->stored, PATH_MAX, "%s", is_folder ? "/" : "");
-    return walk->stored;
+    return vb_is_host_file(walk->stored) ? vb_host_file_translate(walk->stored) : walk->stored;
 }
 
 const char *vb_tree_translate(int folder, const char *path, char buffer[PATH_MAX])

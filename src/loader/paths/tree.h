@@ -19,7 +19,9 @@
 /* Whether a path begins in one of the tree's folders. */
 bool vb_tree_claims(const char *path);
 
-/* Whether a path is claimed, or is a relative one that may have a name which is stored otherwise.
+/*
+ * Whether a path is claimed, is a host's own file, or is a relative one that may have a name which
+ * is stored otherwise.
  */
 bool vb_tree_concerns(const char *path);
 
