@@ -43,6 +43,7 @@ struct async_event {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list contexts;
 static uint32_t counts[VB_MAX_DEVICES][VB_KIND_COUNT];
+static uint32_t last_handle;
 static struct vb_list orphans;
 
 static void lock_contexts(void)
@@ -175,6 +176,22 @@ int vb_object_refuse(const struct vb_object *object, const char *call)
                      kinds[object->kind].name);
 }
 
+int vb_object_check_handle(const struct vb_object *object, const struct ibv_context *context,
+                           uint32_t handle, const char *call)
+{
+    if (context != &object->context->verbs.context)
+        return vb_refuse(ENOENT,
+                         "%s was refused: the %s's context is not the one that made it, so "
+                         "something has overwritten it",
+                         call, kinds[object->kind].name);
+    if (handle == object->handle)
+        return 0;
+    return vb_refuse(ENOENT,
+                     "%s was refused: the %s's handle is %#x, and was %#x when it was made, so "
+                     "something has overwritten it",
+                     call, kinds[object->kind].name, handle, object->handle);
+}
+
 static void destroy_with_device(struct vb_object *object)
 {
     vb_let_leak(object);
@@ -253,6 +270,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
 
     if (allowed) {
         counts[device][kind]++;
+        object->handle = ++last_handle;
         vb_list_append(&object->context->objects[kind], &object->node);
     }
     end_change();

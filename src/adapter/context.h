@@ -73,6 +73,7 @@ struct vb_object {
     uint32_t epoch;
     bool holds_core;
     uint32_t number; /* that the program knows it by, or 0 */
+    uint32_t handle; /* that the kernel would know it by */
     struct vb_users *used[4];
     struct vb_event_source events;
     struct vb_listing listing;
@@ -127,6 +128,11 @@ static inline int vb_object_check_open(const struct vb_object *object, const cha
 {
     return object->epoch == VB_ORPHANED ? vb_object_refuse(object, call) : 0;
 }
+
+/* Linux finds an object by the context and handle in the program's structure. Returns 0 or ENOENT.
+ */
+int vb_object_check_handle(const struct vb_object *object, const struct ibv_context *context,
+                           uint32_t handle, const char *call);
 
 /* Counts an object among some users, once, until it is freed. */
 void vb_object_use(struct vb_object *object, struct vb_users *users);

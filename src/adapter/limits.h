@@ -1,12 +1,14 @@
-/* The limits that ibv_query_device reports. Past one, a call fails at once. */
+/*
+ * The device's limits. Past one, a call fails at once. Where struct vb_limits has one too, that is
+ * what ibv_query_device reports, and this is the most that any personality has.
+ */
 #pragma once
 
 #include "base/compiler.h"
 
 #define VB_MAX_QP 65536
 #define VB_MAX_QP_WR 32768
-#define VB_MAX_SGE 16
-#define VB_MAX_INLINE 256
+#define VB_MAX_SGE 32
 #define VB_MAX_RD_ATOMIC 16
 #define VB_MAX_CQ 131072
 #define VB_MAX_CQE ((1 << 22) - 1)

@@ -35,7 +35,7 @@ int vb_pd_create(struct ibv_context *context, struct ibv_pd **pd)
         return ENOMEM;
     while (made->domain == VB_DEVICE_DOMAIN)
         made->domain = ++last_domain;
-    made->ibv = (struct ibv_pd){context, made->domain};
+    made->ibv = (struct ibv_pd){context, made->object.handle};
     if (made->object.holds_core)
         vb_object_list(&made->object, VB_RESOURCE_PD, &made->users);
     *pd = &made->ibv;
@@ -70,7 +70,7 @@ int vb_parent_domain_create(struct ibv_context *context,
     if (!made)
         return ENOMEM;
     made->domain = vb_pd_of(attr->pd)->domain;
-    made->ibv = (struct ibv_pd){context, made->domain};
+    made->ibv = (struct ibv_pd){context, made->object.handle};
     made->parent.pd = attr->pd;
     if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
         made->parent.alloc = attr->alloc;

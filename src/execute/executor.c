@@ -58,6 +58,7 @@ void vb_executor_abort_receive(struct vb_executor *executor, enum ibv_wc_status 
     struct ibv_wc common = {
         .status = status, .opcode = IBV_WC_RECV, .qp_num = executor->qpc->number};
 
+    vb_wc_mark_failure(&common);
     vb_executor_take_receive(executor);
     vb_executor_complete_receive(executor, &common, &(struct vb_cqe){0});
 }

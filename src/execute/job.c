@@ -6,6 +6,23 @@
 #include "execute/windows.h"
 #include "memory/umem.h"
 
+static enum vb_syndrome blame_receive(struct vb_job *job, enum vb_syndrome syndrome,
+                                      enum ibv_wc_status status)
+{
+    job->receive_status = status;
+    return syndrome;
+}
+
+/* A reliable WRITE with immediate spends a receive on its refusal, if one is posted. */
+static VB_COLD enum vb_syndrome blame_access(struct vb_job *job, enum vb_syndrome syndrome)
+{
+    if (syndrome == VB_NAK_REMOTE_ACCESS && job->is_reliable &&
+        (job->operation->traits & VB_TAKES_RECEIVE) &&
+        vb_executor_find_receive(job->executor, job->srq))
+        return blame_receive(job, syndrome, IBV_WC_LOC_ACCESS_ERR);
+    return syndrome;
+}
+
 static enum vb_syndrome find_domain(struct vb_job *job)
 {
     struct vb_qpc *qpc = job->executor->qpc;
@@ -62,10 +79,9 @@ enum vb_syndrome vb_job_admit(struct vb_job *job)
     enum vb_syndrome syndrome;
 
     job->operation = &vb_operations[job->opcode];
-    job->receive_status = IBV_WC_SUCCESS;
     job->needs_sync = false;
     if ((syndrome = find_domain(job)) || (syndrome = check_rights(job)))
-        return syndrome;
+        return blame_access(job, syndrome);
     return job->operation->traits & VB_TAKES_RECEIVE ? find_receive(job) : VB_ACK;
 }
 
@@ -74,17 +90,18 @@ static enum vb_syndrome fill_receive(struct vb_job *job)
     const struct vb_claimed_receive *receive = &job->executor->receive;
     struct vb_sges sges = vb_receive_sges(&receive->wqe);
 
-    if (job->piece.total > vb_sges_length(sges))
-        return vb_job_refuse(
-            job, VB_NAK_RECEIVE_TOO_SMALL,
-            "the receive buffer is too small: the message has %u bytes, and the receive "
-            "(wr_id %" PRIu64 ") of QP %#x has room for %" PRIu64,
-            job->piece.total, receive->wqe.wr_id, job->executor->qpc->number, vb_sges_length(sges));
-    if (vb_ask_observers(receive_filling, job->executor, &job->piece, job->why))
-        return VB_NAK_RECEIVE_UNUSABLE;
-    return vb_payload_store(&job->payload, sges, receive->domain, &job->piece, job->why)
-               ? VB_ACK
-               : VB_NAK_RECEIVE_UNUSABLE;
+    if (job->piece.total > vb_sges_length(sges)) {
+        vb_because(job->why,
+                   "the receive buffer is too small: the message has %u bytes, and the receive "
+                   "(wr_id %" PRIu64 ") of QP %#x has room for %" PRIu64,
+                   job->piece.total, receive->wqe.wr_id, job->executor->qpc->number,
+                   vb_sges_length(sges));
+        return blame_receive(job, VB_NAK_RECEIVE_TOO_SMALL, IBV_WC_LOC_LEN_ERR);
+    }
+    if (vb_ask_observers(receive_filling, job->executor, &job->piece, job->why) ||
+        !vb_payload_store(&job->payload, sges, receive->domain, &job->piece, job->why))
+        return blame_receive(job, VB_NAK_RECEIVE_UNUSABLE, IBV_WC_LOC_PROT_ERR);
+    return VB_ACK;
 }
 
 struct touch {
@@ -237,7 +254,9 @@ static enum vb_syndrome complete_receive(struct vb_job *job)
         return VB_ACK;
     }
     if (!vb_mw_invalidate(job->immediate, job->domain, executor->qpc->number, job->why))
-        return VB_NAK_REMOTE_ACCESS;
+        return blame_receive(
+            job, vb_personality()->omits_invalidation_nak ? VB_NOT_READY : VB_NAK_REMOTE_ACCESS,
+            IBV_WC_MW_BIND_ERR);
 
     struct ibv_wc common = executor->common;
 
@@ -252,20 +271,24 @@ enum vb_syndrome vb_job_store(struct vb_job *job)
     enum vb_syndrome syndrome =
         job->operation->right ? access_memory(job, NULL) : fill_receive(job);
 
-    if (syndrome || !(job->operation->traits & VB_TAKES_RECEIVE))
-        return syndrome;
+    if (vb_unlikely(syndrome))
+        return blame_access(job, syndrome);
+    if (!(job->operation->traits & VB_TAKES_RECEIVE))
+        return VB_ACK;
     vb_executor_take_receive(job->executor);
     return job->is_last ? complete_receive(job) : VB_ACK;
 }
 
 bool vb_job_fail_receive(const struct vb_job *job, enum vb_syndrome syndrome)
 {
-    enum ibv_wc_status usual =
-        syndrome == VB_NAK_RECEIVE_TOO_SMALL ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;
-
-    if (syndrome != VB_NAK_RECEIVE_TOO_SMALL && syndrome != VB_NAK_RECEIVE_UNUSABLE)
+    if (!job->receive_status)
         return false;
-    vb_executor_fail_receive(job->executor, job->receive_status ?: usual, job->why);
+
+    struct vb_qpc *qpc = job->executor->qpc;
+
+    if (syndrome == VB_NAK_REMOTE_ACCESS && qpc->ops->fail)
+        qpc->ops->raise(qpc, IBV_EVENT_QP_ACCESS_ERR);
+    vb_executor_fail_receive(job->executor, job->receive_status, job->why);
     return true;
 }
 

@@ -34,13 +34,15 @@ struct vb_job {
     struct vb_payload payload; /* the data, or the operands */
     bool is_last;
     bool is_solicited;
+    bool is_reliable;
+    /* SUCCESS, which a step changes if its refusal fails the receive. */
+    enum ibv_wc_status receive_status;
 
     /* The steps fill in these. */
     const struct vb_operation *operation;
     struct vb_srq *srq;
     uint32_t domain;
-    enum ibv_wc_status receive_status; /* with which an observer fails its receive */
-    bool needs_sync;                   /* it is done once `flush` has been synced */
+    bool needs_sync; /* it is done once `flush` has been synced */
     struct vb_flush_range flush;
     char why[VB_SENTENCE_MAX];
 };

@@ -8,14 +8,6 @@
 
 #define REMOTE_RIGHTS (VB_REMOTE_WRITE | VB_REMOTE_READ | VB_REMOTE_ATOMIC)
 
-struct vb_mw {
-    struct ibv_mw ibv;
-    struct vb_object object;
-    uint32_t key;        /* the program changes the one in `ibv` as it likes */
-    uint32_t region_key; /* 0 unless it is bound */
-    uint32_t index;
-};
-
 /* Guards every window, and each region's count of them. Taken after a queue pair's lock. */
 static struct windows {
     pthread_mutex_t mutex;
@@ -30,11 +22,6 @@ static void forget_windows(void)
 __attribute__((constructor)) static void prepare_for_forks(void)
 {
     vb_on_fork(forget_windows);
-}
-
-static struct vb_mw *mw_of(struct ibv_mw *mw)
-{
-    return vb_container_of(mw, struct vb_mw, ibv);
 }
 
 static int destroy(struct vb_object *object)
@@ -76,7 +63,7 @@ int vb_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **mw)
         return error;
     }
     made->ibv.rkey = made->key;
-    made->ibv.handle = vb_key_index(made->key);
+    made->ibv.handle = made->object.handle;
     vb_object_use_pd(&made->object, pd);
     *mw = &made->ibv;
     return 0;
@@ -95,7 +82,7 @@ static void unbind(struct vb_mw *mw, const char *call)
 
 int vb_mw_destroy(struct ibv_mw *mw)
 {
-    struct vb_mw *own = mw_of(mw);
+    struct vb_mw *own = vb_mw_of(mw);
     int error = vb_object_check(&own->object, "ibv_dealloc_mw");
 
     if (error)
@@ -191,9 +178,10 @@ static bool may_invalidate(const struct vb_mw *mw, uint32_t key, uint32_t domain
         return vb_because(why, "window %#x is of type 1, which cannot be invalidated", key);
     if (vb_pd_of(mw->ibv.pd)->domain != domain)
         return vb_because(why, "window %#x belongs to another protection domain than the QP", key);
-    if (mw->region_key && qp && vb_own_key(key)->range.bound_qp != qp)
-        return vb_because(why, "window %#x is bound to QP %#x", key,
-                          vb_own_key(key)->range.bound_qp);
+    if (mw->region_key && vb_own_key(key)->range.bound_qp != qp)
+        return vb_because(why,
+                          "window %#x is bound to QP %#x, and can be invalidated only through that",
+                          key, vb_own_key(key)->range.bound_qp);
     return true;
 }
 

@@ -7,6 +7,19 @@
 #include "adapter/pd.h"
 #include "queue/wqe.h"
 
+struct vb_mw {
+    struct ibv_mw ibv;
+    struct vb_object object;
+    uint32_t key;        /* the program changes the one in `ibv` as it likes */
+    uint32_t region_key; /* 0 unless it is bound */
+    uint32_t index;
+};
+
+static inline struct vb_mw *vb_mw_of(struct ibv_mw *mw)
+{
+    return vb_container_of(mw, struct vb_mw, ibv);
+}
+
 int vb_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **mw);
 int vb_mw_destroy(struct ibv_mw *mw);
 
@@ -14,7 +27,7 @@ int vb_mw_destroy(struct ibv_mw *mw);
 bool vb_mw_bind(const struct vb_bind *bind, uint32_t domain, uint32_t qp,
                 char why[VB_SENTENCE_MAX]);
 
-/* Invalidates a window, or says why not. With a `qp` of 0 it may be bound to any. */
+/* Invalidates a window through a queue pair, or says why not. */
 bool vb_mw_invalidate(uint32_t key, uint32_t domain, uint32_t qp, char why[VB_SENTENCE_MAX]);
 
 /* Keeps new windows off a region that is going. Returns 0, or EBUSY if it has some. */

@@ -8,7 +8,7 @@
 
 /* The end of a message that is stored after all the rest, and at once. */
 #define VB_TAIL 8
-#define VB_BUFFERS_MAX 16
+#define VB_BUFFERS_MAX 32
 
 /* A buffer without a base reads as zeros and swallows what is written. */
 struct vb_buffers {

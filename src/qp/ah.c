@@ -29,7 +29,7 @@ int vb_ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_a
 
     if (!made)
         return ENOMEM;
-    made->ibv = (struct ibv_ah){pd->context, pd};
+    made->ibv = (struct ibv_ah){pd->context, pd, made->object.handle};
     made->attr = *attr;
     made->route = vb_route_find(device, attr);
     vb_object_use_pd(&made->object, pd);

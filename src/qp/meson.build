@@ -1,5 +1,6 @@
 core_sources += files(
     'ah.c',
+    'caps.c',
     'offer.c',
     'post.c',
     'qp.c',

@@ -23,7 +23,7 @@ static VB_COLD int refuse_full(const struct vb_qp *qp, const struct ibv_send_wr 
     return refuse_request(ENOMEM,
                           "the send queue is full: its %u slots come free only as completions are "
                           "polled%s",
-                          vb_qp_sq(qp)->depth, clause);
+                          vb_qp_sq(qp)->capacity, clause);
 }
 
 /* For the requests that need more than their list to be looked at. */
@@ -31,6 +31,7 @@ static VB_NOINLINE int check_unusual(const struct vb_qp *qp, const struct ibv_se
                                      bool built, const char *call)
 {
     const struct vb_operation *operation = &vb_operations[wr->opcode];
+    uint64_t longest_window = vb_personality()->limits.window;
 
     if ((operation->traits & VB_BUILDER_ONLY) && !built)
         return refuse_request(EINVAL, "a %s is posted through ibv_wr_start", operation->name);
@@ -41,39 +42,64 @@ static VB_NOINLINE int check_unusual(const struct vb_qp *qp, const struct ibv_se
     if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.mw->type == IBV_MW_TYPE_1 && !built)
         return refuse_request(EINVAL, "window %#x is of type 1, which ibv_bind_mw binds",
                               wr->bind_mw.mw->rkey);
+    if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.bind_info.length > longest_window)
+        return refuse_request(EOPNOTSUPP,
+                              "it binds %" PRIu64 " bytes, and a window has at most %" PRIu64,
+                              wr->bind_mw.bind_info.length, longest_window);
     return 0;
+}
+
+/* The checks that do not depend on the queue pair's type. `ahead` is as in check_send(). */
+VB_INLINE int check_request(const struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t ahead,
+                            bool built, const char *call)
+{
+    const struct vb_send_queue *sq = vb_qp_sq(qp);
+
+    if (vb_unlikely(sq->posted + ahead - vb_load_acquire(&sq->polled) >= sq->capacity))
+        return refuse_full(qp, wr, call);
+    /* The SGE of a builder's inline data is the builder's own. */
+    if (vb_unlikely((uint32_t)wr->num_sge > qp->qpc.attr.cap.max_send_sge) &&
+        vb_opcode_has_list(wr->opcode) && !(built && (wr->send_flags & IBV_SEND_INLINE)))
+        return refuse_request(vb_personality()->errnos.oversized_request,
+                              "it has %d SGEs, and the QP's max_send_sge is %u", wr->num_sge,
+                              qp->qpc.attr.cap.max_send_sge);
+    if (vb_unlikely(!(vb_operations[wr->opcode].traits & VB_CARRIES_DATA)))
+        return check_unusual(qp, wr, built, call);
+    if ((wr->send_flags & IBV_SEND_INLINE) &&
+        vb_unlikely(vb_sges_length(vb_sges_of(wr)) > sq->max_inline))
+        return refuse_request(vb_personality()->errnos.oversized_request,
+                              "it has %" PRIu64 " bytes inline, and the QP's max_inline_data is %u",
+                              vb_sges_length(vb_sges_of(wr)), sq->max_inline);
+    return 0;
+}
+
+/* Whether the specification lets the queue pair take such a request in its state. */
+VB_INLINE bool is_proper(const struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+    return qp->qpc.state >= IBV_QPS_RTS && vb_opcode_is_in(qp->type->transport.opcodes, wr->opcode);
+}
+
+static VB_COLD int refuse_improper(const struct vb_qp *qp, const struct ibv_send_wr *wr,
+                                   const char *call)
+{
+    if (qp->qpc.state < IBV_QPS_RTS)
+        return refuse_request(EINVAL, "the QP is in %s, and sends only from RTS on",
+                              vb_state_name(qp->qpc.state));
+    return refuse_request(EINVAL, "%s has no opcode %d",
+                          vb_transport_name(qp->type->transport.transport), wr->opcode);
 }
 
 /* `ahead` counts the requests of the same batch that come before it. */
 VB_INLINE int check_send(const struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t ahead,
                          bool built, const char *call)
 {
-    const struct vb_send_queue *sq = vb_qp_sq(qp);
-    const struct vb_qp_type *type = qp->type;
     const char *objection;
 
-    if (vb_unlikely(qp->qpc.state < IBV_QPS_RTS))
-        return refuse_request(EINVAL, "the QP is in %s, and sends only from RTS on",
-                              vb_state_name(qp->qpc.state));
-    if (vb_unlikely(!vb_opcode_is_in(type->transport.opcodes, wr->opcode)))
-        return refuse_request(EINVAL, "%s has no opcode %d",
-                              vb_transport_name(type->transport.transport), wr->opcode);
-    if (vb_unlikely(sq->posted + ahead - vb_load_acquire(&sq->polled) >= sq->depth))
-        return refuse_full(qp, wr, call);
-    if (vb_unlikely((uint32_t)wr->num_sge > qp->qpc.attr.cap.max_send_sge) &&
-        vb_opcode_has_list(wr->opcode))
-        return refuse_request(EINVAL, "it has %d SGEs, and the QP's max_send_sge is %u",
-                              wr->num_sge, qp->qpc.attr.cap.max_send_sge);
-    if (vb_unlikely(type->check_request) && (objection = type->check_request(wr, built)))
+    if (vb_unlikely(!is_proper(qp, wr)))
+        return refuse_improper(qp, wr, call);
+    if (vb_unlikely(qp->type->check_request) && (objection = qp->type->check_request(wr, built)))
         return refuse_request(EINVAL, "%s", objection);
-    if (vb_unlikely(!(vb_operations[wr->opcode].traits & VB_CARRIES_DATA)))
-        return check_unusual(qp, wr, built, call);
-    if ((wr->send_flags & IBV_SEND_INLINE) &&
-        vb_unlikely(vb_sges_length(vb_sges_of(wr)) > sq->max_inline))
-        return refuse_request(EINVAL,
-                              "it has %" PRIu64 " bytes inline, and the QP's max_inline_data is %u",
-                              vb_sges_length(vb_sges_of(wr)), sq->max_inline);
-    return 0;
+    return check_request(qp, wr, ahead, built, call);
 }
 
 static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr)
@@ -82,7 +108,7 @@ static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr)
 
     struct vb_wqe *wqe = vb_sq_push(vb_qp_sq(qp), wr);
 
-    if (qp->type->read_request)
+    if (qp->type->read_request && is_proper(qp, wr))
         qp->type->read_request(wqe, wr);
     vb_observe(wqe_posted, qp, wqe);
 }
@@ -94,7 +120,7 @@ static VB_NOINLINE bool finish_at_once(struct vb_qp *qp, const struct ibv_send_w
     struct vb_wqe wqe;
 
     vb_wqe_read(&wqe, wr);
-    if (wqe.length > VB_MAX_MESSAGE ||
+    if (wqe.length > sq->max_length ||
         !vb_direct_execute(&qp->sender.direct, &qp->sender.requester, &wqe))
         return false;
     sq->sent = ++sq->posted;
@@ -133,14 +159,60 @@ VB_INLINE void finish_posting(struct vb_qp *qp)
         advance_and_unlock(qp);
 }
 
+/* The checker refuses them, since a provider may. */
+static bool takes_early_posts(void)
+{
+    return vb_personality()->takes_early_posts && !vb_settings()->checks;
+}
+
+/* Whether the provider would pass a request to the adapter without a look at its opcode. */
+static bool passes_unseen(const struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+    return wr->opcode <= IBV_WR_SEND_WITH_INV && qp->type->has_send_queue &&
+           qp->type->verbs_type != IBV_QPT_DRIVER;
+}
+
+/* Some providers leave these checks to the adapter. */
+static VB_COLD int post_improper(struct vb_qp *qp, const struct ibv_send_wr *wr, const char *call)
+{
+    bool is_early = qp->qpc.state < IBV_QPS_RTS;
+
+    if (!passes_unseen(qp, wr) ||
+        !(is_early ? takes_early_posts() : vb_personality()->takes_foreign_opcodes))
+        return refuse_improper(qp, wr, call);
+
+    int error = check_request(qp, wr, 0, false, call);
+
+    if (!error && is_early)
+        vb_qpc_explain(&qp->qpc,
+                       "%s (wr_id %" PRIu64 ") was dropped, and will never complete: the QP is in "
+                       "%s, and sends only from RTS on",
+                       vb_opcode_name(wr->opcode), wr->wr_id, vb_state_name(qp->qpc.state));
+    else if (!error)
+        enqueue(qp, wr);
+    return error;
+}
+
+VB_INLINE int post_request(struct vb_qp *qp, const struct ibv_send_wr *wr, bool must_queue)
+{
+    if (vb_unlikely(!is_proper(qp, wr)))
+        return post_improper(qp, wr, "ibv_post_send");
+
+    int error = check_send(qp, wr, 0, false, "ibv_post_send");
+
+    if (vb_likely(!error))
+        submit(qp, wr, must_queue);
+    return error;
+}
+
 /* Posts the rest of a list in full, and releases the lock. */
 static VB_NOINLINE int post_rest(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
                                  bool must_queue)
 {
     int error = 0;
 
-    for (; wr && !(error = check_send(qp, wr, 0, false, "ibv_post_send")); wr = wr->next)
-        submit(qp, wr, must_queue);
+    while (wr && !(error = post_request(qp, wr, must_queue)))
+        wr = wr->next;
     finish_posting(qp);
     if (error)
         *bad = wr;
@@ -275,17 +347,19 @@ int vb_qp_end_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
     return error;
 }
 
-static VB_COLD int refuse_receive(const struct vb_qp *qp, const struct ibv_recv_wr *wr,
-                                  uint32_t held)
+/* For a receive that is out of the ordinary. Returns 0 if it may be posted all the same. */
+static VB_COLD int check_receive(const struct vb_qp *qp, const struct ibv_recv_wr *wr,
+                                 uint32_t held)
 {
     const struct vb_receives *receives = &qp->lane.receives;
     const char *call = "ibv_post_recv";
 
-    if (qp->public.qp.srq || !qp->lane.cq)
-        return refuse_request(EINVAL, "the QP %s",
-                              qp->public.qp.srq ? "takes its receives from an SRQ"
-                                                : "has no receive queue");
-    if (qp->qpc.state == IBV_QPS_RESET)
+    if (qp->public.qp.srq)
+        return refuse_request(vb_personality()->errnos.receive_past_srq, "the QP %s",
+                              "takes its receives from an SRQ");
+    if (!qp->lane.cq)
+        return refuse_request(EINVAL, "the QP %s", "has no receive queue");
+    if (qp->qpc.state == IBV_QPS_RESET && !takes_early_posts())
         return refuse_request(EINVAL, "the QP is in %s, and takes receives only from INIT on",
                               vb_state_name(qp->qpc.state));
     if (held >= receives->depth)
@@ -293,22 +367,29 @@ static VB_COLD int refuse_receive(const struct vb_qp *qp, const struct ibv_recv_
                               "the receive queue is full: its %u slots come free only as "
                               "completions are polled",
                               receives->depth);
-    return refuse_request(EINVAL, "it has %d SGEs, and the QP's max_recv_sge is %u", wr->num_sge,
-                          receives->max_sge);
+    if ((uint32_t)wr->num_sge > receives->max_sge)
+        return refuse_request(EINVAL, "it has %d SGEs, and the QP's max_recv_sge is %u",
+                              wr->num_sge, receives->max_sge);
+    vb_explain("QP %#x: a receive (wr_id %" PRIu64
+               ") was posted in RESET, which not every provider allows",
+               qp->qpc.number, wr->wr_id);
+    return 0;
 }
 
 /* One with no receive queue of its own has a depth of 0. */
 VB_INLINE int post_receives(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     const struct vb_receives *receives = &qp->lane.receives;
+    int error;
 
     for (; wr; wr = wr->next) {
         uint32_t held = vb_rq_held(&qp->lane);
 
         if (vb_unlikely(qp->qpc.state == IBV_QPS_RESET || held >= receives->depth ||
-                        (uint32_t)wr->num_sge > receives->max_sge)) {
+                        (uint32_t)wr->num_sge > receives->max_sge) &&
+            (error = check_receive(qp, wr, held))) {
             *bad = wr;
-            return refuse_receive(qp, wr, held);
+            return error;
         }
         vb_rq_post(&qp->lane, wr, held);
     }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "adapter/port_state.h"
+#include "qp/caps.h"
 #include "wire/frame/multicast.h"
 
 #define KNOWN_MASKS                                                                                \
@@ -31,26 +32,6 @@ struct vb_qp *vb_qp_find(uint32_t number)
 const struct vb_list *vb_qps(void)
 {
     return &all;
-}
-
-static int check_caps(const struct ibv_qp_init_attr_ex *attr, const struct vb_qp_type *type)
-{
-    const struct ibv_qp_cap *cap = &attr->cap;
-    bool receives = type->has_receives && !attr->srq;
-    int error = vb_check_limit(CALL, "max_send_wr", cap->max_send_wr, VB_MAX_QP_WR);
-
-    if (!error)
-        error = vb_check_limit(CALL, "max_send_sge", cap->max_send_sge, VB_MAX_SGE);
-    if (!error && receives)
-        error = vb_check_limit(CALL, "max_recv_wr", cap->max_recv_wr, VB_MAX_QP_WR);
-    if (!error && receives)
-        error = vb_check_limit(CALL, "max_recv_sge", cap->max_recv_sge, VB_MAX_SGE);
-    /* No query gives this limit, so programs find it by trying. */
-    if (!error && cap->max_inline_data > VB_MAX_INLINE)
-        error = vb_refuse_probe(EINVAL,
-                                CALL " was refused: max_inline_data is %u, and can be at most %u",
-                                cap->max_inline_data, VB_MAX_INLINE);
-    return error;
 }
 
 static int check_cq(struct ibv_context *context, struct ibv_cq *cq, const char *field)
@@ -89,37 +70,15 @@ static uint32_t create_flags_of(const struct ibv_qp_init_attr_ex *attr)
 
 static int check_extensions(const struct ibv_qp_init_attr_ex *attr, const struct vb_qp_type *type)
 {
+    if (create_flags_of(attr) && !type->transport.is_datagram && type->verbs_type != IBV_QPT_DRIVER)
+        return vb_refuse(EINVAL, CALL " was refused: create_flags is %#x, and %s has none",
+                         create_flags_of(attr), vb_transport_name(type->transport.transport));
     if ((attr->comp_mask & ~(uint32_t)KNOWN_MASKS) || (create_flags_of(attr) & ~type->create_flags))
         return vb_refuse_probe(EOPNOTSUPP,
                                CALL " was refused: comp_mask %#x or create_flags %#x asks for "
                                     "something that is not supported",
                                attr->comp_mask, create_flags_of(attr));
     return 0;
-}
-
-static uint32_t depth_for(uint32_t wanted)
-{
-    return wanted ? UINT32_C(1) << vb_log2_ceil(wanted) : 0;
-}
-
-static struct ibv_qp_cap grant(const struct vb_qp_type *type,
-                               const struct ibv_qp_init_attr_ex *attr)
-{
-    const struct ibv_qp_cap *wanted = &attr->cap;
-    struct ibv_qp_cap cap = {
-        .max_send_wr = type->has_send_queue ? depth_for(wanted->max_send_wr) : 0,
-        .max_send_sge = VB_MAX(wanted->max_send_sge, 1),
-    };
-
-    /* Adapters let inline data use the room of the list, and programs lean on that. */
-    cap.max_inline_data = (uint32_t)vb_round_up(
-        VB_MAX(wanted->max_inline_data, cap.max_send_sge * sizeof(struct ibv_sge)),
-        sizeof(struct ibv_sge));
-    if (type->has_receives && !attr->srq) {
-        cap.max_recv_wr = depth_for(wanted->max_recv_wr);
-        cap.max_recv_sge = VB_MAX(wanted->max_recv_sge, 1);
-    }
-    return cap;
 }
 
 static int make_queues(struct vb_qp *qp)
@@ -129,9 +88,6 @@ static int make_queues(struct vb_qp *qp)
     struct ibv_pd *pd = qp->public.qp.pd;
     int error = 0;
 
-    sq->depth = cap->max_send_wr;
-    sq->max_inline = cap->max_inline_data;
-    sq->stride = vb_sq_stride(cap->max_inline_data);
     if (sq->depth)
         error = vb_private_memory_take(pd, VB_KIND_QP, (size_t)sq->depth * sq->stride,
                                        &qp->slot_memory);
@@ -158,7 +114,7 @@ static void take_stats(struct vb_qp *qp)
 
     qp->qpc.stats = qp->lane.stats = vb_qp_sq(qp)->stats = stats;
     stats->number = qp->qpc.number;
-    stats->send_depth = vb_qp_sq(qp)->depth;
+    stats->send_depth = vb_qp_sq(qp)->capacity;
     stats->receive_depth = qp->lane.receives.depth;
     vb_stats_say(stats->type, "%s", vb_transport_name(qp->type->transport.transport));
     vb_traffic_aim(stats, qp->qpc.port, VB_ANY_PORT);
@@ -177,7 +133,7 @@ static void feed(struct vb_qp *qp, struct vb_qp_feeder *own, struct vb_cq *cq)
 
     *own = (struct vb_qp_feeder){{.qp_number = qp->qpc.number, .fail = fail_with_cq}, cq, qp};
     if (cq == vb_qp_sq(qp)->cq)
-        own->feeder.sends = vb_qp_sq(qp)->depth;
+        own->feeder.sends = vb_qp_sq(qp)->capacity;
     if (cq == qp->lane.cq) {
         own->feeder.receives = qp->lane.receives.depth;
         own->feeder.shared_receives = srq ? &srq->receives : NULL;
@@ -197,7 +153,7 @@ static int enlist(struct vb_qp *qp)
 
     if (error)
         return error;
-    qp->public.qp.qp_num = qp->public.qp.handle = vb_qp_sq(qp)->qp_number = qp->qpc.number;
+    qp->public.qp.qp_num = vb_qp_sq(qp)->qp_number = qp->qpc.number;
     take_stats(qp);
     if (send_cq)
         feed(qp, &qp->feeders[0], send_cq);
@@ -310,14 +266,18 @@ struct vb_qp *vb_qp_new(struct ibv_context *context, const struct vb_qp_type *ty
 
     if (!made)
         return NULL;
-    made->public.qp =
-        (struct ibv_qp){.context = context, .qp_context = qp_context, .qp_type = type->verbs_type};
+    made->public.qp = (struct ibv_qp){
+        .context = context,
+        .qp_context = qp_context,
+        .handle = made->object.handle,
+        .qp_type = type->verbs_type,
+    };
     assemble(made, vb_device_of(context), type);
     return made;
 }
 
 static void fill_in(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *attr,
-                    const struct vb_qp_options *options)
+                    const struct ibv_qp_cap *granted, const struct vb_qp_options *options)
 {
     struct vb_responder *responder = &qp->receiver.responder;
     struct ibv_qp *public = &qp->public.qp;
@@ -335,7 +295,8 @@ static void fill_in(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *attr,
     }
     responder->skips_own_multicasts = create_flags_of(attr) & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
     qp->qpc.domain = qp->lane.domain = vb_pd_of(attr->pd)->domain;
-    qp->qpc.attr.cap = grant(qp->type, attr);
+    qp->qpc.attr.cap = *granted;
+    vb_sq_size(vb_qp_sq(qp), granted);
 }
 
 static void use_objects(struct vb_qp *qp)
@@ -358,25 +319,27 @@ int vb_qp_create(struct ibv_context *context, const struct vb_qp_type *type,
                  struct ibv_qp_init_attr_ex *attr, const struct vb_qp_options *options,
                  struct vb_qp **qp)
 {
+    struct ibv_qp_cap granted;
     int error = check_extensions(attr, type);
 
     if (!error && type->create)
         return type->create(context, attr, qp);
-    if (error || (error = check_objects(context, attr, type)) || (error = check_caps(attr, type)))
+    if (error || (error = check_objects(context, attr, type)) ||
+        (error = vb_caps_grant(type, attr, &granted)))
         return error;
 
     struct vb_qp *made = vb_qp_new(context, type, attr->qp_context);
 
     if (!made)
         return ENOMEM;
-    fill_in(made, attr, options);
+    fill_in(made, attr, &granted, options);
     error = bring_up(made, &attr->cap, options);
     if (error) {
         vb_object_free(&made->object, made);
         return error;
     }
     use_objects(made);
-    attr->cap = made->qpc.attr.cap;
+    attr->cap = granted;
     *qp = made;
     return 0;
 }

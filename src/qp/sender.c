@@ -12,21 +12,45 @@ static enum vb_step execute_locally(struct vb_requester *requester, const struct
     const struct vb_qpc *qpc = requester->qpc;
     char why[VB_SENTENCE_MAX];
 
-    if (wqe->opcode == IBV_WR_BIND_MW ? vb_mw_bind(&wqe->bind, qpc->domain, qpc->number, why)
-                                      : vb_mw_invalidate(wqe->immediate, qpc->domain, 0, why))
+    if (wqe->opcode == IBV_WR_BIND_MW
+            ? vb_mw_bind(&wqe->bind, qpc->domain, qpc->number, why)
+            : vb_mw_invalidate(wqe->immediate, qpc->domain, qpc->number, why))
         return vb_requester_succeed(requester);
     return vb_requester_fail_in_turn(requester, IBV_WC_MW_BIND_ERR, why);
 }
 
-static bool length_is_right(const struct vb_wqe *wqe, char *why)
+static bool length_is_right(const struct vb_requester *requester, const struct vb_wqe *wqe,
+                            char *why)
 {
-    if (wqe->length > VB_MAX_MESSAGE)
+    uint32_t most = vb_qp_sq(vb_qp_with(requester->qpc))->max_length;
+
+    if (wqe->length > most)
         return vb_because(why, "it has %" PRIu64 " bytes, and a message at most %u (max_msg_sz)",
-                          wqe->length, VB_MAX_MESSAGE);
+                          wqe->length, most);
     if ((vb_wqe_traits(wqe) & VB_ONE_WORD) && wqe->length != sizeof(uint64_t))
         return vb_because(why, "its buffer has %" PRIu64 " bytes, and an atomic operation needs 8",
                           wqe->length);
     return true;
+}
+
+static bool is_allowed(const struct vb_requester *requester, const struct vb_wqe *wqe, char *why)
+{
+    if (!vb_opcode_is_in(requester->ops->opcodes, wqe->opcode))
+        return vb_because(why, "%s has no such operation",
+                          vb_transport_name(requester->ops->transport));
+    if ((vb_wqe_traits(wqe) & VB_FETCHES) && requester->qpc->attr.max_rd_atomic == 0)
+        return vb_because(why, "the QP has a max_rd_atomic of 0, so it starts no reads or atomics");
+    return true;
+}
+
+/* Whether a request has to wait for some of those in flight. */
+static bool is_held_back(const struct vb_requester *requester, const struct vb_wqe *wqe)
+{
+    uint32_t traits = vb_wqe_traits(wqe);
+
+    return requester->allowance == 0 || (traits & VB_LOCAL) ||
+           ((wqe->flags & IBV_SEND_FENCE) && requester->fetching) ||
+           ((traits & VB_FETCHES) && requester->fetches >= requester->qpc->attr.max_rd_atomic);
 }
 
 /* What follows a request waits with it, as the order of a send queue demands. */
@@ -98,13 +122,12 @@ static enum vb_step dispatch(struct vb_sender *sender, struct vb_wqe *wqe, bool 
 static enum vb_step start(struct vb_sender *sender, struct vb_wqe *wqe, bool has_progress_lock)
 {
     struct vb_requester *requester = &sender->requester;
-    uint32_t traits = vb_wqe_traits(wqe);
     char why[VB_SENTENCE_MAX];
 
-    if (vb_sq_has_in_flight(&requester->sq) &&
-        (requester->allowance == 0 || (traits & VB_LOCAL) ||
-         ((wqe->flags & IBV_SEND_FENCE) && requester->fetching)))
+    if (vb_sq_has_in_flight(&requester->sq) && is_held_back(requester, wqe))
         return VB_WAIT;
+    if (vb_unlikely(!is_allowed(requester, wqe, why)))
+        return vb_requester_fail_in_turn(requester, IBV_WC_LOC_QP_OP_ERR, why);
     if (vb_unlikely(wqe->not_before) && is_delayed(requester, wqe))
         return VB_WAIT;
 
@@ -112,11 +135,11 @@ static enum vb_step start(struct vb_sender *sender, struct vb_wqe *wqe, bool has
 
     if (vb_unlikely(fate >= VB_IS_HELD))
         return fate == VB_IS_LOST ? lose_try(requester, wqe) : VB_WAIT;
-    if (vb_unlikely(traits & VB_LOCAL))
+    if (vb_unlikely(vb_wqe_traits(wqe) & VB_LOCAL))
         return execute_locally(requester, wqe);
     if (vb_unlikely(vb_port_is_down(requester->qpc->port)))
         return lose_at_port(requester, wqe);
-    if (vb_unlikely(!length_is_right(wqe, why)))
+    if (vb_unlikely(!length_is_right(requester, wqe, why)))
         return vb_requester_fail_in_turn(requester, IBV_WC_LOC_LEN_ERR, why);
     return dispatch(sender, wqe, fate == VB_NEEDS_WIRE, has_progress_lock);
 }

@@ -368,7 +368,16 @@ static int modify_here(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mas
 int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
     int error = vb_object_check(&qp->object, "ibv_modify_qp");
+    struct ibv_qp_attr with_port;
 
+    /* After RTR, Linux moves a queue pair to the port of its new address vector. */
+    if ((mask & (IBV_QP_AV | IBV_QP_PORT)) == IBV_QP_AV && qp->public.qp.state == IBV_QPS_SQD) {
+        /* Old programs' structures end before the rate limit. */
+        memcpy(&with_port, attr, offsetof(struct ibv_qp_attr, rate_limit));
+        with_port.port_num = attr->ah_attr.port_num;
+        attr = &with_port;
+        mask |= IBV_QP_PORT;
+    }
     mask &= ~qp->type->rules.ignored;
     if (!error)
         error = (qp->type->modify ?: modify_here)(qp, attr, mask);

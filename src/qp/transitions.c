@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/capability.h"
 #include "qp/type.h"
 
 #define LONGEST_TIMER 31
 #define MOST_RETRIES 7
+#define CONTROLLED_QKEY (UINT32_C(1) << 31)
 
 static const struct {
     enum ibv_qp_state from;
@@ -62,14 +64,8 @@ static void append_bits(char *text, const char *lead, unsigned bits)
 {
     const char *separator = lead;
 
-    for (; bits; bits &= bits - 1, separator = ", ") {
-        unsigned bit = (unsigned)__builtin_ctz(bits);
-
-        if (bit < VB_COUNT(mask_names))
-            vb_append(text, VB_SENTENCE_MAX, "%sIBV_QP_%s", separator, mask_names[bit]);
-        else
-            vb_append(text, VB_SENTENCE_MAX, "%sbit %u", separator, bit);
-    }
+    for (; bits; bits &= bits - 1, separator = ", ")
+        vb_append(text, VB_SENTENCE_MAX, "%sIBV_QP_%s", separator, mask_names[__builtin_ctz(bits)]);
 }
 
 static int check_mask(const struct vb_qp_type *type, enum ibv_qp_state from, enum ibv_qp_state to,
@@ -84,6 +80,9 @@ static int check_mask(const struct vb_qp_type *type, enum ibv_qp_state from, enu
     if (!is_bare && transition == VB_TRANSITION_COUNT)
         return vb_refuse(EINVAL, "%s was refused: there is no transition from %s to %s", call,
                          vb_state_name(from), vb_state_name(to));
+    if (to == IBV_QPS_SQD && vb_personality()->lacks_sqd)
+        return vb_refuse(EINVAL, "%s was refused: this adapter's driver has no transition to SQD",
+                         call);
     if (rules->allows && !rules->allows(from, to))
         return vb_refuse(EINVAL, "%s was refused: a %s has no transition from %s to %s", call, name,
                          vb_state_name(from), vb_state_name(to));
@@ -162,6 +161,26 @@ static int check_values(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr
     return error || !(mask & IBV_QP_PATH_MTU) ? error : check_path_mtu(port, attr->path_mtu, call);
 }
 
+/* What Linux refuses before it looks at the transition. */
+static int check_command(const struct ibv_qp_attr *attr, int mask, const char *call)
+{
+    unsigned unknown = (unsigned)mask >> VB_COUNT(mask_names) << VB_COUNT(mask_names);
+
+    if (mask & IBV_QP_RATE_LIMIT)
+        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: rate limits are not supported", call);
+    if (unknown)
+        return vb_refuse(EOPNOTSUPP, "%s was refused: bits %#x of the mask are unknown", call,
+                         unknown);
+    if ((mask & IBV_QP_QKEY) && (attr->qkey & CONTROLLED_QKEY) && !vb_has_capability(CAP_NET_RAW))
+        return vb_refuse(EPERM,
+                         "%s was refused: qkey %#x has its top bit set, and such a controlled qkey "
+                         "needs CAP_NET_RAW",
+                         call, attr->qkey);
+    if ((mask & IBV_QP_ALT_PATH) && vb_personality()->is_roce)
+        return vb_refuse(EINVAL, "%s was refused: RoCE has no alternate paths", call);
+    return 0;
+}
+
 int vb_transition_check(const struct vb_qp_type *type, const struct vb_qpc *qpc,
                         const struct ibv_qp_attr *attr, int mask)
 {
@@ -169,10 +188,10 @@ int vb_transition_check(const struct vb_qp_type *type, const struct vb_qpc *qpc,
     char call[48];
 
     snprintf(call, sizeof(call), "QP %#x: ibv_modify_qp", qpc->number);
-    if (mask & IBV_QP_RATE_LIMIT)
-        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: rate limits are not supported", call);
 
-    int error = check_mask(type, from, mask & IBV_QP_STATE ? attr->qp_state : from, mask, call);
+    int error =
+        check_command(attr, mask, call)
+            ?: check_mask(type, from, mask & IBV_QP_STATE ? attr->qp_state : from, mask, call);
 
     if (error)
         return error;
@@ -183,6 +202,12 @@ int vb_transition_check(const struct vb_qp_type *type, const struct vb_qpc *qpc,
         ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
         return vb_refuse(EOPNOTSUPP, "%s was refused: alternate paths are not supported", call);
     return check_values(qpc, attr, mask, call);
+}
+
+static uint8_t read_depth(uint8_t asked)
+{
+    return vb_personality()->rounds_read_depths ? (uint8_t)(1 << vb_log2_ceil(VB_MAX(asked, 1)))
+                                                : asked;
 }
 
 /* Adapters keep as many bits of a PSN or a count as the packet has, and programs lean on that. */
@@ -209,9 +234,10 @@ void vb_attributes_apply(struct ibv_qp_attr *to, const struct ibv_qp_attr *from,
     if (mask & IBV_QP_SQ_PSN)
         to->sq_psn = from->sq_psn & VB_PSN_MASK;
     if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
-        to->max_rd_atomic = from->max_rd_atomic;
+        to->max_rd_atomic = read_depth(from->max_rd_atomic);
     if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
-        to->max_dest_rd_atomic = from->max_dest_rd_atomic;
+        to->max_dest_rd_atomic =
+            from->max_dest_rd_atomic ? read_depth(from->max_dest_rd_atomic) : 0;
     if (mask & IBV_QP_MIN_RNR_TIMER)
         to->min_rnr_timer = from->min_rnr_timer;
     if (mask & IBV_QP_DEST_QPN)

@@ -82,6 +82,8 @@ int vb_cq_join_channel(struct vb_cq *cq, struct ibv_comp_channel *channel)
 
     if (!channel || error)
         return error;
+    if (channel->context != cq->ibv.context)
+        return vb_refuse(EBADF, "ibv_create_cq was refused: the channel is of another context");
     cq->ibv.channel = channel;
     vb_object_use(&cq->object, &channel_of(channel)->users);
     __atomic_fetch_add(&channel->refcnt, 1, __ATOMIC_RELAXED);

@@ -4,6 +4,9 @@
 #include "queue/formats.h"
 #include "queue/send_queue.h"
 
+/* Gives a failed completion the adapter's vendor_err, and takes away what that leaves out. */
+VB_COLD void vb_wc_mark_failure(struct ibv_wc *wc);
+
 /* Gives the next place in a CQ's ring, whose lock is held. */
 VB_INLINE struct vb_completion *vb_cq_next(struct vb_cq *cq)
 {
@@ -57,6 +60,8 @@ VB_INLINE void vb_sq_signal(struct vb_send_queue *sq, uint64_t wr_id, uint32_t o
         .byte_len = length,
         .qp_num = sq->qp_number,
     };
+    if (vb_unlikely(status))
+        vb_wc_mark_failure(&completion->wc);
     completion->frees = &sq->polled;
     completion->polled = sq->signalled = sq->completed;
     vb_completion_end(sq->cq, completion, status != IBV_WC_SUCCESS);

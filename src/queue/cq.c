@@ -32,8 +32,11 @@ static int check_attributes(const struct ibv_cq_init_attr_ex *attr, uint32_t fla
     if (attr->comp_mask & ~(uint32_t)KNOWN_MASKS)
         return vb_refuse(EINVAL, "%s was refused: comp_mask %#x has unknown bits", call,
                          attr->comp_mask);
-    if ((flags & ~(uint32_t)KNOWN_FLAGS) ||
-        (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS)))
+    if (flags & ~(uint32_t)KNOWN_FLAGS)
+        return vb_refuse_probe(vb_personality()->errnos.unknown_cq_flags,
+                               "%s was refused: flags %#x are not supported", call,
+                               flags & ~(uint32_t)KNOWN_FLAGS);
+    if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS))
         return vb_refuse_probe(EOPNOTSUPP, "%s was refused: it has flags that are not supported",
                                call);
     if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
@@ -128,6 +131,7 @@ int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
     made->limit = made->mask = capacity_for((int)attr->cqe);
     made->ibv.context = context;
     made->ibv.cq_context = attr->cq_context;
+    made->ibv.handle = made->object.handle;
     made->ibv.cqe = (int)made->mask;
     made->format = format;
     made->wants_timestamps = attr->wc_flags & TIMESTAMPS;

@@ -32,6 +32,7 @@ void vb_lane_reject(struct ibv_wc *wc)
 {
     wc->status = IBV_WC_GENERAL_ERR;
     wc->byte_len = 0;
+    vb_wc_mark_failure(wc);
     vb_explain("QP %#x: a receive failed, since the peer wrote a malformed completion for it",
                wc->qp_num);
 }

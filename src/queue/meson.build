@@ -1,5 +1,6 @@
 core_sources += files(
     'channel.c',
+    'completion.c',
     'cq.c',
     'cq_formats.c',
     'cq_poll.c',

@@ -1,5 +1,14 @@
 #include "queue/send_queue.h"
 
+void vb_sq_size(struct vb_send_queue *sq, const struct ibv_qp_cap *cap)
+{
+    sq->capacity = cap->max_send_wr;
+    sq->depth = sq->capacity ? UINT32_C(1) << vb_log2_ceil(sq->capacity) : 0;
+    sq->stride = (uint32_t)sizeof(struct vb_wqe) + vb_list_room(cap);
+    sq->max_inline = cap->max_inline_data;
+    sq->max_length = vb_personality()->limits.message;
+}
+
 static void keep_list(struct vb_wqe *wqe)
 {
     struct ibv_sge *kept = (struct ibv_sge *)(wqe + 1);
@@ -23,7 +32,7 @@ static struct vb_bind bind_of(const struct ibv_send_wr *wr)
     const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
 
     return (struct vb_bind){
-        .window_key = wr->bind_mw.mw->handle << VB_KEY_TAG_BITS,
+        .window_key = wr->bind_mw.mw->rkey,
         .region_key = info->mr ? info->mr->lkey : 0,
         .new_key = wr->bind_mw.rkey,
         .access = info->mw_access_flags,

@@ -8,8 +8,10 @@
 struct vb_send_queue {
     char *slots; /* each has a WQE, and then its list or inline data */
     uint32_t stride;
-    uint32_t depth;
+    uint32_t depth;    /* of the ring, and a power of two */
+    uint32_t capacity; /* how many requests it may hold */
     uint32_t max_inline;
+    uint32_t max_length;
     uint32_t posted;
     uint32_t sent;
     uint32_t completed;
@@ -21,10 +23,16 @@ struct vb_send_queue {
     struct vb_stats *stats;
 };
 
-static inline uint32_t vb_sq_stride(uint32_t max_inline)
+/* The bytes that a request's list needs, or its inline data with one SGE for that. */
+static inline uint32_t vb_list_room(const struct ibv_qp_cap *cap)
 {
-    return (uint32_t)(sizeof(struct vb_wqe) + sizeof(struct ibv_sge)) + max_inline;
+    const size_t sge = sizeof(struct ibv_sge);
+
+    return (uint32_t)VB_MAX(cap->max_send_sge * sge, sge + vb_round_up(cap->max_inline_data, sge));
 }
+
+/* Sets the sizes of a queue that has no slots yet. */
+void vb_sq_size(struct vb_send_queue *sq, const struct ibv_qp_cap *cap);
 
 VB_INLINE struct vb_wqe *vb_sq_at(const struct vb_send_queue *sq, uint32_t index)
 {

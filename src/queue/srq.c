@@ -15,30 +15,49 @@ static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
     return attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
 }
 
-static int check_attributes(const struct ibv_srq_init_attr_ex *attr)
+static int check_attributes(const struct ibv_context *context,
+                            const struct ibv_srq_init_attr_ex *attr)
 {
     const char *call = "ibv_create_srq";
 
     if ((attr->comp_mask & ~(uint32_t)KNOWN_MASKS) || type_of(attr) > IBV_SRQT_XRC)
         return vb_refuse_probe(EOPNOTSUPP, "%s was refused: tag matching is not supported", call);
-    if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
-        return vb_refuse(EINVAL, "%s was refused: it was given no PD", call);
+    if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)
+        return vb_refuse(EINVAL, "%s was refused: it was given no PD of this context", call);
     if (type_of(attr) == IBV_SRQT_XRC &&
         ((attr->comp_mask & XRC_MASKS) != XRC_MASKS || !attr->xrcd || !attr->cq))
         return vb_refuse(EINVAL, "%s was refused: an XRC SRQ needs an XRC domain and a CQ", call);
+    if (type_of(attr) == IBV_SRQT_XRC &&
+        (attr->xrcd->context != context || attr->cq->context != context))
+        return vb_refuse(EINVAL, "%s was refused: the XRC domain or the CQ is of another context",
+                         call);
     if (attr->attr.max_wr == 0 && !vb_personality()->allows_empty_srq)
         return vb_refuse(EINVAL, "%s was refused: max_wr is 0", call);
 
-    int error = vb_check_limit(call, "max_wr", attr->attr.max_wr, VB_MAX_SRQ_WR);
+    int error = vb_check_limit(call, "max_wr", attr->attr.max_wr, vb_personality()->limits.srq_wr);
 
     if (!error && type_of(attr) == IBV_SRQT_XRC)
         error = vb_object_check(&vb_cq_of(attr->cq)->object, call);
-    return error ? error : vb_check_limit(call, "max_sge", attr->attr.max_sge, VB_MAX_SGE);
+    return error ? error
+                 : vb_check_limit(call, "max_sge", attr->attr.max_sge,
+                                  vb_personality()->limits.srq_sge);
+}
+
+/* What an SRQ gets of slots, or of SGEs in each, where a spare one makes up the power of two. */
+static uint32_t all_but_spare(uint32_t wanted)
+{
+    return (UINT32_C(1) << vb_log2_ceil(VB_MAX(wanted, 1) + 1)) - 1;
+}
+
+static uint32_t capacity_for(uint32_t max_wr)
+{
+    return vb_personality()->keeps_spare_srq_slot ? all_but_spare(max_wr)
+                                                  : UINT32_C(1) << vb_log2_ceil(max_wr);
 }
 
 static uint32_t depth_for(uint32_t max_wr)
 {
-    return UINT32_C(1) << vb_log2_ceil(max_wr);
+    return UINT32_C(1) << vb_log2_ceil(capacity_for(max_wr));
 }
 
 static int take_memory(const struct vb_srq *srq, uint32_t depth, struct vb_srq_memory *memory)
@@ -67,6 +86,7 @@ static void move_to(struct vb_srq *srq, uint32_t max_wr, struct vb_srq_memory *m
     srq->memory = *memory;
     *memory = old_memory;
     srq->asked_depth = max_wr;
+    srq->capacity = capacity_for(max_wr);
     receives->depth = receives->ring_size = depth_for(max_wr);
     receives->entries = srq->memory.entries.address;
     receives->wr_ids = srq->memory.wr_ids.address;
@@ -80,7 +100,8 @@ static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
 {
     struct vb_srq_memory memory = {0};
 
-    srq->receives.max_sge = VB_MAX(wanted->max_sge, 1);
+    srq->receives.max_sge = vb_personality()->keeps_spare_srq_slot ? all_but_spare(wanted->max_sge)
+                                                                   : VB_MAX(wanted->max_sge, 1);
     srq->receives.stride = vb_receive_stride(srq->receives.max_sge);
 
     int error = take_memory(srq, depth_for(wanted->max_wr), &memory);
@@ -124,7 +145,7 @@ static int destroy(struct vb_object *object)
 int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
                   struct ibv_srq **srq)
 {
-    int error = check_attributes(attr);
+    int error = check_attributes(context, attr);
 
     if (error)
         return error;
@@ -136,6 +157,7 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
     made->ibv.context = context;
     made->ibv.srq_context = attr->srq_context;
     made->ibv.pd = attr->pd;
+    made->ibv.handle = made->object.handle;
     made->domain = vb_pd_of(attr->pd)->domain;
     vb_object_use_pd(&made->object, attr->pd);
     error = make_ring(made, &attr->attr);
@@ -150,7 +172,7 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
         release(made);
         return error;
     }
-    attr->attr.max_wr = made->receives.depth;
+    attr->attr.max_wr = made->capacity;
     attr->attr.max_sge = made->receives.max_sge;
     list(made);
     *srq = &made->ibv;
@@ -186,15 +208,15 @@ static int check_resizing(const struct vb_srq *srq, const struct ibv_srq_attr *a
                          held, attr->max_wr);
     return vb_check_limit("ibv_modify_srq", "srq_limit",
                           mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit,
-                          depth_for(attr->max_wr));
+                          capacity_for(attr->max_wr));
 }
 
 static int resize(struct vb_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
     struct vb_srq_memory memory = {0};
-    int error = attr->max_wr
-                    ? vb_check_limit("ibv_modify_srq", "max_wr", attr->max_wr, VB_MAX_SRQ_WR)
-                    : vb_refuse(EINVAL, "ibv_modify_srq was refused: max_wr is 0");
+    int error = attr->max_wr ? vb_check_limit("ibv_modify_srq", "max_wr", attr->max_wr,
+                                              vb_personality()->limits.srq_wr)
+                             : vb_refuse(EINVAL, "ibv_modify_srq was refused: max_wr is 0");
 
     if (!error)
         error = take_memory(srq, depth_for(attr->max_wr), &memory);
@@ -209,7 +231,7 @@ static int resize(struct vb_srq *srq, struct ibv_srq_attr *attr, int mask)
     }
     give_memory(&memory);
     if (!error)
-        attr->max_wr = depth_for(attr->max_wr);
+        attr->max_wr = capacity_for(attr->max_wr);
     return error;
 }
 
@@ -217,7 +239,7 @@ static int set_limit(struct vb_srq *srq, uint32_t limit)
 {
     vb_lock(&srq->lock);
 
-    int error = vb_check_limit("ibv_modify_srq", "srq_limit", limit, srq->receives.depth);
+    int error = vb_check_limit("ibv_modify_srq", "srq_limit", limit, srq->capacity);
 
     if (!error)
         srq->limit = limit;
@@ -232,6 +254,8 @@ int vb_srq_modify(struct vb_srq *srq, struct ibv_srq_attr *attr, int mask)
 
     if (!error && (mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR)))
         error = vb_refuse(EINVAL, "%s was refused: mask %#x has unknown bits", call, mask);
+    if (!error && (mask & IBV_SRQ_MAX_WR) && vb_personality()->lacks_srq_resizing)
+        error = vb_refuse(EINVAL, "%s was refused: the device lacks IBV_DEVICE_SRQ_RESIZE", call);
     if (!error && (mask & IBV_SRQ_MAX_WR))
         error = resize(srq, attr, mask);
     return error || !(mask & IBV_SRQ_LIMIT) ? error : set_limit(srq, attr->srq_limit);
@@ -244,22 +268,24 @@ int vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr)
     if (error)
         return error;
     vb_lock(&srq->lock);
-    *attr = (struct ibv_srq_attr){srq->receives.depth, srq->receives.max_sge, srq->limit};
+    *attr = (struct ibv_srq_attr){srq->capacity, srq->receives.max_sge, srq->limit};
     vb_unlock(&srq->lock);
     return 0;
 }
 
-static int check_receive(const struct vb_receives *receives, const struct ibv_recv_wr *wr)
+static int check_receive(const struct vb_srq *srq, const struct ibv_recv_wr *wr)
 {
+    const struct vb_receives *receives = &srq->receives;
+
     if (vb_unlikely((uint32_t)wr->num_sge > receives->max_sge))
         return vb_refuse(EINVAL,
                          "ibv_post_srq_recv was refused: the request has %d SGEs, and the SRQ was "
                          "created with max_sge %u",
                          wr->num_sge, receives->max_sge);
     if (vb_unlikely(vb_load_relaxed(&receives->posted) - vb_load_acquire(&receives->taken) ==
-                    receives->depth))
+                    srq->capacity))
         return vb_refuse(ENOMEM, "ibv_post_srq_recv was refused: the SRQ is full, with %u receives",
-                         receives->depth);
+                         srq->capacity);
     return 0;
 }
 
@@ -271,7 +297,7 @@ int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 
     if (vb_likely(!error)) {
         vb_lock(&own->lock);
-        for (; wr && !(error = check_receive(&own->receives, wr)); wr = wr->next) {
+        for (; wr && !(error = check_receive(own, wr)); wr = wr->next) {
             vb_receives_post(&own->receives, wr, true);
             awaited |= own->is_awaited;
             own->is_awaited = false;

@@ -28,6 +28,7 @@ struct vb_srq {
     struct vb_receives receives; /* resized under that lock and the progress lock */
     bool is_awaited;
     _Atomic uint32_t limit;
+    uint32_t capacity; /* how many receives it may hold */
     uint32_t asked_depth;
     bool is_broken; /* by an injected fault; under the progress lock */
 
@@ -37,7 +38,7 @@ struct vb_srq {
     /* For XRC. */
     struct ibv_xrcd *xrcd;
     struct vb_cq *cq;
-    uint32_t number; /* on mlx5 the others have one too, which no request can name */
+    uint32_t number; /* on some adapters the others have one too, which no request can name */
     void (*leave_domain)(struct vb_srq *srq);
 };
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "adapter/observer.h"
+#include "adapter/personality.h"
 #include "base/settings.h"
 #include "execute/revoke.h"
 #include "execute/windows.h"
@@ -54,14 +55,22 @@ static int check_access(unsigned access, const char *call)
     return 0;
 }
 
+/* Linux refuses only a range of no pages, and one of no bytes inside a page has that page. */
+static bool may_be_empty(const struct vb_registration *wanted)
+{
+    return vb_personality()->allows_empty_regions && wanted->source == VB_FROM_ADDRESS &&
+           (uintptr_t)wanted->address % vb_page_size() != 0;
+}
+
 static int check_range(const struct vb_registration *wanted, const char *call)
 {
     uintptr_t address = (uintptr_t)wanted->address;
     const char *objection = NULL;
 
-    if (wanted->length == 0)
+    if (wanted->length == 0 && !may_be_empty(wanted))
         objection = "the length is 0";
-    else if (address + wanted->length < address || wanted->iova + wanted->length < wanted->iova)
+    else if (address + wanted->length < address || wanted->iova + wanted->length < wanted->iova ||
+             (wanted->length != SIZE_MAX && address + wanted->length > -(uintptr_t)vb_page_size()))
         objection = "the range wraps around";
     else if (wanted->length == SIZE_MAX && !(wanted->access & IBV_ACCESS_ON_DEMAND))
         objection = "the whole address space needs IBV_ACCESS_ON_DEMAND";
@@ -184,7 +193,7 @@ static void publish(struct vb_mr *mr, const struct vb_registration *wanted, cons
         .pd = wanted->pd,
         .addr = wanted->dm ? NULL : wanted->address,
         .length = wanted->length,
-        .handle = vb_key_index(key),
+        .handle = mr->object.handle,
         .lkey = key,
         .rkey = key,
     };

@@ -72,7 +72,7 @@ static void start(struct ibv_qp_ex *qp)
     vb_qp_begin_batch(own(qp));
     builder->error = 0;
     builder->count = 0;
-    builder->last = draft_at(builder, vb_qp_sq(own(qp))->depth);
+    builder->last = draft_at(builder, vb_qp_sq(own(qp))->capacity);
 }
 
 static int complete(struct ibv_qp_ex *qp)
@@ -95,9 +95,9 @@ static void abandon(struct ibv_qp_ex *qp)
 
 static VB_COLD void refuse_operation(struct ibv_qp_ex *qp, uint32_t opcode)
 {
-    if (builder_of(qp)->count == vb_qp_sq(own(qp))->depth)
+    if (builder_of(qp)->count == vb_qp_sq(own(qp))->capacity)
         spoil(qp, ENOMEM, "it has more requests than the send queue's %u slots",
-              vb_qp_sq(own(qp))->depth);
+              vb_qp_sq(own(qp))->capacity);
     else
         spoil(qp, EINVAL, "the QP's send_ops_flags lack %#" PRIx64, operation_bits[opcode]);
 }
@@ -107,7 +107,7 @@ VB_INLINE struct ibv_send_wr *add(struct ibv_qp_ex *qp, uint32_t opcode)
     struct builder *builder = builder_of(qp);
     struct draft *draft = draft_at(builder, builder->count);
 
-    if (vb_likely(builder->count < vb_qp_sq(own(qp))->depth &&
+    if (vb_likely(builder->count < vb_qp_sq(own(qp))->capacity &&
                   (builder->operations & operation_bits[opcode])))
         builder->count++;
     else
@@ -259,7 +259,8 @@ static void set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sg
     uint32_t limit = own(qp)->qpc.attr.cap.max_send_sge;
 
     if (vb_unlikely(count > limit)) {
-        spoil(qp, EINVAL, "it has %zu SGEs, and the QP's max_send_sge is %u", count, limit);
+        spoil(qp, vb_personality()->errnos.oversized_request,
+              "it has %zu SGEs, and the QP's max_send_sge is %u", count, limit);
         return;
     }
     for (size_t i = 0; i < count; i++)
@@ -277,7 +278,7 @@ static void set_inline_data_list(struct ibv_qp_ex *qp, size_t count,
 
     for (size_t i = 0; i < count; i++) {
         if (vb_unlikely(list[i].length > limit - length)) {
-            spoil(qp, EINVAL,
+            spoil(qp, vb_personality()->errnos.oversized_request,
                   "it has %zu bytes inline after %u others, and the QP's max_inline_data is %u",
                   list[i].length, length, limit);
             return;
@@ -327,13 +328,12 @@ int builder_check(enum ibv_qp_type type, uint64_t operations)
 int builder_attach(struct vb_qp *qp, uint64_t operations)
 {
     struct ibv_qp_ex *ex = &qp->public.ex;
-    uint32_t stride = (uint32_t)(sizeof(struct draft) + sizeof(struct ibv_sge) +
-                                 qp->qpc.attr.cap.max_inline_data);
-    struct builder *builder = malloc(sizeof(*builder) + ((size_t)vb_qp_sq(qp)->depth + 1) * stride);
+    uint32_t stride = (uint32_t)sizeof(struct draft) + vb_list_room(&qp->qpc.attr.cap);
+    struct builder *builder =
+        malloc(sizeof(*builder) + ((size_t)vb_qp_sq(qp)->capacity + 1) * stride);
 
     if (!builder)
         return vb_refuse_memory("ibv_create_qp");
-    /* mlx5 allows whatever the QP's type has, and programs do use what they never asked for. */
     if (vb_personality()->allows_undeclared_ops)
         operations = operations_of(qp->public.qp.qp_type);
     *builder = (struct builder){.stride = stride, .operations = operations};

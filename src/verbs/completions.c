@@ -52,13 +52,12 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-    return as_status(
-        vb_unless_injected_on(cq->context, "ibv_resize_cq", vb_cq_resize(vb_cq_of(cq), cqe)));
+    return as_status(make_on(cq, cq, "ibv_resize_cq", vb_cq_resize(vb_cq_of(cq), cqe)));
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)
 {
-    return as_status(vb_unless_injected("ibv_destroy_cq", vb_cq_destroy(vb_cq_of(cq))));
+    return as_status(on_object(cq, cq, "ibv_destroy_cq", vb_cq_destroy(vb_cq_of(cq))));
 }
 
 static struct vb_cq *own(struct ibv_cq_ex *cq)

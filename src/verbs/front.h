@@ -23,6 +23,23 @@ static inline int as_minus_one(int error)
 /* `made` is evaluated after `call`, and only if that succeeded. */
 #define as_pointer(call, made) (as_status(call) ? NULL : (made))
 
+/*
+ * What Linux does with each object that a call names: it returns 0, or ENOENT if the handle is not
+ * the object's. `kind` is as in vb_qp_of(). Whether `public` may be NULL is for the core to say.
+ */
+#define look_up(kind, public, call)                                                                \
+    ((public) ? vb_object_check_handle(&vb_##kind##_of(public)->object, (public)->context,         \
+                                       (public)->handle, call)                                     \
+              : 0)
+
+/* As vb_unless_injected(), for a call on an object that has a handle. */
+#define on_object(kind, public, call, work)                                                        \
+    vb_unless_injected(call, look_up(kind, public, call) ?: (work))
+
+/* The same for a call that makes something, and so needs the object's device. */
+#define make_on(kind, public, call, work)                                                          \
+    vb_unless_injected_on((public)->context, call, look_up(kind, public, call) ?: (work))
+
 /* Exports a function that only newer headers declare, under a name that no header does. */
 #define EXPORTED_AS(symbol) __asm__(#symbol)
 

@@ -18,7 +18,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-    return as_status(vb_unless_injected("ibv_dealloc_pd", vb_pd_destroy(pd)));
+    return as_status(on_object(pd, pd, "ibv_dealloc_pd", vb_pd_destroy(pd)));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
@@ -59,11 +59,12 @@ static struct ibv_mr *listed(struct ibv_mr *mr)
 
 static struct ibv_mr *create_region(struct vb_registration wanted)
 {
+    const char *call = vb_mr_call(wanted.source);
     struct ibv_mr *mr;
 
-    return as_pointer(vb_unless_injected_on(wanted.pd->context, vb_mr_call(wanted.source),
-                                            vb_mr_create(&wanted, &mr)),
-                      listed(mr));
+    return as_pointer(
+        make_on(pd, wanted.pd, call, look_up(dm, wanted.dm, call) ?: vb_mr_create(&wanted, &mr)),
+        listed(mr));
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -150,7 +151,7 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 
 static int free_dm(struct ibv_dm *dm)
 {
-    return as_status(vb_unless_injected("ibv_free_dm", vb_dm_destroy(dm)));
+    return as_status(on_object(dm, dm, "ibv_free_dm", vb_dm_destroy(dm)));
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
@@ -160,62 +161,95 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
         (struct vb_registration){pd, (void *)offset, length, 0, access, VB_FROM_ADAPTER, .dm = dm});
 }
 
-static int check_change(int flags, const struct ibv_pd *pd, int access)
+/* What libibverbs checks before it asks the kernel. */
+static int check_change(const struct vb_mr *mr, int flags, const struct vb_registration *given)
 {
-    const char *objection = NULL;
+    const char *fault = NULL;
 
-    if (flags == 0 || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED))
-        objection = "its flags name no change, or an unknown one";
-    else if ((flags & IBV_REREG_MR_CHANGE_PD) && !pd)
-        objection = "the new PD is NULL";
-    else if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
-        objection = "it has access flags, and lacks IBV_REREG_MR_CHANGE_ACCESS";
-    return objection ? vb_refuse(EINVAL, "ibv_rereg_mr was refused: %s", objection) : 0;
+    if (mr->source == VB_FROM_DMA_BUF || mr->source == VB_FROM_NOWHERE)
+        fault = "the region is a dma-buf's or a null region";
+    else if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
+        fault = "its flags name an unknown change";
+    else if ((flags & IBV_REREG_MR_CHANGE_PD) && !given->pd)
+        fault = "the new PD is NULL";
+    else if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (!given->address || !given->length))
+        fault = "the new address is NULL, or the length is 0";
+    else if (given->access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
+        fault = "it has access flags, and lacks IBV_REREG_MR_CHANGE_ACCESS";
+    return fault ? vb_refuse(EINVAL, "ibv_rereg_mr was refused: %s", fault) : 0;
 }
 
-/* The code for bad input says that the region is as it was, which is so after every failure. */
+static int change_region(struct ibv_mr *mr, int flags, const struct vb_registration *given)
+{
+    const char *call = "ibv_rereg_mr";
+    struct vb_registration wanted = {mr->pd, mr->addr, mr->length, vb_mr_of(mr)->iova,
+                                     vb_mr_of(mr)->access};
+
+    if (flags == 0)
+        return vb_refuse(EINVAL, "%s was refused: its flags name no change", call);
+    if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+        wanted = (struct vb_registration){mr->pd, given->address, given->length, given->iova,
+                                          wanted.access};
+    if (flags & IBV_REREG_MR_CHANGE_PD)
+        wanted.pd = given->pd;
+    if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+        wanted.access = given->access;
+    return look_up(mr, mr, call) ?: look_up(pd, wanted.pd, call) ?: vb_mr_change(mr, &wanted);
+}
+
+/* After IBV_REREG_MR_ERR_CMD a program may only deregister the region, though here it is intact. */
 int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
                  int access)
 {
-    struct vb_registration wanted = {mr->pd, mr->addr, mr->length, vb_mr_of(mr)->iova,
-                                     vb_mr_of(mr)->access};
-    int error = vb_unless_injected_on(mr->context, "ibv_rereg_mr", check_change(flags, pd, access));
+    struct vb_registration given = {pd, addr, length, (uintptr_t)addr, (unsigned)access};
 
-    if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
-        wanted = (struct vb_registration){mr->pd, addr, length, (uintptr_t)addr, wanted.access};
-    if (flags & IBV_REREG_MR_CHANGE_PD)
-        wanted.pd = pd;
-    if (flags & IBV_REREG_MR_CHANGE_ACCESS)
-        wanted.access = (unsigned)access;
-    if (as_status(error ? error : vb_mr_change(mr, &wanted)))
+    if (as_status(vb_unless_injected_on(mr->context, "ibv_rereg_mr",
+                                        check_change(vb_mr_of(mr), flags, &given))))
         return IBV_REREG_MR_ERR_INPUT;
+    if (as_status(change_region(mr, flags, &given)))
+        return IBV_REREG_MR_ERR_CMD;
     listed(mr);
     return 0;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-    return as_status(vb_unless_injected("ibv_dereg_mr", vb_mr_destroy(mr)));
+    return as_status(on_object(mr, mr, "ibv_dereg_mr", vb_mr_destroy(mr)));
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
                      struct ibv_sge *list, uint32_t count)
 {
     return as_status(
-        vb_unless_injected("ibv_advise_mr", vb_mr_advise(pd, advice, flags, list, count)));
+        on_object(pd, pd, "ibv_advise_mr", vb_mr_advise(pd, advice, flags, list, count)));
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
     struct ibv_mw *mw;
 
-    return as_pointer(
-        vb_unless_injected_on(pd->context, "ibv_alloc_mw", vb_mw_create(pd, type, &mw)), mw);
+    return as_pointer(make_on(pd, pd, "ibv_alloc_mw", vb_mw_create(pd, type, &mw)), mw);
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-    return as_status(vb_unless_injected("ibv_dealloc_mw", vb_mw_destroy(mw)));
+    return as_status(on_object(mw, mw, "ibv_dealloc_mw", vb_mw_destroy(mw)));
+}
+
+static int check_bind(const struct ibv_mw_bind_info *info)
+{
+    const struct vb_mr *mr = info->mr ? vb_mr_of(info->mr) : NULL;
+
+    if (!vb_personality()->checks_binds_early)
+        return 0;
+    if ((info->mw_access_flags | (mr ? mr->access : 0)) & IBV_ACCESS_ZERO_BASED)
+        return vb_refuse(
+            EINVAL,
+            "ibv_bind_mw was refused: neither a window of type 1 nor its region can be zero-based");
+    if (mr && mr->source != VB_FROM_ADDRESS)
+        return vb_refuse(EOPNOTSUPP,
+                         "ibv_bind_mw was refused: the region is a dma-buf's or a null region");
+    return 0;
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
@@ -226,7 +260,9 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
         .send_flags = bind->send_flags,
         .bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info},
     };
-    int error = vb_unless_injected("ibv_bind_mw", vb_post_batch(vb_qp_of(qp), &wr, "ibv_bind_mw"));
+    int error =
+        vb_unless_injected("ibv_bind_mw", check_bind(&bind->bind_info)
+                                              ?: vb_post_batch(vb_qp_of(qp), &wr, "ibv_bind_mw"));
 
     if (!error)
         mw->rkey = wr.bind_mw.rkey;

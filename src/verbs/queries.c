@@ -18,7 +18,7 @@
 
 #define CAPABILITIES                                                                               \
     (IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |         \
-     IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC |  \
+     IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC |                          \
      IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 /* The kernel's bits for global and persistent flushes and for atomic writes. */
 #define PLACEMENT_CAPABILITIES (UINT64_C(7) << 38)
@@ -30,6 +30,11 @@
     (ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC |        \
      ODP_FLUSH | ODP_ATOMIC_WRITE)
 
+static unsigned capabilities(void)
+{
+    return CAPABILITIES | (vb_personality()->lacks_srq_resizing ? 0 : IBV_DEVICE_SRQ_RESIZE);
+}
+
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
 static void give(void *to, size_t room, const void *from, size_t size)
 {
@@ -40,6 +45,7 @@ static void give(void *to, size_t room, const void *from, size_t size)
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
     const struct vb_device *device = vb_device_of(context);
+    const struct vb_limits *limits = &vb_personality()->limits;
     int error = vb_inject("ibv_query_device");
 
     if (error)
@@ -53,10 +59,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .vendor_id = vb_personality()->vendor_id,
         .vendor_part_id = vb_personality()->part_id,
         .max_qp = VB_MAX_QP,
-        .max_qp_wr = VB_MAX_QP_WR,
-        .device_cap_flags = CAPABILITIES,
-        .max_sge = VB_MAX_SGE,
-        .max_sge_rd = VB_MAX_SGE,
+        .max_qp_wr = (int)limits->qp_wr,
+        .device_cap_flags = capabilities(),
+        .max_sge = (int)limits->sge,
+        .max_sge_rd = (int)limits->sge,
         .max_cq = VB_MAX_CQ,
         .max_cqe = VB_MAX_CQE,
         .max_mr = VB_MAX_MR,
@@ -68,12 +74,12 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .atomic_cap = IBV_ATOMIC_HCA,
         .max_mw = VB_MAX_MW,
         .max_mcast_grp = VB_MAX_MULTICAST_GROUPS,
-        .max_mcast_qp_attach = VB_MAX_MULTICAST_QPS,
-        .max_total_mcast_qp_attach = VB_MAX_MULTICAST_GROUPS * VB_MAX_MULTICAST_QPS,
+        .max_mcast_qp_attach = (int)limits->multicast_qps,
+        .max_total_mcast_qp_attach = VB_MAX_MULTICAST_GROUPS * (int)limits->multicast_qps,
         .max_ah = VB_MAX_AH,
         .max_srq = VB_MAX_SRQ,
-        .max_srq_wr = VB_MAX_SRQ_WR,
-        .max_srq_sge = VB_MAX_SGE,
+        .max_srq_wr = (int)limits->srq_wr,
+        .max_srq_sge = (int)limits->srq_sge,
         .max_pkeys = 1,
         .local_ca_ack_delay = 15,
         .phys_port_cnt = (uint8_t)device->port_count,
@@ -90,7 +96,7 @@ static int query_device_ex(struct ibv_context *context,
                      {ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES}},
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = NANOSECOND_CLOCK_KHZ,
-        .device_cap_flags_ex = CAPABILITIES | PLACEMENT_CAPABILITIES,
+        .device_cap_flags_ex = capabilities() | PLACEMENT_CAPABILITIES,
         .max_dm_size = VB_MAX_DM_SIZE,
         .xrc_odp_caps = ODP_ALL & ~IBV_ODP_SUPPORT_RECV,
         .phys_port_cnt_ex = vb_device_of(context)->port_count,
@@ -153,7 +159,7 @@ static struct ibv_port_attr port_attributes(const struct vb_port *port)
         .active_mtu = vb_port_mtu(port),
         .gid_tbl_len = (int)vb_gid_table_size(),
         .port_cap_flags = IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : 0),
-        .max_msg_sz = VB_MAX_MESSAGE,
+        .max_msg_sz = vb_personality()->limits.message,
         .qkey_viol_cntr = port->qkey_violations,
         .pkey_tbl_len = 1,
         .lid = port->lid,

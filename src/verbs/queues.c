@@ -4,13 +4,28 @@
 #include "qp/types/xrc/xrc.h"
 #include "verbs/front.h"
 
+/* Only the members that the type reads need hold a pointer. */
+static int look_up_parts(const struct vb_qp_type *type, const struct ibv_qp_init_attr_ex *attr)
+{
+    const char *call = "ibv_create_qp";
+
+    if (type->create || !(attr->comp_mask & IBV_QP_INIT_ATTR_PD))
+        return 0;
+
+    int error = look_up(pd, attr->pd, call) ?: look_up(cq, attr->send_cq, call);
+
+    if (error || !type->has_receives)
+        return error;
+    return look_up(cq, attr->recv_cq, call) ?: look_up(srq, attr->srq, call);
+}
+
 static int create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
                      const struct vb_qp_options *options, struct vb_qp **qp)
 {
     const struct vb_qp_type *type;
+    int error = vb_qp_type_find(attr->qp_type, options->role, &type);
 
-    return vb_qp_type_find(attr->qp_type, options->role, &type)
-               ?: vb_qp_create(context, type, attr, options, qp);
+    return error ?: look_up_parts(type, attr) ?: vb_qp_create(context, type, attr, options, qp);
 }
 
 static int create_with_builder(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
@@ -83,14 +98,14 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
     return as_status(
-        vb_unless_injected("ibv_modify_qp", vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
+        on_object(qp, qp, "ibv_modify_qp", vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
 }
 
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
                  struct ibv_qp_init_attr *init_attr)
 {
     struct ibv_qp_attr answer;
-    int error = vb_unless_injected("ibv_query_qp", vb_qp_query(vb_qp_of(qp), &answer, init_attr));
+    int error = on_object(qp, qp, "ibv_query_qp", vb_qp_query(vb_qp_of(qp), &answer, init_attr));
 
     /* Old programs' structures end before the rate limit. */
     if (!error)
@@ -102,14 +117,18 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
-    return as_status(vb_unless_injected("ibv_destroy_qp", vb_qp_destroy(vb_qp_of(qp))));
+    return as_status(on_object(qp, qp, "ibv_destroy_qp", vb_qp_destroy(vb_qp_of(qp))));
 }
 
 static int create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
                       struct ibv_srq **srq)
 {
-    int error = vb_srq_create(context, attr, srq);
+    struct ibv_pd *pd = attr->comp_mask & IBV_SRQ_INIT_ATTR_PD ? attr->pd : NULL;
+    struct ibv_cq *cq = attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ ? attr->cq : NULL;
+    int error = look_up(pd, pd, "ibv_create_srq") ?: look_up(cq, cq, "ibv_create_srq");
 
+    if (!error)
+        error = vb_srq_create(context, attr, srq);
     return error || !vb_srq_of(*srq)->xrcd ? error : vb_xrc_srq_join(vb_srq_of(*srq));
 }
 
@@ -138,13 +157,13 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 
 int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-    return as_status(vb_unless_injected("ibv_modify_srq",
-                                        vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
+    return as_status(on_object(srq, srq, "ibv_modify_srq",
+                               vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
 }
 
 int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-    return as_status(vb_unless_injected("ibv_query_srq", vb_srq_query(vb_srq_of(srq), srq_attr)));
+    return as_status(on_object(srq, srq, "ibv_query_srq", vb_srq_query(vb_srq_of(srq), srq_attr)));
 }
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
@@ -157,7 +176,7 @@ static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
-    return as_status(vb_unless_injected("ibv_destroy_srq", vb_srq_destroy(vb_srq_of(srq))));
+    return as_status(on_object(srq, srq, "ibv_destroy_srq", vb_srq_destroy(vb_srq_of(srq))));
 }
 
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
@@ -177,8 +196,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
     struct ibv_ah *ah;
 
-    return as_pointer(
-        vb_unless_injected_on(pd->context, "ibv_create_ah", vb_ah_create(pd, attr, &ah)), ah);
+    return as_pointer(make_on(pd, pd, "ibv_create_ah", vb_ah_create(pd, attr, &ah)), ah);
 }
 
 int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -198,18 +216,17 @@ struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struc
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
-    return as_status(vb_unless_injected("ibv_destroy_ah", vb_ah_destroy(ah)));
+    return as_status(on_object(ah, ah, "ibv_destroy_ah", vb_ah_destroy(ah)));
 }
 
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-    return as_status(vb_unless_injected_on(qp->context, "ibv_attach_mcast",
-                                           vb_ud_attach(vb_qp_of(qp), gid, lid)));
+    return as_status(make_on(qp, qp, "ibv_attach_mcast", vb_ud_attach(vb_qp_of(qp), gid, lid)));
 }
 
 int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-    return as_status(vb_unless_injected("ibv_detach_mcast", vb_ud_detach(vb_qp_of(qp), gid)));
+    return as_status(on_object(qp, qp, "ibv_detach_mcast", vb_ud_detach(vb_qp_of(qp), gid, lid)));
 }
 
 void offer_queues(struct verbs_context *verbs)

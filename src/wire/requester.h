@@ -51,6 +51,7 @@ struct vb_requester {
     uint32_t allowance;    /* how many more requests may follow those in flight */
     uint32_t sent_offset;  /* into the request at `sent` */
     uint32_t fetching;     /* bytes asked for and not yet come */
+    uint32_t fetches;      /* READs and atomics in flight */
     struct vb_pace pace;
     struct vb_stall stall;
 

@@ -1,6 +1,6 @@
 # The direct verbs. Each program sets the device itself.
 
-foreach topic : ['capabilities', 'dc', 'formats', 'streams']
+foreach topic : ['capabilities', 'dc', 'formats', 'habits', 'limits', 'streams']
     device_tests += executable(
         'test_' + topic,
         'test_@0@.c'.format(topic),
@@ -13,6 +13,8 @@ traits += {
     'mlx5/test_capabilities': ['shares', 'no data path'],
     'mlx5/test_dc': ['shares'],
     'mlx5/test_formats': ['shares', 'one host'],
+    'mlx5/test_habits': ['shares', 'no data path', 'one host'],
+    'mlx5/test_limits': ['shares', 'no data path', 'one host'],
     'mlx5/test_streams': ['shares'],
 }
 

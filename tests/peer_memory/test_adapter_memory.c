@@ -139,7 +139,7 @@ static void region_keeps_its_memory(void)
     check_equal(ibv_free_dm(dm), EBUSY);
     expect_explanation("ibv_free_dm", "memory region", hex(mr->lkey));
     check_equal(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0),
-                IBV_REREG_MR_ERR_INPUT);
+                IBV_REREG_MR_ERR_CMD);
 }
 
 static void closing_the_device_frees_it(void)

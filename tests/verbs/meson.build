@@ -3,6 +3,7 @@
 
 foreach topic : [
     'atomics',
+    'attributes',
     'builders',
     'completions',
     'crowds',
@@ -32,6 +33,7 @@ foreach topic : [
     'transfers',
     'uc',
     'ud',
+    'uverbs',
     'windows',
     'xrc',
 ]
@@ -45,6 +47,7 @@ foreach topic : [
 endforeach
 
 traits += {
+    'verbs/test_attributes': ['shares', 'no data path'],
     'verbs/test_builders': ['shares'],
     'verbs/test_crowds': ['shares'],
     'verbs/test_domains': ['no data path'],
@@ -62,4 +65,5 @@ traits += {
     'verbs/test_special_regions': ['shares'],
     'verbs/test_states': ['shares', 'no data path'],
     'verbs/test_ud': ['shares'],
+    'verbs/test_uverbs': ['shares', 'no data path', 'one host'],
 }

@@ -293,21 +293,66 @@ static void read_needs_responder_resources(void)
     }
 }
 
-static void failed_write_with_immediate_delivers_nothing(void)
+static const struct refused_write {
+    const char *name;
+    size_t length;
+    bool qp_lacks_right; /* and otherwise the address is wrong */
+    bool uses_srq;
+} refused_writes[] = {
+    {"outside the region", 8},
+    {"outside the region, several packets", 5000},
+    {"outside the region, with an SRQ", 8, false, true},
+    {"the QP lacks the right", 8, true},
+};
+
+static void refused_write_with_immediate_fails_its_receive(void)
 {
+    const struct refused_write *row = case_row();
+
+    if (row->qp_lacks_right)
+        target->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+    start_pair();
+    on (target) {
+        end_open_device(target);
+        if (row->uses_srq)
+            target->init.srq =
+                keep_srq(ibv_create_srq(target->pd, &(struct ibv_srq_init_attr){.attr = {4, 1}}));
+    }
     connect_pair();
-    on (target)
+    on (target) {
         post_receive(target, 0, 8);
+        post_receive(target, 0, 8);
+    }
     on (initiator) {
-        prepare(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, 8)->wr.rdma.remote_addr--;
+        fill_pattern(initiator->buffer, row->length, 1);
+        prepare(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, row->length);
+        initiator->wr.wr.rdma.remote_addr -= !row->qp_lacks_right;
         expect_failure(IBV_WC_REM_ACCESS_ERR);
     }
     on (target) {
-        enum ibv_wc_status status = next_completion(target->cq).status;
-
-        /* It depends on whether the receive had been taken when the fault was found. */
-        check(status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_WR_FLUSH_ERR);
         expect_state(target->qp, IBV_QPS_ERR);
+        check_zeros(target->buffer, target->size);
+        require_verbatim("an adapter may find the fault before it has taken the receive");
+        expect_id(target->cq, IBV_WC_LOC_ACCESS_ERR, target->last_id - 1);
+        if (!row->uses_srq)
+            expect_id(target->cq, IBV_WC_WR_FLUSH_ERR, target->last_id);
+        expect_no_completion(target->cq);
+        expect_explanation("receive", "local access error");
+    }
+}
+
+static void refused_write_with_immediate_needs_no_receive(void)
+{
+    target->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+    connect_pair();
+    on (initiator) {
+        require_verbatim("an adapter may look for the receive first");
+        prepare(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, 8);
+        expect_failure(IBV_WC_REM_ACCESS_ERR);
+    }
+    on (target) {
+        expect_async_event(target->context, IBV_EVENT_QP_ACCESS_ERR);
+        expect_no_completion(target->cq);
     }
 }
 
@@ -466,7 +511,8 @@ int main(int argc, char **argv)
         PAIR_CASE_FOR_EACH(receive_too_small, shortfalls),
         PAIR_CASE(unaligned_atomic_is_an_invalid_request),
         CASE(read_needs_responder_resources),
-        PAIR_CASE(failed_write_with_immediate_delivers_nothing),
+        PAIR_CASE_FOR_EACH(refused_write_with_immediate_fails_its_receive, refused_writes),
+        CASE(refused_write_with_immediate_needs_no_receive),
         CASE_FOR_EACH(message_over_the_limit, excesses),
         PAIR_CASE_FOR_EACH(requests_before_an_error_succeed_and_later_ones_flush, culprits),
         PAIR_CASE(moving_to_error_flushes_both_queues_in_order),

@@ -151,6 +151,22 @@ static void groups_are_apart(void)
     leave(&member);
 }
 
+static void attachment_is_known_by_its_lid_too(void)
+{
+    choose_group();
+
+    struct end member = open_member();
+
+    join(&member);
+    check_equal(ibv_detach_mcast(member.qp, &group, GROUP_LID + 1), EINVAL);
+    expect_explanation("ibv_detach_mcast", hex(GROUP_LID), hex(GROUP_LID + 1));
+    check_equal(ibv_attach_mcast(member.qp, &group, GROUP_LID + 1), 0);
+    leave(&member);
+    check_equal(ibv_detach_mcast(member.qp, &group, GROUP_LID), EINVAL);
+    check_equal(ibv_destroy_qp(member.qp), EBUSY);
+    check_equal(ibv_detach_mcast(member.qp, &group, GROUP_LID + 1), 0);
+}
+
 static void bad_attachments_are_refused(void)
 {
     choose_group();
@@ -174,6 +190,7 @@ int main(int argc, char **argv)
         CASE(members_come_and_go),
         CASE(each_qp_of_a_process_gets_a_copy_even_the_sender),
         CASE(groups_are_apart),
+        CASE(attachment_is_known_by_its_lid_too),
         CASE(bad_attachments_are_refused),
     };
 

@@ -34,7 +34,8 @@ static const struct service {
         IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
         IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH,
         IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | ALTERNATE_PATH,
-        IBV_QP_PKEY_INDEX | IBV_QP_AV | IBV_QP_ACCESS_FLAGS | ALTERNATE_PATH,
+        /* Linux adds IBV_QP_PORT to a new address vector, and UC cannot change that. */
+        IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS | ALTERNATE_PATH,
     },
     {
         "UD",

@@ -331,6 +331,88 @@ static void remote_invalidation_does_not_wait_for_a_poll(void)
     check_denied(START, 8);
 }
 
+static void only_its_own_qp_invalidates_a_window(void)
+{
+    require_verbatim("not every device checks which QP it is");
+    connect_with_kind();
+    bind_as_usual();
+    on (target) {
+        struct end inside = end_beside(target);
+        struct end outside = default_end();
+
+        inside.send_ops = target->send_ops;
+        connect_ends(&inside, &outside);
+        prepare(&inside, IBV_WR_LOCAL_INV, 0)->invalidate_rkey = window->rkey;
+        complete(&inside, IBV_WC_MW_BIND_ERR);
+        expect_explanation(hex(window->rkey), "bound to", hex(target->qp->qp_num));
+    }
+    check_transfer(IBV_WR_RDMA_WRITE, 100, .remote_offset = START);
+}
+
+static uint32_t no_key(void)
+{
+    return 0xfedc00;
+}
+
+static uint32_t regions_key(void)
+{
+    return target->mr->rkey;
+}
+
+static uint32_t stale_key(void)
+{
+    return window->rkey ^ 1;
+}
+
+static uint32_t key_of_another_qp(void)
+{
+    struct end inside = end_beside(target);
+    struct end outside = default_end();
+    struct ibv_send_wr *wr;
+
+    invalidate_locally();
+    connect_ends(&inside, &outside);
+    wr = prepare(&inside, IBV_WR_BIND_MW, 0);
+    wr->bind_mw.mw = window;
+    wr->bind_mw.rkey = window->rkey;
+    wr->bind_mw.bind_info = usual_binding();
+    complete(&inside, IBV_WC_SUCCESS);
+    return window->rkey;
+}
+
+static const struct bad_key {
+    const char *name;
+    uint32_t (*make)(void);
+} bad_keys[] = {
+    {"no such key", no_key},
+    {"a region's", regions_key},
+    {"another tag", stale_key},
+    {"bound to another QP", key_of_another_qp},
+};
+
+static void bad_invalidation_fails_its_receive(void)
+{
+    const struct bad_key *bad = case_row();
+
+    require_verbatim("adapters differ in the status, and in whether they send a NAK");
+    connect_with_window(IBV_MW_TYPE_2);
+    bind_as_usual();
+    on (target) {
+        target->card.rkey = bad->make();
+        post_receive(target, 0, 8);
+        post_receive(target, 0, 8);
+    }
+    on (initiator) {
+        prepare(initiator, IBV_WR_SEND_WITH_INV, 8)->invalidate_rkey = initiator->remote.rkey;
+        complete(initiator, IBV_WC_REM_ACCESS_ERR);
+    }
+    on (target) {
+        expect_id(target->cq, IBV_WC_MW_BIND_ERR, target->last_id - 1);
+        expect_id(target->cq, IBV_WC_WR_FLUSH_ERR, target->last_id);
+        expect_explanation("receive", hex(target->card.rkey));
+    }
+}
+
 static void type_1_cannot_be_invalidated(void)
 {
     connect_with_window(IBV_MW_TYPE_1);
@@ -397,7 +479,9 @@ int main(int argc, char **argv)
         PAIR_CASE_FOR_EACH(local_invalidation_ends_access, invalidatable_kinds),
         PAIR_CASE_FOR_EACH(remote_invalidation_ends_access, invalidatable_kinds),
         CASE(remote_invalidation_does_not_wait_for_a_poll),
-        CASE(type_1_cannot_be_invalidated),
+        CASE_FOR_EACH(only_its_own_qp_invalidates_a_window, invalidatable_kinds),
+        CASE_FOR_EACH(bad_invalidation_fails_its_receive, bad_keys),
+        PAIR_CASE(type_1_cannot_be_invalidated),
         CASE_FOR_EACH(bind_keeps_its_place_in_the_queue, kinds),
     };
 

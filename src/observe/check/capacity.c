@@ -10,8 +10,8 @@
 
 int vb_check_create(struct vb_qp *qp, const struct ibv_qp_cap *asked)
 {
-    qp->audit = calloc(1, sizeof(*qp->audit) +
-                              qp->qpc.attr.cap.max_send_wr * sizeof(struct vb_audited_request));
+    qp->audit =
+        calloc(1, sizeof(*qp->audit) + vb_qp_sq(qp)->depth * sizeof(struct vb_audited_request));
     if (!qp->audit)
         return vb_refuse_memory("ibv_create_qp");
     qp->audit->asked.max_send_wr =

@@ -198,7 +198,7 @@ static uint64_t count_request(struct vb_qp *qp)
 
     const struct vb_send_queue *sq = vb_qp_sq(qp);
     const struct vb_port *port = qp->qpc.port;
-    bool has_room = sq->posted - sq->polled < sq->depth;
+    bool has_room = sq->posted - sq->polled < sq->capacity;
 
     vb_unlock(&qp->qpc.lock);
     return has_room ? vb_faults_count_request(port->device->index, port->number) : 0;

@@ -16,4 +16,4 @@ uint32_t vb_qp_type_opcodes(enum ibv_qp_type verbs_type);
 
 /* As ibv_attach_mcast and ibv_detach_mcast, which only UD allows. */
 int vb_ud_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
-int vb_ud_detach(struct vb_qp *qp, const union ibv_gid *gid);
+int vb_ud_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);

@@ -177,8 +177,8 @@ int vb_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *at
         return error;
     }
     made->length = attr->length;
-    made->ibv = (struct ibv_dm){context, copy_in, copy_out, IBV_DM_MASK_HANDLE,
-                                (uint32_t)((made->bytes - memory->base) / BLOCK)};
+    made->ibv =
+        (struct ibv_dm){context, copy_in, copy_out, IBV_DM_MASK_HANDLE, made->object.handle};
     *dm = &made->ibv;
     return 0;
 }

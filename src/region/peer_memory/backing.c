@@ -86,15 +86,16 @@ static int from_client(const struct vb_registration *wanted, struct vb_backing *
 static int from_address(const struct vb_registration *wanted, struct vb_backing *backing, char *why)
 {
     bool is_everything = wanted->length == SIZE_MAX;
-    int error =
-        is_everything ? 0 : vb_pin_take(backing->address, wanted->length, &backing->pin, why);
+    /* An empty region still has its page pinned, which must be there. */
+    size_t length = VB_MAX(wanted->length, 1);
+    int error = is_everything ? 0 : vb_pin_take(backing->address, length, &backing->pin, why);
 
     if (error)
         return error;
     if (backing->pin)
         return from_client(wanted, backing, why);
     if (!(wanted->access & IBV_ACCESS_ON_DEMAND))
-        return vb_umem_get(backing->address, wanted->length, writes(wanted), &backing->umem, why);
+        return vb_umem_get(backing->address, length, writes(wanted), &backing->umem, why);
     vb_because(why, "it is paged on demand, so its pages may change");
     return 0;
 }

@@ -139,7 +139,7 @@ static bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, ui
             vb_key_allows(&job->direct->remote->keys[vb_key_index(key)], access, &span->address)))
         return true;
     /* A short SEND may travel in its completion, and whoever polls that makes no sync calls. */
-    return job->direct->uses_views && (job->right || job->length > VB_MAX_INLINE) &&
+    return job->direct->uses_views && (job->right || job->length > VB_WIDE_PAYLOAD) &&
            vb_view_begin_dma_buf(job->direct->remote, access, &span->address);
 }
 
@@ -288,6 +288,9 @@ static void open_short_cut(const struct job *job)
 {
     struct vb_direct *direct = job->direct;
 
+    /* The short cut takes one SGE on trust, and a builder's inline data needs none. */
+    if (job->requester->qpc->attr.cap.max_send_sge == 0)
+        return;
     direct->cuts_writes |= job->wqe->opcode == IBV_WR_RDMA_WRITE && direct->uses_views;
     direct->cuts_sends |= job->wqe->opcode == IBV_WR_SEND;
 }
@@ -386,6 +389,7 @@ bool vb_direct_execute(struct vb_direct *direct, struct vb_requester *requester,
 
     if (!direct->is_allowed ||
         (operation->traits & (VB_LOCAL | VB_INVALIDATES | VB_BUILDER_ONLY)) ||
+        ((operation->traits & VB_FETCHES) && requester->qpc->attr.max_rd_atomic == 0) ||
         ((operation->traits & VB_ONE_WORD) && wqe->length != sizeof(uint64_t)))
         return false;
     if ((!direct->session || vb_load_relaxed(&direct->record->session) != direct->session) &&

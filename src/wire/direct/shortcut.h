@@ -147,13 +147,13 @@ VB_INLINE bool vb_shortcut(struct vb_direct *direct, struct vb_requester *reques
     if (vb_unlikely(
             !(is_send ? direct->cuts_sends : opcode == IBV_WR_RDMA_WRITE && direct->cuts_writes) ||
             wr->num_sge != 1 || sq->completed != sq->posted ||
-            sq->posted - vb_load_acquire(&sq->polled) >= sq->depth ||
+            sq->posted - vb_load_acquire(&sq->polled) >= sq->capacity ||
             !vb_direct_is_in_step(direct, requester)))
         return false;
 
     uint32_t length = wr->sg_list->length;
 
-    if (vb_unlikely(length > VB_MAX_MESSAGE) ||
+    if (vb_unlikely(length > sq->max_length) ||
         !(is_send ? vb_shortcut_send(direct, requester, wr, length)
                   : vb_shortcut_write(direct, requester, wr, length)))
         return false;

@@ -74,14 +74,16 @@ static VB_COLD enum vb_step drop(struct vb_requester *requester, const struct vb
     return finish(requester);
 }
 
-static VB_COLD enum vb_step drop_as_too_long(struct vb_requester *requester,
-                                             const struct vb_wqe *wqe)
+static VB_COLD enum vb_step refuse_too_long(struct vb_requester *requester,
+                                            const struct vb_wqe *wqe)
 {
     char why[VB_SENTENCE_MAX];
     char active[VB_SENTENCE_MAX];
 
     vb_because(why, "it has %" PRIu64 " bytes, which is larger than the MTU: %s", wqe->length,
                vb_port_describe_mtu(requester->qpc->port, active));
+    if (vb_personality()->fails_long_datagrams)
+        return vb_requester_fail_in_turn(requester, IBV_WC_LOC_LEN_ERR, why);
     return drop(requester, wqe, why);
 }
 
@@ -188,7 +190,7 @@ static enum vb_step transmit(struct vb_requester *requester, struct vb_wqe *wqe,
     char why[VB_SENTENCE_MAX];
 
     if (vb_unlikely(wqe->length > vb_mtu_bytes(vb_port_mtu(requester->qpc->port))))
-        return drop_as_too_long(requester, wqe);
+        return refuse_too_long(requester, wqe);
     if (vb_unlikely(!to->route.host)) {
         vb_route_describe_dead_end(&to->route, &to->address, why);
         return drop(requester, wqe, why);

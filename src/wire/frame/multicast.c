@@ -124,31 +124,31 @@ static int create_group(const union ibv_gid *gid, struct vb_group **group)
     return 0;
 }
 
-static int join(struct vb_responder *member, const union ibv_gid *gid)
+int vb_multicast_join(struct vb_responder *member, const union ibv_gid *gid)
 {
     struct vb_group *group = find(gid);
     int error = group ? 0 : create_group(gid, &group);
 
     if (error || place_of(group, member) < group->count)
         return error;
-    if (group->count == VB_MAX_MULTICAST_QPS)
+    if (group->count == vb_personality()->limits.multicast_qps)
         return vb_refuse(
             ENOMEM,
-            "ibv_attach_mcast was refused: the group has %d QPs of this process, which "
+            "ibv_attach_mcast was refused: the group has %u QPs of this process, which "
             "is the limit (max_mcast_qp_attach)",
-            VB_MAX_MULTICAST_QPS);
+            group->count);
     group->members[group->count++] = member;
     member->groups++;
     return 0;
 }
 
-static bool leave(struct vb_responder *member, struct vb_group *group)
+static void leave(struct vb_responder *member, struct vb_group *group)
 {
     uint32_t place = place_of(group, member);
     struct vb_list *bucket = bucket_of(&group->gid);
 
     if (place == group->count)
-        return false;
+        return;
     group->members[place] = group->members[--group->count];
     member->groups--;
     if (group->count == 0) {
@@ -157,31 +157,14 @@ static bool leave(struct vb_responder *member, struct vb_group *group)
         multicast.group_count--;
         free(group);
     }
-    return true;
 }
 
-int vb_multicast_join(struct vb_responder *member, const union ibv_gid *gid)
+void vb_multicast_leave(struct vb_responder *member, const union ibv_gid *gid)
 {
-    int error = vb_multicast_start();
-
-    if (error)
-        return error;
-    vb_progress_lock();
-    error = join(member, gid);
-    vb_progress_unlock();
-    vb_links_spread_names();
-    return error;
-}
-
-bool vb_multicast_leave(struct vb_responder *member, const union ibv_gid *gid)
-{
-    vb_progress_lock();
-
     struct vb_group *group = find(gid);
-    bool was_member = group && leave(member, group);
 
-    vb_progress_unlock();
-    return was_member;
+    if (group)
+        leave(member, group);
 }
 
 void vb_multicast_leave_all(struct vb_responder *member)

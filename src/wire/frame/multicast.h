@@ -18,11 +18,16 @@ struct vb_group {
 /* Makes those links, once. Returns 0 or an error that it has explained. Holds no lock. */
 int vb_multicast_start(void);
 
-/* Joining twice is joining once. Returns 0 or an error that it has explained. Holds no lock. */
+/*
+ * Joining twice is joining once. Returns 0 or an error that it has explained. Holds the progress
+ * lock, after vb_multicast_start(). Other hosts learn of it from vb_links_spread_names().
+ */
 int vb_multicast_join(struct vb_responder *member, const union ibv_gid *gid);
 
-/* Returns whether it was a member. Holds no lock. */
-bool vb_multicast_leave(struct vb_responder *member, const union ibv_gid *gid);
+/* Does nothing unless it is a member. Holds the progress lock. */
+void vb_multicast_leave(struct vb_responder *member, const union ibv_gid *gid);
+
+/* Holds no lock. */
 void vb_multicast_leave_all(struct vb_responder *member);
 
 /* Several groups may share one. */

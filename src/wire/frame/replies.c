@@ -107,6 +107,7 @@ static void take_response(struct vb_requester *requester, const struct vb_arriva
     if (frames->fetched_offset == piece.total) {
         vb_flow_add_message(&vb_traffic(qpc->port)->received, piece.total, qpc->attr.path_mtu);
         frames->fetched_offset = 0;
+        requester->fetches--;
         complete_oldest(requester);
     }
 }

@@ -445,7 +445,7 @@ static VB_COLD void turn_down(const struct request *request, enum vb_syndrome sy
     if (syndrome == VB_NAK_REMOTE_ACCESS)
         vb_count_error(request->qpc->port, VB_COUNT_REFUSED_ACCESSES);
     if (frame->transport != VB_UC) {
-        if (request->frames)
+        if (request->frames && !receive_failed)
             vb_job_fail_responder(job, syndrome);
         send_nak(request, syndrome);
     } else if (!receive_failed && (syndrome != VB_NOT_READY || !request->arrival->offset)) {
@@ -474,6 +474,8 @@ VB_INLINE void begin(struct request *request, struct vb_responder *responder,
     job->address = frame->address;
     job->payload = vb_arrival_payload(arrival);
     job->is_solicited = frame->solicited;
+    job->is_reliable = frame->transport != VB_UC;
+    job->receive_status = IBV_WC_SUCCESS;
 }
 
 VB_INLINE void answer(struct request *request)

@@ -39,6 +39,7 @@ void vb_frames_go_back(struct vb_requester *requester)
     requester->attempt++;
     requester->sent_offset = 0;
     requester->fetching = 0;
+    requester->fetches = 0;
 }
 
 VB_INLINE struct vb_frame frame_for(const struct vb_requester *requester, const struct vb_wqe *wqe)
@@ -114,6 +115,8 @@ static void note_start(struct vb_requester *requester, const struct vb_wqe *wqe)
     vb_stats_note_route(requester->sq.stats,
                         requester->path->is_far ? VB_USED_TCP : VB_USED_MESSAGE);
     requester->allowance--;
+    if (vb_wqe_traits(wqe) & VB_FETCHES)
+        requester->fetches++;
     if (vb_unlikely(vb_is_persistent_flush(wqe->opcode, &wqe->operands)))
         requester->allowance = 0; /* see execute/durability/syncs.h */
     if (vb_unlikely(requester->ops->note_start))

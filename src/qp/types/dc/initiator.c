@@ -13,7 +13,7 @@ static void assemble(struct vb_qp *qp, uint32_t index, char *slots)
 
     connection->sender.direct.own_cursor = &connection->cursor;
     connection->sender.requester = (struct vb_requester){
-        .sq = {slots, sizeof(struct vb_wqe), qp->qpc.attr.cap.max_send_wr},
+        .sq = {slots, sizeof(struct vb_wqe), vb_qp_sq(qp)->depth},
         .qpc = &qp->qpc,
         .ops = &vb_dci.transport,
         .connection = index,
@@ -32,7 +32,7 @@ static int prepare(struct vb_qp *qp, const struct vb_qp_options *options)
         return error;
 
     uint32_t count = UINT32_C(1) << options->log_streams;
-    uint32_t depth = qp->qpc.attr.cap.max_send_wr;
+    uint32_t depth = vb_qp_sq(qp)->depth;
     size_t head_size = sizeof(struct vb_dci) + count * sizeof(struct vb_dc_connection);
     size_t queue_size = depth * sizeof(struct vb_wqe);
     size_t statuses_at = head_size + count * queue_size;

@@ -1,0 +1,18 @@
+#include "queue/completion.h"
+
+/*
+ * mlx5 leaves whatever the program's structure held. That is sometimes right by luck, and this
+ * never is.
+ */
+#define NO_OPCODE 0x7f
+
+void vb_wc_mark_failure(struct ibv_wc *wc)
+{
+    const struct vb_personality *personality = vb_personality();
+    const uint8_t *syndromes = wc->opcode & IBV_WC_RECV ? personality->syndromes.of_receive
+                                                        : personality->syndromes.of_request;
+
+    wc->vendor_err = wc->status <= IBV_WC_GENERAL_ERR ? syndromes[wc->status] : 0;
+    if (personality->omits_failed_opcode)
+        wc->opcode = NO_OPCODE;
+}
