@@ -14,10 +14,11 @@ _verbatim_options_of() {
     local settings='--device --devices --ports --name --route --quiet --verbose --fabric --dmabuf
         --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
         --skip-rules --suppressions --write-suppressions
-        --require-traffic --trace --mtu'
+        --require-traffic --trace --log --mtu'
 
     case $1 in
-    run | env | doctor) echo "$settings" ;;
+    run) echo "$settings --linger" ;;
+    env | doctor) echo "$settings" ;;
     cluster) echo "$settings --hosts --kind" ;;
     sweep) echo "$settings --timeout --json" ;;
     ps) echo --json ;;
@@ -37,8 +38,8 @@ _verbatim_offer_values() {
     --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
     --suppressions | --write-suppressions) _verbatim_offer_files ;;
     --skip-rules) COMPREPLY=() ;;
-    --key | --fault-file | --trace) _verbatim_offer_files ;;
-    --hosts | --devices | --ports | --name) COMPREPLY=() ;;
+    --key | --fault-file | --trace | --log) _verbatim_offer_files ;;
+    --hosts | --devices | --ports | --name | --linger) COMPREPLY=() ;;
     --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;
     *) return 1 ;;
     esac

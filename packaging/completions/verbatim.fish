@@ -18,6 +18,7 @@ function __verbatim_program
             case --device --route --dmabuf --rpma --key --listen --port --fault --fault-file \
                 --skip-rules --suppressions --write-suppressions \
                 --hosts --kind \
+                --log --linger \
                 --devices --ports --name --mtu --seed --error-exitcode --trace --timeout
                 set -e words[1]
             case '-*'
@@ -81,8 +82,10 @@ complete $setting -l write-suppressions -rF -d 'Add a line to such a file for ea
 complete $setting -l error-exitcode -x -d 'The exit status after such a report'
 complete $setting -l require-traffic -d 'Fail a run in which no work request completed'
 complete $setting -l trace -rF -d 'Record the traffic as RoCE v2 packets'
+complete $setting -l log -rF -d 'Record what happens as JSON lines'
 
 complete -c verbatim -n '__verbatim_takes_options_of sweep ps top' -l json -d 'Report in JSON'
+complete -c verbatim -n '__verbatim_takes_options_of run' -l linger -x -d 'How long to wait for what is left running'
 complete -c verbatim -n '__verbatim_takes_options_of sweep' -l timeout -x -d 'When a run counts as a hang'
 complete -c verbatim -n '__verbatim_takes_options_of top' -l interval -x -d 'The time between reports'
 complete -c verbatim -n '__verbatim_takes_options_of top' -l count -x -d 'How many reports'

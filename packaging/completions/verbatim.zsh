@@ -39,6 +39,7 @@ local -a settings=(
     '--error-exitcode=[the exit status after such a report]:status:'
     '--require-traffic[fail a run in which no work request completed]'
     '--trace=[record the traffic as RoCE v2 packets]:pcap file:_files'
+    '--log=[record what happens as JSON lines]:log file:_files'
 )
 local help='--help[list the commands and options]' json='--json[report in JSON]'
 local -a specs program=('(-)1:program:_command_names -e' '(-)*::argument:_normal')
@@ -53,7 +54,7 @@ if ((CURRENT == 2)); then
 fi
 
 case $words[2] in
-run) specs=($settings $program) ;;
+run) specs=($settings '--linger=[how long to wait for what is left running]:seconds:' $program) ;;
 cluster) specs=($settings '--hosts=[how many hosts there are]:count:'
     '--kind=[what keeps the hosts apart]:kind:(auto namespaces loopback)' $program) ;;
 on) specs=("1:host:($(print ${VERBATIM_CLUSTER:-/dev/null}/h<->(N:t)))" ${program/1:program/2:program}) ;;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "adapter/event_log.h"
 #include "base/fd.h"
 #include "base/lock.h"
 #include "base/run/holdings.h"
@@ -437,6 +438,7 @@ static void raise_in(struct vb_context *context, struct vb_event_source *source,
 
 void vb_raise(struct vb_object *object, struct ibv_async_event event)
 {
+    vb_log_object_event(object, event.event_type);
     raise_in(object->context, &object->events, event);
 }
 
@@ -450,6 +452,7 @@ void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument),
 
 void vb_raise_everywhere(const struct vb_device *device, struct ibv_async_event event)
 {
+    vb_log_device_event(device, event);
     lock_contexts();
     vb_list_each (node, &contexts) {
         struct vb_context *context = vb_container_of(node, struct vb_context, node);

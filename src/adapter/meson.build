@@ -5,6 +5,7 @@ core_sources += files(
     'context.c',
     'counters.c',
     'device.c',
+    'event_log.c',
     'gids.c',
     'observer.c',
     'pd.c',

@@ -13,17 +13,27 @@
 #define BURST 5
 #define INTERVAL (30 * VB_SECOND)
 
-__attribute__((format(printf, 2, 0))) static void print_line(const char *ending, const char *format,
-                                                             va_list values)
+/* Where a sentence goes. */
+struct outlet {
+    enum vb_log_kind kind;
+    const char *subject;
+    const char *ending; /* of the line on stderr; NULL if there is to be none */
+};
+
+__attribute__((format(printf, 2, 0))) static void say(struct outlet outlet, const char *format,
+                                                      va_list values)
 {
     char line[4 * VB_SENTENCE_MAX] = "verbatim: ";
     size_t used = strlen(line);
     int saved_errno = errno;
 
-    vsnprintf(line + used, sizeof(line) - used - strlen(ending), format, values);
-    vb_append(line, sizeof(line), "%s", ending);
-    /* One call keeps the line whole among processes. write(3) is a cancellation point. */
-    syscall(SYS_write, STDERR_FILENO, line, strlen(line));
+    vsnprintf(line + used, sizeof(line) - used - strlen(outlet.ending ?: ""), format, values);
+    vb_log_sentence(outlet.kind, outlet.subject, line + used);
+    if (outlet.ending) {
+        vb_append(line, sizeof(line), "%s", outlet.ending);
+        /* One call keeps the line whole among processes. write(3) is a cancellation point. */
+        syscall(SYS_write, STDERR_FILENO, line, strlen(line));
+    }
     errno = saved_errno;
 }
 
@@ -42,19 +52,25 @@ static unsigned spend(struct vb_allowance *allowance)
     return BURST - (unsigned)((start - now + INTERVAL - 1) / INTERVAL);
 }
 
-void vb_explain_within(struct vb_allowance *allowance, const char *format, ...)
+static const char *ending_within(struct vb_allowance *allowance)
 {
-    if (vb_settings()->quiet)
-        return;
-
-    unsigned left = vb_settings()->verbose ? BURST : spend(allowance);
-    va_list values;
+    unsigned left = vb_settings()->quiet ? 0 : vb_settings()->verbose ? BURST : spend(allowance);
 
     if (left == 0)
+        return NULL;
+    return left == 1 ? ". (More like this are held back; --verbose shows them all.)\n" : ".\n";
+}
+
+void vb_explain_logged_as(enum vb_log_kind kind, const char *subject,
+                          struct vb_allowance *allowance, const char *format, ...)
+{
+    struct outlet outlet = {kind, subject, ending_within(allowance)};
+    va_list values;
+
+    if (!outlet.ending && !vb_log_is_on())
         return;
     va_start(values, format);
-    print_line(left == 1 ? ". (More like this are held back; --verbose shows them all.)\n" : ".\n",
-               format, values);
+    say(outlet, format, values);
     va_end(values);
 }
 
@@ -65,16 +81,16 @@ void vb_verbose(const char *format, ...)
     if (!vb_settings()->verbose)
         return;
     va_start(values, format);
-    print_line(".\n", format, values);
+    say((struct outlet){VB_LOG_NOTE, .ending = ".\n"}, format, values);
     va_end(values);
 }
 
-void vb_print(const char *format, ...)
+void vb_print_logged_as(enum vb_log_kind kind, const char *format, ...)
 {
     va_list values;
 
     va_start(values, format);
-    print_line(".\n", format, values);
+    say((struct outlet){kind, .ending = ".\n"}, format, values);
     va_end(values);
 }
 
@@ -83,7 +99,7 @@ void vb_print_as_it_is(const char *format, ...)
     va_list values;
 
     va_start(values, format);
-    print_line("", format, values);
+    say((struct outlet){VB_LOG_NOTE, .ending = ""}, format, values);
     va_end(values);
 }
 

@@ -1,13 +1,14 @@
 /*
  * What Verbatim says on stderr: one sentence a line, with the real values. The prefix and the full
- * stop are added here. Nothing in this file changes errno, allocates or takes a lock.
+ * stop are added here. Each sentence also goes to the log, which neither --quiet nor a rate limit
+ * holds back. Nothing in this file changes errno, allocates or takes a lock.
  *
  * Functions of the core return 0 or a positive errno value. The function that finds an error
  * explains it; its callers only pass the number on.
  */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/log.h"
 
 #define VB_SENTENCE_MAX 400
 
@@ -29,14 +30,21 @@ struct vb_allowance {
 /* As vb_refuse(), but only under --verbose: programs provoke it to learn what the device has. */
 #define vb_refuse_probe(error, ...) (vb_verbose(__VA_ARGS__), (error))
 
-VB_COLD VB_PRINTF(2) void vb_explain_within(struct vb_allowance *allowance, const char *format,
-                                            ...);
+/* As vb_explain(), with an allowance of the caller's. */
+#define vb_explain_within(allowance, ...)                                                          \
+    vb_explain_logged_as(VB_LOG_EXPLANATION, NULL, allowance, __VA_ARGS__)
+
+VB_COLD VB_PRINTF(4) void vb_explain_logged_as(enum vb_log_kind kind, const char *subject,
+                                               struct vb_allowance *allowance, const char *format,
+                                               ...);
 
 /* Prints only under --verbose. */
 VB_COLD VB_PRINTF(1) void vb_verbose(const char *format, ...);
 
 /* Prints whatever the settings are. */
-VB_COLD VB_PRINTF(1) void vb_print(const char *format, ...);
+#define vb_print(...) vb_print_logged_as(VB_LOG_NOTE, __VA_ARGS__)
+
+VB_COLD VB_PRINTF(2) void vb_print_logged_as(enum vb_log_kind kind, const char *format, ...);
 
 /* As vb_print(), for a text of several lines that has its own ending. */
 VB_COLD VB_PRINTF(1) void vb_print_as_it_is(const char *format, ...);

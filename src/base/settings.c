@@ -100,6 +100,9 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
                                     "fail a run in which no work request completed"},
     [VB_SETTING_TRACE] = {"trace", "VERBATIM_TRACE", NULL,
                           "record the traffic as RoCE v2 packets, for Wireshark", "FILE.pcap"},
+    [VB_SETTING_LOG] = {"log", VB_LOG_VARIABLE, NULL,
+                        "record explanations, reports, faults and changes of state, as JSON lines",
+                        "FILE"},
 };
 
 static int parse_number(const struct vb_setting *setting, const char *text, size_t length,

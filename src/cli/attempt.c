@@ -4,13 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/settings.h"
+#include "cli/orphans.h"
 #include "cli/program.h"
+#include "cli/records.h"
 
 #define LOOK_AGAIN (5 * VB_MILLISECOND)
 /* For processes that are left when the one that matters has gone. */
@@ -18,32 +19,13 @@
 
 static sigset_t held;
 static char *users_faults;
-/* The children that whoever became this command had started, which are not ours to end. */
-static char inherited[4096];
-
-/* Each pid has a space on both sides. */
-static void list_children(char *list, size_t size)
-{
-    char path[64];
-
-    snprintf(path, sizeof(path), "/proc/self/task/%d/children", getpid());
-    snprintf(list, size, " ");
-
-    FILE *file = fopen(path, "re");
-
-    if (file && !fgets(list + 1, (int)size - 1, file))
-        list[1] = '\0';
-    if (file)
-        fclose(file);
-}
 
 void vb_attempts_prepare(void)
 {
     users_faults = strdup(getenv(vb_setting_table[VB_SETTING_FAULT].variable) ?: "");
     vb_program_hold_signals(&held);
     /* So that we can end the last of an attempt, and wait for it to let go of its ports. */
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    list_children(inherited, sizeof(inherited));
+    vb_orphans_adopt();
 }
 
 static bool is_running(const struct vb_run_process *process)
@@ -91,18 +73,9 @@ static bool has_exited(pid_t child)
 /* Orphans become our children, also those that left the group. Returns whether there was one. */
 static bool end_an_orphan(void)
 {
-    char list[2 * sizeof(inherited)];
-    char *next = list;
+    pid_t pid;
 
-    list_children(list, sizeof(list));
-    for (pid_t pid; (pid = (pid_t)strtol(next, &next, 10)) > 0 && *next == ' ';) {
-        char word[16];
-
-        snprintf(word, sizeof(word), " %d ", pid);
-        if (!strstr(inherited, word) && kill(pid, SIGKILL) == 0)
-            return waitpid(pid, NULL, 0) == pid;
-    }
-    return false;
+    return vb_orphans_list(&pid, 1) && kill(pid, SIGKILL) == 0 && waitpid(pid, NULL, 0) == pid;
 }
 
 static void end_all(pid_t child, int *status)
@@ -166,7 +139,6 @@ static bool set_faults(struct vb_attempt *attempt)
     const char *fault = attempt->fault ? attempt->fault : "";
     char *list;
 
-    attempt->record->is_sweep = true;
     attempt->record->fault_count = 1;
     snprintf(attempt->record->faults[0].text, VB_RUN_FAULT_TEXT, "%s", fault);
     if (!users_faults || asprintf(&list, "%s;%s", fault, users_faults) < 0)
@@ -181,12 +153,14 @@ static bool set_faults(struct vb_attempt *attempt)
 enum vb_status vb_attempt_make(struct vb_attempt *attempt)
 {
     int output = memfd_create("output", MFD_CLOEXEC);
-    int record_fd = -1;
+    struct vb_record_file file;
     pid_t child;
 
-    attempt->record = output < 0 ? NULL : vb_run_create(&record_fd);
-    if (!attempt->record || !set_faults(attempt)) {
-        vb_print("no record of the run could be made: %m");
+    if (!vb_record_create(&file, true))
+        return VB_STATUS_FAILED;
+    attempt->record = file.record;
+    if (output < 0 || !set_faults(attempt)) {
+        vb_print("the attempt could not be prepared: %m");
         return VB_STATUS_FAILED;
     }
 
@@ -197,7 +171,7 @@ enum vb_status vb_attempt_make(struct vb_attempt *attempt)
         end_all(child, &attempt->status);
         keep_output(attempt, output);
     }
-    vb_run_close(record_fd);
+    vb_record_close(&file);
     close(output);
     if (status != VB_STATUS_OK)
         vb_attempt_release(attempt);

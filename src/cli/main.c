@@ -8,6 +8,7 @@
 #include "cli/doctor.h"
 #include "cli/environment.h"
 #include "cli/libraries.h"
+#include "cli/log_file.h"
 #include "cli/options.h"
 #include "cli/ps.h"
 #include "cli/status.h"
@@ -48,8 +49,8 @@ static int examine(const struct vb_options *options)
 }
 
 static const struct command commands[] = {
-    {"run", VB_TAKES_SETTINGS, PROGRAM, "run PROGRAM, with the device in it and its children",
-     vb_run},
+    {"run", 1U << VB_OPTION_LINGER | VB_TAKES_SETTINGS, PROGRAM,
+     "run PROGRAM, with the device in it and its children", vb_run},
     {"env", VB_TAKES_SETTINGS, NULL, "print the same environment, for eval \"$(verbatim env)\"",
      print_environment},
     {"cluster", 1U << VB_OPTION_HOSTS | 1U << VB_OPTION_KIND | VB_TAKES_SETTINGS, "[" PROGRAM "]",
@@ -109,7 +110,7 @@ static int perform(const struct command *command, char **arguments)
         return VB_STATUS_USAGE;
     if (takes_settings &&
         (vb_libraries_find(library_folder) != 0 || vb_options_begin_files(&options) != 0 ||
-         vb_environment_apply(library_folder, &options) != 0))
+         vb_log_begin(&options) != 0 || vb_environment_apply(library_folder, &options) != 0))
         return VB_STATUS_FAILED;
     return command->perform(&options);
 }

@@ -7,16 +7,21 @@ cli_sources += files(
     'facilities.c',
     'json.c',
     'libraries.c',
+    'log_file.c',
     'main.c',
     'options.c',
+    'orphans.c',
     'program.c',
     'ps.c',
+    'recorder.c',
+    'records.c',
     'supervisor.c',
     'survey.c',
     'sweep.c',
     'top.c',
     'trial.c',
     'vocabulary.c',
+    'waiting.c',
 )
 subdir('cluster')
 

@@ -30,6 +30,8 @@ static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
                          VB_MAX_HOSTS, 2, 1},
     [VB_OPTION_KIND] = {"kind", NULL, cluster_kinds,
                         "what keeps the hosts apart (default: namespaces, where they are allowed)"},
+    [VB_OPTION_LINGER] = {"linger", .help = "how long to wait for what PROGRAM leaves running",
+                          "SECONDS"},
 };
 
 static int refuse_value(const struct vb_setting *setting, const char *name, const char *text)
@@ -65,18 +67,20 @@ static const struct vb_setting *find_in(const struct vb_setting *table, size_t c
     return NULL;
 }
 
-static int take_seconds(const char *name, const char *text, uint64_t *nanoseconds)
+/* Since 0 means that an option was not given, no time at all is one nanosecond. */
+static int take_seconds(const char *name, const char *text, double least, uint64_t *nanoseconds)
 {
     char quoted[80];
     char *end;
     double seconds = strtod(text, &end);
 
-    if (seconds >= 0.001 && seconds <= LONGEST_TIME && (!*end || strcmp(end, "s") == 0)) {
-        *nanoseconds = (uint64_t)(seconds * VB_SECOND);
+    if (end != text && seconds >= least && seconds <= LONGEST_TIME &&
+        (!*end || strcmp(end, "s") == 0)) {
+        *nanoseconds = (uint64_t)(seconds * VB_SECOND) ?: 1;
         return 0;
     }
-    vb_print("%s cannot be %s: use a number of seconds from 0.001 to %d", name,
-             vb_quote(text, quoted, sizeof(quoted)), LONGEST_TIME);
+    vb_print("%s cannot be %s: use a number of seconds from %g to %d", name,
+             vb_quote(text, quoted, sizeof(quoted)), least, LONGEST_TIME);
     return EINVAL;
 }
 
@@ -123,9 +127,10 @@ static int take_value(const struct vb_setting *setting, const char *text,
         return refuse_value(setting, name, text);
     if (!setting->variable) {
         uint64_t *own = &options->own[setting - own_options];
+        double least = setting == &own_options[VB_OPTION_LINGER] ? 0 : 0.001;
 
         *own = value;
-        return setting->operand && !setting->maximum ? take_seconds(name, text, own) : 0;
+        return setting->operand && !setting->maximum ? take_seconds(name, text, least, own) : 0;
     }
 
     enum vb_setting_id id = (enum vb_setting_id)(setting - vb_setting_table);
@@ -356,8 +361,8 @@ static int check_network(struct vb_options *options)
 int vb_options_parse(char **arguments, const char *command, unsigned taken,
                      struct vb_options *options)
 {
-    *options =
-        (struct vb_options){.operands = arguments, .is_for_cluster = taken & 1U << VB_OPTION_HOSTS};
+    *options = (struct vb_options){
+        .operands = arguments, .is_for_cluster = taken & 1U << VB_OPTION_HOSTS, .log_fd = -1};
     while (*options->operands && **options->operands == '-') {
         if (!strcmp(*options->operands, "--")) {
             options->operands++;

@@ -13,6 +13,7 @@ enum vb_own_option {
     VB_OPTION_COUNT,
     VB_OPTION_HOSTS,
     VB_OPTION_KIND,
+    VB_OPTION_LINGER,
     VB_OWN_OPTION_COUNT,
 };
 
@@ -33,6 +34,8 @@ struct vb_options {
     char suppression_file[PATH_MAX];
     char new_suppression_file[PATH_MAX];
     bool is_for_cluster;
+    char log_file[PATH_MAX];
+    int log_fd; /* -1 unless this command has begun a log */
     bool help;
     char **operands; /* ends with NULL */
 };

@@ -10,7 +10,11 @@
 #include "base/faults/plan.h"
 #include "base/random.h"
 #include "base/run/run.h"
+#include "cli/log_file.h"
+#include "cli/orphans.h"
 #include "cli/program.h"
+#include "cli/recorder.h"
+#include "cli/waiting.h"
 
 /* What this command answers for. Within another run, that is only what its own options ask. */
 struct duties {
@@ -18,6 +22,7 @@ struct duties {
     bool checks;
     bool requires_traffic;
     int error_status;
+    bool has_chosen_seed;
 };
 
 static uint64_t asked(const struct vb_options *options, enum vb_setting_id id)
@@ -40,73 +45,79 @@ bool vb_choose_seed(const struct vb_options *options)
     return setenv(variable, seed, true) == 0;
 }
 
-/*
- * A terminal signals the program too, but tells only the leader of a session that it has hung up.
- */
-static bool is_for_us_alone(const siginfo_t *news)
+static unsigned report_unfired(const struct vb_waiting *run, const struct vb_specs *faults)
 {
-    return news->si_code != SI_KERNEL || news->si_signo == SIGALRM ||
-           (news->si_signo == SIGHUP && getsid(0) == getpid());
-}
-
-static int wait_for(pid_t child, const sigset_t *held)
-{
-    int status = 0;
-
-    while (waitpid(child, &status, WNOHANG) == 0) {
-        siginfo_t news;
-
-        if (sigwaitinfo(held, &news) > 0 && news.si_signo != SIGCHLD && is_for_us_alone(&news))
-            kill(child, news.si_signo);
-    }
-    return status;
-}
-
-static unsigned report_unfired(const struct vb_run_record *record, const struct vb_specs *faults)
-{
+    const struct vb_run_record *record = run->file->record;
     unsigned count = 0;
 
     for (unsigned i = 0; faults && i < faults->count; i++) {
         if (record->faults[i].counts[VB_FIRED])
             continue;
-        vb_fault_report_unfired(&faults->items[i], record->faults[i].counts[VB_SEEN]);
+        if (run->is_complete)
+            vb_fault_report_unfired(&faults->items[i], record->faults[i].counts[VB_SEEN]);
+        else
+            vb_print_logged_as(VB_LOG_REPORT, "fault %s has not fired so far",
+                               faults->items[i].text);
         count++;
     }
     return count;
 }
 
-static int supervise(const struct vb_options *options, const struct duties *duties)
+/* Says what is wrong, and gives the command's own ending in the form of waitpid(2). */
+static int judge(const struct vb_waiting *run, const struct duties *duties)
 {
-    bool has_chosen_seed = vb_choose_seed(options);
-    int fd;
-    struct vb_run_record *record = vb_run_create(&fd);
-    sigset_t held;
-    pid_t child;
+    const struct vb_run_record *record = run->file->record;
 
-    if (!record) {
-        vb_print("no record of the run could be made: %m");
-        return VB_STATUS_FAILED;
-    }
-    for (; duties->faults && record->fault_count < duties->faults->count; record->fault_count++)
-        memcpy(record->faults[record->fault_count].text,
-               duties->faults->items[record->fault_count].text, VB_SPEC_MAX);
-    vb_program_hold_signals(&held);
+    if (run->interruption && !run->is_complete)
+        return W_EXITCODE(0, run->interruption);
 
-    enum vb_status started = vb_program_start(options->operands, -1, &child);
-
-    if (started != VB_STATUS_OK)
-        return (int)started;
-
-    int status = wait_for(child, &held);
-    struct vb_ending ending = {record->findings + report_unfired(record, duties->faults),
+    struct vb_ending ending = {record->findings + report_unfired(run, duties->faults),
                                duties->requires_traffic && !record->has_traffic,
                                duties->error_status};
 
-    if (has_chosen_seed && status && record->process_count)
+    if (duties->has_chosen_seed && run->status && record->process_count)
         vb_print("--seed %" PRIu64 " repeats the random choices of this run", vb_seed());
-    if (WIFEXITED(status))
-        return vb_ending_judge(&ending, WEXITSTATUS(status));
-    vb_die_of(WTERMSIG(status));
+    if (WIFSIGNALED(run->status))
+        return run->status;
+    return W_EXITCODE(vb_ending_judge(&ending, WEXITSTATUS(run->status)), 0);
+}
+
+static void list_faults(struct vb_run_record *record, const struct vb_specs *faults)
+{
+    for (; faults && record->fault_count < faults->count; record->fault_count++)
+        memcpy(record->faults[record->fault_count].text, faults->items[record->fault_count].text,
+               VB_SPEC_MAX);
+}
+
+static int supervise(const struct vb_options *options, const struct duties *duties)
+{
+    struct vb_recorder recorder;
+    struct vb_waiting run = {
+        &recorder.file,
+        .linger = options->own[VB_OPTION_LINGER],
+        .status_is_at_stake = duties->error_status || duties->requires_traffic,
+    };
+
+    if (!vb_recorder_start(&recorder, options->log_fd, options->log_file))
+        return VB_STATUS_FAILED;
+    list_faults(recorder.file.record, duties->faults);
+    vb_program_hold_signals(&run.held);
+    vb_orphans_adopt();
+    vb_log_run(options->operands);
+
+    enum vb_status started = vb_program_start(options->operands, -1, &run.program);
+
+    if (started == VB_STATUS_OK)
+        vb_wait_for_run(&run);
+
+    int ending = started == VB_STATUS_OK ? judge(&run, duties) : W_EXITCODE((int)started, 0);
+
+    vb_log_verdict(ending);
+    if (started != VB_STATUS_OK || run.is_complete)
+        vb_recorder_dismiss(&recorder);
+    if (WIFSIGNALED(ending))
+        vb_die_of(WTERMSIG(ending));
+    return WEXITSTATUS(ending);
 }
 
 int vb_run(const struct vb_options *options)
@@ -119,7 +130,9 @@ int vb_run(const struct vb_options *options)
         (int)asked(options, VB_SETTING_ERROR_EXITCODE),
     };
 
-    if (duties.faults || duties.checks || duties.requires_traffic || duties.error_status)
-        return supervise(options, &duties);
-    return (int)vb_program_become(options->operands);
+    if (!duties.faults && !duties.checks && !duties.requires_traffic && !duties.error_status &&
+        options->log_fd < 0 && !options->own[VB_OPTION_LINGER])
+        return (int)vb_program_become(options->operands);
+    duties.has_chosen_seed = vb_choose_seed(options);
+    return supervise(options, &duties);
 }

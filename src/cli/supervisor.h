@@ -4,7 +4,7 @@
 
 /*
  * `verbatim run`. It becomes the program, unless there is something to say when that has ended.
- * Then it waits for it, passes signals on, and gives the exit status.
+ * Then it waits for it and its descendants, passes signals on, and gives the exit status.
  */
 int vb_run(const struct vb_options *options);
 

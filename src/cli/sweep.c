@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "cli/attempt.h"
 #include "cli/json.h"
+#include "cli/recorder.h"
 #include "cli/supervisor.h"
 
 #define FIRST_TIME_LIMIT (60 * VB_SECOND)
@@ -302,16 +303,20 @@ int vb_sweep(const struct vb_options *options)
 {
     struct vb_attempt baseline = {options->operands,
                                   options->own[VB_OPTION_TIMEOUT] ?: FIRST_TIME_LIMIT};
+    struct vb_recorder recorder;
 
+    if (!vb_recorder_start(&recorder, options->log_fd, options->log_file))
+        return VB_STATUS_FAILED;
     vb_choose_seed(options);
     make_sanitizers_abort();
     vb_attempts_prepare();
 
     int status = (int)vb_attempt_make(&baseline);
 
-    if (status != VB_STATUS_OK)
-        return status;
-    status = check_baseline(&baseline) ? try_each(options, &baseline) : VB_STATUS_FAILED;
-    vb_attempt_release(&baseline);
+    if (status == VB_STATUS_OK) {
+        status = check_baseline(&baseline) ? try_each(options, &baseline) : VB_STATUS_FAILED;
+        vb_attempt_release(&baseline);
+    }
+    vb_recorder_dismiss(&recorder);
     return status;
 }

@@ -173,6 +173,8 @@ static void drop(struct vb_cm_event *event)
 
 void vb_cm_event_post(struct vb_cm_id *id, struct vb_cm_event *event)
 {
+    if (!id->events.abandoned)
+        vb_cm_log_event(event->request ?: id, event);
     if (id->events.abandoned) {
         drop(event);
     } else if (id->events.migrating) {

@@ -14,6 +14,13 @@
 #include "base/faults/spec.h"
 #include "packet/cm_message.h"
 
+/* Newer than the oldest headers that we build with. They came with RAI_SA. */
+#ifndef RAI_SA
+#define RDMA_CM_EVENT_ADDRINFO_RESOLVED 16
+#define RDMA_CM_EVENT_ADDRINFO_ERROR 17
+#define RDMA_CM_EVENT_USER 18
+#endif
+
 struct vb_cm_id;
 
 struct vb_cm_event {
@@ -24,8 +31,12 @@ struct vb_cm_event {
     struct vb_event queued;
     struct vb_event_queue *queue;
     uint32_t epoch;
+    bool is_logged; /* it is posted again when its id migrates */
     _Alignas(8) uint8_t private_data[VB_CM_PRIVATE_DATA_MAX];
 };
+
+/* Such as "RDMA_CM_EVENT_ESTABLISHED". */
+const char *vb_cm_event_name(int type);
 
 int vb_cm_channel_open(struct rdma_event_channel **channel);
 

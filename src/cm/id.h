@@ -184,6 +184,9 @@ void vb_cm_event_attach(struct vb_cm_event *event, const struct vb_cm_id *id, en
                         const struct vb_cm_body *body);
 void vb_cm_event_post(struct vb_cm_id *id, struct vb_cm_event *event);
 
+/* Logs an event, unless it has been logged before. */
+void vb_cm_log_event(const struct vb_cm_id *id, struct vb_cm_event *event);
+
 /* Makes and posts an event with no parameters. Returns 0 or ENOMEM. */
 int vb_cm_report(struct vb_cm_id *id, int type, int status);
 

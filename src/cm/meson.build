@@ -2,6 +2,7 @@ core_sources += files(
     'calls.c',
     'channel.c',
     'connection.c',
+    'event_log.c',
     'faults.c',
     'id.c',
     'links.c',

@@ -176,6 +176,7 @@ static int enable(struct vb_fi_endpoint *endpoint)
     endpoint->usable_caps = vb_fi_caps_complete(endpoint->is_datagram ? FI_EP_DGRAM : FI_EP_RDM, 0);
     vb_stats_say(endpoint->stats->state, "ENABLED");
     vb_stats_say(endpoint->stats->address, "%s", vb_fi_spell(&endpoint->address));
+    vb_log_about(VB_LOG_STATE, "ENABLED", "endpoint %s is enabled", endpoint->stats->address);
     vb_fi_leave(endpoint->domain);
     return 0;
 }
@@ -235,6 +236,7 @@ static int close_endpoint(struct fid *fid)
     unbind(endpoint);
     vb_fi_leave_with_progress(endpoint->domain);
     endpoint->domain->users--;
+    vb_log_about(VB_LOG_STATE, "DESTROYED", "endpoint %s is closed", endpoint->stats->address);
     vb_stats_give(endpoint->stats);
     free(endpoint->destinations);
     vb_fi_object_free(endpoint);

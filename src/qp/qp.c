@@ -370,6 +370,7 @@ int vb_qp_destroy(struct vb_qp *qp)
     if (groups)
         vb_multicast_leave_all(&qp->receiver.responder);
     (qp->type->close ?: close_here)(qp);
+    vb_log_about(VB_LOG_STATE, "DESTROYED", "QP %#x is destroyed", qp->qpc.number);
     vb_object_settle(&qp->object, call);
     free(qp->builder);
     free(qp->vendor_builder);

@@ -33,6 +33,7 @@ struct vb_qp {
     enum vb_closure closure; /* that its record was last published under */
     bool is_closing;         /* peers have been shut out, ahead of a change of state */
     struct vb_timer flush_timer;
+    const char *logged_state; /* its name; NULL until the log has heard of the queue pair */
     bool reached_last_wqe;
 
     struct vb_node node;
@@ -122,7 +123,7 @@ bool vb_qp_break(struct vb_qp *qp, const char *cause, bool raises);
 void vb_qp_flush_receives(struct vb_qp *qp);
 
 /* Brings its stats and its resource record up to date. Holds its lock. */
-void vb_qp_show(const struct vb_qp *qp);
+void vb_qp_show(struct vb_qp *qp);
 
 /* offer.c */
 

@@ -230,7 +230,7 @@ void vb_sender_fail_qp(struct vb_requester *requester, const char *cause)
 void vb_sender_fail_queue(struct vb_requester *requester, const char *cause)
 {
     requester->qpc->state = IBV_QPS_SQE;
-    vb_qp_show(vb_qp_with(requester->qpc));
     vb_qpc_note_cause(requester->qpc, cause);
+    vb_qp_show(vb_qp_with(requester->qpc));
     vb_requester_flush(requester);
 }

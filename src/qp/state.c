@@ -40,12 +40,35 @@ static void show_queues(struct vb_resource *record, const struct vb_qp *qp)
     };
 }
 
-void vb_qp_show(const struct vb_qp *qp)
+static VB_COLD void log_state(struct vb_qp *qp)
+{
+    const struct vb_qpc *qpc = &qp->qpc;
+    const char *state = vb_state_name(qpc->state);
+    char more[VB_SENTENCE_MAX] = "";
+
+    if (qp->logged_state == state)
+        return;
+    if (qpc->state == IBV_QPS_ERR || qpc->state == IBV_QPS_SQE)
+        vb_because(more, ", since %s", qpc->flush.cause);
+    else if (qpc->state == IBV_QPS_RTR && qpc->attr.dest_qp_num)
+        vb_because(more, ", connected to QP %#x", qpc->attr.dest_qp_num);
+    if (qp->logged_state)
+        vb_log_about(VB_LOG_STATE, state, "QP %#x goes from %s to %s%s", qpc->number,
+                     qp->logged_state, state, more);
+    else
+        vb_log_about(VB_LOG_STATE, state, "QP %#x is made, of type %s", qpc->number,
+                     vb_transport_name(qp->type->transport.transport));
+    qp->logged_state = state;
+}
+
+void vb_qp_show(struct vb_qp *qp)
 {
     const struct vb_qpc *qpc = &qp->qpc;
     const struct vb_srq *srq = qp->receiver.responder.executor.srq;
     struct vb_resource *record = vb_resource_of(&qp->object.listing);
 
+    if (vb_log_is_on())
+        log_state(qp);
     vb_stats_say(qpc->stats->state, "%s", vb_state_name(qpc->state));
     qpc->stats->peer_number = qpc->attr.dest_qp_num;
     if (!record)

@@ -184,17 +184,7 @@ int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, in
         vb_cm_event_write(vb_front_id(id)->core, "rdma_write_cm_event", event, status, arg));
 }
 
-#define NAME(type) [RDMA_CM_EVENT_##type] = "RDMA_CM_EVENT_" #type
-
 const char *rdma_event_str(enum rdma_cm_event_type event)
 {
-    static const char *const names[] = {
-        NAME(ADDR_RESOLVED),     NAME(ADDR_ERROR),       NAME(ROUTE_RESOLVED), NAME(ROUTE_ERROR),
-        NAME(CONNECT_REQUEST),   NAME(CONNECT_RESPONSE), NAME(CONNECT_ERROR),  NAME(UNREACHABLE),
-        NAME(REJECTED),          NAME(ESTABLISHED),      NAME(DISCONNECTED),   NAME(DEVICE_REMOVAL),
-        NAME(MULTICAST_JOIN),    NAME(MULTICAST_ERROR),  NAME(ADDR_CHANGE),    NAME(TIMEWAIT_EXIT),
-        NAME(ADDRINFO_RESOLVED), NAME(ADDRINFO_ERROR),   NAME(USER),
-    };
-
-    return (unsigned)event < VB_COUNT(names) ? names[event] : "UNKNOWN EVENT";
+    return vb_cm_event_name((int)event);
 }

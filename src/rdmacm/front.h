@@ -14,9 +14,6 @@
 /* Newer than the oldest headers that we build with. */
 #ifndef RAI_SA
 #define RAI_SA 0x10
-#define RDMA_CM_EVENT_ADDRINFO_RESOLVED 16
-#define RDMA_CM_EVENT_ADDRINFO_ERROR 17
-#define RDMA_CM_EVENT_USER 18
 
 int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
                           const struct rdma_addrinfo *hints);

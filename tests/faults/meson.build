@@ -33,6 +33,7 @@ traits += {
     'faults/test_stalls': ['sleeps', 'no data path'],
 }
 
+daemon = executable('daemon', 'daemon.c', dependencies: system_rdma)
 fragile = executable('fragile', 'fragile.c', dependencies: system_rdma)
 traced = executable('traced', 'traced.c', dependencies: [test_support, system_rdma])
 unpolled = executable('unpolled', 'unpolled.c', dependencies: [test_support, system_rdma])
@@ -50,7 +51,9 @@ foreach name, example : examples
 endforeach
 
 script_tests += [
+    {'module': 'faults.test_daemons', 'needs': [naps, daemon], 'sleeps': true},
     {'module': 'faults.test_inspecting', 'needs': [naps, unpolled], 'sleeps': true},
+    {'module': 'faults.test_log', 'needs': [naps, daemon] + mistakes, 'sleeps': true},
     {'module': 'faults.test_mistakes', 'needs': mistakes, 'sleeps': true},
     {'module': 'faults.test_programs', 'needs': [naps] + examples_to_check, 'sleeps': true},
     {'module': 'faults.test_suppressions', 'needs': [adopter] + mistakes, 'sleeps': true},

@@ -247,7 +247,8 @@ __attribute__((format(printf, 2, 0))) static void strike(struct fault *fault, co
         vb_append(victim, sizeof(victim),
                   " (number %" PRIu64 " of its kind, with --seed %" PRIu64 ")", fault->seen,
                   vb_seed());
-    vb_explain_within(&fault->allowance, "fault %s strikes %s", fault->spec.text, victim);
+    vb_explain_logged_as(VB_LOG_FAULT, fault->spec.text, &fault->allowance, "fault %s strikes %s",
+                         fault->spec.text, victim);
 }
 
 static bool concerns(const struct fault *fault, const struct vb_occasion *occasion)
@@ -427,11 +428,12 @@ int vb_inject(const char *call)
 void vb_fault_report_unfired(const struct vb_spec *spec, uint64_t occasions)
 {
     if (vb_spec_is_timed(spec))
-        vb_print("fault %s never fired: its time did not come, or found nothing to strike",
-                 spec->text);
+        vb_print_logged_as(
+            VB_LOG_REPORT,
+            "fault %s never fired: its time did not come, or found nothing to strike", spec->text);
     else
-        vb_print("fault %s never fired: it had %" PRIu64 " occasion%s", spec->text, occasions,
-                 vb_plural(occasions));
+        vb_print_logged_as(VB_LOG_REPORT, "fault %s never fired: it had %" PRIu64 " occasion%s",
+                           spec->text, occasions, vb_plural(occasions));
 }
 
 unsigned vb_faults_report_unfired(void)

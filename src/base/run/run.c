@@ -2,30 +2,23 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fork.h"
-#include "base/random.h"
 #include "base/run/holdings.h"
 #include "base/settings.h"
+#include "base/system.h"
 
-#define DEEPEST_NESTING 4
 /* The exit status that Meson and Automake take for a skip. */
 #define SKIPPED 77
 
 atomic_bool vb_has_had_traffic;
 
 static struct {
-    struct vb_run_record *runs[DEEPEST_NESTING]; /* the innermost first */
-    unsigned count;
     pid_t pid; /* that has joined */
     unsigned ordinal;
     struct vb_run_process *entry;
@@ -34,108 +27,14 @@ static struct {
 } own;
 
 #define each_run(run)                                                                              \
-    for (struct vb_run_record **run##_at = own.runs, *(run);                                       \
-         run##_at < own.runs + own.count && ((run) = *run##_at); run##_at++)
-
-static struct vb_run_record *map(int fd)
-{
-    void *run = mmap(NULL, sizeof(struct vb_run_record), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-    return run == MAP_FAILED ? NULL : run;
-}
-
-/* The variable lists PID:DESCRIPTOR:TOKEN, with commas between. */
-static bool name_in_variable(const struct vb_run_record *run, int fd)
-{
-    const char *outer = getenv(VB_RUN_VARIABLE);
-    char *names;
-
-    if (asprintf(&names, "%d:%d:%" PRIu64 "%s%s", getpid(), fd, run->token, outer ? "," : "",
-                 outer ? outer : "") < 0)
-        return false;
-
-    bool done = setenv(VB_RUN_VARIABLE, names, true) == 0;
-
-    free(names);
-    return done;
-}
-
-struct vb_run_record *vb_run_create(int *fd)
-{
-    *fd = memfd_create(VB_RUN_FILE, MFD_CLOEXEC);
-
-    struct vb_run_record *run = *fd >= 0 && ftruncate(*fd, sizeof(*run)) == 0 ? map(*fd) : NULL;
-
-    if (!run)
-        return NULL;
-    run->version = VB_RUN_VERSION;
-    run->token = vb_random();
-    return name_in_variable(run, *fd) ? run : NULL;
-}
-
-void vb_run_close(int fd)
-{
-    const char *outer = strchr(getenv(VB_RUN_VARIABLE) ?: "", ',');
-
-    if (outer)
-        setenv(VB_RUN_VARIABLE, outer + 1, true);
-    else
-        unsetenv(VB_RUN_VARIABLE);
-    close(fd);
-}
-
-/* The command may be gone, and its pid another's, so nothing else is ever opened. */
-static int open_record(uint64_t pid, uint64_t descriptor)
-{
-    static const char expected[] = "/memfd:" VB_RUN_FILE " ";
-    char path[64];
-    char target[sizeof(expected)] = "";
-
-    snprintf(path, sizeof(path), "/proc/%" PRIu64 "/fd/%" PRIu64, pid, descriptor);
-    if (readlink(path, target, sizeof(target) - 1) < 0 || strcmp(target, expected) != 0)
-        return -1;
-    return open(path, O_RDWR | O_CLOEXEC);
-}
-
-/* Reads one name, and moves on to the next or to NULL. */
-static struct vb_run_record *open_run(const char **names)
-{
-    uint64_t fields[3] = {0};
-    char *end = (char *)*names;
-    struct stat status;
-
-    for (size_t i = 0; i < VB_COUNT(fields) && (i == 0 || *end == ':'); i++)
-        fields[i] = strtoull(end + (i > 0), &end, 10);
-    *names = *end == ',' ? end + 1 : NULL;
-
-    int fd = open_record(fields[0], fields[1]);
-    bool fits =
-        fd >= 0 && fstat(fd, &status) == 0 && status.st_size == sizeof(struct vb_run_record);
-    struct vb_run_record *run = fits ? map(fd) : NULL;
-
-    if (fd >= 0)
-        close(fd);
-    if (run && run->version == VB_RUN_VERSION && run->token == fields[2])
-        return run;
-    if (run)
-        munmap(run, sizeof(*run));
-    return NULL;
-}
-
-static void open_runs(void)
-{
-    for (const char *names = secure_getenv(VB_RUN_VARIABLE);
-         names && own.count < DEEPEST_NESTING;) {
-        own.runs[own.count] = open_run(&names);
-        own.count += own.runs[own.count] != NULL;
-    }
-}
+    vb_each_record (run)                                                                           \
+        if (!(run)->has_ended)
 
 bool vb_run_is_named(void)
 {
-    if (!own.count)
-        open_runs();
-    return own.count;
+    each_run (run)
+        return true;
+    return false;
 }
 
 static void note_fatal_signal(int number)
@@ -172,16 +71,30 @@ static void enter_sweep(struct vb_run_record *run)
 /* A sweep numbers the processes, whatever runs lie within it. */
 static struct vb_run_record *numbering_run(void)
 {
-    each_run (run) {
+    vb_each_record (run) {
         if (run->is_sweep)
             return run;
     }
-    return own.count ? own.runs[0] : NULL;
+    each_run (run)
+        return run;
+    return NULL;
+}
+
+static void log_start(void)
+{
+    char words[VB_SENTENCE_MAX];
+    int fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    long length = syscall(SYS_read, fd, words, sizeof(words));
+
+    vb_close(fd);
+    for (long i = 0; i < length; i++)
+        words[i] = words[i] ?: ' ';
+    vb_log(VB_LOG_START, "%.*s", (int)VB_MAX(length - 1, 0), words);
 }
 
 void vb_run_join(unsigned (*report_unfired)(void))
 {
-    struct vb_run_record *numbering = vb_run_is_named() ? numbering_run() : NULL;
+    struct vb_run_record *numbering = numbering_run();
 
     own.report_unfired = report_unfired;
     own.pid = getpid();
@@ -194,6 +107,9 @@ void vb_run_join(unsigned (*report_unfired)(void))
     }
     if (numbering && numbering->is_sweep)
         enter_sweep(numbering);
+    vb_records_note_user();
+    if (vb_log_is_on())
+        log_start();
 }
 
 bool vb_run_is_sweep(void)
@@ -270,7 +186,7 @@ void vb_report_bug(const char *format, ...)
     va_start(values, format);
     vsnprintf(sentence, sizeof(sentence), format, values);
     va_end(values);
-    vb_print("check: %s", sentence);
+    vb_print_logged_as(VB_LOG_REPORT, "check: %s", sentence);
     own.findings++;
     each_run (run)
         run->findings++;
@@ -286,7 +202,8 @@ void vb_note_first_traffic(void)
 int vb_ending_judge(const struct vb_ending *ending, int status)
 {
     if (ending->lacks_traffic)
-        vb_print("no work request completed, and --require-traffic needs one");
+        vb_print_logged_as(VB_LOG_REPORT,
+                           "no work request completed, and --require-traffic needs one");
     if (ending->lacks_traffic && (status == 0 || status == SKIPPED))
         return ending->error_status ? ending->error_status : EXIT_FAILURE;
     if (!ending->problems || !ending->error_status)
@@ -309,7 +226,8 @@ __attribute__((destructor)) static void leave(void)
         own.entry->has_exited = true;
     each_run (run)
         run->findings += unfired;
-    if (own.count)
+    vb_log(VB_LOG_EXIT, "the process exits");
+    if (vb_run_is_named())
         return;
 
     struct vb_ending ending = {own.findings + unfired,

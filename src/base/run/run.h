@@ -1,76 +1,15 @@
 /*
  * A run is a program and its descendants under a command that waits for them: a sweep, or `verbatim
- * run` with something to say at the end. They report to it through a record in its memfd, which
- * they open under /proc, since descriptors do not survive every way of starting a child.
+ * run` with something to say at the end. They report to it through its record.
  *
  * Runs nest, and a process reports to each that it is in. One that is in none judges itself at
  * exit.
  */
 #pragma once
 
-#include "base/report.h"
+#include "base/run/record.h"
 
-#define VB_RUN_VARIABLE "VERBATIM_RUN"
-#define VB_RUN_FILE "verbatim-run"
-#define VB_RUN_VERSION 1
-#define VB_RUN_PROCESSES 1024
-#define VB_RUN_CALLS 100000
-#define VB_RUN_KINDS 32
-#define VB_RUN_FAULTS 64
-#define VB_RUN_FAULT_TEXT 128
-
-enum vb_fault_count {
-    VB_SEEN,
-    VB_FIRED,
-};
-
-/* How many things of one kind a process never released. */
-struct vb_leftovers {
-    char noun[44];
-    uint32_t count;
-};
-
-/* What a sweep needs to know of one process. */
-struct vb_run_process {
-    _Atomic int32_t pid;
-    _Atomic int32_t fatal_signal;
-    atomic_bool has_exited;
-    char name[23];
-    struct vb_leftovers leftovers[VB_RUN_KINDS];
-};
-
-struct vb_run_call {
-    uint16_t process; /* from 1 */
-    uint16_t subject;
-};
-
-struct vb_run_record {
-    uint32_t version;
-    bool is_sweep;
-    atomic_bool has_traffic;
-    uint64_t token;
-    _Atomic uint32_t findings;
-    _Atomic uint32_t process_count;
-    _Atomic uint32_t call_count;
-    uint32_t fault_count;
-    struct {
-        char text[VB_RUN_FAULT_TEXT];
-        _Atomic uint64_t counts[2];
-    } faults[VB_RUN_FAULTS];
-    char struck_at[VB_SENTENCE_MAX];
-    struct vb_run_process processes[VB_RUN_PROCESSES];
-    struct vb_run_call calls[VB_RUN_CALLS];
-};
-
-_Static_assert(sizeof(struct vb_run_record) == 2015280, "a new layout needs a new VB_RUN_VERSION");
-
-/* For the command: makes a record, and names it in the variable. NULL and errno on failure. */
-struct vb_run_record *vb_run_create(int *fd);
-
-/* Undoes vb_run_create(), but for the mapping. */
-void vb_run_close(int fd);
-
-/* Whether the variable names a run that is still going. */
+/* Whether this process is in a run that is still going. */
 bool vb_run_is_named(void);
 
 /*

@@ -1,0 +1,133 @@
+#include "cli/recorder.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "cli/cluster/processes.h"
+
+/* A process has no lock on the record while it is in the middle of an exec. */
+#define EXEC_ALLOWANCE (100 * VB_MILLISECOND)
+
+struct charge {
+    const struct vb_record_file *file;
+    int lifeline;
+    int folder_fd;
+    int log_fd;
+    atomic_bool is_over;
+};
+
+static void *relay_lines(void *argument)
+{
+    struct charge *charge = argument;
+    struct vb_relay *relay = &charge->file->record->relay;
+
+    for (;;) {
+        uint32_t seen = relay->bell;
+        bool is_last = charge->is_over;
+
+        vb_relay_drain(relay, charge->log_fd);
+        if (is_last)
+            return NULL;
+        vb_relay_await(relay, seen);
+    }
+}
+
+static void await_last_process(const struct vb_record_file *file)
+{
+    do {
+        vb_record_await_unlocked(file, VB_RUN_LOCK_MEMBER);
+        vb_sleep(EXEC_ALLOWANCE);
+    } while (vb_record_is_locked(file, VB_RUN_LOCK_MEMBER));
+}
+
+static int serve(struct charge *charge)
+{
+    const int kept[] = {charge->file->fd, charge->lifeline, charge->folder_fd, charge->log_fd};
+    pthread_t thread;
+    char byte;
+
+    setsid();
+    prctl(PR_SET_NAME, "verbatim-record");
+    /* Whoever reads the command's output to its end must not have to wait for the recorder. */
+    vb_process_close_all_but(kept, VB_COUNT(kept));
+
+    bool relays = charge->log_fd >= 0 && pthread_create(&thread, NULL, relay_lines, charge) == 0;
+
+    vb_record_folders_tidy();
+
+    bool is_dismissed = read(charge->lifeline, &byte, 1) == 1;
+
+    charge->file->record->has_ended = true;
+    if (!is_dismissed)
+        await_last_process(charge->file);
+    charge->is_over = true;
+    vb_relay_ring(&charge->file->record->relay);
+    if (relays)
+        pthread_join(thread, NULL);
+    vb_record_unlink(charge->file);
+    vb_record_folder_remove();
+    return EXIT_SUCCESS;
+}
+
+/* The recorder takes no signal that it can block, from its first instruction on. */
+static bool spawn(struct vb_recorder *recorder, struct charge *charge)
+{
+    sigset_t all;
+    sigset_t usual;
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    recorder->lifeline = vb_fd_lift(ends[0]);
+    charge->lifeline = vb_fd_lift(ends[1]);
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &usual);
+    recorder->pid = fork();
+    if (recorder->pid == 0) {
+        close(recorder->lifeline);
+        _exit(serve(charge));
+    }
+    sigprocmask(SIG_SETMASK, &usual, NULL);
+    close(charge->lifeline);
+    return recorder->pid > 0;
+}
+
+bool vb_recorder_start(struct vb_recorder *recorder, int log_fd, const char *log_path)
+{
+    struct charge charge = {&recorder->file, .folder_fd = vb_record_folder_make(), log_fd};
+
+    if (vb_record_create(&recorder->file, false)) {
+        recorder->file.record->log_id = log_fd >= 0 ? vb_log_id(log_path) : 0;
+        if (spawn(recorder, &charge))
+            return true;
+        vb_print("the recorder of the run could not be started: %m");
+        vb_record_unlink(&recorder->file);
+    }
+    vb_record_folder_remove();
+    return false;
+}
+
+void vb_recorder_dismiss(struct vb_recorder *recorder)
+{
+    struct vb_relay *relay = &recorder->file.record->relay;
+    char byte = 0;
+
+    /* The read ends when the recorder does. */
+    if (send(recorder->lifeline, &byte, 1, MSG_NOSIGNAL) == 1 &&
+        read(recorder->lifeline, &byte, 1) == 0)
+        waitpid(recorder->pid, NULL, 0);
+    /* In case it was killed. */
+    vb_record_unlink(&recorder->file);
+    vb_record_folder_remove();
+
+    uint32_t lost = relay->lost;
+
+    if (lost)
+        vb_print("%u line%s could not be written to the log", lost, vb_plural(lost));
+}
