@@ -5,10 +5,31 @@
 #include "adapter/counters.h"
 #include "base/run/run.h"
 
+/* What a peer has completed comes first, and a receive that it claimed and left is the next. */
+static void take_over_from_peer(struct vb_executor *executor)
+{
+    struct vb_claimed_receive *receive = &executor->receive;
+    struct vb_lane *lane = executor->lane;
+
+    if (!lane || !lane->srq)
+        return;
+    vb_lane_empty(lane, false);
+    if (executor->holds_receive ||
+        !vb_lane_take_claimed(lane, executor->qpc->number, &receive->wqe))
+        return;
+    executor->holds_receive = true;
+    receive->srq = lane->srq;
+    receive->cq = executor->cq;
+    receive->domain = lane->domain;
+    receive->frees = NULL;
+}
+
 bool vb_executor_find_receive(struct vb_executor *executor, struct vb_srq *srq)
 {
     struct vb_claimed_receive *receive = &executor->receive;
 
+    if (srq)
+        take_over_from_peer(executor);
     /* From a message that was never finished. */
     if (vb_unlikely(executor->holds_receive) && receive->srq == srq)
         return true;
@@ -18,8 +39,8 @@ bool vb_executor_find_receive(struct vb_executor *executor, struct vb_srq *srq)
     receive->cq = srq && srq->cq ? srq->cq : executor->cq;
     receive->domain = srq ? srq->domain : executor->qpc->domain;
     if (srq)
-        return vb_receives_peek(&srq->receives, &receive->wqe);
-    if (vb_unlikely(!executor->lane))
+        return vb_srq_peek(srq, &receive->wqe);
+    if (vb_unlikely(!executor->lane || executor->lane->srq))
         return false;
     vb_lane_empty(executor->lane, false);
     return vb_receives_peek(&executor->lane->receives, &receive->wqe);
@@ -79,6 +100,7 @@ VB_COLD void vb_executor_fail_receive(struct vb_executor *executor, enum ibv_wc_
 
 void vb_executor_flush(struct vb_executor *executor)
 {
+    take_over_from_peer(executor);
     while (executor->holds_receive || vb_executor_find_receive(executor, NULL)) {
         vb_qpc_explain_flush(executor->qpc, executor->receive.wqe.wr_id);
         vb_count_error(executor->qpc->port, VB_COUNT_RECEIVE_FLUSHES);

@@ -18,6 +18,10 @@ bool vb_qp_offer_queues(const struct vb_qp *qp, enum vb_closure closure, struct 
     terms->max_sge = (uint16_t)lane->receives.max_sge;
     terms->format = lane->format;
     terms->lane = lane->index;
+    if (lane->srq) {
+        terms->srq = lane->srq->offer.memory.place;
+        terms->srq_size = lane->srq->offer.ring.size;
+    }
     terms->wants_timestamps = lane->cq->wants_timestamps;
     return closure != VB_ALL_CLOSED && terms->origin.whereabouts == VB_ON_THIS_HOST;
 }

@@ -86,6 +86,8 @@ static int make_queues(struct vb_qp *qp)
     const struct ibv_qp_cap *cap = &qp->qpc.attr.cap;
     struct vb_send_queue *sq = vb_qp_sq(qp);
     struct ibv_pd *pd = qp->public.qp.pd;
+    struct vb_srq *srq = qp->receiver.responder.executor.srq;
+    bool is_shared = qp->type->shares_receives && vb_settings()->route != VB_ROUTE_MESSAGE;
     int error = 0;
 
     if (sq->depth)
@@ -93,8 +95,9 @@ static int make_queues(struct vb_qp *qp)
                                        &qp->slot_memory);
     sq->slots = qp->slot_memory.address;
     if (!error)
-        error = vb_rq_create(&qp->lane, pd, cap->max_recv_wr, cap->max_recv_sge,
-                             qp->type->shares_receives && vb_settings()->route != VB_ROUTE_MESSAGE);
+        error = srq && is_shared
+                    ? vb_rq_create_for_srq(&qp->lane, srq)
+                    : vb_rq_create(&qp->lane, pd, cap->max_recv_wr, cap->max_recv_sge, is_shared);
     if (!error)
         qp->receiver.responder.psn = &qp->lane.cursor->psn;
     return error;
@@ -136,7 +139,8 @@ static void feed(struct vb_qp *qp, struct vb_qp_feeder *own, struct vb_cq *cq)
         own->feeder.sends = vb_qp_sq(qp)->capacity;
     if (cq == qp->lane.cq) {
         own->feeder.receives = qp->lane.receives.depth;
-        own->feeder.shared_receives = srq ? &srq->receives : NULL;
+        own->feeder.srq_capacity = srq ? &srq->capacity : NULL;
+        own->feeder.has_srq_lane = qp->lane.srq;
     }
     vb_cq_add_feeder(cq, &own->feeder);
 }

@@ -202,7 +202,7 @@ static void reset(struct vb_qp *qp)
     qp->reached_last_wqe = false;
     forget_flush(qpc);
     vb_timer_cancel(&qp->flush_timer);
-    vb_rq_clear(&qp->lane);
+    vb_rq_clear(&qp->lane, qpc->number);
     vb_responder_close(&qp->receiver.responder);
     set_state(qp, IBV_QPS_RESET);
     purge_completions(qp);

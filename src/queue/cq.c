@@ -90,7 +90,7 @@ static void report_overrun(struct vb_timer *timer)
         if (++count <= 4)
             vb_append(feeders, sizeof(feeders), "%sQP %#x (%u sends, %u receives)",
                       count > 1 ? ", " : ": ", feeder->qp_number, feeder->sends,
-                      feeder->shared_receives ? feeder->shared_receives->depth : feeder->receives);
+                      feeder->srq_capacity ? *feeder->srq_capacity : feeder->receives);
     }
     vb_explain("a CQ was overrun: it holds %d completions, and is fed by %u QP%s%s%s",
                __atomic_load_n(&cq->ibv.cqe, __ATOMIC_RELAXED), count, vb_plural(count), feeders,
@@ -230,8 +230,11 @@ static void promise(struct vb_cq *cq, int64_t completions)
 
 void vb_cq_add_feeder(struct vb_cq *cq, struct vb_feeder *feeder)
 {
+    uint32_t deepest = VB_MAX(cq->deepest_srq, feeder->has_srq_lane ? *feeder->srq_capacity : 0);
+
     vb_list_append(&cq->feeders, &feeder->node);
-    promise(cq, (int64_t)feeder->sends + feeder->receives);
+    promise(cq, (int64_t)feeder->sends + feeder->receives + deepest - cq->deepest_srq);
+    cq->deepest_srq = deepest;
 }
 
 void vb_cq_remove_feeder(struct vb_cq *cq, struct vb_feeder *feeder)

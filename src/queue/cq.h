@@ -41,7 +41,7 @@ struct vb_lane {
     const char *marks;
     uint64_t mark_bits;
     uint8_t mark_shift;
-    bool is_counted; /* as every lane with a format is */
+    bool is_plain; /* it has no format, counters or SRQ */
     uint16_t format;
     uint32_t last_flags; /* of a full entry */
     struct vb_small_entry *smalls;
@@ -51,8 +51,10 @@ struct vb_lane {
     uint32_t domain;
     struct ibv_wc common; /* what all its completions say */
     const struct vb_port *port;
-    uint32_t receiver; /* what keys know it by */
-    bool is_awaited;   /* a message waits for its next receive; under the queue pair's lock */
+    uint32_t receiver;  /* what keys know it by */
+    bool is_awaited;    /* a message waits for its next receive; under the queue pair's lock */
+    struct vb_srq *srq; /* whose receives its entries name. `receives` then only counts those. */
+    struct vb_node in_srq;
     struct vb_queue_memory memory;
     struct vb_private_memory wr_id_memory;
 };
@@ -77,8 +79,9 @@ struct vb_feeder {
     struct vb_node node;
     uint32_t qp_number;
     uint32_t sends;
-    uint32_t receives; /* of its own */
-    const struct vb_receives *shared_receives;
+    uint32_t receives;            /* of its own */
+    const uint32_t *srq_capacity; /* NULL without an SRQ */
+    bool has_srq_lane;
     /* The CQ is broken. Holds the progress lock. */
     void (*fail)(struct vb_feeder *feeder, const char *cause);
 };
@@ -120,8 +123,9 @@ struct vb_cq {
     bool ignores_overrun;
     atomic_bool overrun;
     uint32_t turn;
-    uint32_t rival;   /* the hot lane to challenge next */
-    int64_t promised; /* how many completions its queues could make */
+    uint32_t rival;       /* the hot lane to challenge next */
+    int64_t promised;     /* how many completions its queues could make */
+    uint32_t deepest_srq; /* that has fed it through a lane, which `promised` counts once */
 
     struct vb_cq_page *page;
     _Atomic uint32_t hot_count;

@@ -20,10 +20,9 @@ bool vb_lane_scatter(const struct vb_lane *lane, const struct vb_receive_entry *
 VB_COLD void vb_lane_reject(struct ibv_wc *wc);
 
 /* `room` is how many bytes the entry can hold. */
-VB_INLINE bool vb_lane_place(const struct vb_lane *lane, uint64_t index, const char *payload,
-                             uint32_t length, uint32_t room)
+VB_INLINE bool vb_lane_place(const struct vb_lane *lane, const struct vb_receive_entry *receive,
+                             const char *payload, uint32_t length, uint32_t room)
 {
-    const struct vb_receive_entry *receive = vb_receives_at(&lane->receives, index);
     const volatile struct ibv_sge *first = receive->sges;
     struct vb_access access = {first->lkey, lane->domain, VB_STILL_WRITABLE | VB_KEY_PLAIN,
                                first->addr, length};
@@ -52,29 +51,36 @@ VB_INLINE bool vb_lane_place(const struct vb_lane *lane, uint64_t index, const c
 }
 
 /* Programs take byte_len for the length of what their buffer holds. */
-VB_INLINE bool vb_lane_length_fits(const struct vb_lane *lane, uint64_t index,
-                                   const struct vb_cqe *cqe)
+VB_INLINE bool vb_lane_length_fits(const struct vb_lane *lane,
+                                   const struct vb_receive_entry *receive, const struct vb_cqe *cqe)
 {
-    const struct vb_receive_entry *receive = vb_receives_at(&lane->receives, index);
     uint32_t given = vb_load_relaxed(&receive->count);
     struct vb_sges sges = {receive->sges, VB_MIN(given, lane->receives.max_sge)};
 
     return cqe->length <= (cqe->flags & VB_CQE_WRITE ? VB_MAX_MESSAGE : vb_sges_length(sges));
 }
 
-/* Completes the next receive, and takes it. */
+/* Completes one of `receives`, which are the lane's own or its SRQ's. */
+VB_INLINE void vb_lane_fill(const struct vb_lane *lane, const struct vb_receives *receives,
+                            uint64_t index, struct vb_cqe cqe, uint32_t room, struct ibv_wc *wc)
+{
+    const struct vb_receive_entry *receive = vb_receives_at(receives, index);
+
+    vb_receive_describe(wc, &lane->common, receives->wr_ids[index & (receives->depth - 1)], &cqe,
+                        lane->stats);
+    if (vb_unlikely(cqe.flags & VB_CQE_PAYLOAD_HERE
+                        ? !vb_lane_place(lane, receive, cqe.payload, cqe.length, room)
+                        : !vb_lane_length_fits(lane, receive, &cqe)))
+        vb_lane_reject(wc);
+}
+
+/* Completes the lane's next receive, and takes it. */
 VB_INLINE void vb_lane_deliver(struct vb_lane *lane, struct vb_cqe cqe, uint32_t room,
                                struct ibv_wc *wc)
 {
     uint64_t index = vb_load_relaxed(&lane->receives.taken);
 
-    vb_receive_describe(wc, &lane->common,
-                        lane->receives.wr_ids[index & (lane->receives.depth - 1)], &cqe,
-                        lane->stats);
-    if (vb_unlikely(cqe.flags & VB_CQE_PAYLOAD_HERE
-                        ? !vb_lane_place(lane, index, cqe.payload, cqe.length, room)
-                        : !vb_lane_length_fits(lane, index, &cqe)))
-        vb_lane_reject(wc);
+    vb_lane_fill(lane, &lane->receives, index, cqe, room, wc);
     vb_store_release(&lane->receives.taken, index + 1);
 }
 

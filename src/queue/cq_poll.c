@@ -4,6 +4,7 @@
 #include "base/run/run.h"
 #include "link/progress.h"
 #include "queue/cq_entries.h"
+#include "queue/srq_offer.h"
 
 /* The ring comes first, but it must not keep the lanes waiting for ever. */
 #define POLLS_PER_GATHERING 16
@@ -42,8 +43,9 @@ VB_INLINE int read_entries(struct vb_lane *lane, int room, struct ibv_wc *wcs, u
 {
     int taken = 0;
 
-    if (vb_unlikely(lane->is_counted))
-        return vb_lane_read_formatted(lane, room, wcs, timestamp);
+    if (!lane->is_plain)
+        return lane->srq ? vb_lane_read_claimed(lane, room, wcs, timestamp)
+                         : vb_lane_read_formatted(lane, room, wcs, timestamp);
     do {
         uint64_t index = vb_load_relaxed(&lane->receives.taken);
         struct vb_lane_entry *entry = &lane->entries[index & (lane->receives.ring_size - 1)];
@@ -75,7 +77,7 @@ static void read_into(struct vb_lane *lane, struct vb_completion *completion)
 {
     uint64_t place = vb_load_relaxed(&lane->receives.taken) & (lane->receives.ring_size - 1);
 
-    if (!lane->is_counted)
+    if (lane->is_plain)
         lane->last_flags = vb_load_relaxed(&lane->entries[place].flags);
     read_entries(lane, 1, &completion->wc, &completion->timestamp);
     completion->frees = &lane->polled;
@@ -88,7 +90,7 @@ static bool empty_into_ring(struct vb_cq *cq, struct vb_lane *lane)
 {
     uint32_t moved = 0;
 
-    for (; moved < lane->receives.depth && vb_lane_has_good_entry(lane); moved++)
+    for (; moved < lane->receives.ring_size && vb_lane_has_good_entry(lane); moved++)
         read_into(lane, vb_cq_next(cq));
     if (moved)
         vb_note_traffic();
@@ -292,7 +294,7 @@ void vb_cq_end_poll(struct ibv_cq_ex *cq)
 
 static void lay_out(struct vb_lane *lane)
 {
-    lane->is_counted = vb_personality()->has_direct_verbs;
+    lane->is_plain = !vb_personality()->has_direct_verbs && !lane->srq;
     lane->entries = vb_lane_after(lane->cursor);
     lane->smalls = vb_smalls_after(lane->cursor, lane->receives.ring_size, lane->format);
     lane->marks = lane->smalls ? (char *)lane->smalls : (char *)lane->entries;

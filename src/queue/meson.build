@@ -10,4 +10,5 @@ core_sources += files(
     'send_queue.c',
     'sge.c',
     'srq.c',
+    'srq_offer.c',
 )

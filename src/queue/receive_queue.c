@@ -2,6 +2,12 @@
 
 #include "base/users.h"
 #include "link/progress.h"
+#include "queue/srq.h"
+
+/* A peer that finds the lane full sends a frame, so this bounds only what goes direct unpolled. */
+#define SRQ_LANE_SIZE 256
+/* A CQ that is smaller than this and than its SRQ is told of an overrun as it happens. */
+#define ROOMY_CQ 1024
 
 /* The queues that have room for receives, by `receiver` less 1. Under the progress lock. */
 static struct vb_table receivers;
@@ -56,10 +62,36 @@ int vb_rq_create(struct vb_lane *lane, struct ibv_pd *pd, uint32_t depth, uint32
     return error ? error : enlist(lane);
 }
 
+static bool can_share(const struct vb_lane *lane, struct vb_srq *srq)
+{
+    return srq->domain == lane->domain &&
+           (uint32_t)__atomic_load_n(&lane->cq->ibv.cqe, __ATOMIC_RELAXED) >=
+               VB_MIN(srq->asked_depth, ROOMY_CQ);
+}
+
+int vb_rq_create_for_srq(struct vb_lane *lane, struct vb_srq *srq)
+{
+    struct vb_receives *receives = &lane->receives;
+    int error = can_share(lane, srq) ? vb_srq_add_lane(srq, lane) : 0;
+
+    if (error || !lane->srq)
+        return error ?: vb_rq_create(lane, NULL, 0, 0, false);
+    lane->format &= VB_FORMAT_NO_PAYLOAD;
+    receives->ring_size = VB_MIN(srq->offer.ring.size, SRQ_LANE_SIZE);
+    receives->max_sge = srq->offer.mirrored.max_sge;
+    receives->posted = UINT64_MAX; /* the SRQ's slots bound what a peer can complete */
+    error =
+        vb_queue_memory_take(vb_queues_size(receives->ring_size, 0, lane->format), &lane->memory);
+    lane->cursor = lane->memory.address;
+    return error ?: vb_lane_add(lane) ?: enlist(lane);
+}
+
 void vb_rq_close(struct vb_lane *lane)
 {
     if (lane->receiver)
         vb_table_remove(&receivers, lane->receiver - 1);
+    if (lane->srq)
+        vb_srq_remove_lane(lane);
     if (lane->entries)
         vb_lane_remove(lane);
     vb_queue_memory_give(&lane->memory);
@@ -70,13 +102,15 @@ void vb_rq_free(struct vb_lane *lane)
     vb_private_memory_give(&lane->wr_id_memory);
 }
 
-void vb_rq_clear(struct vb_lane *lane)
+void vb_rq_clear(struct vb_lane *lane, uint32_t qp_number)
 {
     struct vb_receives *receives = &lane->receives;
 
     vb_lane_empty(lane, false);
-    if (receives->depth)
-        vb_lane_skip(lane, receives->posted - receives->taken);
+    if (lane->srq)
+        vb_lane_take_claimed(lane, qp_number, &(struct vb_recv_wqe){0});
+    if (receives->ring_size)
+        vb_lane_skip(lane, lane->srq ? 0 : receives->posted - receives->taken);
     lane->is_awaited = false;
 }
 

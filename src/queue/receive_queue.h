@@ -10,6 +10,9 @@
 int vb_rq_create(struct vb_lane *lane, struct ibv_pd *pd, uint32_t depth, uint32_t max_sge,
                  bool is_shared);
 
+/* As vb_rq_create(), for one whose peer may fill the receives of an SRQ. */
+int vb_rq_create_for_srq(struct vb_lane *lane, struct vb_srq *srq);
+
 /* Frees what lies in the arena. Holds the progress lock. */
 void vb_rq_close(struct vb_lane *lane);
 
@@ -17,7 +20,7 @@ void vb_rq_close(struct vb_lane *lane);
 void vb_rq_free(struct vb_lane *lane);
 
 /* Drops every receive, with no completion. Holds the queue pair's lock. */
-void vb_rq_clear(struct vb_lane *lane);
+void vb_rq_clear(struct vb_lane *lane, uint32_t qp_number);
 
 /* Places the small messages that wait in lanes for a key's memory. Holds no lock. */
 void vb_rqs_place_received(uint32_t key);

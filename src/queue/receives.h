@@ -42,6 +42,16 @@ VB_INLINE struct vb_sges vb_receive_sges(const struct vb_recv_wqe *receive)
     return (struct vb_sges){receive->sges, receive->count};
 }
 
+VB_INLINE void vb_receive_entry_write(struct vb_receive_entry *entry, struct vb_sges sges,
+                                      bool needs_owner)
+{
+    for (uint32_t i = 0; i < sges.count; i++)
+        entry->sges[i] =
+            (struct ibv_sge){sges.items[i].addr, sges.items[i].length, sges.items[i].lkey};
+    vb_store_relaxed(&entry->count, sges.count);
+    vb_store_relaxed(&entry->needs_owner, needs_owner);
+}
+
 /* The caller has checked the request, and that there is room. */
 VB_INLINE void vb_receives_post(struct vb_receives *receives, const struct ibv_recv_wr *wr,
                                 bool needs_owner)
@@ -50,11 +60,8 @@ VB_INLINE void vb_receives_post(struct vb_receives *receives, const struct ibv_r
     struct vb_receive_entry *entry = vb_receives_at(receives, index);
 
     receives->wr_ids[index & (receives->depth - 1)] = wr->wr_id;
-    for (int i = 0; i < wr->num_sge; i++)
-        entry->sges[i] =
-            (struct ibv_sge){wr->sg_list[i].addr, wr->sg_list[i].length, wr->sg_list[i].lkey};
-    vb_store_relaxed(&entry->count, (uint32_t)wr->num_sge);
-    vb_store_relaxed(&entry->needs_owner, needs_owner);
+    vb_receive_entry_write(entry, (struct vb_sges){wr->sg_list, (uint32_t)wr->num_sge},
+                           needs_owner);
     /* In this order, since a poller that finds the completion checks it against `posted`. */
     vb_store_release(&receives->posted, index + 1);
     vb_store_release(&entry->sequence, index + 1);
@@ -74,6 +81,14 @@ VB_INLINE uint32_t vb_receive_entry_read(const struct vb_receive_entry *entry, u
     return count;
 }
 
+VB_INLINE void vb_receives_copy(const struct vb_receives *receives, uint64_t index,
+                                struct vb_recv_wqe *receive)
+{
+    receive->wr_id = receives->wr_ids[index & (receives->depth - 1)];
+    receive->count =
+        vb_receive_entry_read(vb_receives_at(receives, index), receives->max_sge, receive->sges);
+}
+
 /* Copies the next receive without taking it. Returns false if there is none. */
 VB_INLINE bool vb_receives_peek(const struct vb_receives *receives, struct vb_recv_wqe *receive)
 {
@@ -81,8 +96,6 @@ VB_INLINE bool vb_receives_peek(const struct vb_receives *receives, struct vb_re
 
     if (index == vb_load_acquire(&receives->posted))
         return false;
-    receive->wr_id = receives->wr_ids[index & (receives->depth - 1)];
-    receive->count =
-        vb_receive_entry_read(vb_receives_at(receives, index), receives->max_sge, receive->sges);
+    vb_receives_copy(receives, index, receive);
     return true;
 }

@@ -12,7 +12,10 @@
 struct vb_receive_entry {
     _Atomic uint64_t sequence; /* its number, counted from 1, once it is posted */
     _Atomic uint32_t count;
-    _Atomic uint32_t needs_owner; /* only the owner may fill it */
+    union {
+        _Atomic uint32_t needs_owner; /* only the owner may fill it */
+        _Atomic uint32_t was_skipped; /* in an SRQ's private ring: see srq_offer.h */
+    };
     struct ibv_sge sges[];
 };
 
@@ -33,7 +36,7 @@ struct vb_lane_entry {
     _Atomic uint32_t length;
     _Atomic uint32_t flags;
     __be32 immediate;
-    uint32_t reserved;
+    _Atomic uint32_t slot; /* of the receive, if that is an SRQ's */
     uint64_t timestamp;
     char payload[VB_LANE_PAYLOAD];
 };
@@ -63,7 +66,12 @@ struct vb_small_entry {
 struct vb_cursor {
     VB_OWN_LINE _Atomic uint32_t psn;
     _Atomic uint32_t polling;
-    _Atomic uint64_t taken; /* receives */
+    _Atomic uint64_t taken; /* receives, or with an SRQ the lane's entries */
+
+    /* With an SRQ. */
+    _Atomic uint64_t
+        claiming; /* the position plus 1 of a receive that the peer has begun to take */
+    _Alignas(VB_CACHE_LINE) _Atomic uint64_t read; /* lane entries, by the owner */
 };
 
 enum vb_arming {

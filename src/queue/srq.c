@@ -55,9 +55,10 @@ static uint32_t capacity_for(uint32_t max_wr)
                                                   : UINT32_C(1) << vb_log2_ceil(max_wr);
 }
 
+/* The ring also has the receives that peers have claimed, until their completions are read. */
 static uint32_t depth_for(uint32_t max_wr)
 {
-    return UINT32_C(1) << vb_log2_ceil(capacity_for(max_wr));
+    return vb_receives_ring_size(UINT32_C(1) << vb_log2_ceil(capacity_for(max_wr)));
 }
 
 static int take_memory(const struct vb_srq *srq, uint32_t depth, struct vb_srq_memory *memory)
@@ -75,25 +76,47 @@ static void give_memory(struct vb_srq_memory *memory)
     vb_private_memory_give(&memory->wr_ids);
 }
 
-/* Moves the receives that are posted to a ring in `memory`, and leaves the old ring there. */
+static void give_up_next(struct vb_srq *srq)
+{
+    uint64_t position = vb_load_relaxed(&srq->receives.taken);
+
+    vb_store_release(&vb_receives_at(&srq->receives, position)->sequence, 0);
+    vb_store_release(&srq->receives.taken, position + 1);
+    srq->offer.holds_next = false;
+}
+
+/* Moves the receives that are posted to a ring in `memory`, and leaves there what is to be freed.
+ */
 static void move_to(struct vb_srq *srq, uint32_t max_wr, struct vb_srq_memory *memory)
 {
     struct vb_receives *receives = &srq->receives;
-    struct vb_receives old = {receives->entries, receives->wr_ids, receives->stride,
-                              receives->ring_size, receives->depth};
+    uint32_t depth = depth_for(max_wr);
+    uint64_t first = receives->taken;
+    struct vb_receives moved = {memory->entries.address,
+                                memory->wr_ids.address,
+                                receives->stride,
+                                depth,
+                                depth,
+                                receives->max_sge,
+                                first};
     struct vb_srq_memory old_memory = srq->memory;
 
+    for (struct vb_recv_wqe wqe; vb_srq_peek(srq, &wqe); give_up_next(srq))
+        vb_receives_post(&moved, &(struct ibv_recv_wr){wqe.wr_id, NULL, wqe.sges, (int)wqe.count},
+                         false);
     srq->memory = *memory;
-    *memory = old_memory;
+    /* Peers may yet complete what they have claimed of the old ring. */
+    *memory = srq->offer.is_open ? (struct vb_srq_memory){0} : old_memory;
+    if (srq->offer.is_open)
+        srq->offer.retired = old_memory;
+    srq->offer.is_open = false;
     srq->asked_depth = max_wr;
     srq->capacity = capacity_for(max_wr);
-    receives->depth = receives->ring_size = depth_for(max_wr);
-    receives->entries = srq->memory.entries.address;
-    receives->wr_ids = srq->memory.wr_ids.address;
-    for (uint64_t index = receives->taken; index != receives->posted; index++) {
-        memcpy(vb_receives_at(receives, index), vb_receives_at(&old, index), old.stride);
-        receives->wr_ids[index & (receives->depth - 1)] = old.wr_ids[index & (old.depth - 1)];
-    }
+    receives->depth = receives->ring_size = depth;
+    receives->entries = moved.entries;
+    receives->wr_ids = moved.wr_ids;
+    receives->taken = first;
+    receives->posted = moved.posted;
 }
 
 static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
@@ -134,6 +157,8 @@ static void list(struct vb_srq *srq)
 static void release(struct vb_srq *srq)
 {
     give_memory(&srq->memory);
+    give_memory(&srq->offer.retired);
+    vb_queue_memory_give(&srq->offer.memory);
     vb_object_free(&srq->object, srq);
 }
 
@@ -196,10 +221,16 @@ int vb_srq_destroy(struct vb_srq *srq)
     return 0;
 }
 
+/* Exact unless peers take receives too. */
+static uint64_t count_own(const struct vb_srq *srq)
+{
+    return vb_load_relaxed(&srq->receives.posted) - vb_load_acquire(&srq->receives.taken);
+}
+
 /* Holds the lock. */
 static int check_resizing(const struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
 {
-    uint64_t held = srq->receives.posted - srq->receives.taken;
+    uint64_t held = srq->offer.is_open ? vb_srq_offer_count(srq) : count_own(srq);
 
     if (held > attr->max_wr)
         return vb_refuse(EINVAL,
@@ -243,6 +274,8 @@ static int set_limit(struct vb_srq *srq, uint32_t limit)
 
     if (!error)
         srq->limit = limit;
+    if (srq->offer.is_open)
+        vb_srq_offer_show_limit(srq);
     vb_unlock(&srq->lock);
     return error;
 }
@@ -273,20 +306,44 @@ int vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr)
     return 0;
 }
 
-static int check_receive(const struct vb_srq *srq, const struct ibv_recv_wr *wr)
+VB_INLINE enum vb_srq_room try_to_post(struct vb_srq *srq, const struct ibv_recv_wr *wr)
 {
-    const struct vb_receives *receives = &srq->receives;
+    if (srq->offer.is_open)
+        return vb_srq_offer_post(srq, wr);
+    if (vb_unlikely(count_own(srq) == srq->capacity))
+        return VB_SRQ_IS_FULL;
+    vb_receives_post(&srq->receives, wr, false);
+    return VB_SRQ_HAS_ROOM;
+}
 
-    if (vb_unlikely((uint32_t)wr->num_sge > receives->max_sge))
+static VB_COLD int post_without_room(struct vb_srq *srq, const struct ibv_recv_wr *wr,
+                                     enum vb_srq_room room)
+{
+    if (room == VB_SRQ_IS_CLOGGED) {
+        vb_unlock(&srq->lock);
+        vb_srq_empty_lanes(srq);
+        vb_lock(&srq->lock);
+        room = try_to_post(srq, wr);
+    }
+    if (room == VB_SRQ_HAS_ROOM)
+        return 0;
+    return vb_refuse(ENOMEM, "ibv_post_srq_recv was refused: the SRQ is full, with %u receives%s",
+                     srq->capacity,
+                     room == VB_SRQ_IS_CLOGGED ? " that messages have begun to fill" : "");
+}
+
+/* Holds the lock, but may let go of it for a while. */
+VB_INLINE int post(struct vb_srq *srq, const struct ibv_recv_wr *wr)
+{
+    if (vb_unlikely((uint32_t)wr->num_sge > srq->receives.max_sge))
         return vb_refuse(EINVAL,
                          "ibv_post_srq_recv was refused: the request has %d SGEs, and the SRQ was "
                          "created with max_sge %u",
-                         wr->num_sge, receives->max_sge);
-    if (vb_unlikely(vb_load_relaxed(&receives->posted) - vb_load_acquire(&receives->taken) ==
-                    srq->capacity))
-        return vb_refuse(ENOMEM, "ibv_post_srq_recv was refused: the SRQ is full, with %u receives",
-                         srq->capacity);
-    return 0;
+                         wr->num_sge, srq->receives.max_sge);
+
+    enum vb_srq_room room = try_to_post(srq, wr);
+
+    return vb_likely(room == VB_SRQ_HAS_ROOM) ? 0 : post_without_room(srq, wr, room);
 }
 
 int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -297,8 +354,7 @@ int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 
     if (vb_likely(!error)) {
         vb_lock(&own->lock);
-        for (; wr && !(error = check_receive(own, wr)); wr = wr->next) {
-            vb_receives_post(&own->receives, wr, true);
+        for (; wr && !(error = post(own, wr)); wr = wr->next) {
             awaited |= own->is_awaited;
             own->is_awaited = false;
         }
@@ -314,16 +370,38 @@ int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr 
     return error;
 }
 
-void vb_srq_take(struct vb_srq *srq)
+bool vb_srq_peek(struct vb_srq *srq, struct vb_recv_wqe *receive)
 {
-    uint64_t taken = vb_load_relaxed(&srq->receives.taken) + 1;
-    uint32_t limit = vb_load_relaxed(&srq->limit);
+    return (!srq->offer.is_open || vb_srq_offer_claim_next(srq)) &&
+           vb_receives_peek(&srq->receives, receive);
+}
 
-    vb_store_release(&srq->receives.taken, taken);
-    if (vb_unlikely(limit) && vb_load_relaxed(&srq->receives.posted) - taken < limit &&
-        atomic_compare_exchange_strong(&srq->limit, &limit, 0))
+static VB_NOINLINE void check_limit(struct vb_srq *srq)
+{
+    bool has_skips = srq->offer.is_open && vb_load_relaxed(&srq->offer.skips);
+    uint64_t held = has_skips ? vb_srq_offer_count(srq) : count_own(srq);
+
+    if (held >= vb_load_relaxed(&srq->limit))
+        return;
+    vb_lock(&srq->lock);
+
+    bool is_reached = held < srq->limit;
+
+    if (is_reached)
+        srq->limit = 0;
+    if (srq->offer.is_open)
+        vb_srq_offer_show_limit(srq);
+    vb_unlock(&srq->lock);
+    if (is_reached)
         vb_raise(&srq->object, (struct ibv_async_event){.element.srq = &srq->ibv,
                                                         .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
+}
+
+void vb_srq_take(struct vb_srq *srq)
+{
+    give_up_next(srq);
+    if (vb_unlikely(vb_load_relaxed(&srq->limit)))
+        check_limit(srq);
 }
 
 void vb_srq_stop_waiting(struct vb_srq_waiter *waiter)

@@ -1,15 +1,7 @@
-/*
- * Shared receive queues. Only their own process takes from them, under the progress lock, so no
- * sender can die holding a receive.
- */
+/* Shared receive queues. Their own process takes from them under the progress lock. */
 #pragma once
 
-#include "queue/cq.h"
-
-struct vb_srq_memory {
-    struct vb_queue_memory entries;
-    struct vb_private_memory wr_ids;
-};
+#include "queue/srq_offer.h"
 
 /* One who waits for an SRQ's next receive. Under the progress lock. Starts zeroed. */
 struct vb_srq_waiter {
@@ -34,6 +26,7 @@ struct vb_srq {
 
     struct vb_list waiters; /* under the progress lock */
     struct vb_srq_memory memory;
+    struct vb_srq_offer offer;
 
     /* For XRC. */
     struct ibv_xrcd *xrcd;
@@ -57,7 +50,10 @@ int vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr);
 int vb_srq_destroy(struct vb_srq *srq);
 int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
-/* Takes the receive that vb_receives_peek() showed. Holds the progress lock. */
+/* Copies the next receive, which no peer can take from then on. Holds the progress lock. */
+bool vb_srq_peek(struct vb_srq *srq, struct vb_recv_wqe *receive);
+
+/* Takes the receive that vb_srq_peek() showed. Holds the progress lock. */
 void vb_srq_take(struct vb_srq *srq);
 
 /*

@@ -30,6 +30,8 @@ struct vb_terms {
         } xrc;               /* for proxies */
         uint64_t access_key; /* of one whose origin is VB_ANYWHERE */
     };
+    struct vb_place srq;
+    uint32_t srq_size; /* of its ring, or 0 if the receives are the queue pair's own */
     uint32_t number;
     uint32_t peer;
     uint32_t domain;
@@ -59,7 +61,7 @@ struct vb_qp_directory {
     struct vb_qp_record records[VB_BLOCKS_HELD][VB_BLOCK_SIZE];
 };
 
-_Static_assert(sizeof(struct vb_terms) == 88, "shared layout");
+_Static_assert(sizeof(struct vb_terms) == 104, "shared layout");
 _Static_assert(sizeof(struct vb_qp_record) == 128, "shared layout");
 _Static_assert(VB_AT_QUEUE_PAIRS + sizeof(struct vb_qp_directory) <= VB_AT_RESOURCES, "it fits");
 

@@ -31,6 +31,7 @@ foreach name, has_threads : {
     'interleavings': false,
     'loopback': true,
     'routes': true,
+    'srq_claims': true,
 }
     program = executable(
         'test_' + name,

@@ -26,6 +26,7 @@ foreach topic : [
     'retries',
     'special_regions',
     'srq',
+    'srq_kills',
     'states',
     'stops',
     'streaks',

@@ -3,12 +3,14 @@
 #include "base/run/run.h"
 #include "base/settings.h"
 #include "memory/dma_buf.h"
+#include "wire/direct/srq.h"
 #include "wire/path.h"
 
 /* A receiver that is only a little behind is cheaper to wait for than to send the message to by
  * wire. */
 #define RECEIVE_PATIENCE (4 * VB_MICROSECOND)
 #define PAUSES_PER_LOOK 16
+#define TRIES_TO_CLAIM 8
 
 static bool serves_anyone(const struct vb_terms *terms)
 {
@@ -34,7 +36,21 @@ static bool terms_fit(const struct vb_terms *terms, uint32_t mtu)
     return terms->mtu == mtu && terms->max_sge <= VB_MAX_SGE &&
            terms->ring_size <= vb_receives_ring_size(VB_MAX_QP_WR) &&
            (!(terms->format & VB_FORMAT_PADDED) || (terms->format & VB_FORMAT_WIDE)) &&
+           (terms->srq_size == 0 ||
+            (vb_is_power_of_two(terms->srq_size) && !(terms->format & ~VB_FORMAT_NO_PAYLOAD))) &&
            (terms->ring_size == 0 || vb_is_power_of_two(terms->ring_size));
+}
+
+static bool map_srq(struct vb_direct *direct)
+{
+    uint32_t size = direct->terms.srq_size;
+    uint32_t stride = vb_receive_stride(direct->terms.max_sge);
+
+    direct->srq = (struct vb_srq_ring){
+        vb_remote_place(direct->remote, direct->terms.srq, vb_srq_ring_bytes(size, stride)), size,
+        stride};
+    direct->lane_read = vb_load_acquire(&direct->cursor->read);
+    return direct->srq.head;
 }
 
 static bool map_queues(struct vb_direct *direct)
@@ -45,17 +61,19 @@ static bool map_queues(struct vb_direct *direct)
         direct->cursor = direct->own_cursor;
         return true;
     }
-    direct->cursor =
-        vb_remote_place(direct->remote, terms->queues,
-                        vb_queues_size(terms->ring_size, terms->max_sge, terms->format));
+
+    uint32_t max_sge = terms->srq_size ? 0 : terms->max_sge;
+
+    direct->cursor = vb_remote_place(direct->remote, terms->queues,
+                                     vb_queues_size(terms->ring_size, max_sge, terms->format));
     direct->cq_page = vb_remote_place(direct->remote, terms->cq_page, sizeof(struct vb_cq_page));
     if (!direct->cursor || !direct->cq_page)
         return false;
     direct->lane = vb_lane_after(direct->cursor);
     direct->smalls = vb_smalls_after(direct->cursor, terms->ring_size, terms->format);
     direct->receives = vb_receives_after(direct->cursor, terms->ring_size, terms->format);
-    direct->stride = vb_receive_stride(terms->max_sge);
-    return true;
+    direct->stride = vb_receive_stride(max_sge);
+    return !terms->srq_size || map_srq(direct);
 }
 
 /* Maps the peer's queues, if it has offered a session that fits. */
@@ -82,7 +100,9 @@ static VB_NOINLINE bool open_session(struct vb_direct *direct, const struct vb_r
     direct->identity = direct->remote->identity;
     direct->token = vb_token(direct->identity, VB_TOKEN_QUEUE_PAIR, direct->terms.number);
     direct->plain_lengths =
-        direct->terms.format || direct->terms.wants_timestamps ? 0 : VB_LANE_PAYLOAD + 1;
+        direct->terms.format || direct->terms.wants_timestamps || direct->terms.srq_size
+            ? 0
+            : VB_LANE_PAYLOAD + 1;
     direct->burst_room = 0;
     direct->noticed = 0;
     direct->uses_views = vb_settings()->route == VB_ROUTE_MAPPED;
@@ -97,34 +117,48 @@ struct job {
     uint32_t length;
     uint32_t traits;
     uint32_t right;
-    uint64_t taken; /* the number of the receive that it takes */
+    uint64_t taken;    /* the number of its lane entry, and without an SRQ of its receive */
+    uint64_t position; /* of its receive in an SRQ */
+    bool was_outrun;   /* another sender has claimed that */
 };
 
-static VB_NOINLINE bool await_receive(const struct vb_receive_entry *entry, uint64_t sequence)
+VB_INLINE const struct vb_receive_entry *look_for_receive(struct job *job)
 {
-    for (uint64_t deadline = vb_now() + RECEIVE_PATIENCE; vb_now() < deadline;) {
+    return job->direct->terms.srq_size
+               ? vb_direct_find_shared(job->direct, job->taken, &job->position)
+               : vb_direct_find_own(job->direct, job->taken);
+}
+
+static VB_NOINLINE const struct vb_receive_entry *await_receive(struct job *job)
+{
+    const struct vb_receive_entry *entry = NULL;
+
+    for (uint64_t deadline = vb_now() + RECEIVE_PATIENCE; !entry && vb_now() < deadline;) {
         /* First, so that the receiver gets ahead, and off the cache line that we read next. */
         for (unsigned i = 0; i < PAUSES_PER_LOOK; i++)
             vb_cpu_relax();
-        if (vb_load_acquire(&entry->sequence) == sequence)
-            return true;
+        entry = look_for_receive(job);
     }
-    return false;
+    return entry;
 }
 
-/* Ahead of the guard: if the session then turns out to hold, nobody else took it meanwhile. */
+/* Ahead of the guard: if the session then turns out to hold, the owner has not taken it. */
 static const struct vb_receive_entry *find_receive(struct job *job)
 {
     if (job->direct->terms.ring_size == 0)
         return NULL;
     job->taken = vb_load_relaxed(&job->direct->cursor->taken);
 
-    const struct vb_receive_entry *entry = vb_direct_receive(job->direct, job->taken);
+    const struct vb_receive_entry *entry = look_for_receive(job) ?: await_receive(job);
 
-    if (vb_unlikely(vb_load_acquire(&entry->sequence) != job->taken + 1) &&
-        !await_receive(entry, job->taken + 1))
-        return NULL;
-    return vb_load_relaxed(&entry->needs_owner) ? NULL : entry;
+    return entry && !vb_load_relaxed(&entry->needs_owner) ? entry : NULL;
+}
+
+static bool claim_receive(struct job *job)
+{
+    job->was_outrun = (job->traits & VB_TAKES_RECEIVE) && job->direct->terms.srq_size &&
+                      !vb_direct_claim(job->direct, job->taken, job->position);
+    return !job->was_outrun;
 }
 
 static bool resolve_span(const struct job *job, uint32_t key, uint32_t flags, uint64_t start,
@@ -323,7 +357,7 @@ static void move_cursor(const struct job *job)
 }
 
 /* Under the guard. Gives the CQ's arming if it completed a receive. */
-static bool act(const struct job *job, struct vb_section *section, struct vb_sges receive,
+static bool act(struct job *job, struct vb_section *section, struct vb_sges receive,
                 uint32_t *arming)
 {
     struct vb_span spans[VB_MAX_SGE];
@@ -336,7 +370,7 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
 
     int count = resolve_remote(job, receive, spans);
 
-    if (count < 0 || !resolve_local(job, &buffers) ||
+    if (count < 0 || !resolve_local(job, &buffers) || !claim_receive(job) ||
         (!in_entry && !move_bytes(job, section, spans, count, &buffers)))
         return false;
     /* Before the receive completes, which tells the program that its device may read. */
@@ -347,6 +381,8 @@ static bool act(const struct job *job, struct vb_section *section, struct vb_sge
     vb_note_traffic();
     if (job->traits & VB_TAKES_RECEIVE)
         *arming = complete_receive(job, in_entry ? &buffers : NULL);
+    if ((job->traits & VB_TAKES_RECEIVE) && job->direct->terms.srq_size)
+        vb_direct_end_claim(job->direct);
     move_cursor(job);
     if (count == 1 && job->wqe->sges.count == 1 &&
         (vb_load_relaxed(&job->requester->sq.stats->routes) & VB_USED_MAPPED))
@@ -407,5 +443,12 @@ bool vb_direct_execute(struct vb_direct *direct, struct vb_requester *requester,
         .right = operation->right,
     };
 
-    return execute(&job);
+    for (unsigned tries = 0; tries < TRIES_TO_CLAIM; tries++) {
+        job.was_outrun = false;
+        if (execute(&job))
+            return true;
+        if (!job.was_outrun)
+            break;
+    }
+    return false;
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "adapter/traffic.h"
+#include "queue/srq_claims.h"
 #include "wire/directory.h"
 #include "wire/requester.h"
 
@@ -35,6 +36,10 @@ struct vb_direct {
     uint32_t plain_lengths; /* a SEND that is shorter travels in a plain entry */
     struct vb_terms terms;
     uint64_t refused_session; /* one that was looked at, and would not do */
+
+    /* For a peer with an SRQ. */
+    struct vb_srq_ring srq;
+    uint64_t lane_read; /* as last seen */
 
     /* For a lane with a format. */
     struct vb_small_entry *smalls;
@@ -68,6 +73,15 @@ VB_INLINE const struct vb_receive_entry *vb_direct_receive(const struct vb_direc
     return (const struct vb_receive_entry *)(direct->receives +
                                              (index & (direct->terms.ring_size - 1)) *
                                                  direct->stride);
+}
+
+/* A receive of the peer's own queue, or NULL if it has not been posted. */
+VB_INLINE const struct vb_receive_entry *vb_direct_find_own(const struct vb_direct *direct,
+                                                            uint64_t index)
+{
+    const struct vb_receive_entry *entry = vb_direct_receive(direct, index);
+
+    return vb_likely(vb_load_acquire(&entry->sequence) == index + 1) ? entry : NULL;
 }
 
 VB_INLINE struct vb_lane_entry *vb_direct_entry(const struct vb_direct *direct, uint64_t index)

@@ -1,7 +1,8 @@
 /* Writing to a lane of any format. */
 #include "wire/direct/shortcut.h"
+#include "wire/direct/srq.h"
 
-static void write_entry(const struct vb_direct *direct, uint64_t index, const struct vb_cqe *cqe)
+VB_INLINE void write_entry(const struct vb_direct *direct, uint64_t index, const struct vb_cqe *cqe)
 {
     uint32_t format = direct->terms.format;
     struct vb_lane_entry *entry =
@@ -10,7 +11,9 @@ static void write_entry(const struct vb_direct *direct, uint64_t index, const st
 
     if (format & VB_FORMAT_PADDED)
         memset(payload, 0, 2 * sizeof(*entry) - offsetof(struct vb_lane_entry, payload));
-    if (cqe->flags & VB_CQE_PAYLOAD_HERE)
+    if ((cqe->flags & VB_CQE_PAYLOAD_HERE) && cqe->length <= VB_LANE_PAYLOAD)
+        vb_copy_small(payload, cqe->payload, cqe->length);
+    else if (cqe->flags & VB_CQE_PAYLOAD_HERE)
         memcpy(payload, cqe->payload, cqe->length);
     if (direct->terms.wants_timestamps)
         entry->timestamp = vb_now();
@@ -92,38 +95,53 @@ VB_INLINE const void *polled_line(const struct vb_direct *direct, uint64_t index
     return vb_format_entry(direct->lane, direct->terms.format, place);
 }
 
-/* Under the guard. Returns whether the bytes are in place, or can go in the entry. */
-static bool place(const struct vb_direct *direct, struct vb_access access, const char *from,
-                  bool in_entry)
+/* Under the guard. `to` is NULL for a message that goes in its entry. */
+VB_INLINE bool find_place(const struct vb_direct *direct, struct vb_access access, char **to)
 {
-    if (in_entry)
+    *to = NULL;
+    if (vb_format_carries(direct->terms.format, (uint32_t)access.length))
         return vb_shortcut_can_be_placed(direct, access);
+    return direct->uses_views && (*to = vb_remote_reach(direct->remote, access));
+}
 
-    char *to = direct->uses_views ? vb_remote_reach(direct->remote, access) : NULL;
+VB_INLINE bool send_to(struct vb_direct *direct, struct vb_requester *requester,
+                       const struct ibv_send_wr *wr, uint32_t length, bool has_srq)
+{
+    uint64_t index = vb_load_relaxed(&direct->cursor->taken);
+    uint64_t position = 0;
+    const struct vb_receive_entry *receive = has_srq
+                                                 ? vb_direct_find_shared(direct, index, &position)
+                                                 : vb_direct_find_own(direct, index);
+    struct vb_cqe cqe = {length, vb_lane_solicitation(wr->send_flags)};
+    struct vb_access access;
+    struct vb_section section;
+    char *to;
 
+    vb_prefetch_for_write(polled_line(direct, index));
+    if (!receive || !vb_shortcut_receive(direct, receive, length, &access) ||
+        !vb_shortcut_enter(direct, requester, wr, access.key, &section, &cqe.payload))
+        return false;
+    if (!find_place(direct, access, &to) ||
+        (has_srq && !vb_direct_claim(direct, index, position))) {
+        vb_section_leave(&section);
+        return false;
+    }
     if (to)
-        vb_copy_in_order(to, from, access.length);
-    return to;
+        vb_copy_in_order(to, cqe.payload, length);
+    else
+        cqe.flags |= VB_CQE_PAYLOAD_HERE;
+
+    uint32_t arming = complete(direct, index, &cqe);
+
+    if (has_srq)
+        vb_direct_end_claim(direct);
+    vb_shortcut_end_send(direct, requester, wr, length, &section, arming);
+    return true;
 }
 
 bool vb_shortcut_any_send(struct vb_direct *direct, struct vb_requester *requester,
                           const struct ibv_send_wr *wr, uint32_t length)
 {
-    bool in_entry = vb_format_carries(direct->terms.format, length);
-    uint64_t index = vb_load_relaxed(&direct->cursor->taken);
-    struct vb_cqe cqe = {length, (in_entry ? VB_CQE_PAYLOAD_HERE : 0) |
-                                     vb_lane_solicitation(wr->send_flags)};
-    struct vb_access access;
-    struct vb_section section;
-
-    vb_prefetch_for_write(polled_line(direct, index));
-    if (!vb_shortcut_receive(direct, index, length, &access) ||
-        !vb_shortcut_enter(direct, requester, wr, access.key, &section, &cqe.payload))
-        return false;
-    if (!place(direct, access, cqe.payload, in_entry)) {
-        vb_section_leave(&section);
-        return false;
-    }
-    vb_shortcut_end_send(direct, requester, wr, length, &section, complete(direct, index, &cqe));
-    return true;
+    return direct->terms.srq_size ? send_to(direct, requester, wr, length, true)
+                                  : send_to(direct, requester, wr, length, false);
 }

@@ -69,15 +69,14 @@ VB_INLINE bool vb_shortcut_write(struct vb_direct *direct, struct vb_requester *
     return to;
 }
 
-/* The access that a message needs for a receive. False unless that is posted and has room. */
-VB_INLINE bool vb_shortcut_receive(const struct vb_direct *direct, uint64_t index, uint32_t length,
+/* The access that a message needs for a posted receive. False unless its first buffer has room. */
+VB_INLINE bool vb_shortcut_receive(const struct vb_direct *direct,
+                                   const struct vb_receive_entry *receive, uint32_t length,
                                    struct vb_access *access)
 {
-    const struct vb_receive_entry *receive = vb_direct_receive(direct, index);
     const volatile struct ibv_sge *first = receive->sges;
 
-    if (vb_unlikely(vb_load_acquire(&receive->sequence) != index + 1 ||
-                    vb_load_relaxed(&receive->needs_owner) || !vb_load_relaxed(&receive->count) ||
+    if (vb_unlikely(vb_load_relaxed(&receive->needs_owner) || !vb_load_relaxed(&receive->count) ||
                     first->length < length))
         return false;
     *access = vb_shortcut_access(direct, first->lkey, VB_LOCAL_WRITE, first->addr, length);
@@ -103,7 +102,7 @@ VB_INLINE void vb_shortcut_end_send(struct vb_direct *direct, struct vb_requeste
         vb_direct_notify(direct, requester, wr->send_flags, arming);
 }
 
-/* As vb_shortcut_send(), for a message of any length and a lane of any format. */
+/* As vb_shortcut_send(), for a message of any length, a lane of any format, and an SRQ. */
 bool vb_shortcut_any_send(struct vb_direct *direct, struct vb_requester *requester,
                           const struct ibv_send_wr *wr, uint32_t length);
 
@@ -114,12 +113,13 @@ VB_INLINE bool vb_shortcut_send(struct vb_direct *direct, struct vb_requester *r
         return vb_shortcut_any_send(direct, requester, wr, length);
 
     uint64_t index = vb_load_relaxed(&direct->cursor->taken);
+    const struct vb_receive_entry *receive = vb_direct_find_own(direct, index);
     struct vb_access access;
     struct vb_section section;
     const char *from;
 
     vb_prefetch_for_write(vb_direct_entry(direct, index));
-    if (vb_unlikely(!vb_shortcut_receive(direct, index, length, &access) ||
+    if (vb_unlikely(!receive || !vb_shortcut_receive(direct, receive, length, &access) ||
                     !vb_shortcut_enter(direct, requester, wr, access.key, &section, &from)))
         return false;
     if (vb_unlikely(!vb_shortcut_can_be_placed(direct, access))) {
