@@ -26,7 +26,8 @@
 /* A rail's interface is this and the rail's number. */
 #define VB_RAIL_NAME "eth"
 #define VB_RAIL_MTU 1500
-/* Interface 1 is loopback. */
+#define VB_LOOPBACK_INDEX 1
+/* Without namespaces. With them, the kernel chooses. */
 #define VB_FIRST_RAIL_INDEX 2
 
 /* Short enough that a socket in a host's folder has a path which fits a sockaddr_un. */

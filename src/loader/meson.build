@@ -21,11 +21,13 @@ drop_ins += {
     'sources': files(
         'facts.c',
         'fork.c',
+        'host/seeming.c',
         'interpose.c',
         'netlink/calls.c',
         'netlink/message.c',
         'netlink/nldev.c',
         'netlink/resources.c',
+        'netlink/routing.c',
         'netlink/socket.c',
         'paths/attributes.c',
         'paths/calls.c',
@@ -42,7 +44,14 @@ drop_ins += {
 
 drop_ins += {
     'name': 'verbatim-host',
-    'sources': files('host/interfaces.c', 'host/lanes.c', 'host/names.c', 'host/sockets.c', 'interpose.c'),
+    'sources': files(
+        'host/interfaces.c',
+        'host/lanes.c',
+        'host/names.c',
+        'host/seeming.c',
+        'host/sockets.c',
+        'interpose.c',
+    ),
     'symbols': meson.current_source_dir() / 'host/host.map',
     'for_clusters': true,
 }

@@ -16,7 +16,6 @@
 
 /* The bridges' place among the hosts' numbers. */
 #define GATEWAY 254
-#define LOOPBACK_INDEX 1
 /* Above those of the tunnels that the kernel may put in every namespace. */
 #define FIRST_OWN_INDEX 1000
 #define CARRIER_TIMEOUT (10 * VB_SECOND)
@@ -228,7 +227,7 @@ bool vb_switch_plug_in(int switch_socket, char why[VB_SENTENCE_MAX])
         return false;
 
     int socket = vb_nl_open();
-    bool done = socket >= 0 && set_up(socket, LOOPBACK_INDEX);
+    bool done = socket >= 0 && set_up(socket, VB_LOOPBACK_INDEX);
 
     for (unsigned rail = 0; done && rail < vb_cluster()->rail_count; rail++)
         done = plug_in_rail(switch_socket, socket, rail);

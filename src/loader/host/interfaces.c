@@ -2,10 +2,8 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <net/if_arp.h>
 #include <netpacket/packet.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -13,78 +11,12 @@
 #include <linux/sockios.h>
 
 #include "base/cluster.h"
+#include "loader/host/seeming.h"
 #include "loader/interpose.h"
-
-#define LOOPBACK_INDEX 1
-#define LOOPBACK_NAME "lo"
-
-struct interface {
-    unsigned index;
-    char name[IF_NAMESIZE];
-    unsigned short flags;
-    unsigned short type;
-    struct vb_mac mac;
-    struct sockaddr_in address;
-    struct sockaddr_in netmask;
-    struct sockaddr_in broadcast;
-};
 
 static bool is_pretending(void)
 {
     return vb_is_on_cluster_host(VB_CLUSTER_LOOPBACK);
-}
-
-/* Their indices are from 1 to this. */
-static unsigned interface_count(void)
-{
-    return 1 + vb_cluster()->rail_count;
-}
-
-static struct sockaddr_in ipv4(in_addr_t address)
-{
-    return (struct sockaddr_in){AF_INET, .sin_addr = {address}};
-}
-
-static struct interface interface_at(unsigned index)
-{
-    if (index == LOOPBACK_INDEX)
-        return (struct interface){
-            index,
-            LOOPBACK_NAME,
-            IFF_UP | IFF_RUNNING | IFF_LOOPBACK,
-            ARPHRD_LOOPBACK,
-            .address = ipv4(htonl(INADDR_LOOPBACK)),
-            ipv4(htonl(IN_CLASSA_NET)),
-            ipv4(htonl(INADDR_ANY)),
-        };
-
-    unsigned rail = index - VB_FIRST_RAIL_INDEX;
-    struct interface interface = {
-        index,
-        "",
-        IFF_UP | IFF_RUNNING | IFF_BROADCAST | IFF_MULTICAST,
-        ARPHRD_ETHER,
-        vb_cluster_mac(vb_cluster()->host, rail),
-        ipv4(vb_cluster_address(vb_cluster()->host, rail).s_addr),
-        ipv4(htonl(UINT32_MAX << (32 - VB_RAIL_PREFIX_LENGTH))),
-        ipv4(vb_cluster_address(UINT8_MAX, rail).s_addr),
-    };
-
-    snprintf(interface.name, sizeof(interface.name), VB_RAIL_NAME "%u", rail);
-    return interface;
-}
-
-/* 0 if there is none. The name need not end within `length`. */
-static unsigned find_index(const char *name, size_t length)
-{
-    length = strnlen(name, length);
-    for (unsigned index = 1; index <= interface_count(); index++) {
-        struct interface interface = interface_at(index);
-
-        if (strlen(interface.name) == length && !memcmp(interface.name, name, length))
-            return index;
-    }
-    return 0;
 }
 
 DEFINE(unsigned, if_nametoindex, const char *name)
@@ -92,7 +24,7 @@ DEFINE(unsigned, if_nametoindex, const char *name)
     if (!is_pretending())
         return NEXT(if_nametoindex)(name);
 
-    unsigned index = find_index(name, IF_NAMESIZE);
+    unsigned index = vb_seeming_index_of(name, IF_NAMESIZE);
 
     if (!index)
         errno = ENODEV;
@@ -103,8 +35,8 @@ DEFINE(char *, if_indextoname, unsigned index, char *name)
 {
     if (!is_pretending())
         return NEXT(if_indextoname)(index, name);
-    if (index - 1 < interface_count())
-        return memcpy(name, interface_at(index).name, IF_NAMESIZE);
+    if (index - 1 < vb_seeming_count())
+        return memcpy(name, vb_seeming_at(index).name, IF_NAMESIZE);
     errno = ENXIO;
     return NULL;
 }
@@ -115,10 +47,10 @@ DEFINE(struct if_nameindex *, if_nameindex, void)
     if (!is_pretending())
         return NEXT(if_nameindex)();
 
-    struct if_nameindex *all = calloc(interface_count() + 1, sizeof(*all));
+    struct if_nameindex *all = calloc(vb_seeming_count() + 1, sizeof(*all));
 
-    for (unsigned index = 1; all && index <= interface_count(); index++) {
-        all[index - 1] = (struct if_nameindex){index, strdup(interface_at(index).name)};
+    for (unsigned index = 1; all && index <= vb_seeming_count(); index++) {
+        all[index - 1] = (struct if_nameindex){index, strdup(vb_seeming_at(index).name)};
         if (!all[index - 1].if_name) {
             all[index - 1].if_index = 0;
             if_freenameindex(all);
@@ -131,22 +63,22 @@ DEFINE(struct if_nameindex *, if_nameindex, void)
 struct listed {
     struct ifaddrs link_entry;
     struct ifaddrs ip_entry;
-    struct interface interface;
+    struct vb_seeming_interface interface;
     struct sockaddr_ll link;
 };
 
 static void fill_listed(struct listed *listed, unsigned index)
 {
-    struct interface *interface = &listed->interface;
+    struct vb_seeming_interface *interface = &listed->interface;
 
-    *interface = interface_at(index);
+    *interface = vb_seeming_at(index);
     listed->link = (struct sockaddr_ll){AF_PACKET, .sll_ifindex = (int)index, interface->type,
                                         .sll_halen = sizeof(interface->mac)};
     memcpy(listed->link.sll_addr, &interface->mac, sizeof(interface->mac));
     listed->link_entry = (struct ifaddrs){&listed->ip_entry, interface->name, interface->flags,
                                           (struct sockaddr *)&listed->link};
     listed->ip_entry = (struct ifaddrs){
-        index < interface_count() ? &listed[1].link_entry : NULL,
+        index < vb_seeming_count() ? &listed[1].link_entry : NULL,
         interface->name,
         interface->flags,
         (struct sockaddr *)&interface->address,
@@ -161,11 +93,11 @@ DEFINE(int, getifaddrs, struct ifaddrs **first)
     if (!is_pretending())
         return NEXT(getifaddrs)(first);
 
-    struct listed *all = calloc(interface_count(), sizeof(*all));
+    struct listed *all = calloc(vb_seeming_count(), sizeof(*all));
 
     if (!all)
         return -1;
-    for (unsigned index = 1; index <= interface_count(); index++)
+    for (unsigned index = 1; index <= vb_seeming_count(); index++)
         fill_listed(&all[index - 1], index);
     *first = &all->link_entry;
     return 0;
@@ -175,10 +107,10 @@ static void list_addresses(struct ifconf *list)
 {
     size_t room =
         list->ifc_req ? (size_t)VB_MAX(list->ifc_len, 0) / sizeof(struct ifreq) : SIZE_MAX;
-    size_t count = VB_MIN(room, interface_count());
+    size_t count = VB_MIN(room, vb_seeming_count());
 
     for (unsigned i = 0; list->ifc_req && i < count; i++) {
-        struct interface interface = interface_at(i + 1);
+        struct vb_seeming_interface interface = vb_seeming_at(i + 1);
 
         list->ifc_req[i] = (struct ifreq){0};
         memcpy(list->ifc_req[i].ifr_name, interface.name, sizeof(interface.name));
@@ -188,7 +120,8 @@ static void list_addresses(struct ifconf *list)
 }
 
 /* Returns 0 or an errno value. */
-static int describe_rail(unsigned long command, const struct interface *rail, struct ifreq *request)
+static int describe_rail(unsigned long command, const struct vb_seeming_interface *rail,
+                         struct ifreq *request)
 {
     switch (command) {
     case SIOCGIFINDEX:
@@ -247,16 +180,16 @@ DEFINE(int, ioctl, int fd, unsigned long command, ...)
     }
 
     unsigned index = command == SIOCGIFNAME ? (unsigned)request->ifr_ifindex
-                                            : find_index(request->ifr_name, IF_NAMESIZE);
+                                            : vb_seeming_index_of(request->ifr_name, IF_NAMESIZE);
 
-    if (index == LOOPBACK_INDEX)
+    if (index == VB_LOOPBACK_INDEX)
         return NEXT(ioctl)(fd, command, request);
-    if (index - 1 >= interface_count()) {
+    if (index - 1 >= vb_seeming_count()) {
         errno = ENODEV;
         return -1;
     }
 
-    struct interface rail = interface_at(index);
+    struct vb_seeming_interface rail = vb_seeming_at(index);
     int error = command == SIOCGIFNAME ? 0 : describe_rail(command, &rail, request);
 
     memcpy(request->ifr_name, rail.name, sizeof(rail.name));
@@ -287,14 +220,16 @@ DEFINE(int, setsockopt, int fd, int level, int name, const void *value, socklen_
 
     if (!value || !is_pretending())
         return NEXT(setsockopt)(fd, level, name, value, length);
-    if (level == SOL_SOCKET && ((name == SO_BINDTODEVICE && is_rail(find_index(value, length))) ||
-                                (name == SO_BINDTOIFINDEX && has_rail_at(0, value, length))))
-        return NEXT(setsockopt)(fd, level, SO_BINDTODEVICE, LOOPBACK_NAME, sizeof(LOOPBACK_NAME));
+    if (level == SOL_SOCKET &&
+        ((name == SO_BINDTODEVICE && is_rail(vb_seeming_index_of(value, length))) ||
+         (name == SO_BINDTOIFINDEX && has_rail_at(0, value, length))))
+        return NEXT(setsockopt)(fd, level, SO_BINDTODEVICE, VB_LOOPBACK_NAME,
+                                sizeof(VB_LOOPBACK_NAME));
     if (level != IPPROTO_IP || (name != MCAST_JOIN_GROUP && name != MCAST_LEAVE_GROUP) ||
         length < sizeof(membership) ||
         !has_rail_at(offsetof(struct group_req, gr_interface), value, length))
         return NEXT(setsockopt)(fd, level, name, value, length);
     memcpy(&membership, value, sizeof(membership));
-    membership.gr_interface = LOOPBACK_INDEX;
+    membership.gr_interface = VB_LOOPBACK_INDEX;
     return NEXT(setsockopt)(fd, level, name, &membership, sizeof(membership));
 }

@@ -2,7 +2,10 @@
 #include <errno.h>
 #include <linux/netlink.h>
 
+#include "base/cluster.h"
 #include "loader/interpose.h"
+#include "loader/netlink/nldev.h"
+#include "loader/netlink/routing.h"
 #include "loader/netlink/socket.h"
 
 static int as_minus_one(int error)
@@ -15,7 +18,10 @@ static int as_minus_one(int error)
 DEFINE(int, socket, int family, int type, int protocol)
 {
     if (family == AF_NETLINK && protocol == NETLINK_RDMA)
-        return vb_netlink_open(type);
+        return vb_netlink_open(type, vb_nldev_answer);
+    if (family == AF_NETLINK && protocol == NETLINK_ROUTE &&
+        vb_is_on_cluster_host(VB_CLUSTER_LOOPBACK))
+        return vb_netlink_open(type, vb_routing_answer);
     return NEXT(socket)(family, type, protocol);
 }
 

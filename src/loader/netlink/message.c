@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool vb_request_u32(const struct vb_exchange *exchange, uint16_t type, uint32_t *value)
+const char *vb_request_find(const struct vb_exchange *exchange, uint16_t type, size_t *size)
 {
     struct nlattr attribute;
 
@@ -12,14 +12,33 @@ bool vb_request_u32(const struct vb_exchange *exchange, uint16_t type, uint32_t 
         memcpy(&attribute, exchange->attributes + at, sizeof(attribute));
         if (attribute.nla_len < sizeof(attribute) ||
             attribute.nla_len > exchange->attributes_length - at)
-            return false;
-        if ((attribute.nla_type & NLA_TYPE_MASK) == type &&
-            attribute.nla_len == sizeof(attribute) + sizeof(*value)) {
-            memcpy(value, exchange->attributes + at + sizeof(attribute), sizeof(*value));
-            return true;
+            return NULL;
+        if ((attribute.nla_type & NLA_TYPE_MASK) == type) {
+            *size = attribute.nla_len - sizeof(attribute);
+            return exchange->attributes + at + sizeof(attribute);
         }
     }
-    return false;
+    return NULL;
+}
+
+bool vb_request_u32(const struct vb_exchange *exchange, uint16_t type, uint32_t *value)
+{
+    size_t size;
+    const char *found = vb_request_find(exchange, type, &size);
+
+    if (!found || size != sizeof(*value))
+        return false;
+    memcpy(value, found, size);
+    return true;
+}
+
+void vb_request_take_fixed(struct vb_exchange *exchange, void *fixed, size_t size)
+{
+    size_t present = VB_MIN(size, exchange->attributes_length);
+
+    memset(mempcpy(fixed, exchange->attributes, present), 0, size - present);
+    exchange->attributes += present;
+    exchange->attributes_length -= present;
 }
 
 static bool make_room(struct vb_replies *replies, size_t size)
@@ -58,6 +77,15 @@ static size_t begin(struct vb_exchange *exchange, uint16_t type, uint16_t flags)
 size_t vb_reply_begin(struct vb_exchange *exchange)
 {
     return begin(exchange, exchange->header.nlmsg_type, vb_is_dump(exchange) ? NLM_F_MULTI : 0);
+}
+
+size_t vb_reply_begin_with(struct vb_exchange *exchange, uint16_t type, const void *fixed,
+                           size_t size)
+{
+    size_t start = begin(exchange, type, vb_is_dump(exchange) ? NLM_F_MULTI : 0);
+
+    append(exchange->replies, fixed, size);
+    return start;
 }
 
 void vb_reply_end(struct vb_exchange *exchange, size_t start)

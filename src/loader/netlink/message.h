@@ -27,11 +27,22 @@ static inline bool vb_is_dump(const struct vb_exchange *exchange)
     return (exchange->header.nlmsg_flags & NLM_F_DUMP) == NLM_F_DUMP;
 }
 
+/* Takes the structure that comes before a request's attributes. What it lacks of that is 0. */
+void vb_request_take_fixed(struct vb_exchange *exchange, void *fixed, size_t size);
+
+/* Gives an attribute's bytes and their number, or NULL. */
+const char *vb_request_find(const struct vb_exchange *exchange, uint16_t type, size_t *size);
+
 /* Returns false unless the request has that attribute, with 32 bits in it. */
 bool vb_request_u32(const struct vb_exchange *exchange, uint16_t type, uint32_t *value);
 
 /* Begins a reply of the request's type. Gives what vb_reply_end() takes. */
 size_t vb_reply_begin(struct vb_exchange *exchange);
+
+/* Begins a reply of any type, with the structure that comes before its attributes. */
+size_t vb_reply_begin_with(struct vb_exchange *exchange, uint16_t type, const void *fixed,
+                           size_t size);
+
 void vb_reply_end(struct vb_exchange *exchange, size_t start);
 
 /* Ends the exchange as the kernel would: with the end of the dump, an error, an ACK or nothing. */

@@ -12,7 +12,6 @@
 #include "base/random.h"
 #include "base/system.h"
 #include "loader/interpose.h"
-#include "loader/netlink/nldev.h"
 
 #define LONGEST_REQUEST (32 * VB_KIB)
 
@@ -22,6 +21,7 @@ struct vb_netlink {
     /* Of the socket, or 0 once the descriptor has been found to be something else. */
     _Atomic ino_t inode;
     _Atomic uint32_t port_id;
+    vb_netlink_protocol *protocol;
     pthread_mutex_t mutex;
     struct vb_replies replies;
     size_t delivered; /* how many of their bytes have gone into the socket */
@@ -102,7 +102,7 @@ static bool connect_to_itself(int fd)
            syscall(SYS_connect, fd, &address, size) == 0;
 }
 
-int vb_netlink_open(int type)
+int vb_netlink_open(int type, vb_netlink_protocol *protocol)
 {
     int flags = type & (SOCK_CLOEXEC | SOCK_NONBLOCK);
 
@@ -124,6 +124,7 @@ int vb_netlink_open(int type)
     }
     forget_replies(netlink);
     netlink->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    netlink->protocol = protocol;
     netlink->port_id = (uint32_t)getpid();
     netlink->inode = inode_of(fd);
     return fd;
@@ -180,7 +181,7 @@ static void answer_each(struct vb_netlink *netlink, const char *requests, size_t
         bool is_request =
             (header->nlmsg_flags & NLM_F_REQUEST) && header->nlmsg_type >= NLMSG_MIN_TYPE;
 
-        vb_reply_conclude(&exchange, is_request ? vb_nldev_answer(&exchange) : 0);
+        vb_reply_conclude(&exchange, is_request ? netlink->protocol(&exchange) : 0);
     }
 }
 

@@ -1,5 +1,5 @@
 /*
- * A stand-in for a NETLINK_RDMA socket: a Unix datagram socket that is connected to itself.
+ * A stand-in for a netlink socket: a Unix datagram socket that is connected to itself.
  *
  * A request is answered as it is sent, and the replies go into the socket. So the kernel does the
  * waiting, the peeking and the truncating. Replies that do not fit follow as others are read.
@@ -8,12 +8,16 @@
 
 #include <sys/socket.h>
 
-#include "base/compiler.h"
+#include "loader/netlink/message.h"
 
 struct vb_netlink;
 
+/* Writes the replies to a request, but for the one that concludes it. Returns 0 or an errno value.
+ */
+typedef int vb_netlink_protocol(struct vb_exchange *exchange);
+
 /* As socket(2). `type` may have SOCK_CLOEXEC and SOCK_NONBLOCK. */
-int vb_netlink_open(int type);
+int vb_netlink_open(int type, vb_netlink_protocol *protocol);
 
 /* NULL for any other descriptor, at the cost of a load. It leaves errno alone. */
 struct vb_netlink *vb_netlink_find(int fd);
