@@ -10,6 +10,10 @@ inputs:
     description: >-
       The path of a tarball from `make dist`. Without one, Verbatim is built from this action's source.
     default: ''
+  namespaces:
+    description: >-
+      Whether to allow user namespaces on a runner that forbids them, for the full kind of `verbatim cluster`.
+    default: 'true'
 
 outputs:
   prefix:
@@ -24,4 +28,5 @@ runs:
       env:
         INPUT_OPTIONS: ${{ inputs.options }}
         INPUT_TARBALL: ${{ inputs.tarball }}
+        INPUT_NAMESPACES: ${{ inputs.namespaces }}
       run: '"$GITHUB_ACTION_PATH/tools/github-action"'

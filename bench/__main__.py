@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import fabric, guest, mlx5, network, peer_memory, report, rpma
+from bench import cluster, fabric, guest, mlx5, network, peer_memory, report, rpma
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
@@ -24,6 +24,7 @@ OTHER_ROWS = [
     MEMORY_ROW,
     SCALE_ROW,
     guest.ROW,
+    cluster.ROW,
     FABRIC_ROW,
     network.NETWORK_ROW,
     mlx5.MLX5_ROW,
@@ -114,6 +115,8 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
         print_scale(rig.scale)
     if guest.ROW in chosen:
         guest.run(site, arguments.build)
+    if cluster.ROW in chosen:
+        cluster.run(site)
     if peer_memory.ROW in chosen:
         peer_memory.run(site, rig, arguments.build, arguments.cores, arguments.rounds)
     if FABRIC_ROW in chosen:

@@ -47,6 +47,7 @@ foreach folder : [
     'devices',
     'middleware',
     'network',
+    'cluster',
     'guest',
     'upstream',
     'tools',

@@ -8,6 +8,6 @@ script_tests += [
     {'module': 'cli.test_rdma_tool', 'sleeps': true},
     {'module': 'cli.test_symbols'},
     {'module': 'cli.test_vendors'},
-    {'module': 'shipping.test_archives'},
+    {'module': 'shipping.test_archives', 'needs': [without]},
     {'module': 'shipping.test_manual'},
 ]

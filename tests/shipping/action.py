@@ -46,8 +46,10 @@ class Job:
             timeout=900,
         )
 
-    def use_action(self, **inputs: str) -> "subprocess.CompletedProcess[str]":
+    def use_action(self, wrapper: str = "", /, **inputs: str) -> "subprocess.CompletedProcess[str]":
+        """Unless `inputs` say otherwise, it must not change the machine that runs the tests."""
+        inputs = {"namespaces": "false"} | inputs
         passed = re.findall(r"^ +(\w+): \$\{\{ inputs\.(\w+) \}\}$", DEFINITION, re.MULTILINE)
         (script,) = re.findall(r"^ +run: '(.*)'$", DEFINITION, re.MULTILINE)
         variables = {variable: inputs.get(name, "") for variable, name in passed}
-        return self.step(script, GITHUB_ACTION_PATH=os.getcwd(), **variables)
+        return self.step(f"{wrapper} {script}", GITHUB_ACTION_PATH=os.getcwd(), **variables)

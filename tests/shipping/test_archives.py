@@ -7,7 +7,7 @@ import subprocess
 import tarfile
 import tempfile
 import unittest
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from tests.build import BUILD, COMMAND, require_provider
@@ -142,6 +142,26 @@ class Action(InFolder):
         variables = self.use("--key " + "".join(f"\\{letter}" for letter in str(key)))
         self.assertEqual(variables["VERBATIM_KEY"], str(key))
         self.assertEqual({"STRAY", "OTHER"} & set(variables), set())
+
+    def test_it_asks_for_namespaces_where_they_are_forbidden(self) -> None:
+        mocks = self.folder / "mocks"
+        mocks.mkdir()
+        scripts = {"sudo": 'shift; exec "$@"', "sysctl": f'echo "$@" >>"{mocks}/asked"'}
+        for name, script in scripts.items():
+            (mocks / name).write_text(f"#!/bin/sh\n{script}\n")
+            (mocks / name).chmod(0o755)
+        self.job.file("PATH").write_text(f"{mocks}\n")
+        forbidding = f'"{BUILD}/tests/cli/without" unshare'
+        use = partial(self.job.use_action, forbidding, tarball=str(make("dist")[0]))
+
+        self.assertIn("use true or false", use(namespaces="yes").stderr)
+        self.assertNotIn("::notice::", use(namespaces="false").stdout)
+        self.assertFalse((mocks / "asked").exists())
+        result = use(namespaces="true")
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        self.assertIn("::notice::Clusters will run on loopback addresses", result.stdout)
+        asked = (mocks / "asked").read_text()
+        self.assertEqual(asked, "--quiet kernel.apparmor_restrict_unprivileged_userns=0\n")
 
     def test_bad_inputs_are_named_and_change_nothing(self) -> None:
         good = str(make("dist")[0])

@@ -40,3 +40,18 @@ def listening_tcp_ports(pid: int | None = None) -> set[int]:
     tables = filter(Path.exists, [network_table("tcp", pid), network_table("tcp6", pid)])
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _TCP_LISTEN}
+
+
+def descendants(pid: int) -> list[int]:
+    """Parents come before their children."""
+    children: dict[int, list[int]] = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            parent = int(stat.read_text().rpartition(") ")[2].split()[1])
+        except OSError:
+            continue
+        children.setdefault(parent, []).append(int(stat.parent.name))
+    found = children.get(pid, [])
+    for each in found:
+        found += children.get(each, [])
+    return found
