@@ -15,12 +15,13 @@ from bench import cluster, fabric, guest, mlx5, network, peer_memory, report, rp
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
-from bench.table import LINE, MEMORY_ROW, ROWS, label
+from bench.table import CHECK_ROW, CHECKED_LATENCY, LINE, MEMORY_ROW, ROWS, label
 from tools.harness.installation import Installation, installed
 from tools.harness.process import ProgramError, exit_on_signals
 
 FABRIC_ROW = "fabric"
 OTHER_ROWS = [
+    CHECK_ROW,
     MEMORY_ROW,
     SCALE_ROW,
     guest.ROW,
@@ -109,6 +110,8 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
         report.print_speeds(wanted, samples, arguments.near_ns)
         if arguments.json:
             arguments.json.write(as_json(samples))
+    if CHECK_ROW in chosen:
+        report.print_checked_latency([rig.measure(CHECKED_LATENCY) for _ in range(3)])
     if MEMORY_ROW in chosen:
         report.print_memory(rig.resident_bytes())
     if SCALE_ROW in chosen:

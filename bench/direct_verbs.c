@@ -6,7 +6,6 @@
  */
 #include <err.h>
 #include <infiniband/mlx5dv.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -32,12 +31,8 @@ static struct ibv_qp *set_up(struct side *side)
         compresses ? MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE : 0, MLX5DV_CQE_RES_FORMAT_HASH};
     struct ibv_cq_init_attr_ex cq_attr = {.cqe = 2 * DEPTH};
     void *buffer = need(aligned_alloc(BUFFER_SIZE, BUFFER_SIZE), "aligned_alloc");
-    cpu_set_t core;
 
-    CPU_ZERO(&core);
-    CPU_SET(strtoul(cores[side->rank], NULL, 10), &core);
-    if (sched_setaffinity(0, sizeof(core), &core) != 0)
-        err(1, "sched_setaffinity");
+    pin_to(cores[side->rank]);
     open_device(side);
     create_shared_objects(side, 1);
     side->cq = need(mlx5dv_create_cq(side->context, &cq_attr, &cq_options), "mlx5dv_create_cq");

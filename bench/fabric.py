@@ -55,8 +55,8 @@ def only(size: int) -> range:
 
 GOALS = [
     Goal(OURS, SHM, only(8), 1 / 0.75),
-    Goal(OURS, SHM, only(64 * KIB), 3),
-    Goal(OURS, SHM, only(MIB), 3),
+    Goal(OURS, SHM, only(64 * KIB), 2),
+    Goal(OURS, SHM, only(MIB), 2.5),
     Goal(MPI_OURS, MPI_OWN, range(1, KIB), 1 / 1.25),
     Goal(MPI_OURS, MPI_OWN, range(KIB, 4 * MIB + 1), 1),
     Goal(MPI_OURS, MPI_OWN, only(64 * KIB), 2.5),

@@ -1,10 +1,11 @@
 bench_programs = [
     executable('floors', 'floors.c', include_directories: includes, dependencies: threads),
     executable('tcp_floor', 'tcp_floor.c', include_directories: includes),
+    executable('without', '../tests/cli/without.c', include_directories: includes),
     shared_module('sleepers', 'sleepers.c', dependencies: threads),
 ]
 
-foreach name : ['direct_verbs', 'footprint', 'guest', 'scale']
+foreach name : ['direct_verbs', 'footprint', 'guest', 'patterns', 'scale']
     bench_programs += executable(
         name,
         [name + '.c', 'side.c'],

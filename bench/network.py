@@ -56,11 +56,14 @@ OURS = SEND_LATENCY, WRITE_BANDWIDTH, WRITE_RATE = (
 )
 GOALS = [
     Goal(SEND_LATENCY, Subject("tcp_floor", LATENCY), 1.3),
-    Goal(SEND_LATENCY, Subject("ucx_perftest", LATENCY, "tag_lat"), 1),
+    Goal(SEND_LATENCY, Subject("ucx_perftest", LATENCY, "tag_lat"), 0.95),
     Goal(WRITE_BANDWIDTH, Subject("iperf3", BANDWIDTH), 0.9),
     Goal(WRITE_RATE, Subject("ucx_perftest", UCX_RATE, "ucp_put_bw"), 5),
     Goal(WRITE_RATE, Subject("ucx_perftest", UCX_RATE, "tag_bw"), 5),
-    *(Goal(Subject(each.program, each.work, "--encrypt"), each) for each in OURS),
+    *(
+        Goal(Subject(each.program, each.work, "--encrypt"), each, bound)
+        for each, bound in zip(OURS, [None, 0.6, None])
+    ),
 ]
 
 

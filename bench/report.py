@@ -5,7 +5,17 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from bench.table import KIB, MEMORY_LIMITS, Row, Subject, Target, Ucx, label
+from bench.table import (
+    CHECKED_LATENCY,
+    CHECKED_LIMIT_NS,
+    KIB,
+    MEMORY_LIMITS,
+    Row,
+    Subject,
+    Target,
+    Ucx,
+    label,
+)
 
 FEWEST_SAMPLES = 3
 
@@ -121,6 +131,13 @@ def print_speeds(wanted: Sequence[Comparison], samples: Sequence[Sample], near_n
     moved = sum(sample.placement(near_ns) is None for sample in samples)
     print(f"{moved} of {len(samples)} samples were dropped because the cores moved.")
     print("Verdicts in brackets are not targets. If `method` misses, the run was too noisy.\n")
+
+
+def print_checked_latency(samples: Sequence[float]) -> None:
+    median = statistics.median(samples)
+    outcome = "holds" if median <= CHECKED_LIMIT_NS else "MISSED"
+    figures = [f"{median / 1000:.1f} us", f"at most {CHECKED_LIMIT_NS // 1000} us"]
+    print_table([[label(CHECKED_LATENCY), *figures, outcome]], "<><<")
 
 
 def print_memory(resident_bytes: Sequence[float]) -> None:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.table import LINE, Floor, Perftest, Subject, Ucx, Unit, Work
+from bench.table import LINE, Floor, Pattern, Perftest, Subject, Ucx, Unit, Work
 from tools.harness.installation import Installation
 from tools.harness.pair import LOOPBACK, Meeting, finish_pair, free_port, running_pair
 from tools.harness.process import Command, Process, ProgramError
 
 SECONDS = 60
+# Those that Docker's default profile blocks, and Verbatim would use.
+FILTERED_CALLS = "userfaultfd,process_vm_readv,process_vm_writev"
 
 
 def last_numbers(output: str, count: int) -> list[float]:
@@ -53,6 +55,8 @@ class Rig:
         self._server_core, self._client_core = map(str, cores)
         self._floors = site.add(build / "bench/floors")
         self._footprint = site.add(build / "bench/footprint")
+        self._patterns = site.add(build / "bench/patterns")
+        self._without = site.add(build / "bench/without")
         self._scale = site.add(build / "bench/scale")
         self._sleepers = site.add(build / "bench/libsleepers.so")
         self._ucx_folders: dict[str, Path] = {}
@@ -72,6 +76,8 @@ class Rig:
             return self._measure_floor(subject)
         if isinstance(subject, Ucx):
             return self._measure_ucx(subject)
+        if isinstance(subject, Pattern):
+            return self._measure_pattern(subject)
         return self._measure_perftest(subject)
 
     def resident_bytes(self) -> list[float]:
@@ -90,13 +96,25 @@ class Rig:
     def _measure_ucx(self, ucx: Ucx) -> float:
         port = free_port()
         server: Command = [self._ucx_folders[ucx.version] / "ucx_perftest", "-p", str(port)]
+        server = self._site.on_device(server) if ucx.on_device else server
+        variables = {"UCX_TLS": "rc_verbs,ud_verbs" if ucx.on_device else "sm,self"}
         test = ucx_options(ucx.test, ucx.work)
-        output = self._run_pair(server, [*server, LOOPBACK, *test], port, {"UCX_TLS": "sm,self"})
+        output = self._run_pair(server, [*server, LOOPBACK, *test], port, variables)
         return read_ucx(output, ucx.work.unit)
+
+    def _measure_pattern(self, pattern: Pattern) -> float:
+        words = [pattern.test, str(pattern.number), self._server_core, self._client_core]
+        command = self._site.on_device([self._patterns, *words], pattern.route)
+        (millions,) = last_numbers(self._site.run(command), 1)
+        return pattern.work.unit.from_rate(millions * 1e6, pattern.work.size)
 
     def _measure_perftest(self, perftest: Perftest) -> float:
         port, work = free_port(), perftest.work
-        server = self._site.on_device(perftest_command(perftest.test, work, port), perftest.route)
+        server: Command = [
+            *([self._without, FILTERED_CALLS] if perftest.in_container else []),
+            *[self._site.command, "run", "--route", perftest.route, *perftest.settings.split()],
+            *["--", *perftest_command(perftest.test, work, port), *perftest.options.split()],
+        ]
         variables = {"LD_PRELOAD": str(self._sleepers)} if perftest.sleeping_threads else {}
         with ExitStack() as stack:
             if perftest.under_top:

@@ -2,6 +2,7 @@
 
 #include <err.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,6 +78,16 @@ void run_sides(unsigned count, void (*work)(struct side *side))
     }
 }
 
+void pin_to(const char *core)
+{
+    cpu_set_t set;
+
+    CPU_ZERO(&set);
+    CPU_SET(strtoul(core, NULL, 10), &set);
+    if (sched_setaffinity(0, sizeof(set), &set) != 0)
+        err(1, "core %s", core);
+}
+
 void meet(void)
 {
     pthread_barrier_wait(barrier);
@@ -105,17 +116,27 @@ void create_shared_objects(struct side *side, int cq_size)
         need(ibv_reg_mr(side->pd, buffer, sizeof(buffer), IBV_ACCESS_LOCAL_WRITE), "ibv_reg_mr");
 }
 
-struct ibv_qp *create_qp(const struct side *side, uint32_t depth)
+static struct ibv_qp *make_qp(const struct side *side, uint32_t depth, bool signals_all)
 {
     struct ibv_qp_init_attr init = {
         .send_cq = side->cq,
         .recv_cq = side->cq,
         .cap = {.max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC,
-        .sq_sig_all = 1,
+        .sq_sig_all = signals_all,
     };
 
     return need(ibv_create_qp(side->pd, &init), "ibv_create_qp");
+}
+
+struct ibv_qp *create_qp(const struct side *side, uint32_t depth)
+{
+    return make_qp(side, depth, true);
+}
+
+struct ibv_qp *create_quiet_qp(const struct side *side, uint32_t depth)
+{
+    return make_qp(side, depth, false);
 }
 
 void connect_qp(const struct side *side, struct ibv_qp *qp, uint32_t peer)

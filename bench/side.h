@@ -28,12 +28,16 @@ void *shared_memory(size_t size);
 /* Runs `work` in that many children, and waits for them. */
 void run_sides(unsigned count, void (*work)(struct side *side));
 
+/* Pins the calling thread. */
+void pin_to(const char *core);
+
 /* Waits for all the others. */
 void meet(void);
 
 void open_device(struct side *side);
 void create_shared_objects(struct side *side, int cq_size);
 struct ibv_qp *create_qp(const struct side *side, uint32_t depth);
+struct ibv_qp *create_quiet_qp(const struct side *side, uint32_t depth); /* it signals on request */
 void connect_qp(const struct side *side, struct ibv_qp *qp, uint32_t peer);
 
 void post_receive(const struct side *side, struct ibv_qp *qp);

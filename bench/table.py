@@ -1,7 +1,7 @@
 """What is measured, and the targets that it is held to."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -12,8 +12,8 @@ class Unit(enum.Enum):
     MESSAGES = "M/s"
     BYTES = "GB/s"
 
-    def from_rate(self, messages_a_second: float) -> float:
-        return messages_a_second * (1e-6 if self is Unit.MESSAGES else MIB * 1e-9)
+    def from_rate(self, messages_a_second: float, size: int = MIB) -> float:
+        return messages_a_second * (1e-6 if self is Unit.MESSAGES else size * 1e-9)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Work:
 LATENCY = Work(Unit.NANOSECONDS, 8, 300_000)
 RATE = Work(Unit.MESSAGES, 8, 3_000_000)
 BANDWIDTH = Work(Unit.BYTES, MIB, 2_000)
+TOUCHED = Work(Unit.BYTES, 64 * KIB, 16_384)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Ucx:
     work: Work
     version: str = ""  # the table leaves it open, and it is filled in for each UCX that is found
     again: bool = False  # the same thing as a separate series, to check the method
+    on_device: bool = False  # through rc_verbs, and not through shared memory
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,22 @@ class Perftest:
     route: str = "auto"
     sleeping_threads: bool = False
     under_top: bool = False
+    options: str = ""  # perftest's
+    settings: str = ""  # those of `verbatim run`
+    in_container: bool = False  # under the system call filter of one
 
 
-Subject = Floor | Ucx | Perftest
+@dataclass(frozen=True)
+class Pattern:
+    """A run of bench/patterns.c."""
+
+    test: str
+    number: int
+    work: Work = RATE
+    route: str = "auto"
+
+
+Subject = Floor | Ucx | Perftest | Pattern
 
 
 def label(subject: Subject) -> str:
@@ -61,10 +76,15 @@ def label(subject: Subject) -> str:
     if isinstance(subject, Floor):
         return "cache line" if subject == LINE else f"{subject.test} {size}"
     if isinstance(subject, Ucx):
-        return f"UCX {subject.version} {subject.test} {size}" + ", again" * subject.again
+        manner = ", again" * subject.again + ", on the device" * subject.on_device
+        return f"UCX {subject.version} {subject.test} {size}{manner}"
     route = f", {subject.route} route" * (subject.route != "auto")
+    if isinstance(subject, Pattern):
+        return f"patterns {subject.test} {subject.number}{route}"
     company = ", threads" * subject.sleeping_threads + ", top" * subject.under_top
-    return f"{subject.test} {size}{route}{company}"
+    company += ", container" * subject.in_container
+    words = [subject.test, subject.options, subject.settings, size]
+    return " ".join(filter(None, words)) + route + company
 
 
 @dataclass(frozen=True)
@@ -98,27 +118,57 @@ def row(name: str, subject: Subject, *targets: Target) -> Row:
 LINE = Floor("line", LATENCY)
 MEMCPY = Floor("memcpy", BANDWIDTH)
 TAG_LATENCY = Ucx("tag_lat", LATENCY)
+TAG_RATE = Ucx("tag_bw", RATE)
 TAG_BANDWIDTH = Ucx("tag_bw", BANDWIDTH)
 WRITE_LATENCY = Perftest("ib_write_lat", LATENCY)
 WRITE_RATE = Perftest("ib_write_bw", RATE)
 WRITE_BANDWIDTH = Perftest("ib_write_bw", BANDWIDTH)
 LARGE = Target(MEMCPY, at_least=0.8), Target(TAG_BANDWIDTH, at_least=2.5)
 
+
+def contained(perftest: Perftest) -> Perftest:
+    return replace(perftest, sleeping_threads=True, in_container=True, settings="--share always")
+
+
 # How far apart two series may be and still count as the same.
 NOISE = 0.1
 
 ROWS = [
     row("write_lat", WRITE_LATENCY, Target(Ucx("ucp_put_lat", LATENCY), at_most=1.25)),
-    row("send_lat", Perftest("ib_send_lat", LATENCY), Target(TAG_LATENCY, at_most=1.25)),
+    row("send_lat", Perftest("ib_send_lat", LATENCY), Target(TAG_LATENCY, at_most=1.1)),
     row("write_rate", WRITE_RATE, Target(Ucx("ucp_put_bw", RATE), at_least=1)),
-    row("send_rate", Perftest("ib_send_bw", RATE), Target(Ucx("tag_bw", RATE), at_least=1)),
+    row("send_rate", Perftest("ib_send_bw", RATE), Target(TAG_RATE, at_least=1.1)),
+    row(
+        "srq_send_lat",
+        Perftest("ib_send_lat", LATENCY, options="--use-srq"),
+        Target(TAG_LATENCY, at_most=1.5),
+    ),
+    row(
+        "srq_send_rate",
+        Perftest("ib_send_bw", RATE, options="--use-srq"),
+        Target(TAG_RATE, at_least=0.9),
+    ),
+    row(
+        "ud_send_lat",
+        Perftest("ib_send_lat", LATENCY, options="-c UD"),
+        Target(TAG_LATENCY, at_most=1.5),
+    ),
+    row("ucx_lat", replace(TAG_LATENCY, on_device=True), Target(TAG_LATENCY, at_most=2)),
+    row("ucx_rate", replace(TAG_RATE, on_device=True), Target(TAG_RATE, at_least=0.6)),
+    row("regions", Pattern("regions", 256), Target(Pattern("regions", 1), at_least=0.7)),
+    row("worker", Pattern("worker", 512), Target(Pattern("worker", 0), at_least=0.95)),
+    row(
+        "touched",
+        Pattern("touched", TOUCHED.size, TOUCHED),
+        Target(Pattern("copied", TOUCHED.size, TOUCHED), at_least=0.8),
+    ),
     row("write_bw", WRITE_BANDWIDTH, *LARGE),
     row("read_bw", Perftest("ib_read_bw", BANDWIDTH), *LARGE),
     row("send_bw", Perftest("ib_send_bw", BANDWIDTH), *LARGE),
     row(
         "message_send_lat",
         Perftest("ib_send_lat", LATENCY, route="message"),
-        Target(TAG_LATENCY, at_most=3),
+        Target(TAG_LATENCY, at_most=2),
     ),
     row(
         "message_send_bw",
@@ -130,6 +180,13 @@ ROWS = [
         Perftest("ib_write_bw", BANDWIDTH, route="message"),
         Target(TAG_BANDWIDTH, at_least=2),
     ),
+    row(
+        "message_threads",
+        Pattern("threads", 2, route="message"),
+        Target(Pattern("threads", 1, route="message"), at_least=1.7),
+    ),
+    row("container_write_lat", contained(WRITE_LATENCY), Target(WRITE_LATENCY, at_most=1.2)),
+    row("container_write_rate", contained(WRITE_RATE), Target(WRITE_RATE, at_least=0.83)),
     row(
         "threads_write_lat",
         Perftest("ib_write_lat", LATENCY, sleeping_threads=True),
@@ -151,6 +208,10 @@ ROWS = [
         Target(TAG_LATENCY, at_least=1 - NOISE, at_most=1 + NOISE),
     ),
 ]
+
+CHECK_ROW = "check"
+CHECKED_LATENCY = Perftest("ib_write_lat", Work(Unit.NANOSECONDS, 8, 100_000), settings="--check")
+CHECKED_LIMIT_NS = 10_000
 
 MEMORY_ROW = "memory"
 # In the order that bench/footprint.c prints them.
