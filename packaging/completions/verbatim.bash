@@ -14,7 +14,7 @@ _verbatim_options_of() {
     local settings='--device --devices --ports --name --route --quiet --verbose --fabric --dmabuf
         --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
         --skip-rules --suppressions --write-suppressions
-        --require-traffic --trace --log --mtu'
+        --require-traffic --trace --log --mtu --share'
 
     case $1 in
     run) echo "$settings --linger" ;;
@@ -32,6 +32,7 @@ _verbatim_offer_values() {
     --device) _verbatim_offer -W 'ib roce mlx5 mlx5-roce' ;;
     --mtu) _verbatim_offer -W 'auto 256 512 1024 2048 4096 interface' ;;
     --kind) _verbatim_offer -W 'auto namespaces loopback' ;;
+    --share) _verbatim_offer -W 'auto always' ;;
     --route) _verbatim_offer -W 'auto copy message' ;;
     --dmabuf) _verbatim_offer -W 'on off' ;;
     --rpma) _verbatim_offer -W 'verbatim system' ;;

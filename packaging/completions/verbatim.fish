@@ -15,7 +15,7 @@ function __verbatim_program
                 set -e words[1]
                 string escape -- $words
                 return 0
-            case --device --route --dmabuf --rpma --key --listen --port --fault --fault-file \
+            case --device --route --share --dmabuf --rpma --key --listen --port --fault --fault-file \
                 --skip-rules --suppressions --write-suppressions \
                 --hosts --kind \
                 --log --linger \
@@ -62,6 +62,7 @@ complete $setting -l mtu -xa 'auto 256 512 1024 2048 4096 interface' -d 'The act
 complete $setting -l devices -x -d 'How many devices there are'
 complete $setting -l ports -x -d 'How many ports each device has'
 complete $setting -l name -x -d 'What the names of the devices begin with'
+complete $setting -l share -xa 'auto always' -d 'Promise that no thread touches a range during ibv_reg_mr'
 complete $setting -l route -xa 'auto copy message' -d 'The fastest route that bytes may take'
 complete $setting -l quiet -d 'Do not explain failures'
 complete $setting -l verbose -d 'Explain routes and every refusal'

@@ -19,6 +19,7 @@ local -a settings=(
     '--devices=[how many devices there are]:count:'
     '--ports=[how many ports each device has]:count:'
     '--name=[what the names of the devices begin with]:prefix:'
+    '--share=[promise that no thread touches a range during ibv_reg_mr]:sharing:(auto always)'
     '--route=[the fastest route that bytes may take]:route:(auto copy message)'
     '--quiet[do not explain failures]'
     '--verbose[explain routes and every refusal]'

@@ -15,6 +15,7 @@
 static const char *const devices[] = {"ib", "roce", "mlx5", "mlx5-roce", NULL};
 static const char *const mtus[] = {"auto", "256", "512", "1024", "2048", "4096", "interface", NULL};
 static const char *const routes[] = {"auto", "copy", "message", NULL};
+static const char *const sharing[] = {"auto", "always", NULL};
 static const char *const on_or_off[] = {"on", "off", NULL};
 static const char *const rpma_libraries[] = {"verbatim", "system", NULL};
 /* In pairs: off, then on. */
@@ -61,6 +62,8 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
                         "the ports' active_mtu, or what fits in their interfaces' MTU"},
     [VB_SETTING_ROUTE] = {"route", "VERBATIM_ROUTE", routes,
                           "the fastest route that bytes may take"},
+    [VB_SETTING_SHARE] = {"share", "VERBATIM_SHARE", sharing,
+                          "always: promise that no thread touches a range during ibv_reg_mr"},
     [VB_SETTING_QUIET] = {"quiet", "VERBATIM_QUIET", NULL, "do not explain failures on stderr"},
     [VB_SETTING_VERBOSE] = {"verbose", "VERBATIM_VERBOSE", NULL,
                             "say which route each region got, and explain every refusal"},
@@ -256,6 +259,7 @@ static void read_environment(void)
     settings.route = (enum vb_route_kind)read_variable(VB_SETTING_ROUTE);
     if (settings.route == VB_ROUTE_MAPPED)
         settings.route = fastest_route();
+    settings.shares_always = read_variable(VB_SETTING_SHARE);
     settings.quiet = read_variable(VB_SETTING_QUIET);
     settings.verbose = read_variable(VB_SETTING_VERBOSE);
     settings.hides_dmabuf = read_variable(VB_SETTING_DMABUF);

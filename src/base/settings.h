@@ -42,6 +42,7 @@ struct vb_settings {
     const char *name_prefix; /* a device's index follows it */
     enum vb_mtu_choice mtu;
     enum vb_route_kind route;
+    bool shares_always; /* no thread touches a range while it is being registered */
     bool quiet;
     bool verbose;
     bool hides_dmabuf;
@@ -68,6 +69,7 @@ enum vb_setting_id {
     VB_SETTING_NAME,
     VB_SETTING_MTU,
     VB_SETTING_ROUTE,
+    VB_SETTING_SHARE,
     VB_SETTING_QUIET,
     VB_SETTING_VERBOSE,
     VB_SETTING_FABRIC,

@@ -234,6 +234,34 @@ static void a_busy_program_without_userfaultfd_takes_a_slower_route(void)
     }
 }
 
+static void promise_gives_a_busy_program_the_mapped_route(void)
+{
+    uint8_t *pages = map_untouched(LENGTH);
+    struct writer *writer = NULL;
+
+    setenv("VERBATIM_SHARE", "always", 1);
+    require_mapped_route();
+    block_call(SYS_userfaultfd, EPERM);
+    block_call(SYS_process_vm_writev, EPERM);
+    connect_pair();
+    on (target) {
+        writer = start_writer(map_untouched(PAGE), PAGE);
+        fill_pattern(pages, LENGTH, 5);
+        offer(pages, LENGTH);
+        check(is_shared(pages));
+        check_pattern(pages, LENGTH, 5);
+    }
+    on (initiator) {
+        stop_child(target_process());
+        write_pattern(LENGTH, 6);
+        resume_child(target_process());
+    }
+    on (target) {
+        check_pattern(pages, LENGTH, 6);
+        stop_writer(writer);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -243,6 +271,7 @@ int main(int argc, char **argv)
         PAIR_CASE(memory_may_be_replaced_before_deregistration),
         CASE_FOR_EACH(an_ordinary_user_gets_the_mapped_route, memories),
         CASE(a_busy_program_without_userfaultfd_takes_a_slower_route),
+        CASE(promise_gives_a_busy_program_the_mapped_route),
     };
 
     initiator->size = LENGTH;

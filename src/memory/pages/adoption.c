@@ -263,13 +263,13 @@ static const char *unsuitable(const struct vb_mapping *part)
 
 /* The records come first: once the pages have moved, nothing may fail. */
 static const char *enter_and_move(const struct vb_mapping *mapping, struct vb_adoption *adoption,
-                                  struct vb_berth *berth)
+                                  struct vb_berth *berth, bool is_left_alone)
 {
     uint64_t end = berth->offset + berth->length;
     struct vb_extent *extent = vb_extent_add(&vb_adopted, &adoption->extents, berth->home,
                                              berth->home + berth->length, berth->offset);
     bool held = extent && vb_ledger_hold(adoption, berth->offset, end);
-    const char *obstacle = held ? vb_move_in(mapping, berth) : no_memory;
+    const char *obstacle = held ? vb_move_in(mapping, berth, is_left_alone) : no_memory;
 
     if (obstacle) {
         if (held)
@@ -284,7 +284,7 @@ static const char *enter_and_move(const struct vb_mapping *mapping, struct vb_ad
     return NULL;
 }
 
-const char *vb_adopt(const struct vb_mapping *mapping, struct vb_mapping *part)
+const char *vb_adopt(const struct vb_mapping *mapping, struct vb_mapping *part, bool is_left_alone)
 {
     struct vb_berth berth = {.home = part->start,
                              .length = vb_mapping_length(part),
@@ -308,7 +308,7 @@ const char *vb_adopt(const struct vb_mapping *mapping, struct vb_mapping *part)
         return no_memory;
     }
     adoption->in_heap = earlier ? earlier->in_heap : vb_is_in_malloc_heap(part);
-    if ((obstacle = enter_and_move(mapping, adoption, &berth)))
+    if ((obstacle = enter_and_move(mapping, adoption, &berth, is_left_alone)))
         return obstacle;
     part->end = part->start + berth.length;
     part->offset = berth.offset;

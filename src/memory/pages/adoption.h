@@ -16,7 +16,7 @@ const char *vb_adoption_over_budget(size_t length);
  * Adopts and holds `part` of a private mapping, and sets its `offset`. Returns NULL, or a clause
  * that says why not. Either way it may have moved the end of `part` down to what it dealt with.
  */
-const char *vb_adopt(const struct vb_mapping *mapping, struct vb_mapping *part);
+const char *vb_adopt(const struct vb_mapping *mapping, struct vb_mapping *part, bool is_left_alone);
 
 /* Holds a part of a shared mapping of the open arena. False without memory. */
 bool vb_adoption_hold(const struct vb_mapping *part);

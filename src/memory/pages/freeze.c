@@ -28,7 +28,7 @@
 #define MOST_WORTH (32 * VB_MIB)
 
 static const char restless_threads[] = "another thread is running or could wake, and only a "
-                                       "privileged userfaultfd can hold it off";
+                                       "privileged userfaultfd can hold it off (see --share always)";
 
 static _Atomic(const struct vb_move_guard *) guard;
 
@@ -91,10 +91,11 @@ static const char *find_flaw(const struct vb_freeze *freeze, const struct vb_sur
 {
     if (survey->stack)
         return "its pages are part of a stack";
-    if (freeze->alone)
+    if (freeze->alone || freeze->is_left_alone)
         return NULL;
     if (freeze->faults < 0)
-        return "the program has other threads, and userfaultfd, which holds them off, is blocked";
+        return "the program has other threads, and userfaultfd, which holds them off, is blocked "
+"(see --share always)";
     return survey->restless && !faults.privileged ? restless_threads : NULL;
 }
 
@@ -194,6 +195,7 @@ static const char *try_to_begin(struct vb_freeze *freeze, const struct vb_mappin
     const char *obstacle = judge_status(&status, worth);
 
     *freeze = (struct vb_freeze){
+        .is_left_alone = freeze->is_left_alone,
         .faults = -1,
         .io = {worth, vb_ledger_mappings(), others_aio},
         .guard = vb_load_acquire(&guard),

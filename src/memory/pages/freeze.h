@@ -12,6 +12,7 @@
 #include "memory/pages/pins.h"
 
 struct vb_freeze {
+    bool is_left_alone; /* set by the caller: other threads need not be held off */
     /* A clause that says why other threads cannot be held off, or NULL if they can. */
     const char *flaw;
     bool alone;

@@ -242,9 +242,10 @@ static bool should_stop(const struct move *move)
            vb_pages_are_urgent();
 }
 
-const char *vb_move_in(const struct vb_mapping *mapping, struct vb_berth *berth)
+const char *vb_move_in(const struct vb_mapping *mapping, struct vb_berth *berth, bool is_left_alone)
 {
     struct move move = {
+        .freeze.is_left_alone = is_left_alone,
         .mapping = mapping,
         .whole = vb_mapping_clip(mapping, berth->home, berth->home + berth->length),
         .offset = berth->offset,

@@ -35,6 +35,7 @@ struct search {
     struct vb_holding best;
     struct vb_holding current;
     const char *obstacle; /* the first */
+    bool is_left_alone;
 };
 
 static size_t length_of(const struct vb_holding *holding)
@@ -83,11 +84,11 @@ static void append_run(struct vb_share *share, struct vb_run *runs, struct vb_ru
     share->runs = runs;
 }
 
-static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *part, int *fd)
+static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *part, bool is_left_alone, int *fd)
 {
     *fd = VB_RUN_IN_ARENA;
     if (!mapping->shared)
-        return vb_adopt(mapping, part);
+        return vb_adopt(mapping, part, is_left_alone);
     if (vb_maps_arena(mapping))
         return vb_adoption_hold(part) ? NULL : no_memory;
     if (vb_adoption_of(mapping))
@@ -96,9 +97,10 @@ static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *par
 }
 
 /* May move the end of `part` down to what it has dealt with. */
-static const char *add_run(struct vb_holding *holding, const struct vb_mapping *mapping,
+static const char *add_run(struct search *search, const struct vb_mapping *mapping,
                            struct vb_mapping *part)
 {
+    struct vb_holding *holding = &search->current;
     struct vb_share *share = &holding->share;
 
     if (share->run_count == MAX_RUNS)
@@ -106,7 +108,7 @@ static const char *add_run(struct vb_holding *holding, const struct vb_mapping *
 
     struct vb_run *runs = room_for_run(share);
     int fd;
-    const char *obstacle = runs ? hold(mapping, part, &fd) : no_memory;
+    const char *obstacle = runs ? hold(mapping, part, search->is_left_alone, &fd) : no_memory;
 
     if (obstacle) {
         if (runs != share->runs)
@@ -160,7 +162,7 @@ static void search_range(struct search *search, uintptr_t at, uintptr_t end)
         }
 
         struct vb_mapping part = vb_mapping_clip(&mapping, at, end);
-        const char *obstacle = add_run(&search->current, &mapping, &part);
+        const char *obstacle = add_run(search, &mapping, &part);
 
         if (obstacle)
             end_stretch(search, obstacle);
@@ -189,11 +191,12 @@ static void describe(const struct search *search, char why[VB_SENTENCE_MAX])
         vb_append(why, VB_SENTENCE_MAX, ", and for the rest %s", search->obstacle);
 }
 
-static void share_pages(struct vb_holding *holding, uintptr_t start, uintptr_t end, char *why)
+static void share_pages(struct vb_holding *holding, uintptr_t start, uintptr_t end, enum vb_occasion occasion, char *why)
 {
     /* Where looking is slow, a flood of regions that cannot be adopted must not pay for it. */
     struct search search = {.obstacle =
-                                vb_maps_are_slow() ? vb_adoption_over_budget(end - start) : NULL};
+                                vb_maps_are_slow() ? vb_adoption_over_budget(end - start) : NULL,
+.is_left_alone = occasion == VB_AT_REGISTRATION && vb_settings()->shares_always,};
 
     if (!search.obstacle)
         search_range(&search, start, end);
@@ -202,7 +205,7 @@ static void share_pages(struct vb_holding *holding, uintptr_t start, uintptr_t e
     vb_pages_settle_descriptors();
 }
 
-void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length,
+void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length, enum vb_occasion occasion,
                      char why[VB_SENTENCE_MAX])
 {
     uintptr_t start = vb_round_up(address, vb_page_size());
@@ -213,7 +216,7 @@ void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t lengt
     else if (length == 0 || start >= end)
         snprintf(why, VB_SENTENCE_MAX, "it holds no whole page");
     else
-        share_pages(holding, start, end, why);
+        share_pages(holding, start, end, occasion, why);
 }
 
 void vb_holding_drop(struct vb_holding *holding)
@@ -256,7 +259,7 @@ int vb_pages_acquire(uintptr_t address, size_t length, bool writable, struct vb_
     snprintf(why, VB_SENTENCE_MAX, "%s", no_memory);
     if (made) {
         vb_pages_lock();
-        vb_holding_take(&holding, address, length, why);
+        vb_holding_take(&holding, address, length, VB_AT_REGISTRATION, why);
         vb_pages_unlock();
     }
     if (holding.share.run_count) {

@@ -18,8 +18,13 @@ struct vb_holding {
 int vb_pages_validate(uintptr_t address, size_t length, bool writable, struct vb_interval *inodes,
                       char why[VB_SENTENCE_MAX]);
 
+enum vb_occasion {
+    VB_AT_REGISTRATION,
+    VB_WHILE_IN_USE,
+};
+
 /* Shares what it can, and says what and why. It holds the lock of the pages, and may yield. */
-void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length,
+void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length, enum vb_occasion occasion,
                      char why[VB_SENTENCE_MAX]);
 
 /* It holds the lock of the pages, and may yield. */

@@ -50,7 +50,7 @@ static int track(struct vb_umem *umem, char why[VB_SENTENCE_MAX])
     if (umem->inodes.end)
         vb_intervals_add(&vb_umems_by_inode, &umem->inodes);
     vb_store_relaxed(&some_are_in_files, vb_umems_by_inode.root);
-    vb_holding_take(&umem->holding, umem->address, umem->length, why);
+    vb_holding_take(&umem->holding, umem->address, umem->length, VB_AT_REGISTRATION, why);
     return 0;
 }
 
@@ -234,7 +234,7 @@ void vb_umems_reshare(size_t most)
         if (!most || vb_umem_is_shared(umem) || !is_intact(umem))
             continue;
         most--;
-        vb_holding_take(&umem->holding, umem->address, umem->length, why);
+        vb_holding_take(&umem->holding, umem->address, umem->length, VB_WHILE_IN_USE, why);
         if (umem->key && vb_umem_is_shared(umem))
             vb_key_reshare(umem->key, &umem->holding.share);
     }
