@@ -237,6 +237,15 @@ bool vb_context_is_intact(const struct vb_context *context)
     return vb_fd_is_ours(context->events.fd);
 }
 
+/* Our own queries come without an open context: see loader/facts.c. */
+int vb_context_check(struct ibv_context *context, const char *call)
+{
+    if (!context || vb_is_own_work() || !vb_context_of(context)->is_disassociated)
+        return 0;
+    return vb_refuse(EIO, "%s was refused: %s has been removed since the context was opened", call,
+                     context->device->name);
+}
+
 int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t limit)
 {
     if (value <= limit)
@@ -317,7 +326,7 @@ void vb_object_settle(struct vb_object *object, const char *call)
     vb_let_leak(&object->events);
 }
 
-static bool uses(const struct vb_object *object, const struct vb_users *users)
+bool vb_object_uses(const struct vb_object *object, const struct vb_users *users)
 {
     for (size_t i = 0; i < VB_COUNT(object->used); i++) {
         if (object->used[i] == users)
@@ -343,7 +352,7 @@ void vb_object_use(struct vb_object *object, struct vb_users *users)
 {
     size_t place = 0;
 
-    if (uses(object, users))
+    if (vb_object_uses(object, users))
         return;
     while (object->used[place])
         place++;
@@ -395,7 +404,7 @@ static void name_some(char *list, const struct vb_users *users, enum vb_kind kin
         for (struct vb_node *node = objects->first; node && named < 3; node = node->next) {
             const struct vb_object *object = vb_container_of(node, struct vb_object, node);
 
-            if (uses(object, users) && object->number)
+            if (vb_object_uses(object, users) && object->number)
                 vb_append(list, VB_SENTENCE_MAX, "%s%#x", named++ ? ", " : " (", object->number);
         }
     }
@@ -457,7 +466,8 @@ void vb_raise_everywhere(const struct vb_device *device, struct ibv_async_event 
     vb_list_each (node, &contexts) {
         struct vb_context *context = vb_container_of(node, struct vb_context, node);
 
-        if (vb_device_of(&context->verbs.context) == device && vb_context_is_intact(context))
+        if (vb_device_of(&context->verbs.context) == device && !context->events.has_ended &&
+            vb_context_is_intact(context))
             raise_in(context, NULL, event);
     }
     unlock_contexts();

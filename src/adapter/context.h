@@ -54,6 +54,7 @@ struct vb_context {
     bool holds_core;
     bool closing; /* so nobody is left to acknowledge events */
     bool has_orphans;
+    atomic_bool is_disassociated; /* its device has been removed, and may be back */
 };
 
 /* What keeps an object from being destroyed. Starts zeroed. */
@@ -87,6 +88,17 @@ static inline struct vb_context *vb_context_of(struct ibv_context *context)
 /* The caller fills in the tables of operations. */
 int vb_context_open(struct vb_device *device, struct vb_context **context);
 void vb_context_close(struct vb_context *context);
+
+/* Returns 0, or EIO having explained that the context is disassociated. It may be NULL. */
+int vb_context_check(struct ibv_context *context, const char *call);
+
+/* As vb_unless_injected(), for a call that Linux would pass to the context's driver. */
+#define vb_unless_injected_in(context, call, work)                                                 \
+    (vb_context_check(context, call) ?: vb_unless_injected(call, work))
+
+/* As vb_unless_injected_in(), for a call that makes something: see vb_inject_on(). */
+#define vb_unless_injected_on(context, call, work)                                                 \
+    (vb_context_check(context, call) ?: vb_inject_on((context) ? vb_device_of(context) : NULL, call) ?: (work))
 
 /* False once the program has closed its descriptor. */
 bool vb_context_is_intact(const struct vb_context *context);
@@ -139,6 +151,9 @@ void vb_object_use(struct vb_object *object, struct vb_users *users);
 
 /* Takes an object out of all the users that it is counted among. */
 void vb_object_use_nothing(struct vb_object *object);
+
+/* The answer lasts only within vb_contexts_each(). */
+bool vb_object_uses(const struct vb_object *object, const struct vb_users *users);
 
 /* Returns 0, or EBUSY having said which objects still use `what`. */
 int vb_users_check(const struct vb_users *users, const char *call, const char *what);

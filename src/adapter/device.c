@@ -13,7 +13,7 @@ static struct vb_device devices[VB_MAX_DEVICES];
 static void restore_devices(void)
 {
     for (uint32_t index = 0; index < vb_device_count(); index++)
-        devices[index].is_lost = false;
+        devices[index].is_lost = devices[index].is_removed = false;
 }
 
 static void name_devices(void)
@@ -49,6 +49,11 @@ struct vb_device *vb_device_at(uint32_t index)
     return index < vb_device_count() ? &devices[index] : NULL;
 }
 
+bool vb_device_is_present(uint32_t index)
+{
+    return index < vb_device_count() && !devices[index].is_removed;
+}
+
 struct vb_device *vb_device_find(const struct ibv_device *device)
 {
     for (uint32_t index = 0; index < vb_device_count(); index++) {
@@ -60,6 +65,8 @@ struct vb_device *vb_device_find(const struct ibv_device *device)
 
 int vb_inject_on(const struct vb_device *device, const char *call)
 {
+    if (device && device->is_removed)
+        return vb_refuse(ENODEV, "%s was refused: %s has been removed", call, device->ibv.name);
     if (device && device->is_lost && !vb_is_own_work())
         return vb_refuse(EIO, "%s was refused: the device has had a fatal error", call);
     return vb_inject_with_device(call, device ? device->index : VB_NO_DEVICE);

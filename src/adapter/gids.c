@@ -89,6 +89,12 @@ void vb_gid_remove(struct vb_gid_table *table, uint32_t index)
     vb_store_relaxed(&table->entries[index], NULL);
 }
 
+void vb_gid_describe_loss(const struct vb_gid *gid, char why[VB_SENTENCE_MAX])
+{
+    vb_because(why, "GID %s is gone, since its address was deleted or its interface is down",
+               vb_gid_text(&gid->value));
+}
+
 void vb_gid_list_indices(const struct vb_gid_table *table, char text[VB_SENTENCE_MAX])
 {
     *text = '\0';

@@ -41,12 +41,21 @@ static inline struct vb_gid *vb_gid_at(const struct vb_gid_table *table, uint32_
     return index < VB_GID_TABLE_MAX ? vb_load_acquire(&table->entries[index]) : NULL;
 }
 
+/* `gid` may be NULL, as it is where there is no GRH. */
+VB_INLINE bool vb_gid_is_withdrawn(const struct vb_gid *gid)
+{
+    return gid && vb_load_relaxed(&gid->is_withdrawn);
+}
+
+/* Gives a clause about a GID that is withdrawn. */
+void vb_gid_describe_loss(const struct vb_gid *gid, char why[VB_SENTENCE_MAX]);
+
 /* As vb_gid_at(), but NULL for one that is withdrawn too. */
 static inline const struct vb_gid *vb_gid_in_use(const struct vb_gid_table *table, uint32_t index)
 {
     const struct vb_gid *gid = vb_gid_at(table, index);
 
-    return gid && !vb_load_relaxed(&gid->is_withdrawn) ? gid : NULL;
+    return vb_gid_is_withdrawn(gid) ? NULL : gid;
 }
 
 /* The index of a GID of that version of RoCE, or -1. */

@@ -5,11 +5,10 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "adapter/cables.h"
+#include "adapter/netdev.h"
 #include "adapter/personality.h"
 #include "base/fork.h"
 #include "link/rtnetlink.h"
-#include "packet/bth.h"
 #include "packet/grh.h"
 
 /*
@@ -233,14 +232,14 @@ static void forget_ports(void)
 }
 
 /* No program has seen the ports yet, so nothing that they start with is an event. */
-static void take_in_cables(const struct ifaddrs *all)
+static void take_in_netdevs(const struct ifaddrs *all)
 {
     if (vb_personality()->is_roce)
         vb_ports_take_addresses(all);
     for (struct vb_port *port = slots; port < slots + count; port++) {
-        vb_cable_inspect(port);
-        vb_cable_settle_gids(port);
-        port->is_down = port->cable != VB_CABLE_WORKS;
+        vb_netdev_inspect(port);
+        vb_netdev_settle_gids(port);
+        port->is_down = port->netdev != VB_NETDEV_WORKS;
     }
 }
 
@@ -261,8 +260,8 @@ static void survey(void)
     add_gid(&loopback, NULL, VB_GID_ADDRESSES);
     add_gids(all, AF_INET6, true, VB_GID_ADDRESSES);
     add_gids(all, AF_INET6, false, VB_GID_ADDRESSES);
-    if (vb_cables_matter())
-        take_in_cables(all);
+    if (vb_netdevs_matter())
+        take_in_netdevs(all);
     if (all)
         freeifaddrs(all);
 }
@@ -356,9 +355,12 @@ const char *vb_port_describe_outage(const struct vb_port *port, char text[VB_SEN
     char name[IF_NAMESIZE];
 
     *text = '\0';
-    if (port->cable != VB_CABLE_WORKS)
+    if (port->device->is_lost)
+        vb_because(text, ", since the device has %s",
+                   port->device->is_removed ? "been removed" : "had a fatal error");
+    else if (port->netdev != VB_NETDEV_WORKS)
         vb_because(text, ", since its interface, %s, %s", interface_name(port, name),
-                   port->cable == VB_CABLE_IS_DISABLED ? "is down" : "has no carrier");
+                   port->netdev == VB_NETDEV_IS_DISABLED ? "is down" : "has no carrier");
     return text;
 }
 

@@ -9,6 +9,7 @@
 
 #include "adapter/device.h"
 #include "adapter/gids.h"
+#include "packet/bth.h"
 
 #define VB_MAX_PORTS (VB_MAX_DEVICES * VB_MAX_PORTS_PER_DEVICE)
 #define VB_DEFAULT_PKEY 0xffff
@@ -27,10 +28,10 @@ static inline bool vb_tags_match(uint8_t one, uint8_t other)
 }
 
 /* What a RoCE port's interface does to it. */
-enum vb_cable {
-    VB_CABLE_WORKS,
-    VB_CABLE_HAS_NO_CARRIER,
-    VB_CABLE_IS_DISABLED,
+enum vb_netdev_state {
+    VB_NETDEV_WORKS,
+    VB_NETDEV_HAS_NO_CARRIER,
+    VB_NETDEV_IS_DISABLED,
 };
 
 struct vb_port {
@@ -39,9 +40,9 @@ struct vb_port {
     uint8_t slot;
     uint8_t tag;
     uint16_t lid;
-    atomic_bool is_down;        /* by its outages or its cable */
+    atomic_bool is_down;        /* by its outages or its netdev */
     _Atomic uint8_t active_mtu; /* an enum ibv_mtu */
-    _Atomic enum vb_cable cable;
+    _Atomic enum vb_netdev_state netdev;
     _Atomic uint32_t outages; /* injected faults that hold it down */
     _Atomic uint32_t qkey_violations;
     __be64 guid;
@@ -73,13 +74,20 @@ VB_INLINE bool vb_port_is_down(const struct vb_port *port)
     return vb_load_relaxed(&port->is_down) || vb_load_relaxed(&port->device->is_lost);
 }
 
-/* Completes "the port is down" with the cause, if that is not a fault. Returns `text`. */
+/* Completes "the port is down" with the cause, unless that is a fault of the port. Returns `text`.
+ */
 const char *vb_port_describe_outage(const struct vb_port *port, char text[VB_SENTENCE_MAX]);
 
 /* Its active_mtu. */
 VB_INLINE enum ibv_mtu vb_port_mtu(const struct vb_port *port)
 {
     return vb_load_relaxed(&port->active_mtu);
+}
+
+/* Whether a message's packets fit. An interface's MTU can shrink under a connection. */
+VB_INLINE bool vb_port_carries(const struct vb_port *port, uint32_t path_mtu, uint64_t length)
+{
+    return path_mtu <= vb_port_mtu(port) || length <= vb_mtu_bytes(vb_port_mtu(port));
 }
 
 /* Says what its active_mtu is, and why. Returns `text`. */

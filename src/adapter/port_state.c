@@ -1,7 +1,7 @@
 #include "adapter/port_state.h"
 
-#include "adapter/cables.h"
 #include "adapter/context.h"
+#include "adapter/netdev.h"
 #include "adapter/personality.h"
 #include "adapter/traffic.h"
 #include "base/fd.h"
@@ -51,9 +51,9 @@ void vb_ports_announce(uint64_t slots, enum ibv_event_type type)
 static void settle_port(struct vb_port *port, struct changes *changes)
 {
     uint64_t bit = UINT64_C(1) << port->slot;
-    bool is_down = port->outages || port->cable != VB_CABLE_WORKS;
+    bool is_down = port->outages || port->netdev != VB_NETDEV_WORKS;
 
-    if (vb_cable_settle_gids(port))
+    if (vb_netdev_settle_gids(port))
         changes->new_gids |= bit;
     if (atomic_exchange(&port->is_down, is_down) == is_down)
         return;
@@ -97,7 +97,7 @@ static uint64_t follow_addresses(void)
     if (!all)
         return 0;
     for (uint32_t slot = 0; slot < vb_port_count(); slot++)
-        slots |= (uint64_t)vb_cable_drop_gids(vb_port_at(slot), all) << slot;
+        slots |= (uint64_t)vb_netdev_drop_gids(vb_port_at(slot), all) << slot;
     vb_ports_take_addresses(all);
     freeifaddrs(all);
     return slots;
@@ -109,7 +109,7 @@ static void look_at_interfaces(void)
     struct changes changes = {.new_gids = follow_addresses()};
 
     for (uint32_t slot = 0; slot < vb_port_count(); slot++)
-        vb_cable_inspect(vb_port_at(slot));
+        vb_netdev_inspect(vb_port_at(slot));
     settle(changes);
 }
 
@@ -151,7 +151,7 @@ static void subscribe(void)
 
 void vb_ports_follow_interfaces(void)
 {
-    if (!vb_cables_matter() || vb_progress_start() != 0)
+    if (!vb_netdevs_matter() || vb_progress_start() != 0)
         return;
     vb_on_fork(forget_subscription);
     vb_on_stop(VB_STOP_CONNECTIONS, unsubscribe);
@@ -165,7 +165,7 @@ void vb_ports_catch_up(void)
 {
     int saved_errno = errno;
 
-    if (!vb_cables_matter())
+    if (!vb_netdevs_matter())
         return;
     vb_progress_lock();
     if (subscription.is_registered)

@@ -30,12 +30,15 @@ static void make_readable(const struct vb_event_queue *queue)
     errno = saved_errno;
 }
 
-/* Holds the mutex. */
+/* For when no event is left, unless the queue has ended. Holds the mutex. */
 static void make_unreadable(const struct vb_event_queue *queue)
 {
     static const struct itimerspec never;
 
-    timerfd_settime(queue->fd, 0, &never, NULL);
+    if (queue->has_ended)
+        make_readable(queue);
+    else
+        timerfd_settime(queue->fd, 0, &never, NULL);
 }
 
 int vb_event_queue_open(struct vb_event_queue *queue, const struct vb_event_kind *kind)
@@ -75,6 +78,14 @@ void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event)
     pthread_mutex_unlock(&queue->mutex);
 }
 
+void vb_event_queue_end(struct vb_event_queue *queue)
+{
+    pthread_mutex_lock(&queue->mutex);
+    queue->has_ended = true;
+    make_readable(queue);
+    pthread_mutex_unlock(&queue->mutex);
+}
+
 static void hand_out(const struct vb_event_queue *queue, struct vb_event_source *source)
 {
     vb_list_take_first(&source->waiting);
@@ -94,7 +105,7 @@ static struct vb_event *take_first(struct vb_event_queue *queue, bool has_read)
         hand_out(queue, event->source);
     if (event && vb_list_is_empty(&queue->events))
         make_unreadable(queue);
-    else if (event && has_read)
+    else if (has_read && (event || queue->has_ended))
         make_readable(queue);
     pthread_mutex_unlock(&queue->mutex);
     return event;
@@ -106,11 +117,16 @@ int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event)
 
     pthread_testcancel();
     /* The event that ended a read may be taken or withdrawn before we get to it. */
-    for (bool has_read = false; !(*event = take_first(queue, has_read)); has_read = true) {
+    for (bool has_read = false;; has_read = true) {
+        bool had_ended = queue->has_ended;
+
+        if ((*event = take_first(queue, has_read)))
+            return 0;
+        if (had_ended)
+            return EIO;
         if (read(queue->fd, &ticks, sizeof(ticks)) < 0)
             return errno;
     }
-    return 0;
 }
 
 void vb_event_queue_withdraw(struct vb_event_queue *queue, struct vb_event_source *source,

@@ -35,6 +35,7 @@ struct vb_event_queue {
     pthread_cond_t acknowledgement;
     struct vb_list events;
     const struct vb_event_kind *kind;
+    atomic_bool has_ended;
 };
 
 int vb_event_queue_open(struct vb_event_queue *queue, const struct vb_event_kind *kind);
@@ -47,7 +48,10 @@ void vb_event_queue_renew(struct vb_event_queue *queue);
 
 void vb_event_queue_push(struct vb_event_queue *queue, struct vb_event *event);
 
-/* Waits unless the descriptor is non-blocking. Returns 0, EAGAIN, EINTR or EBADF. */
+/* From now on the descriptor is always readable, and a take that finds no event gives EIO. */
+void vb_event_queue_end(struct vb_event_queue *queue);
+
+/* Waits unless the descriptor is non-blocking. Returns 0, EAGAIN, EINTR, EBADF or EIO. */
 int vb_event_queue_take(struct vb_event_queue *queue, struct vb_event **event);
 
 /* Moves the waiting events of `source` to `withdrawn`, in order. */

@@ -120,6 +120,9 @@ int vb_cm_remote_ece(struct vb_cm_id *id, struct ibv_ece *ece);
  */
 unsigned vb_cm_disturb(int type, const struct vb_when *when);
 
+/* Gives DEVICE_REMOVAL to the ids of a device that has been removed. Holds the progress lock. */
+void vb_cm_lose_device(const struct vb_device *device);
+
 /* The attributes that take the id's queue pair to `state`. */
 int vb_cm_qp_attributes(struct vb_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr,
                         int *mask);

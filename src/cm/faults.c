@@ -22,9 +22,12 @@ bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *typ
         VB_ON_CM_STEP, {"cm"}, steps[step].exposure, port->device->index, port->number};
 
     if (vb_port_is_down(port)) {
-        vb_explain("%s failed: the port is down", steps[step].call);
+        char cause[VB_SENTENCE_MAX];
+
+        vb_explain("%s failed: the port is down%s", steps[step].call,
+                   vb_port_describe_outage(port, cause));
         *type = (int)steps[step].failure;
-        *status = -ENETDOWN;
+        *status = port->device->is_removed ? -ENODEV : -ENETDOWN;
         return true;
     }
 
@@ -57,4 +60,9 @@ unsigned vb_cm_disturb(int type, const struct vb_when *when)
     vb_list_each (node, vb_cm_ids())
         count += disturb(vb_container_of(node, struct vb_cm_id, node), type, when);
     return count;
+}
+
+void vb_cm_lose_device(const struct vb_device *device)
+{
+    vb_cm_disturb(RDMA_CM_EVENT_DEVICE_REMOVAL, &(struct vb_when){.device = device->index + 1});
 }

@@ -1,6 +1,7 @@
 /* Addresses the messages that ids send, and checks and hands on those that arrive. */
 #include <errno.h>
 
+#include "adapter/hotplug.h"
 #include "adapter/limits.h"
 #include "adapter/port_state.h"
 #include "base/fork.h"
@@ -209,6 +210,7 @@ int vb_cm_start(void)
 {
     vb_on_fork(forget_parent);
     vb_on_stop(VB_STOP_MEMORY, vb_cm_ports_close);
+    vb_on_device_loss(VB_LOSS_OF_IDS, vb_cm_lose_device);
 
     int error = vb_cm_wire_start();
 

@@ -20,6 +20,9 @@ static int check_source(const char *call, const struct vb_cm_address *address)
     if (!is_ours(address))
         return vb_refuse(EADDRNOTAVAIL, "%s was refused: %s is not an address of this host", call,
                          vb_cm_address_text(address));
+    if (!vb_cm_is_wildcard(address) && vb_cm_port_at(address)->device->is_removed)
+        return vb_refuse(ENODEV, "%s was refused: the device of %s, %s, has been removed", call,
+                         vb_cm_address_text(address), vb_cm_port_at(address)->device->ibv.name);
     return 0;
 }
 

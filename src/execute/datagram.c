@@ -9,8 +9,6 @@ static bool is_welcome(const struct vb_qpc *qpc, const struct vb_datagram *datag
 {
     if (!vb_qpc_responds(qpc))
         return vb_because(why, "the QP is in %s", vb_state_name(qpc->state));
-    if (vb_unlikely(vb_port_is_down(qpc->port)))
-        return vb_because(why, "the port is down");
     if (datagram->qkey == qpc->attr.qkey)
         return true;
     vb_port_at(qpc->port->slot)->qkey_violations++;

@@ -24,3 +24,13 @@ void vb_qpc_explain_flush(struct vb_qpc *qpc, uint64_t wr_id)
     else
         vb_explain("%s", sentence);
 }
+
+void vb_qpc_describe_outage(const struct vb_qpc *qpc, char why[VB_SENTENCE_MAX])
+{
+    char cause[VB_SENTENCE_MAX];
+
+    if (qpc->gid && !vb_port_is_down(qpc->port))
+        vb_gid_describe_loss(qpc->gid, why);
+    else
+        vb_because(why, "the port is down%s", vb_port_describe_outage(qpc->port, cause));
+}

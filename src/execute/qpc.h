@@ -43,6 +43,15 @@ static inline bool vb_qpc_responds(const struct vb_qpc *qpc)
     return qpc->state >= IBV_QPS_RTR && qpc->state != IBV_QPS_ERR;
 }
 
+/* Whether nothing reaches or leaves it, since its port is down or its GID is gone. */
+VB_INLINE bool vb_qpc_is_offline(const struct vb_qpc *qpc)
+{
+    return vb_port_is_down(qpc->port) || vb_gid_is_withdrawn(qpc->gid);
+}
+
+/* Says which of the two it is. */
+void vb_qpc_describe_outage(const struct vb_qpc *qpc, char why[VB_SENTENCE_MAX]);
+
 /* Explains a failure of the queue pair's, and keeps that as its last error. */
 #define vb_qpc_explain(qpc, format, ...)                                                           \
     (vb_stats_say((qpc)->stats->error, format, __VA_ARGS__),                                       \

@@ -351,7 +351,8 @@ static bool is_wanted(const struct wishes *wishes, const struct vb_device *devic
 {
     const char *name = wishes->domain.name;
 
-    return (!is_other(name) || strcmp(name, vb_fi_domain_name(device)) == 0) &&
+    return !device->is_removed &&
+           (!is_other(name) || strcmp(name, vb_fi_domain_name(device)) == 0) &&
            (!wishes->source.family || vb_fi_device_has(device, &wishes->source));
 }
 

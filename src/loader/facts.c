@@ -6,7 +6,7 @@
 
 bool vb_facts_of_device(uint32_t index, struct vb_facts *facts)
 {
-    if (!vb_device_at(index))
+    if (!vb_device_is_present(index))
         return false;
     *facts = (struct vb_facts){&vb_device_at(index)->ibv, index};
     vb_own_work_begin();

@@ -3,7 +3,8 @@
 
 static enum vb_closure closure_of(const struct vb_qp *qp)
 {
-    if (vb_settings()->route == VB_ROUTE_MESSAGE || vb_port_is_down(qp->qpc.port))
+    if (vb_settings()->route == VB_ROUTE_MESSAGE || vb_qpc_is_offline(&qp->qpc) ||
+        qp->qpc.attr.path_mtu > vb_port_mtu(qp->qpc.port))
         return VB_ALL_CLOSED;
     return vb_ask_observers(closure_of, qp->qpc.port);
 }
@@ -60,6 +61,7 @@ void vb_qp_publish(struct vb_qp *qp)
     struct vb_requester *requester;
 
     qp->closure = closure_of(qp);
+    qp->was_offline = vb_qpc_is_offline(&qp->qpc);
     for (uint32_t index = 0; (requester = requester_at(qp, index)); index++)
         vb_sender_allow_direct(vb_sender_of(requester),
                                qp->type->goes_direct && qp->closure != VB_ALL_CLOSED);
@@ -82,6 +84,16 @@ void vb_qp_shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call)
         vb_guards_wait(VB_TOKEN_QUEUE_PAIR, qp->qpc.number, patience, call);
 }
 
+static void follow_port(struct vb_qp *qp)
+{
+    struct vb_requester *requester;
+
+    for (uint32_t index = 0; (requester = requester_at(qp, index)); index++) {
+        if (requester->wire && requester->wire->follow_port)
+            requester->wire->follow_port(requester);
+    }
+}
+
 /* A peer that is in the middle of a request finishes it, and finds the session gone at the next. */
 void vb_qps_review_routes(void)
 {
@@ -89,8 +101,13 @@ void vb_qps_review_routes(void)
         struct vb_qp *qp = vb_qp_in_list(node);
 
         vb_lock(&qp->qpc.lock);
-        if (!qp->is_closing && qp->closure != closure_of(qp))
+
+        bool has_changed = qp->was_offline != vb_qpc_is_offline(&qp->qpc);
+
+        if (!qp->is_closing && (has_changed || qp->closure != closure_of(qp)))
             vb_qp_publish(qp);
+        if (has_changed)
+            follow_port(qp);
         vb_unlock(&qp->qpc.lock);
     }
 }

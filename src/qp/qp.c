@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "adapter/hotplug.h"
 #include "adapter/port_state.h"
 #include "qp/caps.h"
 #include "wire/frame/multicast.h"
@@ -171,6 +172,17 @@ static int enlist(struct vb_qp *qp)
 }
 
 /* `asked` is NULL for one that is no object of a program's. */
+static void break_qps_of(const struct vb_device *device)
+{
+    vb_list_each (node, vb_qps()) {
+        if (vb_qp_in_list(node)->qpc.port->device == device)
+            vb_qp_break(vb_qp_in_list(node),
+                        device->is_removed ? "the device has been removed"
+                                           : "the device has had a fatal error",
+                        false);
+    }
+}
+
 static int bring_up(struct vb_qp *qp, const struct ibv_qp_cap *asked,
                     const struct vb_qp_options *options)
 {
@@ -184,6 +196,7 @@ static int bring_up(struct vb_qp *qp, const struct ibv_qp_cap *asked,
         error = vb_progress_start();
     if (!error) {
         vb_on_ports_change(vb_qps_review_routes);
+        vb_on_device_loss(VB_LOSS_OF_QPS, break_qps_of);
         vb_ports_follow_interfaces();
         error = make_queues(qp);
     }

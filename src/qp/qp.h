@@ -30,6 +30,7 @@ struct vb_qp {
     struct vb_receiver receiver;
     struct vb_endpoint endpoint;
 
+    bool was_offline;        /* when its record was last published */
     enum vb_closure closure; /* that its record was last published under */
     bool is_closing;         /* peers have been shut out, ahead of a change of state */
     struct vb_timer flush_timer;

@@ -69,11 +69,35 @@ static VB_COLD enum vb_step lose_try(struct vb_requester *requester, struct vb_w
     return requester->wire->lose_try(requester, wqe);
 }
 
+/* The source GID of a request that names its own destination, or NULL. */
+VB_INLINE const struct vb_gid *own_source(const struct vb_requester *requester,
+                                          const struct vb_wqe *wqe)
+{
+    return requester->ops->has_one_peer ? NULL : wqe->destination.route.source;
+}
+
+VB_INLINE bool passes_port(const struct vb_requester *requester, const struct vb_wqe *wqe)
+{
+    const struct vb_qpc *qpc = requester->qpc;
+
+    return !vb_qpc_is_offline(qpc) && !vb_gid_is_withdrawn(own_source(requester, wqe)) &&
+           vb_port_carries(qpc->port, qpc->attr.path_mtu, wqe->length);
+}
+
 static VB_COLD enum vb_step lose_at_port(struct vb_requester *requester, struct vb_wqe *wqe)
 {
+    const struct vb_qpc *qpc = requester->qpc;
+    char active[VB_SENTENCE_MAX];
+
     if (vb_sq_has_in_flight(&requester->sq))
         return VB_WAIT;
-    vb_because(requester->obstacle, "the port is down");
+    if (vb_qpc_is_offline(qpc))
+        vb_qpc_describe_outage(qpc, requester->obstacle);
+    else if (vb_gid_is_withdrawn(own_source(requester, wqe)))
+        vb_gid_describe_loss(own_source(requester, wqe), requester->obstacle);
+    else
+        vb_because(requester->obstacle, "path_mtu is %u, and by now %s",
+                   vb_mtu_bytes(qpc->attr.path_mtu), vb_port_describe_mtu(qpc->port, active));
     return lose_try(requester, wqe);
 }
 
@@ -137,7 +161,7 @@ static enum vb_step start(struct vb_sender *sender, struct vb_wqe *wqe, bool has
         return fate == VB_IS_LOST ? lose_try(requester, wqe) : VB_WAIT;
     if (vb_unlikely(vb_wqe_traits(wqe) & VB_LOCAL))
         return execute_locally(requester, wqe);
-    if (vb_unlikely(vb_port_is_down(requester->qpc->port)))
+    if (vb_unlikely(!passes_port(requester, wqe)))
         return lose_at_port(requester, wqe);
     if (vb_unlikely(!length_is_right(requester, wqe, why)))
         return vb_requester_fail_in_turn(requester, IBV_WC_LOC_LEN_ERR, why);
@@ -166,8 +190,12 @@ bool vb_sender_send(struct vb_sender *sender, bool has_progress_lock)
     while (step == VB_GO_ON && may_send(requester)) {
         struct vb_wqe *wqe = vb_sq_at(&requester->sq, requester->sq.sent);
 
-        step = requester->sent_offset ? requester->wire->transmit(requester, wqe, has_progress_lock)
-                                      : start(sender, wqe, has_progress_lock);
+        if (!requester->sent_offset)
+            step = start(sender, wqe, has_progress_lock);
+        else if (vb_unlikely(vb_qpc_is_offline(requester->qpc)))
+            step = VB_WAIT;
+        else
+            step = requester->wire->transmit(requester, wqe, has_progress_lock);
     }
     return step != VB_NEED_PROGRESS_LOCK;
 }

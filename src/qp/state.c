@@ -224,7 +224,9 @@ static void take_address(struct vb_qp *qp)
     requester->peer = (struct vb_destination){
         attr->ah_attr, vb_route_find(qp->qpc.port->device, &attr->ah_attr), attr->dest_qp_num};
     qp->receiver.responder.origin = vb_route_far_end(&requester->peer.route, &attr->ah_attr);
-    qp->qpc.gid = requester->peer.route.source;
+    /* A type that sends to many peers takes each request's GID from its address handle. */
+    if (qp->type->transport.has_one_peer || !qp->type->has_send_queue)
+        qp->qpc.gid = requester->peer.route.source;
     if (!attr->sq_draining)
         vb_requester_set_path(requester, NULL);
 }

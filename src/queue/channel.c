@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "adapter/hotplug.h"
 #include "adapter/observer.h"
 #include "base/run/holdings.h"
 #include "link/progress.h"
@@ -76,6 +77,25 @@ int vb_channel_take(struct ibv_comp_channel *channel, struct vb_cq **cq)
     return 0;
 }
 
+/* A CQ that is being destroyed lets go of its channel under the lock that the visit holds. */
+static void end_channels_of(struct vb_context *context, void *unused)
+{
+    if (!context->is_disassociated)
+        return;
+    vb_list_each (node, &context->objects[VB_KIND_CQ]) {
+        const struct vb_cq *cq = vb_container_of(node, struct vb_cq, object.node);
+
+        if (cq->object.epoch == vb_epoch && cq->ibv.channel &&
+            vb_object_uses(&cq->object, &channel_of(cq->ibv.channel)->users))
+            vb_event_queue_end(&channel_of(cq->ibv.channel)->events);
+    }
+}
+
+static void end_channels(const struct vb_device *removed)
+{
+    vb_contexts_each(end_channels_of, NULL);
+}
+
 int vb_cq_join_channel(struct vb_cq *cq, struct ibv_comp_channel *channel)
 {
     int error = channel ? check_epoch(channel_of(channel), "ibv_create_cq") : 0;
@@ -84,6 +104,7 @@ int vb_cq_join_channel(struct vb_cq *cq, struct ibv_comp_channel *channel)
         return error;
     if (channel->context != cq->ibv.context)
         return vb_refuse(EBADF, "ibv_create_cq was refused: the channel is of another context");
+    vb_on_device_loss(VB_LOSS_OF_CHANNELS, end_channels);
     cq->ibv.channel = channel;
     vb_object_use(&cq->object, &channel_of(channel)->users);
     __atomic_fetch_add(&channel->refcnt, 1, __ATOMIC_RELAXED);

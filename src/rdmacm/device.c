@@ -10,18 +10,16 @@
 /* Threads that race to open one each do, and all but one close theirs: no lock to lose at fork. */
 static _Atomic(struct vb_front_device *) shared_devices[VB_MAX_DEVICES];
 
+/* Only the list says whether the settings are sound. */
 static int open_context(uint32_t index, struct ibv_context **context)
 {
     struct ibv_device **list = ibv_get_device_list(NULL);
 
     if (!list)
         return vb_front_errno();
-    *context = ibv_open_device(list[index]);
-
-    int error = *context ? 0 : vb_front_errno();
-
     ibv_free_device_list(list);
-    return error;
+    *context = ibv_open_device(&vb_device_at(index)->ibv);
+    return *context ? 0 : vb_front_errno();
 }
 
 static void close_device(struct vb_front_device *device)
@@ -63,6 +61,7 @@ int vb_front_device(uint32_t index, struct vb_front_device **result)
     struct vb_front_device *fresh;
 
     if (device && device->epoch == vb_current_epoch() &&
+        !vb_context_of(device->context)->is_disassociated &&
         vb_context_is_intact(vb_context_of(device->context))) {
         *result = device;
         return 0;
@@ -85,6 +84,18 @@ int vb_front_device(uint32_t index, struct vb_front_device **result)
         close_device(fresh);
     *result = device;
     return 0;
+}
+
+int vb_front_prepare(void)
+{
+    struct vb_front_device *device = NULL;
+
+    for (uint32_t index = 0; index < vb_device_count(); index++) {
+        if (vb_device_is_present(index))
+            return vb_front_device(index, &device);
+        device = device ?: atomic_load(&shared_devices[index]);
+    }
+    return device ? 0 : vb_refuse(ENODEV, "an id cannot be made: every device has been removed");
 }
 
 int vb_front_default_xrcd(struct vb_front_device *device, struct ibv_xrcd **result)
@@ -111,7 +122,7 @@ int vb_front_default_xrcd(struct vb_front_device *device, struct ibv_xrcd **resu
     return 0;
 }
 
-static int list_contexts(struct ibv_context ***result)
+static int list_contexts(struct ibv_context ***result, int *count)
 {
     struct ibv_context **list = calloc(vb_device_count() + 1, sizeof(struct ibv_context *));
 
@@ -119,13 +130,17 @@ static int list_contexts(struct ibv_context ***result)
         return vb_refuse_memory("rdma_get_devices");
     for (uint32_t index = 0; index < vb_device_count(); index++) {
         struct vb_front_device *device;
+
+        if (!vb_device_is_present(index))
+            continue;
+
         int error = vb_front_device(index, &device);
 
         if (error) {
             free(list);
             return error;
         }
-        list[index] = device->context;
+        list[(*count)++] = device->context;
     }
     *result = list;
     return 0;
@@ -134,10 +149,11 @@ static int list_contexts(struct ibv_context ***result)
 struct ibv_context **rdma_get_devices(int *num_devices)
 {
     struct ibv_context **list = NULL;
+    int count = 0;
 
-    rdma_seterrno(vb_unless_injected("rdma_get_devices", list_contexts(&list)));
+    rdma_seterrno(vb_unless_injected("rdma_get_devices", list_contexts(&list, &count)));
     if (num_devices)
-        *num_devices = list ? (int)vb_device_count() : 0;
+        *num_devices = list ? count : 0;
     return list;
 }
 

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <rdma/rdma_verbs.h>
 
+#include "adapter/context.h"
 #include "adapter/device.h"
 #include "base/run/holdings.h"
 #include "cm/cm.h"
@@ -67,6 +68,10 @@ static inline int vb_front_errno(void)
 
 /* Opens the device with that index, if it is not open yet. */
 int vb_front_device(uint32_t index, struct vb_front_device **device);
+
+/* Before an id is made. As upstream does, it fails unless a device can be opened, or once was. */
+int vb_front_prepare(void);
+
 int vb_front_default_xrcd(struct vb_front_device *device, struct ibv_xrcd **xrcd);
 
 /* id.c */

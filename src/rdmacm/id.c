@@ -14,9 +14,7 @@ static void free_id(struct vb_front_id *id)
 
 static int allocate_id(struct rdma_cm_id visible, struct vb_front_id **result)
 {
-    struct vb_front_device *first;
-    /* As upstream does, it fails at once if no device can be opened. */
-    int error = vb_front_device(0, &first);
+    int error = vb_front_prepare();
 
     if (error)
         return error;

@@ -15,13 +15,16 @@
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     struct ibv_device **list = NULL;
+    int count = 0;
 
     if (!as_status(vb_unless_injected("ibv_get_device_list", vb_settings()->error)))
         list = calloc(vb_device_count() + 1, sizeof(struct ibv_device *));
-    for (uint32_t index = 0; list && index < vb_device_count(); index++)
-        list[index] = &vb_device_at(index)->ibv;
+    for (uint32_t index = 0; list && index < vb_device_count(); index++) {
+        if (vb_device_is_present(index))
+            list[count++] = &vb_device_at(index)->ibv;
+    }
     if (num_devices)
-        *num_devices = list ? (int)vb_device_count() : 0;
+        *num_devices = count;
     return list;
 }
 

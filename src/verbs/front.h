@@ -36,7 +36,11 @@ static inline int as_minus_one(int error)
 #define on_object(kind, public, call, work)                                                        \
     vb_unless_injected(call, look_up(kind, public, call) ?: (work))
 
-/* The same for a call that makes something, and so needs the object's device. */
+/* As on_object(), for a call that fails once the object's device has been removed. */
+#define on_live_object(kind, public, call, work)                                                   \
+    on_object(kind, public, call, vb_context_check((public)->context, call) ?: (work))
+
+/* As on_object(), for a call that makes something, and so needs the object's device. */
 #define make_on(kind, public, call, work)                                                          \
     vb_unless_injected_on((public)->context, call, look_up(kind, public, call) ?: (work))
 

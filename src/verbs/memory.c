@@ -221,7 +221,7 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
                      struct ibv_sge *list, uint32_t count)
 {
     return as_status(
-        on_object(pd, pd, "ibv_advise_mr", vb_mr_advise(pd, advice, flags, list, count)));
+        on_live_object(pd, pd, "ibv_advise_mr", vb_mr_advise(pd, advice, flags, list, count)));
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)

@@ -46,7 +46,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 {
     const struct vb_device *device = vb_device_of(context);
     const struct vb_limits *limits = &vb_personality()->limits;
-    int error = vb_inject("ibv_query_device");
+    int error = vb_unless_injected_in(context, "ibv_query_device", 0);
 
     if (error)
         return as_status(error);
@@ -138,14 +138,15 @@ static const struct vb_port *port_of(struct ibv_context *context, uint32_t numbe
 static int check_port(struct ibv_context *context, uint32_t number, const char *call)
 {
     vb_ports_catch_up();
-    return vb_port_check_number(vb_device_of(context), number, call);
+    return vb_context_check(context, call)
+               ?: vb_port_check_number(vb_device_of(context), number, call);
 }
 
 static uint8_t physical_state(const struct vb_port *port)
 {
     if (!vb_port_is_down(port))
         return LINK_UP;
-    return port->cable == VB_CABLE_IS_DISABLED ? LINK_DISABLED : LINK_POLLING;
+    return port->netdev == VB_NETDEV_IS_DISABLED ? LINK_DISABLED : LINK_POLLING;
 }
 
 static struct ibv_port_attr port_attributes(const struct vb_port *port)

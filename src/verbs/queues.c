@@ -48,7 +48,7 @@ struct ibv_qp *create_qp_with(struct ibv_context *context, struct ibv_qp_init_at
 {
     struct vb_qp *qp;
 
-    if (as_status(vb_inject_on(vb_device_of(context), "ibv_create_qp")))
+    if (as_status(vb_unless_injected_on(context, "ibv_create_qp", 0)))
         return NULL;
     return as_pointer(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
                           ? create_with_builder(context, attr, options, &qp)
@@ -98,7 +98,7 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
     return as_status(
-        on_object(qp, qp, "ibv_modify_qp", vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
+        on_live_object(qp, qp, "ibv_modify_qp", vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
 }
 
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
@@ -157,13 +157,14 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 
 int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-    return as_status(on_object(srq, srq, "ibv_modify_srq",
-                               vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
+    return as_status(on_live_object(srq, srq, "ibv_modify_srq",
+                                    vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
 }
 
 int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-    return as_status(on_object(srq, srq, "ibv_query_srq", vb_srq_query(vb_srq_of(srq), srq_attr)));
+    return as_status(
+        on_live_object(srq, srq, "ibv_query_srq", vb_srq_query(vb_srq_of(srq), srq_attr)));
 }
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)

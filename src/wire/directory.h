@@ -26,7 +26,8 @@ struct vb_terms {
             struct vb_xrc_identity domain;
             uint64_t connection; /* changes when the queue pair is connected anew */
             uint32_t rq_psn;
-            uint32_t min_rnr_timer;
+            uint16_t min_rnr_timer;
+            uint16_t is_offline;
         } xrc;               /* for proxies */
         uint64_t access_key; /* of one whose origin is VB_ANYWHERE */
     };

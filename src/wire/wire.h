@@ -43,6 +43,9 @@ struct vb_wire {
     /* The requester's path has been lost. Holds the progress lock too. */
     void (*lose_path)(struct vb_requester *requester);
 
+    /* Its queue pair has gone offline, or is back. Holds the progress lock too. May be NULL. */
+    void (*follow_port)(struct vb_requester *requester);
+
     /* A receive has been posted that a message waited for. Holds only the progress lock. */
     void (*resume)(struct vb_responder *responder);
 

@@ -449,13 +449,14 @@ static bool check_characters(const struct parser *parser, struct word whole)
     return true;
 }
 
-/* Of the faults that strike at a time, only a port's outage can end. */
+/* Of the faults that strike at a time, only a port's outage and a device's removal can end. */
 static bool check_lasting(const struct parser *parser, struct word when)
 {
     const struct vb_spec *spec = parser->spec;
 
     return !vb_spec_is_timed(spec) || !spec->when.lasting ||
            strcmp(spec->result.name, "down") == 0 ||
+           strcmp(spec->result.name, "DEVICE_REMOVAL") == 0 ||
            refuse(parser, when, "%s cannot be undone, so it takes no for=", spec->result.name);
 }
 

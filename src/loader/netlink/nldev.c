@@ -118,8 +118,8 @@ static int answer_for_devices(struct vb_exchange *exchange, answerer *answer)
 
     if (!vb_is_dump(exchange))
         return find_device(exchange, &facts) ? answer(exchange, &facts) : EINVAL;
-    for (uint32_t index = 0; !error && vb_facts_of_device(index, &facts); index++)
-        error = answer(exchange, &facts);
+    for (uint32_t index = 0; !error && index < vb_device_count(); index++)
+        error = vb_facts_of_device(index, &facts) ? answer(exchange, &facts) : 0;
     return error;
 }
 

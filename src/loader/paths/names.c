@@ -15,7 +15,7 @@ _Static_assert(sizeof(INTERFACE_PLACEHOLDER) >= IF_NAMESIZE, "a name fits in its
 bool vb_sees_pci_tree(void)
 {
     return vb_port_count() > 1 || strcmp(vb_settings()->name_prefix, VB_USUAL_NAME_PREFIX) != 0 ||
-           vb_gid_table_size() > VB_GID_ADDRESSES;
+           vb_gid_table_size() > VB_GID_ADDRESSES || !vb_device_is_present(0);
 }
 
 /* What follows `prefix`, or NULL if the name does not begin with it. */
@@ -72,7 +72,7 @@ static bool is_hidden(const char *folder, const char *stored)
         return number_after(stored, "") > (int)vb_settings()->ports_per_device;
     if (strstr(folder, "/ports/") && is_late_gid_index(stored))
         return number_after(stored, "") >= (int)vb_gid_table_size();
-    return device_named(stored) >= (int)vb_device_count();
+    return device_named(stored) >= 0 && !vb_device_is_present((uint32_t)device_named(stored));
 }
 
 static bool find_interface(uint32_t index, uint32_t number, char name[IF_NAMESIZE])
@@ -130,7 +130,7 @@ const char *vb_name_store(const char *folder, const char *name, char buffer[IBV_
     for (uint32_t index = 0; holds_devices && index < vb_device_count(); index++) {
         if (strcmp(name, vb_device_at(index)->ibv.name) == 0) {
             snprintf(buffer, IBV_SYSFS_NAME_MAX, DEVICE_PLACEHOLDER "%02u", index);
-            return buffer;
+            return vb_device_is_present(index) ? buffer : NULL;
         }
     }
     return is_hidden(folder, name) ? NULL : name;

@@ -14,7 +14,7 @@
 
 #define VB_PCI_DOMAIN "7662:"
 
-/* Whether this process sees the PCI tree, and not the lone vbt0 that has no PCI path. */
+/* Whether this process sees the PCI tree, and not the lone vbt0, which can hide nothing. */
 bool vb_sees_pci_tree(void);
 
 /* A quick test of a stored name, which rules out nearly all that vb_name_reveal() leaves alone. */

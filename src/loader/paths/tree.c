@@ -270,9 +270,10 @@ static bool begin_walk(struct walk *walk, int folder, const char *path)
 static bool is_node(const char *stored)
 {
     const char *name = skip(stored, "/dev/infiniband/");
-    const struct vb_device *device = name ? vb_device_at(vb_device_index_in(stored)) : NULL;
+    uint32_t index = vb_device_index_in(stored);
 
-    return device && (!strcmp(name, "rdma_cm") || !strcmp(name, device->ibv.dev_name));
+    return name && (!strcmp(name, "rdma_cm") || (vb_device_is_present(index) &&
+                                                 !strcmp(name, vb_device_at(index)->ibv.dev_name)));
 }
 
 /* Gives the real path, or an empty one, which the kernel does not find. */

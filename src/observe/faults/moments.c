@@ -1,13 +1,15 @@
 /* Faults that strike at a moment: when a time has come, or just before a work request is posted. */
+#include "adapter/hotplug.h"
 #include "adapter/port_state.h"
 #include "cm/cm.h"
 #include "observe/faults/faults.h"
 
 struct moment {
     bool is_armed;
-    uint64_t ports_down; /* a bit for each slot */
+    uint64_t ports_down;      /* a bit for each slot */
+    uint32_t devices_removed; /* a bit for each index */
     struct vb_timer start;
-    struct vb_timer end; /* of an outage */
+    struct vb_timer end; /* of an outage or a removal */
 };
 
 /* Under the progress lock. */
@@ -51,6 +53,8 @@ static void end_outage(struct vb_timer *timer)
 
     moment->ports_down = 0;
     vb_ports_release(slots);
+    for (; moment->devices_removed; moment->devices_removed &= moment->devices_removed - 1)
+        vb_device_restore(vb_device_at((uint32_t)__builtin_ctz(moment->devices_removed)));
 }
 
 static void begin_outage(struct moment *moment, uint64_t slots, uint64_t length)
@@ -128,18 +132,18 @@ static unsigned break_queues(enum vb_target target, const struct aim *aim)
     return count;
 }
 
-static void lose_device(struct vb_device *device)
+static void remove_device(struct moment *moment, struct vb_device *device, uint64_t length)
 {
-    if (atomic_exchange(&device->is_lost, true))
+    if (device->is_removed)
         return;
-    vb_raise_everywhere(device, (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
-    vb_list_each (node, vb_qps()) {
-        if (vb_qp_in_list(node)->qpc.port->device == device)
-            vb_qp_break(vb_qp_in_list(node), "the device has had a fatal error", false);
-    }
+    moment->devices_removed |= UINT32_C(1) << device->index;
+    moment->end.expire = end_outage;
+    if (length)
+        vb_timer_start(&moment->end, length);
+    vb_device_remove(device);
 }
 
-static void strike_devices(unsigned fault, const struct vb_when *when)
+static void strike_devices(unsigned fault, const struct vb_when *when, bool is_removal)
 {
     struct vb_device *device;
 
@@ -150,8 +154,12 @@ static void strike_devices(unsigned fault, const struct vb_when *when)
                              when->device ? vb_device_at((uint32_t)when->device - 1)->ibv.name
                                           : "every device");
     for (uint32_t index = 0; (device = vb_device_at(index)); index++) {
-        if (vb_when_covers(when, index, (uint32_t)when->port))
-            lose_device(device);
+        if (!vb_when_covers(when, index, (uint32_t)when->port))
+            continue;
+        if (is_removal)
+            remove_device(&moments.all[fault], device, when->lasting);
+        else
+            vb_device_fail(device);
     }
 }
 
@@ -168,9 +176,7 @@ static void strike(unsigned fault, const struct vb_spec *spec, const struct vb_q
     if (result->target == VB_ON_PORT) {
         strike_ports(fault, spec, &aim);
     } else if (result->target == VB_ON_DEVICE || is_removal) {
-        strike_devices(fault, &spec->when);
-        if (is_removal)
-            vb_cm_disturb(result->code, &spec->when);
+        strike_devices(fault, &spec->when, is_removal);
     } else {
         unsigned count = result->target == VB_ON_CM_IDS ? vb_cm_disturb(result->code, &spec->when)
                                                         : break_queues(result->target, &aim);

@@ -95,7 +95,22 @@ static bool has_to_wait(struct vb_frame_responder *frames, const struct vb_arriv
                                                vb_backlog_begin(frames, datagram)));
 }
 
-/* Returns the port that it has come to. */
+static bool passes_port(const struct vb_port *port, const struct vb_arrival *datagram, char *why)
+{
+    const struct vb_frame *frame = datagram->frame;
+    char cause[VB_SENTENCE_MAX];
+
+    if (vb_unlikely(vb_port_is_down(port)))
+        return vb_because(why, "the port is down%s", vb_port_describe_outage(port, cause));
+    if (vb_unlikely(!vb_port_carries(port, VB_MAX_MTU, frame->length)))
+        return vb_because(why, "it has %u bytes, and %s", frame->length,
+                          vb_port_describe_mtu(port, cause));
+    if (vb_unlikely(frame->is_roce_v1) && !vb_personality()->has_roce_v1)
+        return vb_because(why, "it was sent with RoCE v1, and the port has no GID for that");
+    return true;
+}
+
+/* Returns the port that it has come to, or NULL if it did not get through that. */
 static const struct vb_port *offer(struct vb_responder *responder,
                                    const struct vb_arrival *datagram)
 {
@@ -105,9 +120,12 @@ static const struct vb_port *offer(struct vb_responder *responder,
 
     vb_lock(&qpc->lock);
 
-    const struct vb_port *port = qpc->port;
+    char why[VB_SENTENCE_MAX];
+    const struct vb_port *port = passes_port(qpc->port, datagram, why) ? qpc->port : NULL;
 
-    if (vb_unlikely(!responder->ops->is_datagram))
+    if (vb_unlikely(!port))
+        vb_qpc_explain(qpc, "a datagram from QP %#x was dropped: %s", frame->source, why);
+    else if (vb_unlikely(!responder->ops->is_datagram))
         vb_qpc_explain(qpc, "a datagram from QP %#x was dropped: the QP is of type %s",
                        frame->source, vb_transport_name(responder->ops->transport));
     else if (frame->kind == VB_FRAME_DATAGRAM && !vb_tags_match(frame->to_port, port->tag))
@@ -143,10 +161,10 @@ static void offer_to_group(const struct vb_arrival *datagram)
 
         const struct vb_port *port = offer(member, &copy);
 
-        if (!(counted >> port->slot & 1)) {
-            vb_flow_add(&vb_traffic(port)->received, 1, frame->length);
-            vb_traffic(port)->multicasts_received++;
-        }
+        if (!port || (counted >> port->slot & 1))
+            continue;
+        vb_flow_add(&vb_traffic(port)->received, 1, frame->length);
+        vb_traffic(port)->multicasts_received++;
         counted |= UINT64_C(1) << port->slot;
     }
 }
@@ -156,6 +174,7 @@ void vb_datagram_receive(const struct vb_arrival *datagram)
     const struct vb_frame *frame = datagram->frame;
     bool to_group = frame->kind == VB_FRAME_MULTICAST;
     const struct vb_endpoint *endpoint = vb_directory_find(frame->target);
+    const struct vb_port *port;
     const char *why = NULL;
 
     if (frame->length > VB_MAX_MTU_BYTES ||
@@ -165,8 +184,8 @@ void vb_datagram_receive(const struct vb_arrival *datagram)
         offer_to_group(datagram);
     else if (!endpoint || !endpoint->responder)
         why = "there is no such QP, or no longer";
-    else
-        vb_flow_add(&vb_traffic(offer(endpoint->responder, datagram))->received, 1, frame->length);
+    else if ((port = offer(endpoint->responder, datagram)))
+        vb_flow_add(&vb_traffic(port)->received, 1, frame->length);
     if (why)
         vb_explain("QP %#x: a datagram from QP %#x was dropped: %s", frame->target, frame->source,
                    why);

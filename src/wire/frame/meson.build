@@ -5,6 +5,7 @@ core_sources += files(
     'frames.c',
     'lending.c',
     'multicast.c',
+    'outage.c',
     'replies.c',
     'requests.c',
     'responder.c',

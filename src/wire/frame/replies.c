@@ -143,7 +143,7 @@ static void take_nak(struct vb_requester *requester, const struct vb_arrival *na
         vb_requester_fail(requester, statuses[syndrome], requester->obstacle);
 }
 
-static void take_answer(struct vb_requester *requester, const struct vb_arrival *reply)
+void vb_frames_take_answer(struct vb_requester *requester, const struct vb_arrival *reply)
 {
     const struct vb_frame *frame = reply->frame;
 
@@ -188,10 +188,17 @@ static void take_reply(struct vb_requester *requester, const struct vb_arrival *
     if (requester->path != reply->path || frame->source != requester->peer.qp_number ||
         !requester->ops->is_reliable)
         return;
-    if (frame->kind != VB_FRAME_RESUME && frame->attempt == requester->attempt)
-        take_answer(requester, reply);
-    else if (frame->kind == VB_FRAME_RESUME && requester->pause == VB_PAUSED_FOR_RECEIVE)
+
+    bool is_answer = frame->kind != VB_FRAME_RESUME && frame->attempt == requester->attempt;
+
+    if (vb_unlikely(vb_frames_of(requester)->is_in_outage)) {
+        if (is_answer)
+            vb_frames_keep_reply(requester, reply);
+    } else if (is_answer) {
+        vb_frames_take_answer(requester, reply);
+    } else if (frame->kind == VB_FRAME_RESUME && requester->pause == VB_PAUSED_FOR_RECEIVE) {
         vb_requester_end_pause(requester);
+    }
     vb_requester_advance(requester, true);
 }
 

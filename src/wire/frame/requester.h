@@ -17,6 +17,11 @@ struct vb_frame_requester {
     uint64_t idle_in;  /* when the silence began in which it was last seen with nothing to send */
     uint32_t late_psn; /* of an ACK that an observer keeps back, or VB_NO_PSN */
     struct vb_timer late_timer;
+
+    /* See outage.c. */
+    bool is_in_outage;
+    struct vb_list kept_replies;
+    struct vb_timer outage_timer;
 };
 
 static inline struct vb_frame_requester *vb_frames_of(struct vb_requester *requester)
@@ -45,9 +50,25 @@ enum vb_step vb_frames_lose_try(struct vb_requester *requester, struct vb_wqe *w
 void vb_frames_renew(struct vb_requester *requester);
 void vb_frames_lose_path(struct vb_requester *requester);
 void vb_frames_settle(struct vb_requester *requester);
+void vb_frames_follow_port(struct vb_requester *requester);
 
 /* Counts a try that got no answer, and pauses for the ACK time-out. `obstacle` says why. */
 void vb_frames_time_out(struct vb_requester *requester);
+
+/* How long it waits for an answer before vb_frames_count_time_out() is due. */
+uint64_t vb_frames_patience(const struct vb_requester *requester);
+
+/* Counts a try that is still in flight as lost. Returns false if that has failed the request. */
+bool vb_frames_count_time_out(struct vb_requester *requester);
+
+/* Keeps a reply that has come during an outage of the requester's own port. */
+void vb_frames_keep_reply(struct vb_requester *requester, const struct vb_arrival *reply);
+
+/* Drops the replies that are kept, and stops counting time-outs. */
+void vb_frames_end_outage(struct vb_requester *requester);
+
+/* Acts on an ACK, a response or a NAK to the present attempt. */
+void vb_frames_take_answer(struct vb_requester *requester, const struct vb_arrival *reply);
 
 /* After an RNR NAK, which has the responder's min_rnr_timer. */
 void vb_frames_await_receive(struct vb_requester *requester, uint32_t timer_code);

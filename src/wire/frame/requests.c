@@ -132,6 +132,22 @@ static VB_COLD enum vb_syndrome refuse_stranger(struct request *request)
                   qpc->number, request->frame->source, vb_path_peer(path));
 }
 
+static VB_COLD enum vb_syndrome refuse_at_port(struct request *request)
+{
+    const struct vb_qpc *qpc = request->qpc;
+    char cause[VB_SENTENCE_MAX];
+
+    if (vb_port_is_down(qpc->port))
+        return refuse(request, VB_NOT_READY, "the port of QP %#x is down%s", qpc->number,
+                      vb_port_describe_outage(qpc->port, cause));
+    if (!vb_qpc_is_offline(qpc))
+        return refuse(request, VB_NOT_READY, "its packets have %u bytes, and at QP %#x %s",
+                      vb_mtu_bytes(request->frame->mtu), qpc->number,
+                      vb_port_describe_mtu(qpc->port, cause));
+    vb_qpc_describe_outage(qpc, cause);
+    return refuse(request, VB_NOT_READY, "at QP %#x, %s", qpc->number, cause);
+}
+
 static VB_COLD enum vb_syndrome refuse_in_state(struct request *request)
 {
     const struct vb_qpc *qpc = request->qpc;
@@ -149,8 +165,9 @@ VB_INLINE enum vb_syndrome check_sender(struct request *request)
     const struct vb_qpc *qpc = request->qpc;
     const struct vb_frame *frame = request->frame;
 
-    if (vb_unlikely(vb_port_is_down(qpc->port)))
-        return refuse(request, VB_NOT_READY, "the port of QP %#x is down", qpc->number);
+    if (vb_unlikely(vb_qpc_is_offline(qpc) ||
+                    !vb_port_carries(qpc->port, frame->mtu, frame->length)))
+        return refuse_at_port(request);
     if (vb_unlikely(!vb_qpc_responds(qpc)))
         return refuse_in_state(request);
     if (vb_unlikely(frame->transport != responder->ops->partner || !responder->ops->served_opcodes))

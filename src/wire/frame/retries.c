@@ -60,6 +60,26 @@ void vb_frames_time_out(struct vb_requester *requester)
     }
 }
 
+uint64_t vb_frames_patience(const struct vb_requester *requester)
+{
+    return requester->qpc->attr.timeout ? ack_timeout(&requester->qpc->attr) : UNHURRIED;
+}
+
+bool vb_frames_count_time_out(struct vb_requester *requester)
+{
+    const struct vb_qpc *qpc = requester->qpc;
+
+    if (!qpc->attr.timeout) {
+        explain_stall(requester, "timeout 0");
+        return true;
+    }
+    vb_count_error(qpc->port, VB_COUNT_TIMEOUTS);
+    if (++vb_frames_of(requester)->timeouts <= qpc->attr.retry_cnt)
+        return true;
+    vb_requester_fail(requester, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
+    return false;
+}
+
 VB_COLD enum vb_step vb_frames_lose_try(struct vb_requester *requester, struct vb_wqe *wqe)
 {
     struct vb_qpc *qpc = requester->qpc;

@@ -14,6 +14,7 @@ const struct vb_wire vb_frame_wire = {
     .settle = vb_frames_settle,
     .go_back = vb_frames_go_back,
     .lose_path = vb_frames_lose_path,
+    .follow_port = vb_frames_follow_port,
     .resume = vb_frames_resume,
     .reset = vb_frames_reset,
 };

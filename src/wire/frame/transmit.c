@@ -33,6 +33,7 @@ void vb_frames_go_back(struct vb_requester *requester)
         requester->path->fetching -= requester->fetching;
     if (frames->late_psn != VB_NO_PSN)
         vb_timer_cancel(&frames->late_timer);
+    vb_frames_end_outage(requester);
     frames->late_psn = VB_NO_PSN;
     frames->fetched_offset = 0;
     requester->sq.sent = requester->sq.completed;

@@ -128,7 +128,8 @@ static void hear(struct vb_qpc *qpc, const struct vb_arrival *arrival)
             drop(connection);
         return;
     }
-    if (!vb_qpc_responds(qpc) || arrival->length != sizeof(connection->access_key) ||
+    if (!vb_qpc_responds(qpc) || vb_qpc_is_offline(qpc) ||
+        arrival->length != sizeof(connection->access_key) ||
         (!connection && !(connection = add(qpc, arrival))))
         return;
     memcpy(&connection->access_key, arrival->payload, sizeof(connection->access_key));
@@ -141,7 +142,7 @@ static struct vb_responder *find_responder(struct vb_qpc *qpc, const struct vb_a
                                            char why[VB_SENTENCE_MAX])
 {
     /* Its own refuses these, as that of any queue pair does. */
-    if (!vb_qpc_responds(qpc) || request->frame->transport != VB_DCI)
+    if (!vb_qpc_responds(qpc) || vb_qpc_is_offline(qpc) || request->frame->transport != VB_DCI)
         return &vb_qp_with(qpc)->receiver.responder;
 
     struct connection *connection = find(dct_of(qpc), request);

@@ -16,6 +16,7 @@ struct proxy {
     struct vb_xrc_identity domain;
     struct vb_path_user home; /* the target's process */
     struct vb_node node;
+    bool is_offline; /* as the target's own process sees its port */
     uint64_t born;
     uint64_t session;
     uint64_t connection;
@@ -161,6 +162,7 @@ static void adopt_terms(struct proxy *proxy, const struct vb_terms *terms)
         .min_rnr_timer = (uint8_t)terms->xrc.min_rnr_timer,
     };
     responder->origin = terms->origin;
+    proxy->is_offline = terms->xrc.is_offline;
     if (proxy->connection == terms->xrc.connection)
         return;
     proxy->connection = terms->xrc.connection;
@@ -200,9 +202,12 @@ struct vb_responder *vb_xrc_proxy_for(const struct vb_arrival *request, char why
     if (!vb_records_are_shown(proxy->home.path) && vb_now() - proxy->born < HELLO_PATIENCE &&
         vb_arrival_defer(request))
         return NULL;
-    if (follow(proxy))
+    if (!follow(proxy))
+        vb_because(why, "%s has no XRC receive QP %#x that is in RTR and not in ERR",
+                   vb_path_peer(proxy->home.path), number);
+    else if (proxy->is_offline)
+        vb_because(why, "the port of QP %#x is down, or its GID is gone", number);
+    else
         return &proxy->receiver.responder;
-    vb_because(why, "%s has no XRC receive QP %#x that is in RTR and not in ERR",
-               vb_path_peer(proxy->home.path), number);
     return NULL;
 }

@@ -196,6 +196,7 @@ static bool offer(const struct vb_qp *qp, enum vb_closure closure, struct vb_ter
     terms->xrc.connection = target_of(&qp->qpc)->connection;
     terms->xrc.rq_psn = qp->qpc.attr.rq_psn;
     terms->xrc.min_rnr_timer = qp->qpc.attr.min_rnr_timer;
+    terms->xrc.is_offline = vb_qpc_is_offline(&qp->qpc);
     return terms->origin.whereabouts != VB_NOWHERE;
 }
 

@@ -7,16 +7,16 @@
 #include "adapter/port.h"
 
 /* Whether the settings have ports depend on their interfaces at all. */
-bool vb_cables_matter(void);
+bool vb_netdevs_matter(void);
 
-/* Sets the port's `cable` and `active_mtu` from what its interfaces are like now. */
-void vb_cable_inspect(struct vb_port *port);
+/* Sets the port's `netdev` and `active_mtu` from what its interfaces are like now. */
+void vb_netdev_inspect(struct vb_port *port);
 
 /* Removes the GIDs whose addresses are not in `all`. Returns whether programs will miss any. */
-bool vb_cable_drop_gids(struct vb_port *port, const struct ifaddrs *all);
+bool vb_netdev_drop_gids(struct vb_port *port, const struct ifaddrs *all);
 
 /*
  * Withdraws the GIDs of interfaces that are down, or all if a fault holds the port down, and
  * restores the others. Returns whether programs will notice.
  */
-bool vb_cable_settle_gids(struct vb_port *port);
+bool vb_netdev_settle_gids(struct vb_port *port);

@@ -1,11 +1,10 @@
-#include "adapter/cables.h"
+#include "adapter/netdev.h"
 
 #include <errno.h>
 #include <net/if.h>
 
 #include "adapter/personality.h"
 #include "link/rtnetlink.h"
-#include "packet/bth.h"
 
 /* The most that Linux allows for: a GRH, UDP, BTH, XRCETH, AtomicETH and the ICRC. */
 #define ROCE_HEADERS (40 + 8 + 12 + 4 + 28 + 4)
@@ -18,7 +17,7 @@ static bool mtu_follows_interface(void)
                                  : choice == VB_MTU_OF_INTERFACE;
 }
 
-bool vb_cables_matter(void)
+bool vb_netdevs_matter(void)
 {
     return vb_personality()->is_roce || mtu_follows_interface();
 }
@@ -67,7 +66,7 @@ static bool has_another_cable(const struct vb_port *port)
     return false;
 }
 
-void vb_cable_inspect(struct vb_port *port)
+void vb_netdev_inspect(struct vb_port *port)
 {
     struct vb_interface interface = interface_at(port->interface_index);
 
@@ -75,9 +74,9 @@ void vb_cable_inspect(struct vb_port *port)
         port->active_mtu = mtu_within(interface.mtu);
     if (!vb_personality()->is_roce || vb_host_is_loopback(&port->address) ||
         interface.has_carrier || has_another_cable(port))
-        port->cable = VB_CABLE_WORKS;
+        port->netdev = VB_NETDEV_WORKS;
     else
-        port->cable = interface.is_up ? VB_CABLE_HAS_NO_CARRIER : VB_CABLE_IS_DISABLED;
+        port->netdev = interface.is_up ? VB_NETDEV_HAS_NO_CARRIER : VB_NETDEV_IS_DISABLED;
 }
 
 /*
@@ -115,7 +114,7 @@ static bool follows_interface(const struct vb_gid *gid)
     return !gid->is_default && !is_loopback(gid);
 }
 
-bool vb_cable_drop_gids(struct vb_port *port, const struct ifaddrs *all)
+bool vb_netdev_drop_gids(struct vb_port *port, const struct ifaddrs *all)
 {
     bool is_missed = false;
 
@@ -130,7 +129,7 @@ bool vb_cable_drop_gids(struct vb_port *port, const struct ifaddrs *all)
     return is_missed;
 }
 
-bool vb_cable_settle_gids(struct vb_port *port)
+bool vb_netdev_settle_gids(struct vb_port *port)
 {
     bool has_changed = false;
 
