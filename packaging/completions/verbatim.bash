@@ -14,7 +14,7 @@ _verbatim_options_of() {
     local settings='--device --devices --ports --name --route --quiet --verbose --fabric --dmabuf
         --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
         --skip-rules --suppressions --write-suppressions
-        --require-traffic --trace --log --mtu --share'
+        --require-traffic --trace --log --mtu --memlock --share'
 
     case $1 in
     run) echo "$settings --linger" ;;

@@ -15,6 +15,7 @@ local -a actions=(
 )
 local -a settings=(
     '--device=[the kind of adapter to be]:adapter:(ib roce mlx5 mlx5-roce)'
+    '--memlock[count registrations against ulimit -l]'
     '--mtu=[the active MTU of the ports]:MTU:(auto 256 512 1024 2048 4096 interface)'
     '--devices=[how many devices there are]:count:'
     '--ports=[how many ports each device has]:count:'

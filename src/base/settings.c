@@ -60,6 +60,8 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
          "a letter and then up to 19 letters, digits, underscores or hyphens"},
     [VB_SETTING_MTU] = {"mtu", "VERBATIM_MTU", mtus,
                         "the ports' active_mtu, or what fits in their interfaces' MTU"},
+    [VB_SETTING_MEMLOCK] = {"memlock", "VERBATIM_MEMLOCK", NULL,
+                            "refuse registrations as Linux does: past ulimit -l, or of a file"},
     [VB_SETTING_ROUTE] = {"route", "VERBATIM_ROUTE", routes,
                           "the fastest route that bytes may take"},
     [VB_SETTING_SHARE] = {"share", "VERBATIM_SHARE", sharing,
@@ -255,6 +257,7 @@ static void read_environment(void)
     settings.device_count = (uint32_t)read_variable(VB_SETTING_DEVICES);
     settings.ports_per_device = (uint32_t)read_variable(VB_SETTING_PORTS);
     settings.name_prefix = read_name_prefix();
+    settings.enforces_memlock = read_variable(VB_SETTING_MEMLOCK);
     settings.mtu = (enum vb_mtu_choice)read_variable(VB_SETTING_MTU);
     settings.route = (enum vb_route_kind)read_variable(VB_SETTING_ROUTE);
     if (settings.route == VB_ROUTE_MAPPED)

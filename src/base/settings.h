@@ -46,6 +46,7 @@ struct vb_settings {
     bool quiet;
     bool verbose;
     bool hides_dmabuf;
+    bool enforces_memlock;
     const char *secret_file; /* NULL: no network */
     const char *listen;      /* NULL: everywhere */
     uint16_t port;
@@ -68,6 +69,7 @@ enum vb_setting_id {
     VB_SETTING_PORTS,
     VB_SETTING_NAME,
     VB_SETTING_MTU,
+    VB_SETTING_MEMLOCK,
     VB_SETTING_ROUTE,
     VB_SETTING_SHARE,
     VB_SETTING_QUIET,

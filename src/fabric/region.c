@@ -127,6 +127,7 @@ static void destroy(struct vb_fi_region *region)
 {
     close_direct_route(region->direct_key, "fi_close");
     vb_umem_put(region->umem);
+    vb_memlock_refund(region->charge);
     if (region->counter)
         region->counter->users--;
     vb_fi_object_free(region);
@@ -209,6 +210,25 @@ static void prepare_for_peers(struct vb_fi_region *region)
                is_shared(region) ? "has the mapped route" : "is not mapped by peers", why);
 }
 
+/* Providers for adapters pin a region's pages, and say so with FI_MR_ALLOCATED. */
+static int charge(struct vb_fi_region *region)
+{
+    const struct vb_key_range *range = &region->range;
+    char why[VB_SENTENCE_MAX];
+
+    if (!(region->domain->mr_mode & FI_MR_ALLOCATED))
+        return 0;
+
+    int error = vb_memlock_charge(range->address, range->length, &region->charge, why);
+
+    if (!error && (region->access & (FI_REMOTE_WRITE | FI_READ | FI_RECV)))
+        error = vb_memlock_check_files(range->address, range->length, why);
+    return error
+               ? vb_refuse(error, "fi_mr_reg of %" PRIu64 " bytes at %#" PRIx64 " was refused: %s",
+                           range->length, range->address, why)
+               : 0;
+}
+
 static int enlist(struct vb_fi_region *region, uint64_t key)
 {
     static _Atomic uint64_t last_key;
@@ -258,13 +278,16 @@ static int register_vector(struct fid *fid, const struct iovec *iov, size_t coun
     made->range.address = count ? (uintptr_t)iov->iov_base : 0;
     made->range.length = count ? VB_MIN(iov->iov_len, UINT64_MAX - made->range.address) : 0;
     made->range.start = domain->mr_mode & FI_MR_VIRT_ADDR ? made->range.address : 0;
-    if ((access & REMOTE_ACCESS) && made->range.length)
+    error = charge(made);
+    if (!error && (access & REMOTE_ACCESS) && made->range.length)
         prepare_for_peers(made);
-    error = enlist(made, key);
+    if (!error)
+        error = enlist(made, key);
     if (error) {
         destroy(made);
         return -error;
     }
+    vb_memlock_confirm(made->charge);
     domain->users++;
     if (domain->registers_by_event)
         error = vb_fi_eq_report(domain->eq, FI_MR_COMPLETE,

@@ -9,6 +9,7 @@
 
 #include "fabric/counter.h"
 #include "fabric/fault.h"
+#include "memory/memlock.h"
 #include "memory/umem.h"
 
 /* No protection domain of the verbs device gets this far. */
@@ -22,8 +23,9 @@ struct vb_fi_region {
     uint64_t access;
     bool on_demand; /* not all of it was usable when it was registered */
     struct vb_fi_counter *counter;
-    struct vb_umem *umem; /* under FI_MR_ALLOCATED */
-    uint32_t direct_key;  /* or 0 */
+    struct vb_charge charge; /* under FI_MR_ALLOCATED */
+    struct vb_umem *umem;    /* under FI_MR_ALLOCATED */
+    uint32_t direct_key;     /* or 0 */
 };
 
 extern struct fi_ops_mr vb_fi_region_ops;

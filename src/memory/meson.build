@@ -11,6 +11,8 @@ core_sources += files(
     'intervals.c',
     'key_faults.c',
     'keys.c',
+    'media.c',
+    'memlock.c',
     'pool.c',
     'queue_memory.c',
     'relay.c',

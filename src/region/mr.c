@@ -284,7 +284,12 @@ int vb_mr_change(struct ibv_mr *mr, const struct vb_registration *wanted)
         return vb_refuse(EINVAL, "%s was refused: it is %s", call, sources[own->source].noun);
     if (wanted->pd->context != mr->context)
         return vb_refuse(EINVAL, "%s was refused: the PD is of another context", call);
-    error = prepare(wanted, call, &backing, why);
+
+    struct vb_registration changed = *wanted;
+
+    /* An adapter pins new pages before it lets the old go, and keeps those that stay. */
+    changed.is_charged = before.umem && wanted->address == mr->addr && wanted->length == mr->length;
+    error = prepare(&changed, call, &backing, why);
     if (error)
         return error;
     error = vb_windows_shut_out(mr->lkey, call);
@@ -293,6 +298,10 @@ int vb_mr_change(struct ibv_mr *mr, const struct vb_registration *wanted)
         return error;
     }
     withdraw(own, call);
+    if (changed.is_charged && backing.umem) {
+        backing.charge = before.charge;
+        before.charge = (struct vb_charge){0};
+    }
     own->backing = backing;
     publish(own, wanted, why);
     vb_backing_release(&before);

@@ -7,6 +7,7 @@ rpma_sources = files(
     'ep.c',
     'flush.c',
     'log.c',
+    'mappings.c',
     'mr.c',
     'mr_descriptor.c',
     'names.c',

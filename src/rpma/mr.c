@@ -27,6 +27,20 @@ static unsigned access_for(const struct rpma_peer *peer, int usage)
     return access;
 }
 
+/*
+ * After a registration has failed. Linux pins no file in persistent memory (EOPNOTSUPP), nor for
+ * writing one that it writes back (EFAULT). It keeps errno.
+ */
+static bool cannot_be_pinned(const void *address, size_t size)
+{
+    int error = errno;
+    bool is_file =
+        error == EOPNOTSUPP || (error == EFAULT && vb_rpma_is_shared_file(address, size));
+
+    errno = error;
+    return is_file;
+}
+
 int vb_rpma_register(const struct rpma_peer *peer, void *address, size_t size, int usage,
                      struct rpma_mr_local *local)
 {
@@ -34,8 +48,7 @@ int vb_rpma_register(const struct rpma_peer *peer, void *address, size_t size, i
     struct ibv_mr *mr = attempt_new(ibv_reg_mr(peer->pd, address, size, access));
     bool is_pinned = mr;
 
-    /* The kernel will not pin the pages of a file in persistent memory. */
-    if (!mr && errno == EOPNOTSUPP && peer->pages_on_demand)
+    if (!mr && peer->pages_on_demand && cannot_be_pinned(address, size))
         mr = attempt_new(ibv_reg_mr(peer->pd, address, size, access | IBV_ACCESS_ON_DEMAND));
     if (!mr)
         return fail(RPMA_E_PROVIDER, "ibv_reg_mr of %zu bytes at %p, with access %#x, failed: %m",

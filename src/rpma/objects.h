@@ -151,3 +151,6 @@ int vb_rpma_request_from_event(struct rpma_peer *peer, struct rdma_cm_event *eve
 
 void vb_rpma_conn_keep_private_data(struct rpma_conn *conn, const struct rdma_cm_event *event);
 int vb_rpma_conn_destroy(struct rpma_conn *conn);
+
+/* Whether all of a range is mapped for writing and within its files, and some of it is shared. */
+bool vb_rpma_is_shared_file(const void *address, size_t size);

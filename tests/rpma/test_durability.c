@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -415,6 +416,29 @@ static void a_peer_without_the_native_flush_is_read_with_a_warning(void)
     ok(rpma_mr_remote_delete(&plain));
 }
 
+static void a_file_that_cannot_be_pinned_is_paged_on_demand(void)
+{
+    setenv("VERBATIM_MEMLOCK", "1", true);
+
+    struct region file = new_file();
+    struct region source = new_region();
+    struct side client = new_client();
+    struct rpma_mr_local *refused;
+
+    expect_explanation("ibv_reg_mr", "shared mapping of a file");
+    fill_pattern(source.bytes, 100, 1);
+    ok(rpma_write(client.conn, file.remote, 0, source.local, 0, 100, ON_ERROR, NULL));
+    flush(client, file, SUCCESS);
+    check_pattern(file.bytes, 100, 1);
+    check_equal(begun, 1);
+
+    uint8_t *holed = map_new_file(disk_folder(), REGION_SIZE, MAP_SHARED);
+
+    ok(munmap(holed + page_size(), page_size()));
+    check_equal(rpma_mr_reg(the_peer(), holed, REGION_SIZE, EVERY_USAGE, &refused),
+                RPMA_E_PROVIDER);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -430,6 +454,7 @@ int main(int argc, char **argv)
         CASE(a_sync_waits_for_the_verdict_of_others_on_its_file),
         CASE(deregistration_waits_for_a_sync),
         CASE(either_end_can_go_during_a_sync),
+        CASE(a_file_that_cannot_be_pinned_is_paged_on_demand),
         CASE(a_child_has_threads_of_its_own),
         CASE(a_peer_without_the_native_flush_is_read_with_a_warning),
     };

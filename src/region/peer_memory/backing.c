@@ -83,6 +83,22 @@ static int from_client(const struct vb_registration *wanted, struct vb_backing *
     return error;
 }
 
+/* In Linux's order, so a range that is both too long and unmapped gives ENOMEM. */
+static int pin_pages(const struct vb_registration *wanted, size_t length,
+                     struct vb_backing *backing, char *why)
+{
+    int error =
+        wanted->is_charged ? 0 : vb_memlock_charge(backing->address, length, &backing->charge, why);
+
+    if (!error && writes(wanted))
+        error = vb_memlock_check_files(backing->address, length, why);
+    if (!error)
+        error = vb_umem_get(backing->address, length, writes(wanted), &backing->umem, why);
+    if (!error)
+        vb_memlock_confirm(backing->charge);
+    return error;
+}
+
 static int from_address(const struct vb_registration *wanted, struct vb_backing *backing, char *why)
 {
     bool is_everything = wanted->length == SIZE_MAX;
@@ -95,7 +111,7 @@ static int from_address(const struct vb_registration *wanted, struct vb_backing 
     if (backing->pin)
         return from_client(wanted, backing, why);
     if (!(wanted->access & IBV_ACCESS_ON_DEMAND))
-        return vb_umem_get(backing->address, length, writes(wanted), &backing->umem, why);
+        return pin_pages(wanted, length, backing, why);
     vb_because(why, "it is paged on demand, so its pages may change");
     return 0;
 }
@@ -135,6 +151,7 @@ const struct vb_share *vb_backing_share(const struct vb_backing *backing)
 void vb_backing_release(const struct vb_backing *backing)
 {
     vb_umem_put(backing->umem);
+    vb_memlock_refund(backing->charge);
     vb_pages_release(backing->share);
     if (backing->pin)
         vb_pin_release(backing->pin);

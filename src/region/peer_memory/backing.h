@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapter/abi.h"
+#include "memory/memlock.h"
 #include "memory/umem.h"
 
 enum vb_source {
@@ -21,13 +22,15 @@ struct vb_registration {
     enum vb_source source;
     int fd;
     struct ibv_dm *dm;
+    bool is_charged; /* already, as the region that it replaces has the same pages */
 };
 
 struct vb_backing {
     uintptr_t address; /* of the region's first byte */
     int dma_buf;       /* the kernel dma-buf whose accesses must be bracketed, or -1 */
     struct vb_umem *umem;
-    struct vb_share *share; /* of a mapping that is the device's own */
+    struct vb_charge charge; /* for the umem's pages */
+    struct vb_share *share;  /* of a mapping that is the device's own */
     struct vb_pin *pin;
     struct vb_import *import;
 };
