@@ -45,6 +45,7 @@ foreach folder : [
     'programs',
     'faults',
     'devices',
+    'host',
     'middleware',
     'network',
     'cluster',

@@ -128,6 +128,13 @@ union ibv_gid vb_gid_made_from(const struct vb_host *address)
     return gid;
 }
 
+bool vb_gid_is_automatic(const union ibv_gid *gid)
+{
+    struct vb_host address = vb_gid_address(gid);
+
+    return vb_host_is_link_local(&address) && gid->raw[11] == 0xff && gid->raw[12] == 0xfe;
+}
+
 struct vb_host vb_gid_address(const union ibv_gid *gid)
 {
     struct vb_host address;

@@ -19,7 +19,7 @@
 struct vb_gid {
     union ibv_gid value; /* an IPv6 address, or an IPv4 address mapped into one */
     struct vb_host netmask;
-    uint32_t interface_index;
+    _Atomic uint32_t interface_index;
     bool is_roce_v1;
     bool is_default; /* it stands for the port itself, and no change of addresses touches it */
     atomic_bool is_withdrawn; /* programs do not see it, and nothing goes to or from it */
@@ -76,6 +76,12 @@ void vb_gid_list_indices(const struct vb_gid_table *table, char text[VB_SENTENCE
 union ibv_gid vb_gid_made_from(const struct vb_host *address);
 
 union ibv_gid vb_gid_of(const struct vb_host *address);
+
+/*
+ * Whether it is the link-local address that the kernel makes from an interface's MAC address. On
+ * Linux that is the port's default GID, so its coming and going changes nothing.
+ */
+bool vb_gid_is_automatic(const union ibv_gid *gid);
 
 /* The address that a GID stands for. */
 struct vb_host vb_gid_address(const union ibv_gid *gid);

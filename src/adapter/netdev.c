@@ -79,17 +79,6 @@ void vb_netdev_inspect(struct vb_port *port)
         port->netdev = interface.is_up ? VB_NETDEV_HAS_NO_CARRIER : VB_NETDEV_IS_DISABLED;
 }
 
-/*
- * On Linux the GID of an interface's own link-local address is the port's default one, so its
- * coming and going is no event. Such an address has 0xfffe in the middle of its identifier.
- */
-static bool is_noticed(const struct vb_gid *gid)
-{
-    struct vb_host address = vb_gid_address(&gid->value);
-
-    return !vb_host_is_link_local(&address) || address.ip[11] != 0xff || address.ip[12] != 0xfe;
-}
-
 /* An interface that is down keeps its IPv4 addresses. */
 static bool is_configured(const struct vb_gid *gid, const struct ifaddrs *all)
 {
@@ -108,10 +97,10 @@ static bool is_configured(const struct vb_gid *gid, const struct ifaddrs *all)
     return false;
 }
 
-/* Loopback addresses work here whatever the host does with its interface. */
+/* Loopback addresses work here even while `lo` is down. */
 static bool follows_interface(const struct vb_gid *gid)
 {
-    return !gid->is_default && !is_loopback(gid);
+    return !gid->is_default && !is_loopback(gid) && !vb_gid_is_automatic(&gid->value);
 }
 
 bool vb_netdev_drop_gids(struct vb_port *port, const struct ifaddrs *all)
@@ -123,7 +112,7 @@ bool vb_netdev_drop_gids(struct vb_port *port, const struct ifaddrs *all)
 
         if (!gid || !follows_interface(gid) || is_configured(gid, all))
             continue;
-        is_missed |= !gid->is_withdrawn && is_noticed(gid);
+        is_missed |= !gid->is_withdrawn;
         vb_gid_remove(&port->gids, index);
     }
     return is_missed;
@@ -142,8 +131,7 @@ bool vb_netdev_settle_gids(struct vb_port *port)
         bool is_withdrawn =
             port->outages || (follows_interface(gid) && !interface_at(gid->interface_index).is_up);
 
-        has_changed |=
-            atomic_exchange(&gid->is_withdrawn, is_withdrawn) != is_withdrawn && is_noticed(gid);
+        has_changed |= atomic_exchange(&gid->is_withdrawn, is_withdrawn) != is_withdrawn;
     }
     return has_changed;
 }

@@ -205,10 +205,16 @@ static void add_gids(const struct ifaddrs *all, int family, bool loopback, uint3
 static struct vb_port *follow_address(const struct vb_gid *gid)
 {
     for (struct vb_port *port = slots; port < slots + count; port++) {
-        if (!memcmp(&port->address, &gid->value, sizeof(port->address))) {
-            port->interface_index = gid->interface_index;
-            return port;
+        if (memcmp(&port->address, &gid->value, sizeof(port->address)) != 0)
+            continue;
+        port->interface_index = gid->interface_index;
+        for (uint32_t index = 0; index < VB_GID_TABLE_MAX; index++) {
+            struct vb_gid *own = vb_gid_at(&port->gids, index);
+
+            if (own && own->is_default)
+                own->interface_index = gid->interface_index;
         }
+        return port;
     }
     return NULL;
 }
@@ -218,7 +224,7 @@ void vb_ports_take_addresses(const struct ifaddrs *all)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         struct vb_gid gid;
 
-        if (!is_missing(entry, &gid) || !gid.interface_index)
+        if (!is_missing(entry, &gid) || !gid.interface_index || vb_gid_is_automatic(&gid.value))
             continue;
         gid.is_withdrawn = true;
         add_gid(&gid, follow_address(&gid), VB_GID_ADDRESSES);

@@ -16,8 +16,12 @@ static struct ibv_device **list_devices(void)
     return devices;
 }
 
+/* One kind has a ConnectX's name, and any can be removed. */
 bool is_verbatim(void)
 {
+    if (getenv("VERBATIM_DEVICE"))
+        return true;
+
     struct ibv_device **devices = list_devices();
     bool ours = strncmp(ibv_get_device_name(devices[0]), "vbt", 3) == 0;
 
