@@ -123,7 +123,10 @@ static void add_origin(struct line *line)
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
-    if (!*own.host)
+    /* The cluster's own processes were loaded before they were on a host. */
+    if (vb_cluster() && vb_cluster()->host)
+        snprintf(system.nodename, sizeof(system.nodename), "h%u", vb_cluster()->host);
+    else if (!*own.host)
         uname(&system);
     add(line, ",\"time\":%lld.%06ld", (long long)now.tv_sec, now.tv_nsec / 1000);
     add_string(line, "host", *own.host ? own.host : system.nodename, LONGEST_NAME);

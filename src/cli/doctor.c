@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "adapter/port.h"
+#include "base/cluster.h"
 #include "cli/cluster/cluster.h"
 #include "cli/cluster/namespaces.h"
 #include "cli/device_trials.h"
@@ -67,7 +68,15 @@ static void check_routes(const char *folder, const struct vb_finding needs[ROUTE
 
 static void check_clusters(void)
 {
+    const struct vb_cluster *cluster = vb_cluster();
+
     puts("\nClusters:");
+    if (cluster && cluster->host) {
+        printf("  This is h%u of one, which %s.\n", cluster->host,
+               cluster->kind == VB_CLUSTER_NAMESPACES ? "has namespaces"
+                                                      : "runs on loopback addresses");
+        return;
+    }
     if (show("hosts with namespaces", vb_try_cluster_namespaces()).works)
         return;
     printf("  So they run on loopback addresses: " VB_LOOPBACK_LOSSES

@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -323,6 +324,35 @@ static int check_keyless(const struct vb_options *options)
     return 0;
 }
 
+static bool is_in_shared_memory(const char *file)
+{
+    char copy[PATH_MAX];
+    char folder[PATH_MAX];
+
+    snprintf(copy, sizeof(copy), "%s", file);
+    if (!realpath(dirname(copy), folder))
+        return false;
+    vb_append(folder, sizeof(folder), "/");
+    return !strncmp(folder, "/dev/shm/", strlen("/dev/shm/"));
+}
+
+static int check_files_of_cluster(const struct vb_options *options)
+{
+    static const enum vb_setting_id shared[] = {
+        VB_SETTING_TRACE, VB_SETTING_LOG, VB_SETTING_SUPPRESSIONS, VB_SETTING_WRITE_SUPPRESSIONS};
+
+    for (size_t i = 0; i < VB_COUNT(shared); i++) {
+        const char *file = text_in_force(options, shared[i]);
+
+        if (file && is_in_shared_memory(file)) {
+            vb_print("the file of --%s cannot be in /dev/shm, of which each host has its own",
+                     vb_setting_table[shared[i]].option);
+            return EINVAL;
+        }
+    }
+    return 0;
+}
+
 /* A cluster makes its own key and addresses, and overrides their variables. */
 static int check_cluster(const struct vb_options *options)
 {
@@ -333,7 +363,7 @@ static int check_cluster(const struct vb_options *options)
     else if (vb_cluster() && vb_cluster()->host)
         vb_print("clusters do not nest, and this is h%u of one", vb_cluster()->host);
     else
-        return 0;
+        return check_files_of_cluster(options);
     return EINVAL;
 }
 

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/report.h"
 
 static struct {
@@ -94,4 +95,13 @@ struct vb_process_name vb_process_name_read(pid_t pid)
         snprintf(name.text, sizeof(name.text), "%.*s", (int)(end - start - 1), start + 1);
     vb_make_printable(name.text);
     return name;
+}
+
+void vb_log_death(const siginfo_t *death)
+{
+    char name[16];
+
+    snprintf(name, sizeof(name), "SIG%s", sigabbrev_np(death->si_status) ?: "RT");
+    vb_log_about(VB_LOG_DEATH, name, "%s (process %d) was killed by %s",
+                 vb_process_name(death->si_pid), death->si_pid, name);
 }

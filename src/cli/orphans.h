@@ -1,6 +1,7 @@
 /* The processes that a program leaves behind, which the command adopts as its own children. */
 #pragma once
 
+#include <signal.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -21,3 +22,6 @@ struct vb_process_name {
 #define vb_process_name(pid) (vb_process_name_read(pid).text)
 
 struct vb_process_name vb_process_name_read(pid_t pid);
+
+/* Logs that a child was killed. It must not have been reaped yet, or it has no name. */
+void vb_log_death(const siginfo_t *death);

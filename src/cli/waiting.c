@@ -20,15 +20,6 @@
 #define MOST_NAMED 3
 #define MOST_SIGNALLED 4096
 
-static void log_death(const siginfo_t *death)
-{
-    char name[16];
-
-    snprintf(name, sizeof(name), "SIG%s", sigabbrev_np(death->si_status) ?: "RT");
-    vb_log_about(VB_LOG_DEATH, name, "%s (process %d) was killed by %s",
-                 vb_process_name(death->si_pid), death->si_pid, name);
-}
-
 /* Reaps every child that has ended. Returns whether the program was among them. */
 static bool reap(struct vb_waiting *waiting)
 {
@@ -42,7 +33,7 @@ static bool reap(struct vb_waiting *waiting)
         if (waitid(P_ALL, 0, &news, WEXITED | WNOHANG | WNOWAIT) != 0 || !news.si_pid)
             return has_program;
         if (news.si_code != CLD_EXITED && vb_log_is_on())
-            log_death(&news);
+            vb_log_death(&news);
         if (waitpid(news.si_pid, &status, 0) == waiting->program) {
             waiting->status = status;
             waiting->program = 0;

@@ -30,6 +30,7 @@ class BadInput(ClusterCase):
             ("--devices 17", "from 1 to 16"),
             ("--key key", "it makes its own"),
             ("--listen eth0", "each host has its own addresses"),
+            ("--log /dev/../dev/shm/log", "--log cannot be in /dev/shm"),
             ("--json", "cluster does not take --json"),
         ]:
             words = ["cluster", "--trace", "made.pcap", *options.split(), "--", "touch", "made"]

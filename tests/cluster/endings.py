@@ -34,15 +34,17 @@ def named(pids: list[int], name: str) -> list[int]:
 class On(ClusterCase):
     def test_the_command_starts_as_a_child_would(self) -> None:
         show = """pwd; umask; ulimit -Sn; echo "$WORD|$1|$#"
-            grep -E '^Sig(Ign|Blk)' /proc/self/status
+            nice; grep -E '^(SigIgn|SigBlk|Cpus_allowed):' /proc/self/status
             cut -d' ' -f5,6 /proc/self/stat; ls /proc/self/fd; cat; cat <&9; echo error >&2"""
         (self.site.home / "show").write_text(show)
         script = """mkdir 'a b'; cd 'a b'; umask 027; ulimit -Sn 99; trap '' USR2
             export WORD='x  y'
             for way in '' 'verbatim on h2 --'; do
-                $way sh ../show '$a "b' '' <<<input 9<<<ninth 2>&1; echo =====
+                nice taskset -c $CORE $way sh ../show '$a "b' '' <<<input 9<<<ninth 2>&1
+                echo =====
             done"""
-        direct, on_host, _ = self.script(script).split("=====\n")
+        core = max(os.sched_getaffinity(0))
+        direct, on_host, _ = self.script(f"CORE={core}; {script}").split("=====\n")
         self.assertIn('/a b\n0027\n99\nx  y|$a "b|2\n', direct)
         self.assertIn("input\nninth\nerror\n", direct)
         self.assertEqual(on_host, direct)
@@ -168,6 +170,17 @@ class Leftovers(ClusterCase):
                 os.kill(pid, signal.SIGKILL)
 
         self.check_after(kill)
+
+    def test_the_next_cluster_removes_the_folder_of_one_that_was_killed_whole(self) -> None:
+        with self.running() as living, self.running() as dead:
+            pids = [dead.process.pid, *procfs.descendants(dead.process.pid)]
+            for number in signal.SIGSTOP, signal.SIGKILL:
+                for pid in reversed(pids):
+                    os.kill(pid, number)
+            living.process.wait_until(lambda: not any(map(is_alive, pids)), "outlive the other")
+            self.assertTrue(dead.folder.exists())
+            self.script("true")
+            self.assertEqual(list(self.site.home.iterdir()), [living.folder])
 
     def test_when_it_is_killed_while_it_comes_up(self) -> None:
         for milliseconds in 0, 2, 5, 10, 20:

@@ -43,6 +43,10 @@ class Identity(ClusterCase):
         output = self.script(script, "--devices 2 --device roce")
         self.assertEqual(output.split(), ["0000:" * 5 + "ffff:c612:0102", "eth1", "1500"])
 
+    def test_the_doctor_names_the_kind(self) -> None:
+        output = self.script("verbatim on h2 -- verbatim doctor")
+        self.assertRegex(output, rf"This is h2 of one, which [a-z ]*{self.kind}")
+
     def test_ip_shows_the_host(self) -> None:
         script = "verbatim on h2 'ip -br -4 address show eth1; ip route get 198.18.1.1'"
         output = self.script(script, "--devices 2")
@@ -129,6 +133,16 @@ class Programs(ClusterCase):
             self.assertGreater(int(ask("on", "h2", counter)), 0)
             self.assertEqual(int(ask("on", "h1", counter)), 0)
 
+    def test_the_verdict_and_the_log_cover_every_host(self) -> None:
+        script = """verbatim on h2 -- ibv_devinfo >/dev/null 2>&1 || true
+            verbatim on h3 -- sh -c 'ulimit -c 0; kill -SEGV $$' || true"""
+        options = "--hosts 3 --log log --error-exitcode 9 --fault ibv_query_port:nth=1:EIO"
+        self.script(script, options)
+        lines = [json.loads(line) for line in (self.site.home / "log").read_text().splitlines()]
+        events = {(line["host"], line["kind"]) for line in lines}
+        self.assertLessEqual({("h2", "fault"), ("h3", "death")}, events)
+        self.assertEqual(self.status([*self.cluster(options), "true"])[0], 9)
+
     def test_a_daemon_of_roots_may_give_up_root(self) -> None:
         if os.geteuid():
             self.skipTest("only root can become another user")
@@ -162,7 +176,7 @@ class Mpi(ClusterCase):
 
     def test_on_the_devices(self) -> None:
         require_provider()
-        output = self.run_job("--fabric --verbose")
+        output = self.run_job("--fabric --verbose --require-traffic")
         peers = set(re.findall(r"connected to process \d+ on 198\.18\.0\.(\d)", output))
         self.assertEqual(peers, set("1234"))
 

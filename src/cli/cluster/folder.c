@@ -4,12 +4,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,7 +19,8 @@
 #include "cli/cluster/on.h"
 #include "link/tcp/secret.h"
 
-#define NAME_FORMAT "%s/verbatim-cluster-%016" PRIx64
+#define NAME_PREFIX "verbatim-cluster-"
+#define NAME_FORMAT "%s/" NAME_PREFIX "%016" PRIx64
 #define FOLDER_MODE 0755
 #define DEEPEST_NESTING 8
 
@@ -158,12 +161,68 @@ static bool fill(char *why)
     return vb_secret_create(vb_cluster_path(0, VB_KEY_FILE), why);
 }
 
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    remove(path);
+    return 0;
+}
+
+static void remove_tree(const char *path)
+{
+    nftw(path, remove_entry, DEEPEST_NESTING, FTW_DEPTH | FTW_PHYS);
+}
+
+/* Gives a descriptor that holds the lock, or -1. */
+static int lock_folder(const char *path, int how)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    if (fd < 0 || flock(fd, how) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+/* A keeper has the lock before it writes the description, and until it ends. */
+static void remove_if_stale(const char *path)
+{
+    int fd = lock_folder(path, LOCK_EX | LOCK_NB);
+    struct stat status;
+
+    if (fd < 0)
+        return;
+    if (fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
+        faccessat(fd, VB_CLUSTER_FILE, F_OK, 0) == 0)
+        remove_tree(path);
+    close(fd);
+}
+
+/* They are left if all of a cluster's processes are killed at once, as with its control group. */
+static void remove_stale_folders(void)
+{
+    char pattern[VB_CLUSTER_FOLDER_MAX];
+    glob_t found;
+
+    memcpy(pattern, vb_cluster()->folder, sizeof(pattern));
+
+    char *digits = strrchr(pattern, '/') + 1 + strlen(NAME_PREFIX);
+
+    memset(digits, '?', strlen(digits));
+    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        remove_if_stale(found.gl_pathv[i]);
+    globfree(&found);
+}
+
 bool vb_folder_create(char why[VB_SENTENCE_MAX])
 {
     /* A daemon that gives up root must still find out where it is. */
     umask(~FOLDER_MODE & ACCESSPERMS);
+    remove_stale_folders();
     if (mkdir(vb_cluster()->folder, FOLDER_MODE) != 0)
         return vb_because(why, "%s cannot be made: %m", vb_cluster()->folder);
+    lock_folder(vb_cluster()->folder, LOCK_EX);
     if (fill(why))
         return true;
     vb_folder_remove();
@@ -198,13 +257,7 @@ bool vb_folder_boot_host(char why[VB_SENTENCE_MAX])
            vb_because(why, "%s cannot be filled: %m", vb_cluster_path(host, ""));
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    remove(path);
-    return 0;
-}
-
 void vb_folder_remove(void)
 {
-    nftw(vb_cluster()->folder, remove_entry, DEEPEST_NESTING, FTW_DEPTH | FTW_PHYS);
+    remove_tree(vb_cluster()->folder);
 }

@@ -12,7 +12,10 @@
 /* Picks the path, in TMPDIR if that will do and else in /tmp. It makes nothing. */
 void vb_folder_name(struct vb_cluster *cluster);
 
-/* Makes it for the cluster that this process is in. On failure it leaves nothing, and says why. */
+/*
+ * For the keeper, which holds a lock on it from then on. It removes any of the user's beside it
+ * that have no keeper. On failure it leaves nothing, and says why.
+ */
 bool vb_folder_create(char why[VB_SENTENCE_MAX]);
 
 /* Writes a new boot id for this process's host, and forgets its ports. */

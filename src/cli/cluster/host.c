@@ -1,12 +1,12 @@
 #include "cli/cluster/host.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/cluster/folder.h"
@@ -85,7 +85,7 @@ static bool take_signal(const struct host *host)
 
     if (read(host->signals, &news, sizeof(news)) != sizeof(news))
         return true;
-    while (waitpid(-1, NULL, WNOHANG) > 0)
+    while (vb_child_reap(NULL) > 0)
         continue;
     return news.ssi_signo != SIGTERM || (pid_t)news.ssi_pid != host->keeper;
 }

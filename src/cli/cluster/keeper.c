@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "cli/cluster/control.h"
 #include "cli/cluster/folder.h"
 #include "cli/cluster/host.h"
@@ -158,15 +159,6 @@ static void await_end(const struct vb_keeper *keeper)
     waitpid(keeper->pid, NULL, 0);
 }
 
-/* The command may have been started with its standard descriptors closed. */
-static int move_above_stderr(int fd)
-{
-    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-
-    close(fd);
-    return moved;
-}
-
 bool vb_keeper_start(struct vb_keeper *keeper, char why[VB_SENTENCE_MAX])
 {
     struct vb_boot_report report;
@@ -175,11 +167,11 @@ bool vb_keeper_start(struct vb_keeper *keeper, char why[VB_SENTENCE_MAX])
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return vb_because(why, "socketpair: %m");
 
-    int keepers_end = move_above_stderr(ends[1]);
+    int keepers_end = vb_fd_lift(ends[1]);
 
     fflush(stdout);
-    *keeper = (struct vb_keeper){.lifeline = move_above_stderr(ends[0])};
-    keeper->pid = keepers_end < 0 || keeper->lifeline < 0 ? -1 : fork();
+    *keeper = (struct vb_keeper){.lifeline = vb_fd_lift(ends[0])};
+    keeper->pid = fork();
     if (keeper->pid == 0)
         keep(keepers_end);
     if (keeper->pid < 0)

@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <sys/resource.h>
@@ -33,13 +34,14 @@ struct vb_launch {
     int32_t session;
     int32_t process_group;
     uint32_t umask;
-    uint32_t unused;
+    int32_t niceness;
+    cpu_set_t cores;
     sigset_t blocked;
     sigset_t ignored;
     struct rlimit limits[VB_LAUNCH_LIMITS];
 };
 
-_Static_assert(sizeof(struct vb_launch) == 568, "a new layout needs a new protocol version");
+_Static_assert(sizeof(struct vb_launch) == 696, "a new layout needs a new protocol version");
 
 struct vb_launch_signal {
     int32_t number;

@@ -45,6 +45,8 @@ static void describe_process(struct vb_launch *launch)
     launch->folder_inode = folder.st_ino;
     launch->session = getsid(0);
     launch->process_group = getpgrp();
+    launch->niceness = getpriority(PRIO_PROCESS, 0);
+    sched_getaffinity(0, sizeof(launch->cores), &launch->cores);
     launch->umask = umask(0);
     umask(launch->umask);
     for (int number = 1; number < NSIG; number++) {
@@ -168,7 +170,7 @@ int vb_run_on(unsigned host, char **arguments)
     char *shell[] = {own_shell && *own_shell ? own_shell : SHELL, NULL};
     int socket = vb_unix_connect(vb_cluster_path(host, VB_LAUNCH_SOCKET));
 
-    if (socket < 0 && errno == ECONNREFUSED) {
+    if (socket < 0 && (errno == ECONNREFUSED || errno == ENOENT)) {
         vb_print("h%u is down", host);
         return W_EXITCODE(VB_STATUS_HOST_IS_DOWN, 0);
     }

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "adapter/census.h"
+#include "base/log.h"
+#include "cli/orphans.h"
 
 /* The numbers that proc(5) gives to the fields of /proc/PID/stat. */
 enum stat_field {
@@ -112,6 +114,25 @@ void vb_process_close_all_but(const int *kept, size_t count)
             close(open[i]);
     }
     free(open);
+}
+
+/* Other signals are how scripts stop their servers, and how a cluster ends. */
+static bool is_crash(const siginfo_t *news)
+{
+    static const int signals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+
+    return news->si_code != CLD_EXITED && is_among(news->si_status, signals, VB_COUNT(signals));
+}
+
+pid_t vb_child_reap(int *status)
+{
+    siginfo_t news = {0};
+
+    if (waitid(P_ALL, 0, &news, WEXITED | WNOHANG | WNOWAIT) != 0 || !news.si_pid)
+        return 0;
+    if (is_crash(&news) && vb_log_is_on())
+        vb_log_death(&news);
+    return waitpid(news.si_pid, status, 0);
 }
 
 /* Moves the children of `parent` that are at or after `found` to there. Gives where they end. */

@@ -19,6 +19,12 @@ int *vb_process_list_descriptors(size_t *count);
 
 void vb_process_close_all_but(const int *kept, size_t count);
 
+/*
+ * Reaps a child that has ended, and logs it if it crashed. Gives its pid, or 0 if there is none.
+ * `status` may be NULL.
+ */
+pid_t vb_child_reap(int *status);
+
 void vb_descendants_signal(int signal_number);
 
 /*

@@ -127,6 +127,8 @@ static int become_command(const struct session *session)
         (launch->variable_count && !vb_cluster_adopt_variables(session->variables)))
         return VB_STATUS_FAILED;
     umask(launch->umask);
+    setpriority(PRIO_PROCESS, 0, launch->niceness);
+    sched_setaffinity(0, sizeof(launch->cores), &launch->cores);
     for (int resource = 0; resource < VB_LAUNCH_LIMITS; resource++)
         setrlimit(resource, &launch->limits[resource]);
     for (int number = 1; number < NSIG; number++)
@@ -161,7 +163,7 @@ static int await_command(const struct session *session)
     struct pollfd watched[] = {{session->socket, POLLIN},
                                {signalfd(-1, &only, SFD_CLOEXEC | SFD_NONBLOCK), POLLIN}};
 
-    while (waitpid(session->command, &status, WNOHANG) == 0) {
+    while (vb_child_reap(&status) == 0) {
         poll(watched, VB_COUNT(watched), -1);
         while (read(watched[1].fd, &news, sizeof(news)) > 0)
             continue;
