@@ -11,6 +11,8 @@
 #include "base/system.h"
 
 #define NETWORK (198U << 24 | 18U << 16)
+/* A walk starts again if an ancestor ends meanwhile. */
+#define MOST_WALKS 4
 
 static struct vb_cluster own;
 static char scope[sizeof("0123456789abcdef/h4294967295/")];
@@ -44,6 +46,56 @@ static void enter(const struct vb_cluster *cluster)
 }
 
 /* By system calls, since the library that stands in for open(2) asks which host it is on. */
+static long read_file(const char *path, void *data, size_t size)
+{
+    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+    if (fd < 0)
+        return -1;
+
+    long length = syscall(SYS_read, fd, data, size);
+
+    vb_close(fd);
+    return length;
+}
+
+/* Gives the number of the host whose process is an ancestor, 0 if none is, or -1. */
+static int walk_up(const struct vb_cluster *cluster)
+{
+    for (pid_t pid = getppid(); pid > 1;) {
+        char path[sizeof("/proc/2147483647/stat")];
+        char status[96] = "";
+
+        snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+        read_file(path, status, sizeof(status) - 1);
+
+        /* It is "PID (NAME) STATE PARENT" and then numbers. */
+        char *name_end = strrchr(status, ')');
+
+        if (!name_end || strlen(name_end) <= strlen(") S"))
+            return -1;
+        pid = (pid_t)strtol(name_end + strlen(") S"), NULL, 10);
+        *name_end = '\0';
+
+        const char *name = strstr(status, "(" VB_HOST_PROCESS_PREFIX);
+
+        if (pid == cluster->keeper && name)
+            return (int)find_host(name + strlen("(" VB_HOST_PROCESS_PREFIX), cluster->host_count);
+    }
+    return 0;
+}
+
+/* The variable is for a process that cannot see its ancestors, as in a PID namespace of its own. */
+static unsigned find_own_host(const struct vb_cluster *cluster)
+{
+    int host = -1;
+
+    for (unsigned walks = 0; host < 0 && walks < MOST_WALKS; walks++)
+        host = walk_up(cluster);
+    return host > 0 ? (unsigned)host
+                    : find_host(secure_getenv(VB_HOST_VARIABLE) ?: "", cluster->host_count);
+}
+
 static void read_description(void)
 {
     const char *folder = secure_getenv(VB_CLUSTER_VARIABLE);
@@ -54,15 +106,10 @@ static void read_description(void)
     if (!folder || !*folder || strlen(folder) >= VB_CLUSTER_FOLDER_MAX)
         return;
     snprintf(path, sizeof(path), "%s/" VB_CLUSTER_FILE, folder);
-
-    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-
-    if (fd >= 0 && vb_read_at(fd, &found, sizeof(found), 0) && is_sound(&found)) {
-        found.host = find_host(secure_getenv(VB_HOST_VARIABLE) ?: "", found.host_count);
+    if (read_file(path, &found, sizeof(found)) == sizeof(found) && is_sound(&found)) {
+        found.host = find_own_host(&found);
         enter(&found);
     }
-    if (fd >= 0)
-        vb_close(fd);
     errno = saved_errno;
 }
 
@@ -74,10 +121,24 @@ const struct vb_cluster *vb_cluster(void)
     return own.version ? &own : NULL;
 }
 
+/* For scripts. Not by setenv(3): bash has its own, which cannot be called before its main(). */
+static void correct_variable(void)
+{
+    static char setting[sizeof(VB_HOST_VARIABLE "=h4294967295")];
+
+    snprintf(setting, sizeof(setting), VB_HOST_VARIABLE "=h%u", own.host);
+    for (char **variable = environ; variable && *variable; variable++) {
+        if (!strncmp(*variable, setting, strlen(VB_HOST_VARIABLE "=")) &&
+            strcmp(*variable, setting) != 0)
+            *variable = setting;
+    }
+}
+
 /* Daemons clear their environment, and change their root. */
 __attribute__((constructor)) static void read_early(void)
 {
-    vb_cluster();
+    if (vb_cluster() && own.host)
+        correct_variable();
 }
 
 void vb_cluster_enter(const struct vb_cluster *cluster)

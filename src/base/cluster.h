@@ -1,6 +1,7 @@
 /*
- * Which cluster and host a process is in. `verbatim cluster` names its folder in one variable and
- * the host in another, and the folder has a file that describes the rest.
+ * Which cluster and host a process is in. A variable names the cluster's folder, which has a file
+ * that describes it. The host is the one whose process is among the ancestors. Another variable
+ * names it too, but launchers such as MPICH's copy their own environment to the other hosts.
  */
 #pragma once
 
@@ -10,6 +11,8 @@
 
 #define VB_CLUSTER_VARIABLE "VERBATIM_CLUSTER"
 #define VB_HOST_VARIABLE "VERBATIM_HOST"
+/* A host's process is called this and the host's name. */
+#define VB_HOST_PROCESS_PREFIX "vb-"
 #define VB_CLUSTER_FILE "cluster"
 #define VB_CLUSTER_VERSION 1
 
@@ -47,10 +50,12 @@ struct vb_cluster {
     uint32_t rail_count;
     uint32_t loopback_block; /* the second byte of the loopback kind's real addresses */
     uint32_t host;           /* this process's, from 1; 0 if it only looks on from outside */
+    int32_t keeper;          /* the parent of the hosts' processes */
+    uint32_t unused;
     char folder[VB_CLUSTER_FOLDER_MAX];
 };
 
-_Static_assert(sizeof(struct vb_cluster) == 120, "a new layout needs a new VB_CLUSTER_VERSION");
+_Static_assert(sizeof(struct vb_cluster) == 128, "a new layout needs a new VB_CLUSTER_VERSION");
 
 /* As the variables were when the process was loaded. NULL if they name no cluster that exists. */
 const struct vb_cluster *vb_cluster(void);

@@ -47,7 +47,6 @@ static const struct {
 static struct {
     char path[PATH_MAX]; /* empty: none */
     uint64_t id;
-    char host[HOST_NAME_MAX + 1]; /* empty outside a cluster */
     char program[64];
 } own;
 
@@ -77,7 +76,6 @@ void vb_log_use(const char *path)
 __attribute__((constructor)) static void read_variables(void)
 {
     vb_log_use(secure_getenv(VB_LOG_VARIABLE) ?: "");
-    snprintf(own.host, sizeof(own.host), "%s", secure_getenv(VB_HOST_VARIABLE) ?: "");
     snprintf(own.program, sizeof(own.program), "%s", program_invocation_short_name);
 }
 
@@ -123,13 +121,12 @@ static void add_origin(struct line *line)
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
-    /* The cluster's own processes were loaded before they were on a host. */
     if (vb_cluster() && vb_cluster()->host)
         snprintf(system.nodename, sizeof(system.nodename), "h%u", vb_cluster()->host);
-    else if (!*own.host)
+    else
         uname(&system);
     add(line, ",\"time\":%lld.%06ld", (long long)now.tv_sec, now.tv_nsec / 1000);
-    add_string(line, "host", *own.host ? own.host : system.nodename, LONGEST_NAME);
+    add_string(line, "host", system.nodename, LONGEST_NAME);
     add(line, ",\"pid\":%d", getpid());
     add_string(line, "program", own.program, LONGEST_NAME);
 }

@@ -37,6 +37,10 @@ class Identity(ClusterCase):
         boot_ids = {line.split()[-1] for line in lines} | {Path(BOOT_ID).read_text().strip()}
         self.assertEqual(len(boot_ids), 4)
 
+    def test_a_launcher_may_copy_the_first_hosts_environment(self) -> None:
+        script = """verbatim on h2 -- env VERBATIM_HOST=h1 bash -c 'uname -n; echo $VERBATIM_HOST'"""
+        self.assertEqual(self.script(script), "h2\nh2\n")
+
     def test_each_device_is_on_its_own_rail(self) -> None:
         port = "/sys/class/infiniband/vbt1/ports/1"
         script = f"verbatim on h2 -- cat {port}/gids/1 {port}/gid_attrs/ndevs/1 {port}/net/*/mtu"

@@ -114,7 +114,7 @@ void vb_host_serve(unsigned number, int report, int lifeline)
 
     cluster.host = number;
     vb_cluster_enter(&cluster);
-    snprintf(name, sizeof(name), "vb-h%u", number);
+    snprintf(name, sizeof(name), VB_HOST_PROCESS_PREFIX "h%u", number);
     vb_process_rename(name);
     vb_process_close_all_but((int[]){STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, report, lifeline},
                              5);

@@ -136,8 +136,11 @@ static bool serve(const struct keeper *keeper)
 static _Noreturn void keep(int lifeline)
 {
     struct keeper keeper = {lifeline};
+    struct vb_cluster cluster = *vb_cluster();
     struct vb_boot_report report = {0};
 
+    cluster.keeper = getpid();
+    vb_cluster_enter(&cluster);
     report.is_up = detach(&keeper, report.why) && build(&keeper, report.why);
     if (vb_unix_send(lifeline, &report, sizeof(report)) && report.is_up && serve(&keeper))
         vb_power_shut_down();
