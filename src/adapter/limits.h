@@ -18,6 +18,7 @@
 #define VB_MAX_AH (1 << 24)
 #define VB_MAX_SRQ 65536
 #define VB_MAX_SRQ_WR 32768
+#define VB_ACK_DELAY 15 /* 4.096 microseconds times two to this power */
 #define VB_MAX_MULTICAST_GROUPS 8192
 #define VB_MAX_MULTICAST_QPS 248
 #define VB_MAX_PD 1048576

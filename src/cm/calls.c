@@ -29,55 +29,84 @@ static int check_depth(const char *call, const char *field, uint8_t depth)
     return 0;
 }
 
-/* Checks the program's terms, and puts its depths in place of those that the id has. */
-static int adopt_offer(struct vb_cm_id *id, const char *call, enum vb_cm_kind kind,
-                       const struct rdma_conn_param *param)
+/* librdmacm checks these in RDMA_PS_TCP alone. Elsewhere it is left to ibv_modify_qp. */
+static int check_depths(const struct vb_cm_id *id, const char *call,
+                        const struct rdma_conn_param *param)
 {
-    int error = check_private_data(id, call, kind, param->private_data, param->private_data_len);
+    if (id->space != RDMA_PS_TCP)
+        return 0;
+    return check_depth(call, "responder_resources", param->responder_resources)
+               ?: check_depth(call, "initiator_depth", param->initiator_depth);
+}
 
-    if (error || vb_cm_is_datagram(id))
-        return error;
-    error = check_depth(call, "responder_resources", param->responder_resources);
-    if (!error)
-        error = check_depth(call, "initiator_depth", param->initiator_depth);
-    if (error)
-        return error;
-    if (param->responder_resources != AS_MANY_AS_POSSIBLE)
-        id->terms.responder_resources = param->responder_resources;
-    if (param->initiator_depth != AS_MANY_AS_POSSIBLE)
-        id->terms.initiator_depth = param->initiator_depth;
-    return 0;
+static uint8_t choose_depth(uint8_t given, uint8_t peer_allows)
+{
+    return given == AS_MANY_AS_POSSIBLE ? VB_MIN(peer_allows, VB_MAX_RD_ATOMIC) : given;
+}
+
+static void adopt_depths(struct vb_cm_terms *terms, const struct rdma_conn_param *param)
+{
+    terms->responder_resources =
+        choose_depth(param->responder_resources, terms->responder_resources);
+    terms->initiator_depth = choose_depth(param->initiator_depth, terms->initiator_depth);
+}
+
+/* One end of XRC only sends and the other only receives, so their messages lack the other half. */
+static void omit_unused_terms(struct vb_cm_body *body)
+{
+    if (body->qp_type == IBV_QPT_XRC_SEND) {
+        body->responder_resources = 0;
+        body->retry_count = 0;
+        body->rnr_retry_count = 0;
+        body->srq = false;
+    } else if (body->qp_type == IBV_QPT_XRC_RECV) {
+        body->initiator_depth = 0;
+        body->flow_control = false;
+        body->srq = true;
+    }
 }
 
 static void compose(struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_offer *offer)
 {
     const struct rdma_conn_param *param = &offer->param;
+    uint32_t vendor = kind == VB_CM_REQUEST ? offer->ece.vendor_id : id->terms.remote_ece.vendor_id;
     struct vb_cm_body body = {
         .source = id->local,
         .destination = id->remote,
-        .gid = vb_port_gid_value(id->path.port, id->path.gid_index),
+        .guid = vb_node_guid(id->path.port->device),
         .qp_number = param->qp_num & VB_CM_24_BITS,
-        .psn = id->terms.send_psn,
-        .ece_vendor = kind == VB_CM_REQUEST ? offer->ece.vendor_id : id->terms.remote_ece.vendor_id,
+        .psn = id->terms.receive_psn,
+        .flow_label = id->path.flow_label,
+        .ece_vendor = vendor & VB_CM_24_BITS,
         .ece_options = offer->ece.options,
         .lid = id->path.port->lid,
         .port_space = id->space,
         .qp_type = id->qp_type,
         .responder_resources = id->terms.responder_resources,
         .initiator_depth = id->terms.initiator_depth,
-        .flow_control = param->flow_control != 0,
+        .flow_control = param->flow_control & 1,
         .retry_count = id->terms.retry_count,
         .rnr_retry_count = VB_MIN(param->rnr_retry_count, VB_CM_RETRY_MAX),
         .srq = param->srq != 0,
         .mtu = id->path.mtu,
         .service_level = id->path.service_level,
         .traffic_class = id->path.traffic_class,
+        .ack_timeout = id->path.ack_timeout,
     };
 
+    omit_unused_terms(&body);
     id->terms.qp_number = body.qp_number;
+    id->terms.serves_reads = id->terms.responder_resources > 0;
     if (param->private_data)
         memcpy(body.private_data, param->private_data, param->private_data_len);
     id->peer.offer = body;
+}
+
+void vb_cm_send_offer(struct vb_cm_id *id)
+{
+    vb_cm_path_find_gid(id);
+    id->peer.offer.gid = vb_port_gid_value(id->path.port, id->path.gid_index);
+    vb_cm_send(id, id->is_passive ? VB_CM_REPLY : VB_CM_REQUEST, &id->peer.offer);
 }
 
 static void await_answer(struct vb_cm_id *id)
@@ -88,14 +117,16 @@ static void await_answer(struct vb_cm_id *id)
 
 static int send_over(struct vb_cm_id *id, struct vb_cm_remote *remote)
 {
-    int error = vb_cm_peer_attach(id, remote, 0);
+    int error = vb_cm_peer_attach(id, remote);
 
     if (error)
         return error;
-    vb_cm_send(id, VB_CM_REQUEST, &id->peer.offer);
+    vb_cm_send_offer(id);
     await_answer(id);
-    if (vb_cm_remote_loss(remote))
+    if (vb_cm_remote_loss(remote)) {
+        vb_cm_peer_detach(id);
         vb_cm_lose_peer(id, vb_cm_remote_loss(remote));
+    }
     return 0;
 }
 
@@ -117,8 +148,18 @@ int vb_cm_send_request(struct vb_cm_id *id)
 {
     char why[VB_SENTENCE_MAX];
     struct vb_cm_remote *remote;
-    struct vb_ends ends = vb_cm_ends(id);
-    int error = vb_cm_wire_dial(&ends, id->space, id->remote.port, &remote, why);
+    const struct vb_cm_service service = {id->space, id->remote, id->peer.shares_port};
+
+    if (vb_cm_is_cut_off(id)) {
+        vb_explain("a connection request to %s was lost: the port is down%s",
+                   vb_cm_address_text(&id->remote), vb_port_describe_outage(id->path.port, why));
+        await_answer(id);
+        return 0;
+    }
+    vb_cm_path_find_gid(id);
+
+    const struct vb_ends ends = vb_cm_ends(id);
+    int error = vb_cm_wire_dial(&ends, &service, &remote, why);
 
     if (error)
         return fail_to_dial(id, error, why);
@@ -127,12 +168,19 @@ int vb_cm_send_request(struct vb_cm_id *id)
     return error;
 }
 
+static int check_request(const struct vb_cm_id *id, const struct rdma_conn_param *param)
+{
+    if (id->qp_type == IBV_QPT_XRC_RECV)
+        return vb_refuse(EINVAL, "rdma_connect was refused: the id is for an XRC_RECV queue pair, "
+                                 "which can only accept");
+    return check_depths(id, "rdma_connect", param)
+               ?: check_private_data(id, "rdma_connect", VB_CM_REQUEST, param->private_data,
+                                     param->private_data_len);
+}
+
 static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
 {
-    id->terms.responder_resources = VB_MAX_RD_ATOMIC;
-    id->terms.initiator_depth = VB_MAX_RD_ATOMIC;
-
-    int error = adopt_offer(id, "rdma_connect", VB_CM_REQUEST, &offer->param);
+    int error = check_request(id, &offer->param);
     int failure;
     int status;
 
@@ -142,9 +190,11 @@ static int connect_id(struct vb_cm_id *id, const struct vb_cm_offer *offer)
         vb_cm_fail_request(id, failure, status);
         return 0;
     }
-    id->terms.serves_reads = id->terms.responder_resources > 0;
+    id->terms.responder_resources = AS_MANY_AS_POSSIBLE;
+    id->terms.initiator_depth = AS_MANY_AS_POSSIBLE;
+    adopt_depths(&id->terms, &offer->param);
     id->terms.retry_count = VB_MIN(offer->param.retry_count, VB_CM_RETRY_MAX);
-    id->terms.send_psn = vb_random() & VB_CM_24_BITS;
+    id->terms.receive_psn = vb_random() & VB_CM_24_BITS;
     compose(id, VB_CM_REQUEST, offer);
     return vb_cm_send_request(id);
 }
@@ -157,37 +207,79 @@ int vb_cm_connect(struct vb_cm_id *id, const struct vb_cm_offer *offer)
     return error ? error : vb_cm_leave(connect_id(id, offer));
 }
 
-static int enter_to_accept(struct vb_cm_id *id)
+static bool can_reject(const struct vb_cm_id *id)
 {
-    return vb_cm_enter(id, "rdma_accept", VB_CM_IN(REQUEST_RECEIVED), "is an unanswered request");
+    if (vb_cm_is_datagram(id))
+        return id->state == VB_CM_REQUEST_RECEIVED;
+    return id->state >= VB_CM_REQUEST_SENT && id->state < VB_CM_ESTABLISHED;
 }
 
-int vb_cm_prepare_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer)
+/* When Linux refuses to go on with a handshake, it rejects the peer. Has the value `error`. */
+static int abort_handshake(struct vb_cm_id *id, int error)
 {
-    int error = enter_to_accept(id);
-
-    return error ? error : vb_cm_leave(adopt_offer(id, "rdma_accept", VB_CM_REPLY, &offer->param));
+    if (can_reject(id)) {
+        vb_cm_send_reject(id, VB_CM_FAILED_CALL, NULL);
+        vb_cm_close(id, "rejected its peer when an earlier call was refused");
+    }
+    return error;
 }
 
-int vb_cm_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer)
+static int check_unanswered(const struct vb_cm_id *id)
 {
-    int error = enter_to_accept(id);
+    return id->state == VB_CM_REQUEST_RECEIVED
+               ? 0
+               : vb_cm_refuse_state(id, "rdma_accept", "is an unanswered request");
+}
+
+static int prepare_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer, bool moves_qp)
+{
+    int error = check_depths(id, "rdma_accept", &offer->param);
+
+    if (!error && moves_qp)
+        error = check_unanswered(id);
+    if (!error && id->state == VB_CM_REQUEST_RECEIVED)
+        adopt_depths(&id->terms, &offer->param);
+    return error;
+}
+
+int vb_cm_prepare_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer, bool moves_qp)
+{
+    int error = vb_cm_enter(id, "rdma_accept", VB_CM_ANY_STATE, NULL);
+
+    return error ? error : vb_cm_leave(prepare_accept(id, offer, moves_qp));
+}
+
+static int accept_request(struct vb_cm_id *id, const struct vb_cm_offer *offer)
+{
+    int error = check_unanswered(id)
+                    ?: check_private_data(id, "rdma_accept", VB_CM_REPLY, offer->param.private_data,
+                                          offer->param.private_data_len);
 
     if (error)
-        return error;
+        return abort_handshake(id, error);
+    id->events.muted = false;
     compose(id, VB_CM_REPLY, offer);
-    vb_cm_send(id, VB_CM_REPLY, &id->peer.offer);
+    vb_cm_send_offer(id);
     if (vb_cm_is_datagram(id))
         vb_cm_close(id, "has answered a datagram lookup");
     else
         vb_cm_set_state(id, VB_CM_REPLY_SENT);
-    return vb_cm_leave(0);
+    return 0;
+}
+
+int vb_cm_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer)
+{
+    int error = vb_cm_enter(id, "rdma_accept", VB_CM_ANY_STATE, NULL);
+
+    return error ? error : vb_cm_leave(accept_request(id, offer));
 }
 
 static int reject(struct vb_cm_id *id, enum vb_cm_cause cause, const void *data, uint8_t length)
 {
     struct vb_cm_body body = {0};
-    int error = check_private_data(id, "rdma_reject", VB_CM_REJECT, data, length);
+    int error = can_reject(id) ? check_private_data(id, "rdma_reject", VB_CM_REJECT, data, length)
+                               : vb_cm_refuse_state(id, "rdma_reject",
+                                                    "has a request or a response to answer");
 
     if (error)
         return error;
@@ -200,27 +292,20 @@ static int reject(struct vb_cm_id *id, enum vb_cm_cause cause, const void *data,
 
 int vb_cm_reject(struct vb_cm_id *id, bool over_ece, const void *private_data, uint8_t length)
 {
-    const unsigned states =
-        VB_CM_IN(REQUEST_RECEIVED) | VB_CM_IN(REPLY_SENT) | VB_CM_IN(REPLY_RECEIVED);
     enum vb_cm_cause cause = over_ece ? VB_CM_OVER_ECE : VB_CM_BY_PROGRAM;
-    int error = vb_cm_enter(id, "rdma_reject", states, "has a request or a response to answer");
+    int error = vb_cm_enter(id, "rdma_reject", VB_CM_ANY_STATE, NULL);
 
     return error ? error : vb_cm_leave(reject(id, cause, private_data, length));
 }
 
 static int establish(struct vb_cm_id *id)
 {
-    if (id->state == VB_CM_REPLY_RECEIVED) {
-        vb_cm_send(id, VB_CM_READY, NULL);
-        vb_cm_set_state(id, VB_CM_ESTABLISHED);
-        return 0;
-    }
-    /* The peer used rdma_notify, and has come and gone already. */
-    if (id->state == VB_CM_DISCONNECT_RECEIVED)
-        return 0;
-    if (id->state == VB_CM_CLOSED && id->terms.complete)
-        return ECONNRESET;
-    return vb_cm_refuse_state(id, "rdma_establish", "has just got its peer's response");
+    if (id->state != VB_CM_REPLY_RECEIVED)
+        return abort_handshake(
+            id, vb_cm_refuse_state(id, "rdma_establish", "has just got its peer's response"));
+    vb_cm_send(id, VB_CM_READY, NULL);
+    vb_cm_become_established(id);
+    return 0;
 }
 
 int vb_cm_establish(struct vb_cm_id *id)
@@ -232,13 +317,21 @@ int vb_cm_establish(struct vb_cm_id *id)
 
 static int notify(struct vb_cm_id *id, enum ibv_event_type event)
 {
+    /* There is no other path to move to, and Linux does not look for one. */
+    if (event == IBV_EVENT_PATH_MIG)
+        return id->state == VB_CM_ESTABLISHED
+                   ? 0
+                   : vb_cm_refuse_state(id, "rdma_notify of IBV_EVENT_PATH_MIG", "is connected");
     if (event != IBV_EVENT_COMM_EST)
         return vb_refuse(EINVAL,
                          "rdma_notify was refused: the event is %d, and only IBV_EVENT_COMM_EST "
-                         "(%d) concerns the connection manager",
-                         event, IBV_EVENT_COMM_EST);
+                         "(%d) and IBV_EVENT_PATH_MIG (%d) concern the connection manager",
+                         event, IBV_EVENT_COMM_EST, IBV_EVENT_PATH_MIG);
     /* Losing this race is the usual outcome, and no fault. */
-    return id->state == VB_CM_ESTABLISHED ? EISCONN : vb_cm_become_established(id);
+    if (id->state == VB_CM_ESTABLISHED)
+        return EISCONN;
+    vb_cm_become_established(id);
+    return 0;
 }
 
 int vb_cm_notify(struct vb_cm_id *id, enum ibv_event_type event)
@@ -257,6 +350,9 @@ int vb_cm_disconnect(struct vb_cm_id *id)
 
     if (error)
         return error;
+    if (!vb_cm_has_device(id))
+        return vb_cm_leave(vb_refuse(EINVAL, "rdma_disconnect was refused: the id listens at the "
+                                             "wildcard, so it has no device"));
     if (id->state == VB_CM_ESTABLISHED) {
         vb_cm_start_disconnecting(id);
     } else if (id->state == VB_CM_REPLY_SENT) {

@@ -83,9 +83,12 @@ int vb_cm_bind(struct vb_cm_id *id, const struct vb_cm_address *address);
 int vb_cm_listen(struct vb_cm_id *id, int backlog);
 int vb_cm_check_listening(struct vb_cm_id *id);
 
-/* `source` may be NULL. */
+/*
+ * `source` may be NULL. If the call succeeds, `shown` has the destination before any thread can
+ * take the event.
+ */
 int vb_cm_resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
-                          const struct vb_cm_address *destination);
+                          const struct vb_cm_address *destination, struct sockaddr_storage *shown);
 int vb_cm_resolve_route(struct vb_cm_id *id);
 
 /* One side's terms for a connection. */
@@ -96,18 +99,18 @@ struct vb_cm_offer {
 
 int vb_cm_connect(struct vb_cm_id *id, const struct vb_cm_offer *offer);
 
-/* Settles the terms of a request, with which the front can make the queue pair ready. */
-int vb_cm_prepare_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer);
+/*
+ * Settles the terms of a request, with which the front can make the queue pair ready. `moves_qp`
+ * says that it will, which only an unanswered request allows.
+ */
+int vb_cm_prepare_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer, bool moves_qp);
 
-/* Sends the reply, after vb_cm_prepare_accept(). */
+/* Sends the reply, after vb_cm_prepare_accept(). If it fails, the peer has been rejected. */
 int vb_cm_accept(struct vb_cm_id *id, const struct vb_cm_offer *offer);
 
 int vb_cm_reject(struct vb_cm_id *id, bool over_ece, const void *private_data, uint8_t length);
 
-/*
- * Answers RDMA_CM_EVENT_CONNECT_RESPONSE. Returns ECONNRESET, without explaining, if the attempt
- * has ended since; unless the program ended it, an event that says so is in the queue.
- */
+/* Answers RDMA_CM_EVENT_CONNECT_RESPONSE. */
 int vb_cm_establish(struct vb_cm_id *id);
 
 int vb_cm_notify(struct vb_cm_id *id, enum ibv_event_type event);
@@ -123,9 +126,9 @@ unsigned vb_cm_disturb(int type, const struct vb_when *when);
 /* Gives DEVICE_REMOVAL to the ids of a device that has been removed. Holds the progress lock. */
 void vb_cm_lose_device(const struct vb_device *device);
 
-/* The attributes that take the id's queue pair to `state`. */
-int vb_cm_qp_attributes(struct vb_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr,
-                        int *mask);
+/* The attributes that take the id's queue pair to `state`. Refusals name `call`. */
+int vb_cm_qp_attributes(struct vb_cm_id *id, const char *call, enum ibv_qp_state state,
+                        struct ibv_qp_attr *attr, int *mask);
 
 /* `membership` comes back in the event, and names the join to vb_cm_cancel_join(). */
 int vb_cm_join(struct vb_cm_id *id, const struct vb_cm_address *group, const void *membership,

@@ -21,7 +21,8 @@ bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *typ
     const struct vb_occasion occasion = {
         VB_ON_CM_STEP, {"cm"}, steps[step].exposure, port->device->index, port->number};
 
-    if (vb_port_is_down(port)) {
+    /* A request on a port that is down is only lost, and is sent again. */
+    if (step == VB_CM_CONNECTING ? port->device->is_lost : vb_port_is_down(port)) {
         char cause[VB_SENTENCE_MAX];
 
         vb_explain("%s failed: the port is down%s", steps[step].call,
@@ -38,19 +39,28 @@ bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *typ
     return verdict.effect;
 }
 
+/* Linux destroys all but the handle, so the port is free and the id stays dead after a return. */
+static void lose_device(struct vb_cm_id *id)
+{
+    vb_cm_send_farewell(id);
+    vb_cm_close(id, "has lost its device");
+    vb_cm_port_unbind(id);
+    vb_cm_turn_away_held(id, VB_CM_NO_LISTENER);
+    id->has_lost_device = true;
+}
+
 static bool disturb(struct vb_cm_id *id, int type, const struct vb_when *when)
 {
     const struct vb_port *port = id->path.port;
 
-    if (id->events.abandoned || !port || !vb_when_covers(when, port->device->index, port->number))
+    if (id->events.abandoned || id->has_lost_device || !port ||
+        !vb_when_covers(when, port->device->index, port->number))
         return false;
     if (type == RDMA_CM_EVENT_DISCONNECTED)
         return vb_cm_cut(id);
-    if (type == RDMA_CM_EVENT_DEVICE_REMOVAL && (VB_CM_PAIRED & 1U << id->state)) {
-        vb_cm_send_farewell(id);
-        vb_cm_close(id, "has lost its device");
-    }
-    return vb_cm_report(id, type, 0) == 0;
+    if (type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        lose_device(id);
+    return !id->events.muted && vb_cm_report(id, type, 0) == 0;
 }
 
 unsigned vb_cm_disturb(int type, const struct vb_when *when)

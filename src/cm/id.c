@@ -8,9 +8,6 @@
 #include "base/run/holdings.h"
 #include "base/users.h"
 
-/* 4.096 microseconds times two to this power: 67 ms. */
-#define DEFAULT_ACK_TIMEOUT 14
-
 static const char *const conditions[VB_CM_STATE_COUNT] = {
     [VB_CM_IDLE] = "has no address yet",
     [VB_CM_BOUND] = "is bound, and has resolved no destination",
@@ -77,6 +74,10 @@ int vb_cm_enter(struct vb_cm_id *id, const char *call, unsigned states, const ch
     if (id->epoch != vb_epoch)
         return vb_refuse_inherited(call);
     vb_progress_lock();
+    if (id->has_lost_device)
+        return vb_cm_leave(vb_refuse(
+            ENXIO, "%s was refused: the id's device was removed, so it can only be destroyed",
+            call));
     if (states & 1U << id->state)
         return 0;
     vb_cm_refuse_state(id, call, wanted);
@@ -102,7 +103,6 @@ struct vb_cm_id *vb_cm_id_new(enum rdma_port_space space, enum ibv_qp_type qp_ty
         .qp_type = qp_type,
         .epoch = vb_epoch,
         .path.mtu = VB_MAX_MTU,
-        .terms.ack_timeout = DEFAULT_ACK_TIMEOUT,
     };
     return id;
 }
@@ -128,6 +128,10 @@ static int check_service(enum rdma_port_space space, enum ibv_qp_type qp_type)
 int vb_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
                     enum ibv_qp_type qp_type, void *owner, struct vb_cm_id **result)
 {
+    /* Linux lets only RDMA_PS_IB choose. */
+    if (space == RDMA_PS_TCP || space == RDMA_PS_UDP)
+        qp_type = space == RDMA_PS_TCP ? IBV_QPT_RC : IBV_QPT_UD;
+
     int error = check_service(space, qp_type);
 
     if (error)

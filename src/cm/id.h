@@ -46,6 +46,9 @@ struct vb_cm_channel {
     struct vb_list ids; /* the channel is not freed while it has any */
 };
 
+/* In a path record, the bits of an MTU or a lifetime that are not its selector. */
+#define VB_CM_RECORD_VALUE 0x3f
+
 struct vb_cm_path {
     struct vb_port *port; /* NULL until the id has an address other than the wildcard */
     union ibv_gid remote_gid;
@@ -54,21 +57,33 @@ struct vb_cm_path {
     uint8_t mtu;
     uint8_t service_level;
     uint8_t traffic_class;
+    uint8_t packet_lifetime;
+    uint8_t ack_timeout;
+    uint32_t flow_label;
+};
+
+/* What rdma_set_option has set. */
+struct vb_cm_options {
+    bool is_reusable;
+    bool has_one_family;
+    bool has_chosen_family; /* or else `has_one_family` follows from the address that is bound */
+    bool has_ack_timeout;
+    uint8_t ack_timeout;
+    uint8_t type_of_service;
 };
 
 /* What this side's queue pair is to be given. */
 struct vb_cm_terms {
-    bool complete; /* the peer has stated its part */
     bool serves_reads;
     uint8_t responder_resources;
     uint8_t initiator_depth;
     uint8_t retry_count;
     uint8_t rnr_retry_count;
-    uint8_t ack_timeout;
     uint32_t qp_number;
     uint32_t remote_qp_number;
     uint32_t send_psn;
     uint32_t receive_psn;
+    uint64_t remote_guid;
     struct ibv_ece remote_ece;
 };
 
@@ -78,6 +93,8 @@ struct vb_cm_id {
     enum rdma_port_space space;
     enum ibv_qp_type qp_type;
     uint32_t epoch;
+    bool is_passive; /* it came of a request */
+    bool has_lost_device;
     void *owner;
     struct vb_node node; /* once it is the program's */
     struct vb_listing listing;
@@ -87,6 +104,7 @@ struct vb_cm_id {
         struct vb_node node;
         struct vb_event_source source;
         bool abandoned; /* no more are wanted */
+        bool muted;     /* a request has none until it is accepted */
         bool migrating; /* they wait in `parked` */
         struct vb_list parked;
     } events;
@@ -95,26 +113,36 @@ struct vb_cm_id {
     struct vb_cm_address remote;
     struct vb_cm_path path;
     struct vb_cm_terms terms;
+    struct vb_cm_options options;
 
     struct {
         struct vb_cm_port *port;
         struct vb_node node;
-        bool reusable;
-        bool ipv6_only;
+        bool is_named;          /* the program chose the port's number */
+        uint64_t mark;          /* that other processes see, or 0 */
+        struct vb_claim *claim; /* of a listener's address, if another process has the port */
     } binding;
 
     struct {
         struct vb_cm_remote *remote;
         struct vb_node node; /* among the ids of that remote */
+        struct vb_node by_handle;
+        struct vb_node by_qp;
         uint64_t local_handle;
         uint64_t remote_handle;
         bool disconnect_is_due; /* as soon as the connection is established */
+        bool has_disconnected;  /* before this side established the connection */
+        bool shares_port;       /* its port is not one process's, so its address is dialled */
         struct vb_cm_body offer;
     } peer;
 
     struct {
         struct vb_node node;
+        struct vb_node bereft; /* its peer is lost, and its port is down so it cannot know yet */
         uint64_t since;
+        uint64_t due;
+        uint64_t interval;
+        uint8_t resends_left;
         bool explained;
     } wait;
 
@@ -199,6 +227,9 @@ void vb_cm_events_drop(struct vb_cm_id *id, const void *membership);
 int vb_cm_port_bind(struct vb_cm_id *id, const char *call, const struct vb_cm_address *address,
                     bool may_listen);
 
+/* Shows other processes the id's present address and options. */
+void vb_cm_port_update(struct vb_cm_id *id, bool may_listen);
+
 /* Makes the id's port reachable, and the id the only one at its address. */
 int vb_cm_port_open(struct vb_cm_id *id);
 void vb_cm_port_unbind(struct vb_cm_id *id);
@@ -218,6 +249,10 @@ void vb_cm_ports_close(void);
 
 /* route.c */
 
+/* Binds a new id to an address of this host. `may_listen` is as for vb_cm_port_bind(). */
+int vb_cm_bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_address *address,
+                  bool may_listen);
+
 /* The device's port that has an address of this host. It needs no lock. */
 struct vb_port *vb_cm_port_at(const struct vb_cm_address *address);
 
@@ -227,23 +262,52 @@ struct vb_port *vb_cm_port_at(const struct vb_cm_address *address);
  */
 void vb_cm_path_start(struct vb_cm_id *id, bool is_distant);
 
+/* Looks up the GID to send from again. A port that goes down and comes up may move its GIDs. */
+void vb_cm_path_find_gid(struct vb_cm_id *id);
+
 /* The addresses that the id's messages go by, which are those of its queue pair's traffic. */
 struct vb_ends vb_cm_ends(const struct vb_cm_id *id);
 
-int vb_cm_route_finish(struct vb_cm_id *id);
+/* Ends a call that resolves a route, with the path that the program gives or else NULL. */
+int vb_cm_route_finish(struct vb_cm_id *id, const struct ibv_path_record *given);
+
+/* paths.c */
+
+/* Gives the path what Linux and a subnet manager would, for the id's options. */
+void vb_cm_path_choose(struct vb_cm_id *id);
+void vb_cm_path_follow(struct vb_cm_id *id, const struct ibv_path_record *record);
 struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm_path *path);
+
+/* peers.c */
+
+/* Gives the id a handle, and a reference to the remote. Returns 0 or ENOMEM. */
+int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_cm_remote *remote);
+void vb_cm_peer_detach(struct vb_cm_id *id);
+
+/* Records the peer's handle and queue pair, from its request or its reply. */
+void vb_cm_peer_identify(struct vb_cm_id *id, uint64_t remote_handle,
+                         const struct vb_cm_body *body);
+
+/* The id that is paired with one of a remote's, or NULL. */
+struct vb_cm_id *vb_cm_find_by_handle(const struct vb_cm_remote *remote, uint64_t remote_handle);
+
+/* The id that is connected with the queue pair in a request or a reply, or NULL. */
+struct vb_cm_id *vb_cm_find_by_qp(const struct vb_cm_remote *remote, const struct vb_cm_body *body);
+void vb_cm_peers_forget(void);
+
+/* Whether some id has a connection with the one at that address and port. */
+bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_address *remote);
 
 /* messages.c */
 
 /* Starts the wire. It takes the lock itself. */
 int vb_cm_start(void);
 
-/* Gives the id a handle, and a reference to the remote. Returns 0 or ENOMEM. */
-int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_cm_remote *remote, uint64_t remote_handle);
-void vb_cm_peer_detach(struct vb_cm_id *id);
+/* Whether the id's port is down, so that no message goes out or comes in. */
+bool vb_cm_is_cut_off(const struct vb_cm_id *id);
 
-/* Whether some id has a connection with the one at that address and port. */
-bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_address *remote);
+/* Sends a DISCONNECT that is not repeated, so the wire gets it even while the port is down. */
+void vb_cm_send_last_word(const struct vb_cm_id *id);
 
 /* `body` is NULL for the kinds that have none. */
 void vb_cm_send(const struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body);
@@ -266,7 +330,12 @@ void vb_cm_await_listening(struct vb_cm_id *id);
 
 /* Whether a request that has found no listener should be sent again. If so, it will be. */
 bool vb_cm_expects_listener(struct vb_cm_id *id);
-struct vb_cm_id *vb_cm_find_unanswered(const struct vb_cm_remote *remote, uint64_t remote_handle);
+
+/* After a RECEIPT. */
+void vb_cm_wait_longer(struct vb_cm_id *id);
+
+/* Has the id learn that its peer is lost once its port is up again. */
+void vb_cm_withhold_loss(struct vb_cm_id *id);
 void vb_cm_waits_forget(void);
 
 /* listener.c */
@@ -292,6 +361,9 @@ bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *typ
 
 /* calls.c */
 
+/* Sends the id's request or reply, for the first time or again. */
+void vb_cm_send_offer(struct vb_cm_id *id);
+
 /* Dials, and sends the id's offer. Returns 0 if the outcome is an event, or an explained error. */
 int vb_cm_send_request(struct vb_cm_id *id);
 
@@ -303,8 +375,17 @@ void vb_cm_learn_terms(struct vb_cm_id *id, enum vb_cm_kind kind, const struct v
 void vb_cm_receive(struct vb_cm_id *id, const struct vb_cm_header *header,
                    const struct vb_cm_body *body);
 
+/*
+ * Whether a request or a reply names a queue pair that has a connection here already. If so it has
+ * been rejected, and that connection is being ended.
+ */
+bool vb_cm_rejects_as_stale(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                            const struct vb_cm_body *body);
+
 /* `why` is a clause such as "process 4211 has exited". */
 void vb_cm_lose_peer(struct vb_cm_id *id, const char *why);
+
+/* For a request whose port nobody has claimed, or whose listener is in another process. */
 void vb_cm_handle_no_listener(struct vb_cm_id *id);
 void vb_cm_time_out(struct vb_cm_id *id);
 
@@ -323,6 +404,6 @@ void vb_cm_fail_request(struct vb_cm_id *id, int type, int status);
 /* Tells the peer, as the state requires, that the id is going away. */
 void vb_cm_send_farewell(struct vb_cm_id *id);
 void vb_cm_close(struct vb_cm_id *id, const char *ending);
-int vb_cm_become_established(struct vb_cm_id *id);
+void vb_cm_become_established(struct vb_cm_id *id);
 void vb_cm_start_disconnecting(struct vb_cm_id *id);
 void vb_cm_enter_timewait(struct vb_cm_id *id);

@@ -89,9 +89,23 @@ static struct vb_name name_of_block(uint16_t number)
                             (uint16_t)((number - VB_CM_FIRST_PICKED) / VB_CM_BLOCK_SIZE)};
 }
 
+static struct vb_name name_of_address(enum rdma_port_space space,
+                                      const struct vb_cm_address *address)
+{
+    return (struct vb_name){
+        VB_SPACE_SHARED_PORTS,
+        (uint16_t)vb_cm_hash_ip(address, (uint64_t)space << 16 | address->port)};
+}
+
 int vb_cm_wire_claim_port(enum rdma_port_space space, uint16_t number, struct vb_claim **claim)
 {
     return vb_name_claim(name_of_port(space, number), claim);
+}
+
+int vb_cm_wire_claim_address(enum rdma_port_space space, const struct vb_cm_address *address,
+                             struct vb_claim **claim)
+{
+    return vb_name_claim(name_of_address(space, address), claim);
 }
 
 int vb_cm_wire_claim_block(uint16_t first, struct vb_claim **claim)
@@ -105,14 +119,39 @@ void vb_cm_wire_release(struct vb_claim *claim)
 }
 
 /* Until a picked port is listened on, only its block leads to its process. */
-int vb_cm_wire_dial(const struct vb_ends *ends, enum rdma_port_space space, uint16_t number,
+static int dial_port(const struct vb_ends *ends, const struct vb_cm_service *service,
+                     struct vb_link **link, char *why)
+{
+    uint16_t number = service->address.port;
+    struct vb_name block = name_of_block(number);
+
+    return vb_link_dial_at(ends, name_of_port(service->space, number),
+                           number >= VB_CM_FIRST_PICKED ? &block : NULL, link, why);
+}
+
+static int dial_address(const struct vb_ends *ends, const struct vb_cm_service *service,
+                        struct vb_link **link, char *why)
+{
+    struct vb_cm_address wildcard = vb_cm_wildcard(service->address.family);
+
+    wildcard.port = service->address.port;
+
+    struct vb_name fallback = name_of_address(service->space, &wildcard);
+
+    return vb_link_dial_at(ends, name_of_address(service->space, &service->address), &fallback,
+                           link, why);
+}
+
+int vb_cm_wire_dial(const struct vb_ends *ends, const struct vb_cm_service *service,
                     struct vb_cm_remote **remote, char why[VB_SENTENCE_MAX])
 {
-    struct vb_name block = name_of_block(number);
+    char unused[VB_SENTENCE_MAX];
     struct vb_link *link;
-    int error = vb_link_dial_at(ends, name_of_port(space, number),
-                                number >= VB_CM_FIRST_PICKED ? &block : NULL, &link, why);
+    int error = (service->is_shared ? dial_address : dial_port)(ends, service, &link, why);
 
+    /* The port's holder is another user, and the listener may still be ours. */
+    if (error == EACCES && !service->is_shared && dial_address(ends, service, &link, unused) == 0)
+        error = 0;
     if (error)
         return error;
     *remote = remote_of(link);

@@ -2,7 +2,8 @@
  * Listening, and the requests that come of it.
  *
  * The backlog bounds the requests whose events wait in the channel. Hardware drops the others, and
- * their senders try again; here they are held, which comes to the same without the delay.
+ * their senders try again; here they are held, which comes to the same without the delay. A
+ * datagram lookup is not dropped there but rejected.
  *
  * An id that is only bound holds requests too, for a moment. Programs such as qperf tell the peer
  * their port before they listen, and count on the time that resolving a route takes on hardware.
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 
 #include "adapter/limits.h"
+#include "cm/bindings.h"
 #include "cm/id.h"
 
 #define BACKLOG_MAX 1024
@@ -45,11 +47,10 @@ static int start_listening(struct vb_cm_id *id, int backlog)
 {
     if (id->state == VB_CM_IDLE) {
         struct vb_cm_address wildcard = vb_cm_wildcard(AF_INET);
-        int error = vb_cm_port_bind(id, "rdma_listen", &wildcard, true);
+        int error = vb_cm_bind_id(id, "rdma_listen", &wildcard, true);
 
         if (error)
             return error;
-        vb_cm_set_state(id, VB_CM_BOUND);
     }
 
     int error = vb_cm_port_open(id);
@@ -103,11 +104,16 @@ void vb_cm_turn_away_held(struct vb_cm_id *listener, enum vb_cm_cause cause)
 
 static void take_route(struct vb_cm_id *id, const struct vb_cm_body *body)
 {
+    id->is_passive = true;
+    id->events.muted = true;
     id->local = body->destination;
     id->remote = body->source;
     id->path.mtu = body->mtu;
     id->path.service_level = body->service_level;
     id->path.traffic_class = body->traffic_class;
+    id->path.flow_label = body->flow_label;
+    id->path.ack_timeout = body->ack_timeout;
+    id->path.packet_lifetime = VB_MAX(body->ack_timeout - 1, 0);
     vb_cm_path_start(id, id->peer.remote->is_distant);
 }
 
@@ -120,11 +126,12 @@ static int admit(struct vb_cm_id *listener, struct vb_cm_remote *remote,
     struct vb_cm_id *id = vb_cm_id_new(listener->space, listener->qp_type);
     struct vb_cm_event *event = vb_cm_event_new(RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 
-    if (!id || !event || vb_cm_peer_attach(id, remote, header->from) != 0) {
+    if (!id || !event || vb_cm_peer_attach(id, remote) != 0) {
         free(event);
         free(id);
         return ENOMEM;
     }
+    vb_cm_peer_identify(id, header->from, body);
     take_route(id, body);
     vb_cm_learn_terms(id, VB_CM_REQUEST, body, event);
     vb_cm_set_state(id, VB_CM_REQUEST_RECEIVED);
@@ -140,21 +147,38 @@ static int admit(struct vb_cm_id *listener, struct vb_cm_remote *remote,
     return 0;
 }
 
+/* Linux finds the port among those of the request's device, and only then looks at the address. */
+static enum vb_cm_cause why_nobody_listens(const struct vb_cm_body *body,
+                                           const struct vb_cm_id *other)
+{
+    if (vb_cm_port_is_shared(body->port_space, body->destination.port))
+        return VB_CM_OTHER_PROCESS;
+    if (!other)
+        return VB_CM_NO_LISTENER;
+    if (other->path.port && other->path.port->device != vb_cm_port_at(&body->destination)->device)
+        return VB_CM_OTHER_DEVICE;
+    return VB_CM_OTHER_ADDRESS;
+}
+
 void vb_cm_receive_request(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                            const struct vb_cm_body *body)
 {
+    if (vb_cm_rejects_as_stale(remote, header, body))
+        return;
+
     const struct vb_cm_id *other;
     struct vb_cm_id *listener =
         vb_cm_port_find_listener(body->port_space, &body->destination, &other);
 
-    if (!listener && other)
-        vb_cm_turn_away(remote, header, VB_CM_OTHER_ADDRESS,
-                        &(struct vb_cm_body){.source = other->local});
-    else if (!listener)
-        vb_cm_turn_away(remote, header, VB_CM_NO_LISTENER, NULL);
+    if (!listener)
+        vb_cm_turn_away(remote, header, why_nobody_listens(body, other),
+                        other ? &(struct vb_cm_body){.source = other->local} : NULL);
     else if (listener->qp_type != vb_cm_partner_type(body->qp_type))
         vb_cm_turn_away(remote, header, VB_CM_OTHER_QP_TYPE,
                         &(struct vb_cm_body){.qp_type = listener->qp_type});
+    else if (vb_cm_is_datagram(listener) && listener->state == VB_CM_LISTENING &&
+             listener->backlog.room == 0)
+        vb_cm_turn_away(remote, header, VB_CM_BACKLOG_FULL, NULL);
     else if (admit(listener, remote, header, body) != 0)
         vb_cm_turn_away(remote, header, VB_CM_NO_RESOURCES, NULL);
 }

@@ -1,4 +1,5 @@
 core_sources += files(
+    'bindings.c',
     'calls.c',
     'channel.c',
     'connection.c',
@@ -10,6 +11,8 @@ core_sources += files(
     'messages.c',
     'multicast.c',
     'options.c',
+    'paths.c',
+    'peers.c',
     'ports.c',
     'qp_attributes.c',
     'route.c',

@@ -2,60 +2,25 @@
 #include <errno.h>
 
 #include "adapter/hotplug.h"
-#include "adapter/limits.h"
 #include "adapter/port_state.h"
 #include "base/fork.h"
-#include "base/table.h"
 #include "base/users.h"
 #include "cm/id.h"
-
-static struct peers {
-    struct vb_table ids; /* those that are attached to a remote */
-    uint32_t serial;
-} peers;
 
 static struct vb_cm_id *id_of(struct vb_node *node)
 {
     return vb_container_of(node, struct vb_cm_id, peer.node);
 }
 
-/* A handle is an index in the table, under a serial number that makes a stale handle miss. */
-int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_cm_remote *remote, uint64_t remote_handle)
+/* A kernel that takes a failed device down ends its connections first, and peers hear of that. */
+static bool is_cut_off(const struct vb_port *port)
 {
-    uint32_t index;
-
-    if (vb_table_add(&peers.ids, id, &index) != 0)
-        return vb_refuse(ENOMEM, "there is no memory for another connection");
-    if (++peers.serial == 0)
-        peers.serial = 1;
-    if (!vb_cm_remote_loss(remote))
-        vb_list_append(&remote->ids, &id->peer.node);
-    id->peer.remote = vb_cm_remote_get(remote);
-    id->peer.local_handle = (uint64_t)peers.serial << 32 | index;
-    id->peer.remote_handle = remote_handle;
-    return 0;
+    return vb_port_is_down(port) && !port->device->is_lost;
 }
 
-void vb_cm_peer_detach(struct vb_cm_id *id)
+bool vb_cm_is_cut_off(const struct vb_cm_id *id)
 {
-    if (!id->peer.remote)
-        return;
-    vb_table_remove(&peers.ids, (uint32_t)id->peer.local_handle);
-    vb_list_remove(&id->peer.remote->ids, &id->peer.node);
-    vb_cm_remote_put(id->peer.remote);
-    id->peer.remote = NULL;
-}
-
-bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_address *remote)
-{
-    for (uint32_t index = 0; index < peers.ids.end; index++) {
-        const struct vb_cm_id *id = vb_table_get(&peers.ids, index);
-
-        if (id && id->state == VB_CM_ESTABLISHED && id->space == space &&
-            id->remote.port == remote->port && vb_cm_same_ip(&id->remote, remote))
-            return true;
-    }
-    return false;
+    return is_cut_off(id->path.port);
 }
 
 static void send_message(struct vb_cm_remote *remote, const struct vb_cm_id *id,
@@ -71,14 +36,28 @@ static struct vb_cm_header header_from(const struct vb_cm_id *id, enum vb_cm_kin
 {
     return (struct vb_cm_header){
         .kind = kind,
+        .subject = id->is_passive ? VB_CM_REQUEST : VB_CM_REPLY,
+        .destination = id->remote.ip,
         .to = id->peer.remote_handle,
         .from = id->peer.local_handle,
     };
 }
 
+static void send_from(const struct vb_cm_id *id, struct vb_cm_header header,
+                      const struct vb_cm_body *body)
+{
+    if (id->peer.remote && !vb_cm_is_cut_off(id))
+        send_message(id->peer.remote, id, header, body);
+}
+
+void vb_cm_send_last_word(const struct vb_cm_id *id)
+{
+    send_message(id->peer.remote, id, header_from(id, VB_CM_DISCONNECT), NULL);
+}
+
 void vb_cm_send(const struct vb_cm_id *id, enum vb_cm_kind kind, const struct vb_cm_body *body)
 {
-    send_message(id->peer.remote, id, header_from(id, kind), body);
+    send_from(id, header_from(id, kind), body);
 }
 
 void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
@@ -87,7 +66,7 @@ void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
     struct vb_cm_header header = header_from(id, VB_CM_REJECT);
 
     header.cause = cause;
-    send_message(id->peer.remote, id, header, body);
+    send_from(id, header, body);
 }
 
 void vb_cm_turn_away(struct vb_cm_remote *remote, const struct vb_cm_header *header,
@@ -103,20 +82,6 @@ void vb_cm_turn_away(struct vb_cm_remote *remote, const struct vb_cm_header *hea
     send_message(remote, NULL, answer, body);
 }
 
-/* A peer can reach only the ids that are connected to it. */
-struct vb_cm_id *vb_cm_addressee(const struct vb_cm_remote *remote,
-                                 const struct vb_cm_header *header)
-{
-    if (header->kind == VB_CM_REQUEST)
-        return NULL;
-    if (header->to == 0)
-        return vb_cm_find_unanswered(remote, header->from);
-
-    struct vb_cm_id *id = vb_table_get(&peers.ids, (uint32_t)header->to);
-
-    return id && id->peer.remote == remote && id->peer.local_handle == header->to ? id : NULL;
-}
-
 static bool is_sound_address(const struct vb_cm_address *address)
 {
     return (address->family == AF_INET || address->family == AF_INET6) &&
@@ -129,10 +94,10 @@ static bool are_sound_terms(const struct vb_cm_body *body)
            (body->port_space == RDMA_PS_TCP || body->port_space == RDMA_PS_UDP ||
             body->port_space == RDMA_PS_IB) &&
            body->qp_number <= VB_CM_24_BITS && body->psn <= VB_CM_24_BITS &&
-           body->responder_resources <= VB_MAX_RD_ATOMIC &&
-           body->initiator_depth <= VB_MAX_RD_ATOMIC && body->retry_count <= VB_CM_RETRY_MAX &&
-           body->rnr_retry_count <= VB_CM_RETRY_MAX && body->mtu >= IBV_MTU_256 &&
-           body->mtu <= VB_MAX_MTU && body->service_level <= VB_CM_SERVICE_LEVEL_MAX;
+           body->flow_label <= VB_CM_FLOW_LABEL_MAX && body->ack_timeout <= VB_CM_TIME_MAX &&
+           body->retry_count <= VB_CM_RETRY_MAX && body->rnr_retry_count <= VB_CM_RETRY_MAX &&
+           body->mtu >= IBV_MTU_256 && body->mtu <= VB_MAX_MTU &&
+           body->service_level <= VB_CM_SERVICE_LEVEL_MAX;
 }
 
 bool vb_cm_message_is_sound(const struct vb_cm_header *header, const struct vb_cm_body *body)
@@ -161,20 +126,37 @@ void vb_cm_on_bad_message(struct vb_cm_remote *remote, const struct vb_cm_header
         vb_cm_lose_peer(id, "its answer could not be understood");
 }
 
+static void receive_without_id(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                               const struct vb_cm_body *body)
+{
+    const struct vb_cm_header answer = {
+        .kind = VB_CM_DISCONNECT_REPLY, .to = header->from, .from = header->to};
+
+    if (header->kind == VB_CM_REQUEST)
+        vb_cm_receive_request(remote, header, body);
+    else if (header->kind == VB_CM_REPLY) /* its request was withdrawn */
+        vb_cm_turn_away(remote, header, VB_CM_WITHDRAWN, NULL);
+    else if (header->kind == VB_CM_DISCONNECT) /* our first answer was lost, or our own farewell */
+        send_message(remote, NULL, answer, NULL);
+}
+
 void vb_cm_on_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                       const struct vb_cm_body *body)
 {
     struct vb_cm_id *id = vb_cm_addressee(remote, header);
+    const struct vb_port *port =
+        id ? id->path.port : vb_cm_port_at(&(struct vb_cm_address){header->destination});
 
-    if (header->kind == VB_CM_REQUEST && vb_port_is_down(vb_cm_port_at(&body->destination)))
+    if (header->kind == VB_CM_REQUEST && vb_port_is_down(port))
         vb_explain("a connection request from %s was lost: the port is down",
                    vb_cm_remote_name(remote));
-    else if (header->kind == VB_CM_REQUEST)
-        vb_cm_receive_request(remote, header, body);
+    else if (is_cut_off(port))
+        vb_verbose("a connection manager message from %s was lost: the port is down",
+                   vb_cm_remote_name(remote));
     else if (id)
         vb_cm_receive(id, header, body);
-    else if (header->kind == VB_CM_REPLY) /* it crossed the withdrawal of its request */
-        vb_cm_turn_away(remote, header, VB_CM_WITHDRAWN, NULL);
+    else
+        receive_without_id(remote, header, body);
 }
 
 void vb_cm_on_loss(struct vb_cm_remote *remote, int dial_error)
@@ -182,7 +164,11 @@ void vb_cm_on_loss(struct vb_cm_remote *remote, int dial_error)
     for (struct vb_node *node; (node = vb_list_take_first(&remote->ids));) {
         struct vb_cm_id *id = id_of(node);
 
-        if (dial_error == ETIMEDOUT || dial_error == EHOSTUNREACH)
+        if (vb_cm_is_cut_off(id) && id->state == VB_CM_REQUEST_SENT)
+            vb_cm_peer_detach(id); /* the next try dials anew */
+        else if (vb_cm_is_cut_off(id) && id->state != VB_CM_REQUEST_RECEIVED)
+            vb_cm_withhold_loss(id);
+        else if (dial_error == ETIMEDOUT || dial_error == EHOSTUNREACH)
             vb_cm_handle_unreachable(id, dial_error, vb_cm_remote_loss(remote));
         else if (dial_error == ENOENT)
             vb_cm_handle_no_listener(id);
@@ -199,7 +185,7 @@ void vb_cm_on_silence(struct vb_cm_remote *remote)
 
 static void forget_parent(void)
 {
-    vb_disown(peers);
+    vb_cm_peers_forget();
     vb_cm_channels_forget();
     vb_cm_ids_forget();
     vb_cm_ports_forget();

@@ -4,6 +4,9 @@
  * A port that a program names, or listens on, is claimed from the host, which takes a descriptor.
  * Ports that we pick come from blocks, each claimed as a whole. Nothing is ever sent to a source
  * port, so it does no harm that another process can still name one of those and listen on it.
+ *
+ * Processes can share a port, as far as their marks (bindings.h) do not clash. One of them has the
+ * claim of the port, and the listeners of the others claim their addresses.
  */
 #include <errno.h>
 #include <linux/capability.h>
@@ -13,6 +16,7 @@
 
 #include "base/fork.h"
 #include "base/random.h"
+#include "cm/bindings.h"
 #include "cm/id.h"
 
 #define BLOCK_COUNT ((65536 - VB_CM_FIRST_PICKED) / VB_CM_BLOCK_SIZE)
@@ -138,6 +142,10 @@ static int claim_block(const char *call, struct block **result)
 static bool is_claimed_elsewhere(struct name name)
 {
     struct vb_claim *claim;
+
+    if (vb_cm_port_is_shared(name.space, name.number))
+        return true;
+
     int error = vb_cm_wire_claim_port(name.space, name.number, &claim);
 
     if (!error)
@@ -177,39 +185,99 @@ static int pick_port(const char *call, struct name name, bool may_listen, struct
     return add_port(name, block, port);
 }
 
-/* Whether an id would get the requests for an address on its port. */
-static bool covers(const struct vb_cm_id *id, const struct vb_cm_address *own,
-                   const struct vb_cm_address *address)
+static struct vb_cm_binding binding_of(const struct vb_cm_id *id)
 {
-    if (!vb_cm_is_wildcard(own))
-        return vb_cm_same_ip(own, address);
-    return own->family == address->family || (own->family == AF_INET6 && !id->binding.ipv6_only);
+    return (struct vb_cm_binding){id->space, id->local, id->options.is_reusable,
+                                  id->options.has_one_family};
 }
 
-static int check_sharing(const struct vb_cm_id *id, const char *call,
-                         const struct vb_cm_address *address, const struct vb_cm_port *port,
-                         bool reusable)
+static bool has_mark(const struct vb_cm_port *port, uint64_t mark)
 {
+    vb_list_each (node, &port->ids)
+        if (id_of(node)->binding.mark == mark)
+            return true;
+    return false;
+}
+
+static void clear_if_unused(const struct vb_cm_port *port, uint64_t mark)
+{
+    if (mark && !has_mark(port, mark))
+        vb_cm_mark_clear(mark);
+}
+
+/* `mark` is set already, or is 0. */
+static void replace_mark(struct vb_cm_id *id, uint64_t mark)
+{
+    uint64_t old = id->binding.mark;
+
+    id->binding.mark = mark;
+    clear_if_unused(id->binding.port, old);
+}
+
+static const char *what_clashes(int error)
+{
+    return error == EADDRINUSE ? "at the same address" : "and one of the two is at the wildcard";
+}
+
+/* Checks a binding against all others of the host, and sets its mark. */
+static int take_mark(const struct vb_cm_id *id, const char *call, const struct vb_cm_port *port,
+                     const struct vb_cm_binding *binding)
+{
+    int error;
+
     vb_list_each (node, &port->ids) {
-        const struct vb_cm_id *other = id_of(node);
+        struct vb_cm_binding other = binding_of(id_of(node));
 
-        if (other == id || (reusable && other->binding.reusable))
-            continue;
-        if (covers(id, address, &other->local) || covers(other, &other->local, address))
-            return vb_refuse(EADDRINUSE, "%s was refused for %s: another id of this process has %s",
-                             call, vb_cm_address_text(address), vb_cm_address_text(&other->local));
+        if (id_of(node) != id && (error = vb_cm_clash(binding, &other)) != 0)
+            return vb_refuse(error, "%s was refused for %s: another id of this process has %s",
+                             call, vb_cm_address_text(&binding->address),
+                             vb_cm_address_text(&other.address));
     }
-    return 0;
+    error = has_mark(port, vb_cm_mark_of(binding)) ? 0 : vb_cm_mark_take(binding);
+    if (error)
+        vb_explain("%s was refused for %s: another process has that port, %s", call,
+                   vb_cm_address_text(&binding->address), what_clashes(error));
+    return error;
 }
 
-static int claim_port(struct vb_cm_port *port, const char *call)
+/* It succeeds without the claim if marks show that the port is shared. */
+static int claim_port(struct vb_cm_port *port, const char *call,
+                      const struct vb_cm_address *address)
 {
-    int error =
-        port->claim ? 0 : vb_cm_wire_claim_port(port->name.space, port->name.number, &port->claim);
+    const struct name name = port->name;
+    int error = port->claim ? 0 : vb_cm_wire_claim_port(name.space, name.number, &port->claim);
+
+    if (error != EADDRINUSE)
+        return error;
+    if (vb_cm_port_is_shared(name.space, name.number))
+        return 0;
+    return vb_refuse(vb_cm_is_wildcard(address) ? EADDRNOTAVAIL : EADDRINUSE,
+                     "%s was refused: another process has connection manager port %u", call,
+                     name.number);
+}
+
+static int claim_address(struct vb_cm_id *id)
+{
+    int error = vb_cm_wire_claim_address(id->space, &id->local, &id->binding.claim);
 
     if (error == EADDRINUSE)
-        vb_explain("%s was refused: another process has connection manager port %u", call,
-                   port->name.number);
+        vb_explain("rdma_listen was refused for %s: another process has the port, and a third "
+                   "listener has the name that would tell this one from it",
+                   vb_cm_address_text(&id->local));
+    return error;
+}
+
+/* The mark comes before the claim and goes after it, so a claim without one is a stranger's. */
+static int mark_and_claim(const struct vb_cm_id *id, const char *call, struct vb_cm_port *port,
+                          const struct vb_cm_binding *binding)
+{
+    int error = take_mark(id, call, port, binding);
+
+    if (error)
+        return error;
+    error = claim_port(port, call, &binding->address);
+    if (error)
+        clear_if_unused(port, vb_cm_mark_of(binding));
     return error;
 }
 
@@ -234,12 +302,13 @@ static int take_named_port(const struct vb_cm_id *id, const char *call,
                          "CAP_NET_BIND_SERVICE",
                          call, name.number, IPPORT_RESERVED);
 
-    int error = port ? check_sharing(id, call, address, port, id->binding.reusable)
-                     : add_port(name, NULL, &port);
+    struct vb_cm_binding binding = binding_of(id);
+    int error = port ? 0 : add_port(name, NULL, &port);
 
     if (error)
         return error;
-    error = claim_port(port, call);
+    binding.address = *address;
+    error = mark_and_claim(id, call, port, &binding);
     if (error)
         remove_if_unused(port);
     else
@@ -259,19 +328,44 @@ int vb_cm_port_bind(struct vb_cm_id *id, const char *call, const struct vb_cm_ad
     id->local = *address;
     id->local.port = port->name.number;
     id->binding.port = port;
+    id->binding.is_named = address->port != 0;
     vb_list_append(&port->ids, &id->binding.node);
+    vb_cm_port_update(id, may_listen);
     return 0;
+}
+
+/* The kernel's locks are a list, so the thousands of source ports that we may pick have no marks.
+ */
+void vb_cm_port_update(struct vb_cm_id *id, bool may_listen)
+{
+    const struct vb_cm_binding binding = binding_of(id);
+
+    if (!id->binding.port)
+        return;
+
+    uint64_t mark = may_listen || id->binding.is_named ? vb_cm_mark_of(&binding) : 0;
+
+    if (mark)
+        vb_cm_mark_set(mark);
+    replace_mark(id, mark);
 }
 
 int vb_cm_port_open(struct vb_cm_id *id)
 {
-    int error = check_sharing(id, "rdma_listen", &id->local, id->binding.port, false);
+    struct vb_cm_port *port = id->binding.port;
+    struct vb_cm_binding binding = binding_of(id);
 
-    if (!error)
-        error = claim_port(id->binding.port, "rdma_listen");
-    if (!error)
-        id->binding.reusable = false;
-    return error;
+    binding.is_reusable = false;
+
+    int error = mark_and_claim(id, "rdma_listen", port, &binding);
+
+    if (!error && !port->claim && (error = claim_address(id)) != 0)
+        clear_if_unused(port, vb_cm_mark_of(&binding));
+    if (error)
+        return error;
+    id->options.is_reusable = false;
+    replace_mark(id, vb_cm_mark_of(&binding));
+    return 0;
 }
 
 void vb_cm_port_unbind(struct vb_cm_id *id)
@@ -280,9 +374,24 @@ void vb_cm_port_unbind(struct vb_cm_id *id)
 
     if (!port)
         return;
-    id->binding.port = NULL;
     vb_list_remove(&port->ids, &id->binding.node);
+    if (id->binding.claim)
+        vb_cm_wire_release(id->binding.claim);
+
+    uint64_t mark = has_mark(port, id->binding.mark) ? 0 : id->binding.mark;
+
     remove_if_unused(port);
+    if (mark)
+        vb_cm_mark_clear(mark);
+    memset(&id->binding, 0, sizeof(id->binding));
+}
+
+/* Whether an id would get the requests for an address on its port. */
+static bool covers(const struct vb_cm_id *id, const struct vb_cm_address *address)
+{
+    if (!vb_cm_is_wildcard(&id->local))
+        return vb_cm_same_ip(&id->local, address);
+    return id->local.family == address->family || !id->options.has_one_family;
 }
 
 struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
@@ -299,7 +408,7 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
 
         if (id->state != VB_CM_LISTENING && id->state != VB_CM_BOUND)
             continue;
-        if (covers(id, &id->local, address))
+        if (covers(id, address))
             return id;
         if (id->state == VB_CM_LISTENING)
             *other = id;
@@ -310,10 +419,12 @@ struct vb_cm_id *vb_cm_port_find_listener(enum rdma_port_space space,
 void vb_cm_ports_forget(void)
 {
     vb_disown(ports);
+    vb_cm_marks_forget();
 }
 
 void vb_cm_ports_close(void)
 {
     for (struct vb_node *node; (node = vb_list_take_first(&ports.blocks));)
         free(block_of(node));
+    vb_cm_marks_close();
 }

@@ -1,34 +1,70 @@
 /* Binding an id to an address and so to a port, and finding the path of its destination. */
 #include <errno.h>
+#include <net/if.h>
 
+#include "adapter/personality.h"
+#include "base/fd.h"
 #include "base/settings.h"
 #include "cm/id.h"
 
-#define HOP_LIMIT 64
-#define SELECT_EXACTLY 2
-/* 4.096 microseconds times two to this power; the default ACK timeout allows for a round trip. */
-#define PACKET_LIFETIME 13
+/* An IPv4 address that is mapped into IPv6 is no interface's, and has no route. */
+static bool is_mapped(const struct vb_cm_address *address)
+{
+    return address->family == AF_INET6 && vb_cm_is_ipv4(&address->ip);
+}
 
 /* It may have to ask the kernel, so it is called without the lock. */
 static bool is_ours(const struct vb_cm_address *address)
 {
-    return vb_cm_is_wildcard(address) || vb_gid_is_local(&address->ip);
+    return vb_cm_is_wildcard(address) || (!is_mapped(address) && vb_gid_is_local(&address->ip));
 }
 
-static int check_source(const char *call, const struct vb_cm_address *address)
+/* The error of binding to an address. It is called without the lock, and explains nothing. */
+static int judge_source(const struct vb_cm_address *address)
 {
+    char name[IF_NAMESIZE];
+
+    if (vb_cm_is_link_local(address) && !address->scope)
+        return EINVAL;
+    if (vb_cm_is_link_local(address) && !(if_indextoname(address->scope, name) && is_ours(address)))
+        return ENODEV;
     if (!is_ours(address))
-        return vb_refuse(EADDRNOTAVAIL, "%s was refused: %s is not an address of this host", call,
-                         vb_cm_address_text(address));
-    if (!vb_cm_is_wildcard(address) && vb_cm_port_at(address)->device->is_removed)
-        return vb_refuse(ENODEV, "%s was refused: the device of %s, %s, has been removed", call,
-                         vb_cm_address_text(address), vb_cm_port_at(address)->device->ibv.name);
-    return 0;
+        return EADDRNOTAVAIL;
+    return !vb_cm_is_wildcard(address) && vb_cm_port_at(address)->device->is_removed ? ENODEV : 0;
 }
 
-static int bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_address *address,
-                   bool may_listen)
+static int refuse_source(const char *call, const struct vb_cm_address *address, int error)
 {
+    if (error == EINVAL)
+        return vb_refuse(error, "%s was refused: %s is link-local, and its sin6_scope_id is 0",
+                         call, vb_cm_address_text(address));
+    if (error == ENODEV && vb_cm_port_at(address)->device->is_removed)
+        return vb_refuse(error, "%s was refused: the device of %s, %s, has been removed", call,
+                         vb_cm_address_text(address), vb_cm_port_at(address)->device->ibv.name);
+    if (error == ENODEV)
+        return vb_refuse(error, "%s was refused: %s is not an address of interface %u", call,
+                         vb_cm_address_text(address), address->scope);
+    return vb_refuse(error, "%s was refused: %s is not an address of this host", call,
+                     vb_cm_address_text(address));
+}
+
+/* The setting net.ipv6.bindv6only, which a new socket shows. */
+static bool is_ipv6_kept_apart(void)
+{
+    int fd = vb_fd_make(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    int is_set = 0;
+
+    getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &is_set, &(socklen_t){sizeof(is_set)});
+    vb_fd_close(fd);
+    return is_set;
+}
+
+int vb_cm_bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_address *address,
+                  bool may_listen)
+{
+    if (!id->options.has_chosen_family)
+        id->options.has_one_family = address->family == AF_INET || is_ipv6_kept_apart();
+
     int error = vb_cm_port_bind(id, call, address, may_listen);
 
     if (error)
@@ -40,11 +76,14 @@ static int bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_add
 
 int vb_cm_bind(struct vb_cm_id *id, const struct vb_cm_address *address)
 {
-    int error = check_source("rdma_bind_addr", address);
+    const char *call = "rdma_bind_addr";
+    int source_error = judge_source(address);
+    int error = vb_cm_enter(id, call, VB_CM_IN(IDLE), "has no address yet");
 
-    if (!error)
-        error = vb_cm_enter(id, "rdma_bind_addr", VB_CM_IN(IDLE), "has no address yet");
-    return error ? error : vb_cm_leave(bind_id(id, "rdma_bind_addr", address, true));
+    if (error)
+        return error;
+    return vb_cm_leave(source_error ? refuse_source(call, address, source_error)
+                                    : vb_cm_bind_id(id, call, address, true));
 }
 
 struct vb_port *vb_cm_port_at(const struct vb_cm_address *address)
@@ -60,6 +99,11 @@ void vb_cm_path_start(struct vb_cm_id *id, bool is_distant)
     if (is_distant)
         vb_port_learn_gid(&id->local.ip, id->path.port);
     id->path.port = id->path.port ?: vb_cm_port_at(&id->local);
+    vb_cm_path_find_gid(id);
+}
+
+void vb_cm_path_find_gid(struct vb_cm_id *id)
+{
     id->path.gid_index = vb_port_choose_gid(id->path.port, &id->local.ip, false);
 }
 
@@ -77,9 +121,8 @@ static struct vb_cm_address default_source(uint16_t family)
 
     for (uint32_t index = 0; index < VB_GID_TABLE_MAX; index++) {
         struct vb_cm_address address = {.ip = vb_port_gid_value(port, index), .family = family};
-        bool is_link_local = address.ip.raw[0] == 0xfe;
 
-        if (vb_cm_is_ipv4(&address.ip) == (family == AF_INET) && !is_link_local &&
+        if (vb_cm_is_ipv4(&address.ip) == (family == AF_INET) && !vb_cm_is_link_local(&address) &&
             vb_gid_at(&port->gids, index))
             return address;
     }
@@ -99,14 +142,16 @@ static struct route route_to(const struct vb_cm_address *destination)
     struct vb_host host = vb_gid_address(&destination->ip);
     struct route route = {.source = *destination};
 
-    if (vb_cm_is_multicast(destination)) {
+    if (is_mapped(destination)) {
+        route.error = ENETUNREACH;
+    } else if (vb_cm_is_multicast(destination)) {
         route.source = default_source(destination->family);
     } else if (destination->family == AF_INET && vb_cm_is_loopback(destination) &&
                !vb_port_with_gid(&destination->ip)) {
         route.source = vb_cm_loopback(AF_INET);
     } else if (!is_ours(destination)) {
         route.is_distant = true;
-        route.error = vb_settings()->secret_file ? vb_host_source_for(&host, &host) : EHOSTUNREACH;
+        route.error = vb_settings()->secret_file ? vb_host_source_for(&host, &host) : 0;
         memcpy(&route.source.ip, &host, sizeof(host));
     }
     return route;
@@ -120,6 +165,7 @@ static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination,
         route.source.port = id->local.port;
         id->local = route.source;
     }
+    vb_cm_port_update(id, false);
     vb_cm_path_start(id, route.is_distant);
     id->remote = *destination;
     id->path.mtu = vb_port_mtu(id->path.port);
@@ -135,18 +181,14 @@ static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination,
     }
 }
 
-static int fail_to_resolve(struct vb_cm_id *id, const struct vb_cm_address *destination, int error)
+/* On hardware a host that does not answer is an event too. */
+static int fail_without_secret(struct vb_cm_id *id, const struct vb_cm_address *destination)
 {
     id->remote = *destination; /* programs print it */
-    errno = error;
-    if (vb_settings()->secret_file)
-        vb_explain("rdma_resolve_addr failed: there is no route to %s: %m",
-                   vb_cm_address_text(destination));
-    else
-        vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and to reach "
-                   "another, " VB_SECRET_ADVICE,
-                   vb_cm_address_text(destination));
-    return vb_cm_report(id, RDMA_CM_EVENT_ADDR_ERROR, -error);
+    vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and to reach "
+               "another, " VB_SECRET_ADVICE,
+               vb_cm_address_text(destination));
+    return vb_cm_report(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
 }
 
 static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, struct route route)
@@ -155,8 +197,13 @@ static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, 
     int failure;
     int status;
 
-    if (route.error)
-        return fail_to_resolve(id, &destination, route.error);
+    if (route.error) {
+        errno = route.error;
+        return vb_refuse(route.error, "rdma_resolve_addr was refused: there is no route to %s: %m",
+                         vb_cm_address_text(&destination));
+    }
+    if (route.is_distant && !vb_settings()->secret_file)
+        return fail_without_secret(id, &destination);
     if (vb_cm_step_fails(port, VB_CM_RESOLVING_ADDRESS, &failure, &status)) {
         id->remote = destination;
         return vb_cm_report(id, failure, status);
@@ -172,62 +219,74 @@ static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, 
     return 0;
 }
 
-/* An id that is already bound keeps its address, whatever `source` says. */
+/* As in Linux, a new id stays bound to its source even if the families differ. */
 static int resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
                            const struct vb_cm_address *destination, struct route route)
 {
-    struct vb_cm_address wildcard = vb_cm_wildcard(destination->family);
+    int error = id->state == VB_CM_IDLE ? vb_cm_bind_id(id, "rdma_resolve_addr", source, false) : 0;
 
-    if (id->state == VB_CM_BOUND)
-        source = &id->local;
-    else if (!source)
-        source = &wildcard;
-    if (source->family != destination->family)
+    if (error)
+        return error;
+    if (id->local.family != destination->family)
         return vb_refuse(EINVAL,
                          "rdma_resolve_addr was refused: the source %s and the destination %s are "
                          "of different families",
-                         vb_cm_address_text(source), vb_cm_address_text(destination));
-
-    int error = id->state == VB_CM_IDLE ? bind_id(id, "rdma_resolve_addr", source, false) : 0;
-
-    return error ? error : resolve_bound(id, *destination, route);
+                         vb_cm_address_text(&id->local), vb_cm_address_text(destination));
+    return resolve_bound(id, *destination, route);
 }
 
+/* An id that is already bound keeps its address, whatever `source` says. */
 int vb_cm_resolve_address(struct vb_cm_id *id, const struct vb_cm_address *source,
-                          const struct vb_cm_address *destination)
+                          const struct vb_cm_address *destination, struct sockaddr_storage *shown)
 {
+    const char *call = "rdma_resolve_addr";
+    const struct vb_cm_address wildcard = vb_cm_wildcard(destination->family);
     struct vb_cm_address target = *destination;
 
     if (vb_cm_is_wildcard(&target))
         target.ip = vb_cm_loopback(target.family).ip;
 
     struct route route = route_to(&target);
-    int error = source ? check_source("rdma_resolve_addr", source) : 0;
+    int source_error = source ? judge_source(source) : 0;
+    int error = vb_cm_enter(id, call, VB_CM_IN(IDLE) | VB_CM_IN(BOUND), "is new or only bound");
 
+    if (error)
+        return error;
+    if (source_error && id->state == VB_CM_IDLE)
+        error = refuse_source(call, source, source_error);
+    else
+        error = resolve_address(id, source ?: &wildcard, &target, route);
+    /* The thread that takes the event needs the lock before it can touch the id. */
     if (!error)
-        error = vb_cm_enter(id, "rdma_resolve_addr", VB_CM_IN(IDLE) | VB_CM_IN(BOUND),
-                            "is new or only bound");
-    return error ? error : vb_cm_leave(resolve_address(id, source, &target, route));
+        vb_cm_address_export(destination, shown);
+    return vb_cm_leave(error);
 }
 
-int vb_cm_route_finish(struct vb_cm_id *id)
+int vb_cm_route_finish(struct vb_cm_id *id, const struct ibv_path_record *given)
 {
-    int error;
     int failure;
     int status;
 
     if (vb_cm_step_fails(id->path.port, VB_CM_RESOLVING_ROUTE, &failure, &status))
         return vb_cm_report(id, failure, status);
-    if (vb_cm_is_multicast(&id->remote)) {
+    /* On RoCE there is no subnet administrator to object. */
+    if (vb_cm_is_multicast(&id->remote) && !vb_personality()->is_roce) {
         vb_explain("rdma_resolve_route failed: %s is a multicast group, which is joined with "
                    "rdma_join_multicast and has no route",
                    vb_cm_address_text(&id->remote));
         return vb_cm_report(id, RDMA_CM_EVENT_ROUTE_ERROR, -EINVAL);
     }
-    error = vb_cm_report(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
-    if (!error)
-        vb_cm_set_state(id, VB_CM_ROUTE_RESOLVED);
-    return error;
+
+    int error = vb_cm_report(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+
+    if (error)
+        return error;
+    if (given)
+        vb_cm_path_follow(id, given);
+    else
+        vb_cm_path_choose(id);
+    vb_cm_set_state(id, VB_CM_ROUTE_RESOLVED);
+    return 0;
 }
 
 int vb_cm_resolve_route(struct vb_cm_id *id)
@@ -235,63 +294,5 @@ int vb_cm_resolve_route(struct vb_cm_id *id)
     int error = vb_cm_enter(id, "rdma_resolve_route", VB_CM_IN(ADDRESS_RESOLVED),
                             "has just resolved an address");
 
-    return error ? error : vb_cm_leave(vb_cm_route_finish(id));
-}
-
-/* Always global: RoCE requires that, and on InfiniBand a GID reaches wherever a LID does. */
-struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm_path *path)
-{
-    return (struct ibv_ah_attr){
-        .grh.dgid = path->remote_gid,
-        .grh.sgid_index = path->gid_index,
-        .grh.hop_limit = HOP_LIMIT,
-        .grh.traffic_class = path->traffic_class,
-        .dlid = path->remote_lid,
-        .sl = path->service_level,
-        .is_global = true,
-        .port_num = path->port->number,
-    };
-}
-
-static struct ibv_sa_path_rec path_record(const struct vb_cm_path *path)
-{
-    return (struct ibv_sa_path_rec){
-        .dgid = path->remote_gid,
-        .sgid = vb_port_gid_value(path->port, path->gid_index),
-        .dlid = htons(path->remote_lid),
-        .slid = htons(path->port->lid),
-        .hop_limit = HOP_LIMIT,
-        .traffic_class = path->traffic_class,
-        .reversible = true,
-        .numb_path = 1,
-        .pkey = htons(VB_DEFAULT_PKEY),
-        .sl = path->service_level,
-        .mtu_selector = SELECT_EXACTLY,
-        .mtu = path->mtu,
-        .rate_selector = SELECT_EXACTLY,
-        .rate = IBV_RATE_200_GBPS,
-        .packet_life_time_selector = SELECT_EXACTLY,
-        .packet_life_time = PACKET_LIFETIME,
-    };
-}
-
-void vb_cm_describe(struct vb_cm_id *id, struct vb_cm_description *description)
-{
-    vb_progress_lock();
-    *description = (struct vb_cm_description){
-        .port = id->path.port,
-        .has_path = id->state >= VB_CM_ROUTE_RESOLVED,
-    };
-    if (id->path.port)
-        description->path = path_record(&id->path);
-    vb_cm_address_export(&id->local, &description->addresses.src_storage);
-    vb_cm_address_export(&id->remote, &description->addresses.dst_storage);
-    vb_progress_unlock();
-
-    if (description->port)
-        description->addresses.addr.ibaddr = (struct rdma_ib_addr){
-            .sgid = description->path.sgid,
-            .dgid = description->path.dgid,
-            .pkey = description->path.pkey,
-        };
+    return error ? error : vb_cm_leave(vb_cm_route_finish(id, NULL));
 }

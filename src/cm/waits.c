@@ -1,18 +1,14 @@
 /*
- * Times the ids that wait for a peer. Thousands may wait at once and nearly all are answered in
- * microseconds, so they share one list and one slow timer.
+ * Times the ids that wait for a peer, and sends their messages again as InfiniBand's connection
+ * manager does. Thousands may wait at once and nearly all are answered in microseconds, so they
+ * share one list and one slow timer.
  */
 #include "base/clock.h"
 #include "base/timer.h"
 #include "cm/id.h"
 
-#define INFINIBAND_TIME(exponent) (UINT64_C(4096) << (exponent))
-
 #define TICK (100 * VB_MILLISECOND)
-/* Linux waits 4.3 s for an answer, 16 times over. */
-#define PATIENCE INFINIBAND_TIME(20)
-#define TIMEOUT (16 * PATIENCE)
-#define TIMEWAIT INFINIBAND_TIME(17)
+#define SHORTEST_TIMEWAIT 17
 #define TIME_TO_LISTEN (500 * VB_MILLISECOND)
 
 #define TIMED_STATES                                                                               \
@@ -21,8 +17,8 @@
 static void tick(struct vb_timer *timer);
 
 static struct waits {
-    struct vb_list timed;      /* oldest first */
-    struct vb_list unanswered; /* requests that have arrived, which only their senders time */
+    struct vb_list timed; /* oldest first */
+    struct vb_list bereft;
     struct vb_timer timer;
     bool ticking;
 } waits = {.timer.expire = tick};
@@ -34,15 +30,35 @@ static struct vb_cm_id *id_of(struct vb_node *node)
 
 static void keep_ticking(void)
 {
-    if (!waits.ticking && !vb_list_is_empty(&waits.timed)) {
+    if (!waits.ticking && !(vb_list_is_empty(&waits.timed) && vb_list_is_empty(&waits.bereft))) {
         waits.ticking = true;
         vb_timer_start(&waits.timer, TICK);
     }
 }
 
+/* Linux takes 4.096 microseconds for 1/256 of a millisecond. */
+static uint64_t duration(uint8_t exponent)
+{
+    return VB_MILLISECOND << VB_MAX(exponent - 8, 0);
+}
+
+static uint64_t interval_of(const struct vb_cm_id *id)
+{
+    if (id->state == VB_CM_BOUND)
+        return TIME_TO_LISTEN;
+    if (id->state == VB_CM_TIMEWAIT)
+        return duration(VB_MAX(id->path.ack_timeout, SHORTEST_TIMEWAIT));
+    if (id->is_passive || vb_cm_is_datagram(id))
+        return duration(VB_CM_RESPONSE_TIME);
+    return duration(VB_CM_RESPONSE_TIME) + 2 * duration(id->path.packet_lifetime);
+}
+
 static void start_waiting(struct vb_cm_id *id)
 {
     id->wait.since = vb_now();
+    id->wait.interval = interval_of(id);
+    id->wait.due = id->wait.since + id->wait.interval;
+    id->wait.resends_left = VB_CM_RESENDS;
     id->wait.explained = false;
     vb_list_append(&waits.timed, &id->wait.node);
     keep_ticking();
@@ -87,13 +103,12 @@ static void show(struct vb_cm_id *id)
 
 void vb_cm_set_state(struct vb_cm_id *id, enum vb_cm_state state)
 {
-    vb_list_remove(id->state == VB_CM_REQUEST_RECEIVED ? &waits.unanswered : &waits.timed,
-                   &id->wait.node);
+    vb_list_remove(&waits.timed, &id->wait.node);
+    if (!id->peer.remote)
+        vb_list_remove(&waits.bereft, &id->wait.bereft);
     id->state = state;
     show(id);
-    if (state == VB_CM_REQUEST_RECEIVED)
-        vb_list_append(&waits.unanswered, &id->wait.node);
-    else if (TIMED_STATES & 1U << state)
+    if (TIMED_STATES & 1U << state)
         start_waiting(id);
 }
 
@@ -113,7 +128,26 @@ bool vb_cm_expects_listener(struct vb_cm_id *id)
         !vb_cm_is_connected_with(id->space, &id->remote))
         return false;
     vb_cm_peer_detach(id);
+    /* It is sent again at the next tick, which is not one of its retries. */
+    id->wait.due = 0;
+    id->wait.resends_left++;
     return true;
+}
+
+void vb_cm_wait_longer(struct vb_cm_id *id)
+{
+    uint64_t longer = duration(VB_CM_SERVICE_TIME) + duration(id->path.ack_timeout);
+
+    if (id->wait.interval < longer) {
+        id->wait.interval = longer;
+        id->wait.due = vb_now() + longer;
+    }
+}
+
+void vb_cm_withhold_loss(struct vb_cm_id *id)
+{
+    vb_list_append(&waits.bereft, &id->wait.bereft);
+    keep_ticking();
 }
 
 /* The calls of the peer that would end the wait. */
@@ -126,32 +160,49 @@ static const char *awaited(const struct vb_cm_id *id)
     return "rdma_disconnect or rdma_destroy_id";
 }
 
-static void check(struct vb_cm_id *id, uint64_t waited)
+static void explain_wait(const struct vb_cm_id *id, const char *what, uint64_t waited)
+{
+    char why[VB_SENTENCE_MAX];
+
+    if (vb_cm_is_cut_off(id))
+        vb_because(why, "its port is down");
+    else if (!id->peer.remote)
+        vb_because(why, "that has not been reached");
+    else
+        vb_because(why, "%s has not called %s, or its port is down",
+                   vb_cm_remote_name(id->peer.remote), awaited(id));
+    vb_explain("the id at %s %s %u seconds for its peer %s: %s", vb_cm_address_text(&id->local),
+               what, (unsigned)(waited / VB_SECOND), vb_cm_address_text(&id->remote), why);
+}
+
+static void resend(struct vb_cm_id *id, uint64_t now)
+{
+    if (id->wait.due && !id->wait.explained) {
+        id->wait.explained = true;
+        explain_wait(id, "has waited", now - id->wait.since);
+    }
+    id->wait.resends_left--;
+    id->wait.due = now + id->wait.interval;
+    if (id->state == VB_CM_DISCONNECT_SENT)
+        vb_cm_send(id, VB_CM_DISCONNECT, NULL);
+    else if (id->peer.remote)
+        vb_cm_send_offer(id);
+    else
+        vb_cm_send_request(id); /* if that fails, it counts as lost */
+}
+
+static void expire(struct vb_cm_id *id, uint64_t now)
 {
     if (id->state == VB_CM_BOUND) {
-        if (waited >= TIME_TO_LISTEN) {
-            vb_list_remove(&waits.timed, &id->wait.node);
-            vb_cm_turn_away_held(id, VB_CM_ONLY_BOUND);
-        }
+        vb_list_remove(&waits.timed, &id->wait.node);
+        vb_cm_turn_away_held(id, VB_CM_ONLY_BOUND);
     } else if (id->state == VB_CM_TIMEWAIT) {
-        if (waited >= TIMEWAIT)
-            vb_cm_time_out(id);
-    } else if (!id->peer.remote) {
-        if (vb_cm_send_request(id) != 0)
-            vb_cm_handle_no_listener(id);
-    } else if (waited >= TIMEOUT) {
-        vb_explain("the id at %s has timed out: in %u seconds its peer %s (%s) did not "
-                   "call %s",
-                   vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
-                   vb_cm_address_text(&id->remote), vb_cm_remote_name(id->peer.remote),
-                   awaited(id));
         vb_cm_time_out(id);
-    } else if (waited >= PATIENCE && !id->wait.explained) {
-        id->wait.explained = true;
-        vb_explain("the id at %s has waited %u seconds for its peer %s (%s) to call %s",
-                   vb_cm_address_text(&id->local), (unsigned)(waited / VB_SECOND),
-                   vb_cm_address_text(&id->remote), vb_cm_remote_name(id->peer.remote),
-                   awaited(id));
+    } else if (id->wait.resends_left > 0) {
+        resend(id, now);
+    } else {
+        explain_wait(id, "has timed out, after waiting", now - id->wait.since);
+        vb_cm_time_out(id);
     }
 }
 
@@ -159,26 +210,19 @@ static void tick(struct vb_timer *timer)
 {
     uint64_t now = vb_now();
 
-    vb_list_each (node, &waits.timed) {
-        struct vb_cm_id *id = id_of(node);
-        int64_t waited = (int64_t)(now - id->wait.since); /* a wait may begin during this walk */
+    vb_list_each (node, &waits.bereft) {
+        struct vb_cm_id *id = vb_container_of(node, struct vb_cm_id, wait.bereft);
 
-        if (waited > 0)
-            check(id, (uint64_t)waited);
+        if (!vb_cm_is_cut_off(id)) {
+            vb_list_remove(&waits.bereft, node);
+            vb_cm_lose_peer(id, vb_cm_remote_loss(id->peer.remote));
+        }
     }
+    vb_list_each (node, &waits.timed)
+        if (id_of(node)->wait.due <= now)
+            expire(id_of(node), now);
     waits.ticking = false;
     keep_ticking();
-}
-
-struct vb_cm_id *vb_cm_find_unanswered(const struct vb_cm_remote *remote, uint64_t remote_handle)
-{
-    vb_list_each (node, &waits.unanswered) {
-        struct vb_cm_id *id = id_of(node);
-
-        if (id->peer.remote == remote && id->peer.remote_handle == remote_handle)
-            return id;
-    }
-    return NULL;
 }
 
 void vb_cm_waits_forget(void)

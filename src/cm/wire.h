@@ -1,7 +1,7 @@
 /*
  * What carries the connection manager's messages. The states know a wire only by this interface,
- * which links.c implements. A wire delivers messages in order and loses none, or else it says that
- * the other end is lost.
+ * which links.c implements. A wire may lose or repeat a message, since the states send again what
+ * is not answered. It says so if it learns that the other end is lost.
  *
  * Every function here holds the progress lock unless it says otherwise.
  */
@@ -24,12 +24,19 @@ struct vb_cm_remote {
 /* Starts receiving. It takes the lock itself. Returns 0 or an error that it has explained. */
 int vb_cm_wire_start(void);
 
+/* The listener that a request is for. */
+struct vb_cm_service {
+    enum rdma_port_space space;
+    struct vb_cm_address address;
+    bool is_shared; /* look for a claim of the address, and not for that of the whole port */
+};
+
 /*
- * Gives a reference to whoever has a port number at `ends->remote`, without waiting. On failure it
+ * Gives a reference to whoever has a service at `ends->remote`, without waiting. On failure it
  * prints nothing, and `why` gets a clause. Returns ECONNREFUSED if nobody has the port, EACCES if
  * its holder may not be reached, or another errno value.
  */
-int vb_cm_wire_dial(const struct vb_ends *ends, enum rdma_port_space space, uint16_t number,
+int vb_cm_wire_dial(const struct vb_ends *ends, const struct vb_cm_service *service,
                     struct vb_cm_remote **remote, char why[VB_SENTENCE_MAX]);
 
 /* `id` is the sender, or NULL. `body` is not sent with the kinds that have none. */
@@ -58,12 +65,16 @@ struct vb_claim;
  */
 int vb_cm_wire_claim_port(enum rdma_port_space space, uint16_t number, struct vb_claim **claim);
 
+/* As vb_cm_wire_claim_port(), for one address or wildcard on a port that another process has. */
+int vb_cm_wire_claim_address(enum rdma_port_space space, const struct vb_cm_address *address,
+                             struct vb_claim **claim);
+
 /* As vb_cm_wire_claim_port(), for the block that begins at `first`, in every port space. */
 int vb_cm_wire_claim_block(uint16_t first, struct vb_claim **claim);
 
 void vb_cm_wire_release(struct vb_claim *claim);
 
-/* What a wire calls, in messages.c. */
+/* What a wire calls. */
 
 /* Whether a message is of this version, and has values that the states can use. */
 bool vb_cm_message_is_sound(const struct vb_cm_header *header, const struct vb_cm_body *body);

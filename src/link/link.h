@@ -22,7 +22,8 @@ enum vb_space {
     VB_SPACE_GROUPS,       /* shown, and never claimed */
     VB_SPACE_SRQ_BLOCKS,
     VB_SPACE_FABRIC_PORTS,
-    VB_SPACE_PROCESSES, /* one for each process that has the secret */
+    VB_SPACE_PROCESSES,    /* one for each process that has the secret */
+    VB_SPACE_SHARED_PORTS, /* a hash of a port and an address, where processes share the port */
     VB_SPACE_COUNT,
 };
 

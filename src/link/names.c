@@ -19,11 +19,12 @@ struct held_names {
 };
 
 static const char *const space_names[VB_SPACE_COUNT] = {
-    [VB_SPACE_QP_BLOCKS] = "qps",     [VB_SPACE_TCP_PORTS] = "tcp",
-    [VB_SPACE_UDP_PORTS] = "udp",     [VB_SPACE_IB_PORTS] = "ib",
-    [VB_SPACE_PORT_BLOCKS] = "ports", [VB_SPACE_MULTICASTERS] = "multicast",
-    [VB_SPACE_SRQ_BLOCKS] = "srqs",   [VB_SPACE_FABRIC_PORTS] = "fabric",
-    [VB_SPACE_PROCESSES] = "process", [VB_SPACE_GROUPS] = "groups",
+    [VB_SPACE_QP_BLOCKS] = "qps",       [VB_SPACE_TCP_PORTS] = "tcp",
+    [VB_SPACE_UDP_PORTS] = "udp",       [VB_SPACE_IB_PORTS] = "ib",
+    [VB_SPACE_PORT_BLOCKS] = "ports",   [VB_SPACE_MULTICASTERS] = "multicast",
+    [VB_SPACE_SRQ_BLOCKS] = "srqs",     [VB_SPACE_FABRIC_PORTS] = "fabric",
+    [VB_SPACE_PROCESSES] = "process",   [VB_SPACE_GROUPS] = "groups",
+    [VB_SPACE_SHARED_PORTS] = "shared",
 };
 
 static _Atomic uint64_t *word_of(char *tables, struct vb_name name)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/random.h"
 #include "base/report.h"
 
 #define IPV4_OFFSET 12
@@ -112,6 +113,12 @@ bool vb_cm_same_ip(const struct vb_cm_address *a, const struct vb_cm_address *b)
     return memcmp(a->ip.raw, b->ip.raw, sizeof(a->ip.raw)) == 0;
 }
 
+uint64_t vb_cm_hash_ip(const struct vb_cm_address *address, uint64_t seed)
+{
+    return vb_mix(vb_mix(seed, be64toh(address->ip.global.subnet_prefix)),
+                  be64toh(address->ip.global.interface_id));
+}
+
 bool vb_cm_is_wildcard(const struct vb_cm_address *address)
 {
     struct vb_cm_address wildcard = vb_cm_wildcard(address->family);
@@ -124,6 +131,11 @@ bool vb_cm_is_loopback(const struct vb_cm_address *address)
     if (vb_cm_is_ipv4(&address->ip))
         return address->ip.raw[IPV4_OFFSET] == IN_LOOPBACKNET;
     return memcmp(address->ip.raw, &in6addr_loopback, sizeof(in6addr_loopback)) == 0;
+}
+
+bool vb_cm_is_link_local(const struct vb_cm_address *address)
+{
+    return address->ip.raw[0] == 0xfe && (address->ip.raw[1] & 0xc0) == 0x80;
 }
 
 bool vb_cm_is_multicast(const struct vb_cm_address *address)

@@ -33,5 +33,9 @@ struct vb_cm_address vb_cm_loopback(uint16_t family);
 bool vb_cm_is_ipv4(const union ibv_gid *ip);
 bool vb_cm_is_wildcard(const struct vb_cm_address *address);
 bool vb_cm_is_loopback(const struct vb_cm_address *address);
+bool vb_cm_is_link_local(const struct vb_cm_address *address); /* of IPv6 */
 bool vb_cm_is_multicast(const struct vb_cm_address *address);
 bool vb_cm_same_ip(const struct vb_cm_address *a, const struct vb_cm_address *b);
+
+/* A hash of the IP address, with a `seed`. */
+uint64_t vb_cm_hash_ip(const struct vb_cm_address *address, uint64_t seed);

@@ -1,19 +1,22 @@
 /*
- * The connection manager's messages. They follow InfiniBand's, but what carries them loses and
- * reorders nothing, so none is ever repeated.
+ * The connection manager's messages, which are InfiniBand's under plainer names.
  *
- *     active            passive          either            the other
- *     REQUEST    -->                     DISCONNECT  -->
- *                <--    REPLY or REJECT              <--   DISCONNECT_REPLY
- *     READY      -->
+ *     active                passive          either                the other
+ *     REQUEST (REQ) -->                      DISCONNECT (DREQ) -->
+ *                   <-- REPLY (REP)                            <-- DISCONNECT_REPLY (DREP)
+ *                       or REJECT (REJ)
+ *     READY (RTU)   -->
  *
- * Looking up a datagram queue pair is a REQUEST and its answer, with no READY.
+ * A REQUEST, a REPLY and a DISCONNECT are sent again until they are answered. A RECEIPT (MRA)
+ * answers a repeated REQUEST or REPLY that the program has yet to deal with.
+ *
+ * Looking up a datagram queue pair (SIDR) is a REQUEST and its answer, with no READY or RECEIPT.
  */
 #pragma once
 
 #include "packet/cm_address.h"
 
-#define VB_CM_VERSION 1
+#define VB_CM_VERSION 2
 #define VB_CM_PRIVATE_DATA_MAX 196
 
 enum vb_cm_kind {
@@ -23,6 +26,7 @@ enum vb_cm_kind {
     VB_CM_READY,
     VB_CM_DISCONNECT,
     VB_CM_DISCONNECT_REPLY,
+    VB_CM_RECEIPT,
     VB_CM_KIND_COUNT,
 };
 
@@ -38,6 +42,11 @@ enum vb_cm_cause {
     VB_CM_OTHER_QP_TYPE,
     VB_CM_NO_RESOURCES,
     VB_CM_NOT_UNDERSTOOD,
+    VB_CM_OTHER_DEVICE,
+    VB_CM_OTHER_PROCESS, /* another process of that host has the port too, at other addresses */
+    VB_CM_BACKLOG_FULL,
+    VB_CM_STALE,
+    VB_CM_FAILED_CALL,
     VB_CM_CAUSE_COUNT,
 };
 
@@ -45,9 +54,11 @@ enum vb_cm_cause {
 struct vb_cm_header {
     uint8_t version;
     uint8_t kind;
-    uint8_t cause; /* of a REJECT */
-    uint8_t unused[21];
-    uint64_t to; /* 0 until the active side has heard from the passive */
+    uint8_t cause;   /* of a REJECT */
+    uint8_t subject; /* the kind that a RECEIPT is for */
+    uint8_t unused[4];
+    union ibv_gid destination; /* the IP address that it is sent to */
+    uint64_t to;               /* 0 until the active side has heard from the passive */
     uint64_t from;
 };
 
@@ -56,8 +67,10 @@ struct vb_cm_body {
     struct vb_cm_address source;
     struct vb_cm_address destination;
     union ibv_gid gid;
+    uint64_t guid; /* of the device, in network order */
     uint32_t qp_number;
-    uint32_t psn;
+    uint32_t psn; /* the first that the sender expects */
+    uint32_t flow_label;
     uint32_t ece_vendor;
     uint32_t ece_options;
     uint16_t lid;
@@ -72,17 +85,26 @@ struct vb_cm_body {
     uint8_t mtu;
     uint8_t service_level;
     uint8_t traffic_class;
-    uint8_t unused[6];
+    uint8_t ack_timeout; /* that the path calls for */
+    uint8_t unused[9];
     uint8_t private_data[VB_CM_PRIVATE_DATA_MAX];
 };
 
 _Static_assert(sizeof(struct vb_cm_address) == 24, "a new layout needs a new VB_CM_VERSION");
 _Static_assert(sizeof(struct vb_cm_header) == 40, "every version has this layout");
-_Static_assert(sizeof(struct vb_cm_body) == 296, "a new layout needs a new VB_CM_VERSION");
+_Static_assert(sizeof(struct vb_cm_body) == 312, "a new layout needs a new VB_CM_VERSION");
 
 #define VB_CM_24_BITS 0xffffff
 #define VB_CM_RETRY_MAX 7
 #define VB_CM_SERVICE_LEVEL_MAX 15
+#define VB_CM_FLOW_LABEL_MAX 0xfffff
+
+/* A time is an exponent: it stands for 4.096 microseconds times two to that power. */
+#define VB_CM_TIME_MAX 31
+/* How long Linux waits for an answer, how long a RECEIPT asks for, and how often it sends again. */
+#define VB_CM_RESPONSE_TIME 20
+#define VB_CM_SERVICE_TIME 24
+#define VB_CM_RESENDS 15
 
 static inline bool vb_cm_has_body(enum vb_cm_kind kind)
 {

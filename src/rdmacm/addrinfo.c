@@ -139,24 +139,21 @@ void rdma_freeaddrinfo(struct rdma_addrinfo *res)
     }
 }
 
+/* A name that is not found gives no event. Upstream then leaves the EAI_ code in errno. */
 static int resolve(struct vb_front_id *id, const char *node, const char *service,
                    const struct rdma_addrinfo *hints)
 {
     const char *call = "rdma_resolve_addrinfo";
     struct rdma_addrinfo *none = NULL;
     struct rdma_addrinfo *info;
+    char quoted[2][80];
     int code = translate(node, service, hints, &info);
 
-    if (code) {
-        char quoted[2][80];
-
-        vb_explain("%s failed for node %s and service %s: %s", call,
-                   node ? vb_quote(node, quoted[0], sizeof(quoted[0])) : "NULL",
-                   service ? vb_quote(service, quoted[1], sizeof(quoted[1])) : "NULL",
-                   gai_strerror(code));
-        return vb_cm_event_write(id->core, call, RDMA_CM_EVENT_ADDRINFO_ERROR,
-                                 code == EAI_MEMORY ? -ENOMEM : -ENOENT, 0);
-    }
+    if (code)
+        return vb_refuse(code, "%s failed for node %s and service %s: %s", call,
+                         node ? vb_quote(node, quoted[0], sizeof(quoted[0])) : "NULL",
+                         service ? vb_quote(service, quoted[1], sizeof(quoted[1])) : "NULL",
+                         gai_strerror(code));
     if (!atomic_compare_exchange_strong(&id->resolved, &none, info)) {
         free_info(info);
         return vb_refuse(EBUSY, "%s was refused: rdma_query_addrinfo has not taken the last result",

@@ -1,7 +1,7 @@
 /* Connecting and disconnecting, with the id's queue pair kept in step. */
 #include "rdmacm/front.h"
 
-static int make_offer(struct rdma_cm_id *id, const char *call, const struct rdma_conn_param *param,
+static int make_offer(struct rdma_cm_id *id, bool is_accepting, const struct rdma_conn_param *param,
                       struct vb_cm_offer *offer)
 {
     static const struct rdma_conn_param defaults = {
@@ -15,11 +15,11 @@ static int make_offer(struct rdma_cm_id *id, const char *call, const struct rdma
     if (id->qp) {
         offer->param.qp_num = id->qp->qp_num;
         offer->param.srq = id->qp->srq != NULL;
-    } else if (!param && id->qp_type != IBV_QPT_UD) {
+    } else if (!param && (is_accepting || id->ps == RDMA_PS_TCP)) {
         return vb_refuse(EINVAL,
                          "%s was refused: the id has no queue pair, and there is no conn_param to "
                          "give the number of one",
-                         call);
+                         is_accepting ? "rdma_accept" : "rdma_connect");
     }
     return 0;
 }
@@ -28,8 +28,8 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
     struct rdma_cm_id *waiter = vb_front_waiter(id);
     struct vb_cm_offer offer;
-    int error = vb_unless_injected_on(id->verbs, "rdma_connect",
-                                      make_offer(id, "rdma_connect", conn_param, &offer));
+    int error =
+        vb_unless_injected_on(id->verbs, "rdma_connect", make_offer(id, false, conn_param, &offer));
 
     if (!error)
         error = vb_cm_connect(vb_front_id(id)->core, &offer);
@@ -47,14 +47,15 @@ static int establish(struct vb_front_id *id)
     return error;
 }
 
+/* As on hardware, the peer hears of a failure only when the id is destroyed. */
 int vb_front_finish_connecting(struct rdma_cm_id *id)
 {
-    int error = vb_front_connect_qp(id);
+    int error = vb_front_connect_qp(id, "connecting a queue pair") ?: establish(vb_front_id(id));
 
-    if (!error)
-        return establish(vb_front_id(id));
-    vb_front_break_qp(id, "it could not be connected to the peer that accepted it");
-    vb_cm_reject(vb_front_id(id)->core, false, NULL, 0);
+    if (error) {
+        vb_front_id(id)->failed_to_connect = true;
+        vb_front_break_qp(id, "it could not be connected to the peer that accepted it");
+    }
     return error;
 }
 
@@ -66,11 +67,7 @@ int rdma_establish(struct rdma_cm_id *id)
                                        "it establishes the connection by itself",
                                        id->qp->qp_num));
 
-    int error = vb_inject("rdma_establish");
-
-    if (!error && (error = establish(vb_front_id(id))) == ECONNRESET)
-        error = vb_refuse(EINVAL, "rdma_establish was refused: the connection has already ended");
-    return rdma_seterrno(error);
+    return rdma_seterrno(vb_unless_injected("rdma_establish", establish(vb_front_id(id))));
 }
 
 static int accept_request(struct rdma_cm_id *id, const struct rdma_conn_param *param)
@@ -79,17 +76,17 @@ static int accept_request(struct rdma_cm_id *id, const struct rdma_conn_param *p
     struct rdma_cm_id *waiter = vb_front_waiter(id);
     bool is_datagram = id->qp_type == IBV_QPT_UD;
     struct vb_cm_offer offer;
-    int error = make_offer(id, "rdma_accept", param, &offer);
+    int error = make_offer(id, true, param, &offer);
 
     if (!error)
-        error = vb_cm_prepare_accept(core, &offer);
+        error = vb_cm_prepare_accept(core, &offer, id->qp && !is_datagram);
     if (!error && !is_datagram)
-        error = vb_front_connect_qp(id);
+        error = vb_front_connect_qp(id, "rdma_accept");
     if (error)
         return error;
     error = vb_cm_accept(core, &offer);
-    if (error && !is_datagram)
-        vb_front_break_qp(id, "the request was given up during rdma_accept");
+    if (error)
+        vb_front_break_qp(id, "rdma_accept was refused");
     if (error || !waiter)
         return error;
     vb_front_release_event(waiter);

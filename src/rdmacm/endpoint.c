@@ -37,7 +37,8 @@ static int set_up_active(struct rdma_cm_id *id, const struct rdma_addrinfo *info
                          "rdma_create_ep was refused: ai_connect has %zu bytes, and is for AF_IB, "
                          "which is not supported",
                          info->ai_connect_len);
-    if (rdma_resolve_addr(id, info->ai_src_addr, info->ai_dst_addr, RESOLVE_TIMEOUT_MS) != 0)
+    if (rdma_resolve_addr(id, info->ai_src_len ? info->ai_src_addr : NULL, info->ai_dst_addr,
+                          RESOLVE_TIMEOUT_MS) != 0)
         return vb_front_errno();
 
     int error = find_route(id, info);

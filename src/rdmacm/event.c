@@ -1,4 +1,7 @@
 /* Hands events to the program, first doing what each calls for in the program's own thread. */
+#include <stdlib.h>
+
+#include "base/fork.h"
 #include "observe/observe.h"
 #include "rdmacm/front.h"
 
@@ -35,17 +38,18 @@ void rdma_destroy_event_channel(struct rdma_event_channel *channel)
     vb_cm_channel_close(channel);
 }
 
+/* For a step of the library's own. Upstream's status is then -1, and the cause is in errno. */
 static void fail(struct rdma_cm_event *event, enum rdma_cm_event_type type, int error)
 {
     event->event = type;
-    event->status = -error;
+    event->status = rdma_seterrno(error);
 }
 
 /* An id with a queue pair sees the outcome of the response, and not the response itself. */
-static bool process_response(struct rdma_cm_event *event)
+static void process_response(struct rdma_cm_event *event)
 {
     if (!event->id->qp)
-        return true;
+        return;
 
     int error = vb_front_finish_connecting(event->id);
 
@@ -53,7 +57,6 @@ static bool process_response(struct rdma_cm_event *event)
         fail(event, RDMA_CM_EVENT_CONNECT_ERROR, error);
     else
         event->event = RDMA_CM_EVENT_ESTABLISHED;
-    return error != ECONNRESET;
 }
 
 static void process_address(struct vb_front_id *id, struct rdma_cm_event *event)
@@ -91,17 +94,20 @@ static bool process(struct vb_cm_event *event)
         visible->listen_id = &id->visible;
         return vb_front_adopt_request(id, event->request, &visible->id) == 0;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-        return process_response(visible);
+        process_response(visible);
+        break;
     case RDMA_CM_EVENT_ESTABLISHED:
         id->connected = visible->id->qp_type != IBV_QPT_UD;
         break;
     case RDMA_CM_EVENT_REJECTED:
         vb_front_break_qp(visible->id, "its connection was rejected");
-        break;
+        id->connected = false;
+        return !id->failed_to_connect;
     case RDMA_CM_EVENT_DISCONNECTED:
         id->connected = false;
-        break;
+        return !id->failed_to_connect;
     case RDMA_CM_EVENT_MULTICAST_JOIN:
+    case RDMA_CM_EVENT_MULTICAST_ERROR:
         process_join(id, event);
         break;
     default:
@@ -151,7 +157,12 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
 {
     if (!event)
         return rdma_seterrno(vb_refuse(EINVAL, "rdma_ack_cm_event was refused: the event is NULL"));
-    vb_cm_event_acknowledge(vb_container_of(event, struct vb_cm_event, visible));
+
+    struct vb_cm_event *whole = vb_container_of(event, struct vb_cm_event, visible);
+
+    if (whole->membership && whole->epoch == vb_current_epoch())
+        vb_front_acknowledge_join(whole);
+    vb_cm_event_acknowledge(whole);
     return 0;
 }
 
@@ -170,8 +181,9 @@ int vb_front_complete(struct rdma_cm_id *waiter, int error)
     error = get_event(waiter->channel, &waiter->event);
     if (error)
         return error;
-    /* A positive status is InfiniBand's reason for a refusal, and not an errno value. */
-    return waiter->event->status > 0 ? ECONNREFUSED : -waiter->event->status;
+    /* The status of a failed lookup is InfiniBand's, and upstream takes it for an errno value. */
+    return waiter->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED
+                                                          : abs(waiter->event->status);
 }
 
 int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,

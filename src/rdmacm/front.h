@@ -38,8 +38,9 @@ struct vb_front_id {
     struct vb_front_device *device; /* NULL until it has one */
     struct ibv_sa_path_rec path;
     struct ibv_ece ece;
-    bool synchronous;      /* the channel is its own, and calls wait for their events */
-    atomic_bool connected; /* so an event will mark the end of the connection */
+    bool synchronous;              /* the channel is its own, and calls wait for their events */
+    atomic_bool connected;         /* so an event will mark the end of the connection */
+    atomic_bool failed_to_connect; /* RDMA_CM_EVENT_CONNECT_ERROR stands for all that follows */
 
     /* Of a passive endpoint: what rdma_get_request makes each queue pair from. */
     bool has_qp_template;
@@ -48,6 +49,7 @@ struct vb_front_id {
     _Atomic(struct rdma_addrinfo *) resolved;
 
     pthread_mutex_t mutex; /* guards the memberships */
+    pthread_cond_t join_acknowledged;
     struct vb_list memberships;
 };
 
@@ -106,11 +108,11 @@ void vb_front_release_event(struct rdma_cm_id *id);
 
 /* connection.c */
 
-/* Connects the id's queue pair on its peer's response. ECONNRESET is as in vb_cm_establish(). */
+/* Connects the id's queue pair on its peer's response. */
 int vb_front_finish_connecting(struct rdma_cm_id *id);
 
 /* queues.c: these do nothing for an id without a queue pair */
-int vb_front_connect_qp(struct rdma_cm_id *id);
+int vb_front_connect_qp(struct rdma_cm_id *id, const char *call);
 int vb_front_disconnect_qp(struct rdma_cm_id *id);
 
 /* `cause` completes "its work requests are being flushed, since". */
@@ -118,5 +120,5 @@ int vb_front_break_qp(struct rdma_cm_id *id, const char *cause);
 
 /* multicast.c */
 int vb_front_finish_joining(struct vb_front_id *id, const struct vb_cm_event *event);
-void vb_front_detach_groups(struct vb_front_id *id);
+void vb_front_acknowledge_join(const struct vb_cm_event *event);
 void vb_front_forget_groups(struct vb_front_id *id);

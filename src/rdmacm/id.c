@@ -27,6 +27,7 @@ static int allocate_id(struct rdma_cm_id visible, struct vb_front_id **result)
         .visible = visible,
         .synchronous = !visible.channel,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .join_acknowledged = PTHREAD_COND_INITIALIZER,
     };
     error = id->synchronous ? vb_front_open_channel(&id->visible.channel) : 0;
     if (error)
@@ -212,17 +213,29 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct s
     if (!error && src_addr)
         error = vb_cm_address_import("rdma_resolve_addr", src_addr, &source);
     if (!error)
-        error =
-            vb_cm_resolve_address(vb_front_id(id)->core, src_addr ? &source : NULL, &destination);
+        error = vb_cm_resolve_address(vb_front_id(id)->core, src_addr ? &source : NULL,
+                                      &destination, &id->route.addr.dst_storage);
     return rdma_seterrno(vb_front_complete(waiter, error));
+}
+
+static int check_route_query(const struct rdma_cm_id *id, int timeout_ms)
+{
+    if (timeout_ms == 0)
+        return vb_refuse(EINVAL, "rdma_resolve_route was refused: timeout_ms is 0");
+    /* Upstream's library crashes here. */
+    if (!id->verbs)
+        return vb_refuse(EINVAL, "rdma_resolve_route was refused: the id has no device until its "
+                                 "RDMA_CM_EVENT_ADDR_RESOLVED has been taken");
+    return 0;
 }
 
 int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
     struct rdma_cm_id *waiter = vb_front_waiter(id);
-    int error =
-        vb_unless_injected("rdma_resolve_route", vb_cm_resolve_route(vb_front_id(id)->core));
+    int error = vb_unless_injected("rdma_resolve_route", check_route_query(id, timeout_ms));
 
+    if (!error)
+        error = vb_cm_resolve_route(vb_front_id(id)->core);
     return rdma_seterrno(vb_front_complete(waiter, error));
 }
 

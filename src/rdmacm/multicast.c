@@ -1,5 +1,6 @@
 /* The multicast groups of an id, to which its queue pair is attached as their events are taken. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "rdmacm/front.h"
 
@@ -8,6 +9,7 @@ struct membership {
     struct vb_cm_address group;
     bool send_only;
     bool attached;
+    bool has_event_out; /* the program has taken it, and not acknowledged it */
     union ibv_gid mgid;
     uint16_t mlid;
 };
@@ -39,7 +41,7 @@ static int join(struct rdma_cm_id *visible, const struct sockaddr *addr, bool se
     if (error)
         free(membership);
     else
-        vb_list_append(&id->memberships, &membership->node);
+        vb_list_insert_after(&id->memberships, NULL, &membership->node);
     pthread_mutex_unlock(&id->mutex);
     return error;
 }
@@ -94,42 +96,99 @@ static int attach(struct membership *membership, struct ibv_qp *qp,
     return error;
 }
 
-static void detach(struct membership *membership, struct ibv_qp *qp)
+/* NULL if another thread has left the group since the event was taken. Holds the id's mutex. */
+static struct membership *subject_of(struct vb_front_id *id, const struct vb_cm_event *event)
 {
-    if (qp && membership->attached)
-        ibv_detach_mcast(qp, &membership->mgid, membership->mlid);
-    membership->attached = false;
+    vb_list_each (node, &id->memberships)
+        if (membership_of(node) == event->membership)
+            return membership_of(node);
+    return NULL;
 }
 
-/* Another thread may have left the group since the event was taken. */
 int vb_front_finish_joining(struct vb_front_id *id, const struct vb_cm_event *event)
 {
     int error = 0;
 
     pthread_mutex_lock(&id->mutex);
-    vb_list_each (node, &id->memberships)
-        if (membership_of(node) == event->membership)
-            error = attach(membership_of(node), id->visible.qp, &event->visible.param.ud.ah_attr);
+
+    struct membership *membership = subject_of(id, event);
+
+    if (membership) {
+        membership->has_event_out = true;
+        if (event->visible.event == RDMA_CM_EVENT_MULTICAST_JOIN)
+            error = attach(membership, id->visible.qp, &event->visible.param.ud.ah_attr);
+    }
     pthread_mutex_unlock(&id->mutex);
     return error;
+}
+
+void vb_front_acknowledge_join(const struct vb_cm_event *event)
+{
+    struct vb_front_id *id = event->owner;
+
+    pthread_mutex_lock(&id->mutex);
+
+    struct membership *membership = subject_of(id, event);
+
+    if (membership)
+        membership->has_event_out = false;
+    pthread_cond_broadcast(&id->join_acknowledged);
+    pthread_mutex_unlock(&id->mutex);
+}
+
+/* The latest with that address and port, or NULL. Holds the id's mutex. */
+static struct membership *find_membership(struct vb_front_id *id, const struct vb_cm_address *group)
+{
+    vb_list_each (node, &id->memberships) {
+        struct membership *membership = membership_of(node);
+
+        if (vb_cm_same_ip(&membership->group, group) && membership->group.port == group->port)
+            return membership;
+    }
+    return NULL;
+}
+
+/* As find_membership(), once the event of the join is acknowledged. */
+static struct membership *await_membership(struct vb_front_id *id,
+                                           const struct vb_cm_address *group)
+{
+    struct membership *membership;
+    struct timespec deadline;
+    bool is_explained = false;
+    int cancel_state;
+
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    while ((membership = find_membership(id, group)) && membership->has_event_out) {
+        if (is_explained) {
+            pthread_cond_wait(&id->join_acknowledged, &id->mutex);
+        } else if (pthread_cond_timedwait(&id->join_acknowledged, &id->mutex, &deadline) != 0) {
+            is_explained = true;
+            vb_explain("rdma_leave_multicast is waiting for rdma_ack_cm_event on the event of "
+                       "joining %s%s",
+                       vb_cm_address_text(group), id->synchronous ? ", which is in id->event" : "");
+        }
+    }
+    pthread_setcancelstate(cancel_state, NULL);
+    return membership;
 }
 
 /* Holds the id's mutex. */
 static int leave(struct vb_front_id *id, const struct vb_cm_address *group)
 {
-    vb_list_each (node, &id->memberships) {
-        struct membership *membership = membership_of(node);
+    struct membership *membership = await_membership(id, group);
 
-        if (vb_cm_same_ip(&membership->group, group)) {
-            vb_cm_cancel_join(id->core, membership);
-            detach(membership, id->visible.qp);
-            vb_list_remove(&id->memberships, node);
-            free(membership);
-            return 0;
-        }
-    }
-    return vb_refuse(EADDRNOTAVAIL, "rdma_leave_multicast was refused: the id has not joined %s",
-                     vb_cm_address_text(group));
+    if (!membership)
+        return vb_refuse(EADDRNOTAVAIL,
+                         "rdma_leave_multicast was refused: the id has not joined %s",
+                         vb_cm_address_text(group));
+    vb_cm_cancel_join(id->core, membership);
+    if (id->visible.qp && membership->attached)
+        ibv_detach_mcast(id->visible.qp, &membership->mgid, membership->mlid);
+    vb_list_remove(&id->memberships, &membership->node);
+    free(membership);
+    return 0;
 }
 
 int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
@@ -144,14 +203,6 @@ int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
         pthread_mutex_unlock(&vb_front_id(id)->mutex);
     }
     return rdma_seterrno(error);
-}
-
-void vb_front_detach_groups(struct vb_front_id *id)
-{
-    pthread_mutex_lock(&id->mutex);
-    vb_list_each (node, &id->memberships)
-        detach(membership_of(node), id->visible.qp);
-    pthread_mutex_unlock(&id->mutex);
 }
 
 void vb_front_forget_groups(struct vb_front_id *id)

@@ -7,30 +7,40 @@
 int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
 {
     return rdma_seterrno(vb_unless_injected(
-        "rdma_init_qp_attr",
-        vb_cm_qp_attributes(vb_front_id(id)->core, qp_attr->qp_state, qp_attr, qp_attr_mask)));
+        "rdma_init_qp_attr", vb_cm_qp_attributes(vb_front_id(id)->core, "rdma_init_qp_attr",
+                                                 qp_attr->qp_state, qp_attr, qp_attr_mask)));
 }
 
-/* Takes a queue pair through INIT and on to `goal`. */
-static int advance_qp(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state goal)
+static int move_qp(struct rdma_cm_id *id, const char *call, struct ibv_qp *qp,
+                   enum ibv_qp_state state)
 {
-    int error = 0;
+    struct ibv_qp_attr attr;
+    int mask;
 
-    for (enum ibv_qp_state state = IBV_QPS_INIT; state <= goal && !error; state++) {
-        struct ibv_qp_attr attr;
-        int mask;
+    return vb_cm_qp_attributes(vb_front_id(id)->core, call, state, &attr, &mask)
+               ?: ibv_modify_qp(qp, &attr, mask);
+}
 
-        error = vb_cm_qp_attributes(vb_front_id(id)->core, state, &attr, &mask);
-        if (!error)
-            error = ibv_modify_qp(qp, &attr, mask);
-    }
-    return error;
+/* A datagram queue pair needs no peer, so it is ready at once. */
+static int start_qp(struct rdma_cm_id *id, struct ibv_qp *qp)
+{
+    int error = move_qp(id, "rdma_create_qp", qp, IBV_QPS_INIT);
+
+    if (error || id->qp_type != IBV_QPT_UD)
+        return error;
+    return ibv_modify_qp(qp, &(struct ibv_qp_attr){IBV_QPS_RTR}, IBV_QP_STATE)
+               ?: ibv_modify_qp(qp, &(struct ibv_qp_attr){IBV_QPS_RTS},
+                                IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
 /* INIT comes again because the access flags depend on what the peer asked for. */
-int vb_front_connect_qp(struct rdma_cm_id *id)
+int vb_front_connect_qp(struct rdma_cm_id *id, const char *call)
 {
-    return id->qp ? advance_qp(id, id->qp, IBV_QPS_RTS) : 0;
+    int error = 0;
+
+    for (enum ibv_qp_state state = IBV_QPS_INIT; id->qp && state <= IBV_QPS_RTS && !error; state++)
+        error = move_qp(id, call, id->qp, state);
+    return error;
 }
 
 static int move_to_error(struct rdma_cm_id *id, const char *cause, bool was_asked_for)
@@ -143,7 +153,6 @@ static int fill_qp_defaults(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *a
     return error;
 }
 
-/* A datagram queue pair needs no peer, so it is ready at once. */
 static int make_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
     struct ibv_qp *qp = ibv_create_qp_ex(id->verbs, attr);
@@ -151,7 +160,7 @@ static int make_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
     if (!qp)
         return vb_front_errno();
 
-    int error = advance_qp(id, qp, id->qp_type == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT);
+    int error = start_qp(id, qp);
 
     if (error) {
         ibv_destroy_qp(qp);
@@ -202,12 +211,11 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
     return rdma_seterrno(error);
 }
 
+/* As upstream's does, it lets go of a queue pair that is still in a group, and so leaks it. */
 void rdma_destroy_qp(struct rdma_cm_id *id)
 {
-    if (id->qp) {
-        vb_front_detach_groups(vb_front_id(id));
+    if (id->qp)
         ibv_destroy_qp(id->qp);
-    }
     id->qp = NULL;
     destroy_unused_cqs(id);
 }
@@ -238,8 +246,6 @@ static int make_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 
 static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
-    if (id->srq)
-        return vb_refuse(EINVAL, "rdma_create_srq was refused: the id has one already");
     if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
         return vb_refuse(EINVAL,
                          "rdma_create_srq_ex was refused: comp_mask %#x lacks "

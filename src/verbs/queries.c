@@ -81,7 +81,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .max_srq_wr = (int)limits->srq_wr,
         .max_srq_sge = (int)limits->srq_sge,
         .max_pkeys = 1,
-        .local_ca_ack_delay = 15,
+        .local_ca_ack_delay = VB_ACK_DELAY,
         .phys_port_cnt = (uint8_t)device->port_count,
     };
     return 0;

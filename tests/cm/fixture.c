@@ -1,6 +1,9 @@
 #include "cm/fixture.h"
 
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define RESOLVE_MS 2000
 #define MESSAGE_SIZE 1000
@@ -11,12 +14,25 @@ union address {
     struct sockaddr_in6 ipv6;
 };
 
+const char *stand_in(const char *ip)
+{
+    static _Thread_local char text[INET_ADDRSTRLEN];
+
+    if (!getenv("TEST_STAND_INS"))
+        return ip;
+    if (strncmp(ip, "127.", strlen("127.")) != 0)
+        return strcmp(ip, "::1") == 0 ? "2001:db8::1" : ip;
+    snprintf(text, sizeof(text), "192.0.2%s", strrchr(ip, '.'));
+    return text;
+}
+
 struct sockaddr *at(const char *ip, unsigned port)
 {
     static _Thread_local union address addresses[4];
     static _Thread_local size_t used;
     union address *address = &addresses[used++ % COUNT_OF(addresses)];
 
+    ip = stand_in(ip);
     if (strchr(ip, ':')) {
         address->ipv6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
         check_equal(inet_pton(AF_INET6, ip, &address->ipv6.sin6_addr), 1);
@@ -85,6 +101,19 @@ void set_flag(struct rdma_cm_id *id, int option, int value)
     check_ok(rdma_set_option(id, RDMA_OPTION_ID, option, &value, sizeof(value)));
 }
 
+struct rdma_cm_id *bound_id(enum rdma_port_space space, const char *ip, unsigned port)
+{
+    struct rdma_cm_id *id = create_id(NULL, space);
+
+    check_ok(rdma_bind_addr(id, at(ip, port)));
+    return id;
+}
+
+bool is_on_roce(const struct rdma_cm_id *id)
+{
+    return query_port(id->verbs).link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
 struct rdma_cm_id *listen_on(struct rdma_event_channel *channel, enum rdma_port_space space,
                              const char *ip)
 {
@@ -111,9 +140,10 @@ struct rdma_cm_id *route_to(struct rdma_event_channel *channel, enum rdma_port_s
 struct rdma_conn_param *bare_terms(void)
 {
     static _Thread_local struct rdma_conn_param terms;
-    static _Thread_local uint32_t used;
+    static atomic_uint used;
 
-    terms = (struct rdma_conn_param){.qp_num = 0xf00000 + used++};
+    /* A number that has a connection already is stale, whichever process of the host gives it. */
+    terms = (struct rdma_conn_param){.qp_num = (getpid() % 0x7ff + 1) << 13 | used++ % (1 << 13)};
     return &terms;
 }
 

@@ -12,13 +12,24 @@
 /* InfiniBand's reasons. */
 #define REJECT_TIMEOUT 4
 #define REJECT_NO_SERVICE 8
+#define REJECT_STALE 10
 #define REJECT_BY_CONSUMER 28
 
 #define check_ok(call)                                                                             \
     (errno = 0, (call) ? fail_case("%s failed: %s", #call, strerror(errno)) : (void)0)
 #define check_fails(call, error) (errno = 0, check_equal(call, -1), check_equal(errno, error))
 
-/* The address lasts for the next few calls. */
+/* The statuses of a datagram lookup that fails. */
+#define LOOKUP_UNSUPPORTED 1
+#define LOOKUP_REJECTED 2
+
+/*
+ * To Verbatim a loopback address is one of the adapter's, and to Linux it is a wildcard. So with
+ * TEST_STAND_INS set, 192.0.2.N stands in for 127.x.y.N and 2001:db8::1 for ::1.
+ */
+const char *stand_in(const char *ip);
+
+/* The address of stand_in(ip). It lasts for the next few calls. */
 struct sockaddr *at(const char *ip, unsigned port);
 #define check_address(address, ip, port) TRACED(compare_address(address, ip, port))
 unsigned port_of(struct rdma_cm_id *id);
@@ -28,13 +39,16 @@ struct rdma_cm_id *create_id(struct rdma_event_channel *channel, enum rdma_port_
 struct rdma_cm_id *keep_id(struct rdma_cm_id *id);
 void set_flag(struct rdma_cm_id *id, int option, int value);
 
+struct rdma_cm_id *bound_id(enum rdma_port_space space, const char *ip, unsigned port);
+bool is_on_roce(const struct rdma_cm_id *id);
+
 /* On a port of the device's choice. */
 struct rdma_cm_id *listen_on(struct rdma_event_channel *channel, enum rdma_port_space space,
                              const char *ip);
 struct rdma_cm_id *route_to(struct rdma_event_channel *channel, enum rdma_port_space space,
                             const char *ip, unsigned port);
 
-/* Terms for an id without a queue pair, for cases that move no data. */
+/* Terms for an id without a queue pair, for cases that move no data. Each has a new QP number. */
 struct rdma_conn_param *bare_terms(void);
 /* Sends a request with those terms. */
 struct rdma_cm_id *request_from(struct rdma_event_channel *channel, const char *ip, unsigned port);

@@ -8,7 +8,10 @@ foreach name : [
     'endpoints',
     'events',
     'failures',
+    'handshake',
+    'roce',
     'scale',
+    'sharing',
 ]
     device_tests += executable(
         'test_' + name,
@@ -17,6 +20,8 @@ foreach name : [
         dependencies: [test_support, system_rdma, dl],
     )
 endforeach
+
+run_options += {'test_roce': ['--device', 'roce']}
 
 librpma = dependency('librpma', required: get_option('tests'))
 if librpma.found()
@@ -39,9 +44,13 @@ unit_tests += executable(
 traits += {
     'cm/test_addresses': ['shares', 'no data path', 'one host'],
     'cm/test_connections': ['sleeps'],
+    'cm/test_datagrams': ['sleeps'],
     'cm/test_events': ['sleeps', 'no data path', 'one host'],
     'cm/test_failures': ['sleeps'],
+    'cm/test_handshake': ['shares', 'no data path', 'one host'],
     'cm/test_librpma': ['one host'],
     'cm/test_protocol': ['sleeps'],
+    'cm/test_roce': ['shares', 'no data path', 'one host'],
     'cm/test_scale': ['shares'],
+    'cm/test_sharing': ['shares', 'no data path'],
 }

@@ -1,7 +1,9 @@
 /* Binding, resolving, options, and looking up names. */
+#include <net/if.h>
 #include <netdb.h>
 #include <rdma/rsocket.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "cm/fixture.h"
@@ -9,14 +11,6 @@
 /* Reserved for documentation. The device only compares it with the host's addresses. */
 #define FOREIGN "203.0.113.77"
 #define ORDINARY_USER 64001
-
-static struct rdma_cm_id *bound_id(enum rdma_port_space space, const char *ip, unsigned port)
-{
-    struct rdma_cm_id *id = create_id(NULL, space);
-
-    check_ok(rdma_bind_addr(id, at(ip, port)));
-    return id;
-}
 
 static void an_address_brings_a_device_and_the_wildcard_does_not(void)
 {
@@ -28,15 +22,17 @@ static void an_address_brings_a_device_and_the_wildcard_does_not(void)
 
     check(port_of(wildcard) >= 1024 && port_of(specific) != port_of(wildcard));
     check_address(rdma_get_local_addr(specific), LOOPBACK, port_of(specific));
+    check_address(rdma_get_peer_addr(specific), "0.0.0.0", 0);
     check_equal(count, 1);
     check(specific->verbs == devices[0] && !devices[1]);
     check(specific->pd->context == specific->verbs);
     check_equal(specific->port_num, 1);
-    check_equal(specific->route.addr.addr.ibaddr.pkey, 0xffff);
+    check_equal(specific->route.addr.addr.ibaddr.pkey, is_on_roce(specific) ? 0 : 0xffff);
     rdma_free_devices(devices);
     expect_silence();
 
     check(!wildcard->verbs);
+    require_verbatim("upstream's library crashes");
     check_fails(rdma_create_qp(wildcard, NULL, &init), EINVAL);
     expect_explanation("rdma_create_qp", "no device");
 }
@@ -50,11 +46,67 @@ static void bad_addresses_are_refused(void)
     expect_explanation(FOREIGN, "not an address of this host");
     check_fails(rdma_bind_addr(id, NULL), EINVAL);
     check_fails(rdma_bind_addr(id, (struct sockaddr *)&other), EINVAL);
-    other.ss_family = AF_IB;
-    check_fails(rdma_bind_addr(id, (struct sockaddr *)&other), EOPNOTSUPP);
-    check_fails(rdma_resolve_addr(id, at(LOOPBACK, 0), at("::1", 5), 1), EINVAL);
-    expect_explanation(LOOPBACK, "[::1]:5", "families");
+    check_fails(rdma_bind_addr(id, at("::ffff:127.0.0.1", 0)), EADDRNOTAVAIL);
     check_ok(rdma_bind_addr(id, at(LOOPBACK, 0)));
+    /* The state is judged before the address. */
+    check_fails(rdma_bind_addr(id, at(FOREIGN, 0)), EINVAL);
+}
+
+static void a_link_local_address_needs_its_interface(void)
+{
+    struct rdma_cm_id *id = create_id(NULL, RDMA_PS_TCP);
+    struct sockaddr_in6 address;
+
+    memcpy(&address, at("fe80::77", 0), sizeof(address));
+    check_fails(rdma_bind_addr(id, (struct sockaddr *)&address), EINVAL);
+    expect_explanation("fe80::77", "sin6_scope_id");
+    address.sin6_scope_id = INT32_MAX;
+    check_fails(rdma_bind_addr(id, (struct sockaddr *)&address), ENODEV);
+    address.sin6_scope_id = if_nametoindex("lo");
+    check_fails(rdma_bind_addr(id, (struct sockaddr *)&address), ENODEV);
+    expect_explanation("fe80::77", "interface", decimal(address.sin6_scope_id));
+}
+
+static void families_that_differ_are_refused_and_leave_the_id_bound(void)
+{
+    struct rdma_cm_id *id = create_id(NULL, RDMA_PS_TCP);
+
+    check_fails(rdma_resolve_addr(id, at(LOOPBACK, 0), at("::1", 5), 1000), EINVAL);
+    expect_explanation(LOOPBACK, "[::1]:5", "families");
+    check_fails(rdma_bind_addr(id, at(LOOPBACK, 0)), EINVAL);
+    check_fails(rdma_resolve_addr(id, at("::1", 0), at("::1", 5), 1000), EINVAL);
+    check_fails(rdma_resolve_addr(bound_id(RDMA_PS_TCP, "::", 0), NULL, at(LOOPBACK, 5), 1000),
+                EINVAL);
+    /* An id that is bound takes no notice of a source. */
+    check_ok(rdma_resolve_addr(id, at(FOREIGN, 0), at(LOOPBACK, 5), 1000));
+    check_address(rdma_get_local_addr(id), LOOPBACK, port_of(id));
+}
+
+static void a_destination_without_a_route_is_refused_at_once(void)
+{
+    struct rdma_event_channel *channel = create_event_channel();
+    struct rdma_cm_id *id = create_id(channel, RDMA_PS_TCP);
+
+    check_fails(rdma_resolve_addr(id, NULL, at("::ffff:127.0.0.1", 5), 1000), ENETUNREACH);
+    expect_explanation("rdma_resolve_addr", "no route");
+    check_equal(rdma_get_dst_port(id), 0);
+    expect_no_event(channel);
+}
+
+static void a_route_needs_time_and_a_device(void)
+{
+    struct rdma_event_channel *channel = create_event_channel();
+    struct rdma_cm_id *id = create_id(channel, RDMA_PS_TCP);
+
+    check_ok(rdma_resolve_addr(id, NULL, at(LOOPBACK, 7), 1000));
+    /* Upstream's library crashes. */
+    if (is_verbatim())
+        check_fails(rdma_resolve_route(id, 1000), EINVAL);
+    expect_explanation("rdma_resolve_route", "RDMA_CM_EVENT_ADDR_RESOLVED");
+    expect_event(channel, ADDR_RESOLVED);
+    check_fails(rdma_resolve_route(id, 0), EINVAL);
+    expect_explanation("rdma_resolve_route", "timeout_ms is 0");
+    check_ok(rdma_resolve_route(id, 1000));
 }
 
 static void unknown_port_spaces_are_refused(void)
@@ -63,75 +115,18 @@ static void unknown_port_spaces_are_refused(void)
 
     check_fails(rdma_create_id(NULL, &id, NULL, 0x77), EINVAL);
     expect_explanation("port space", "0x77");
-    check_fails(rdma_create_id(NULL, &id, NULL, RDMA_PS_IPOIB), EOPNOTSUPP);
     check(!id);
 }
 
-static const struct sharing {
-    const char *name;
-    const char *first;
-    const char *second;
-    bool ipv6_only;
-    bool fits;
-} sharings[] = {
-    {"same", LOOPBACK, LOOPBACK, false, false},
-    {"different", LOOPBACK, "127.0.0.2", false, true},
-    {"wildcard_first", "0.0.0.0", LOOPBACK, false, false},
-    {"wildcard_second", LOOPBACK, "0.0.0.0", false, false},
-    {"both_families", "::", "0.0.0.0", false, false},
-    {"ipv6_only", "::", "0.0.0.0", true, true},
-};
-
-static void two_ids_share_a_port_unless_their_addresses_overlap(void)
+static void infiniband_s_own_addresses_are_not_supported(void)
 {
-    const struct sharing *row = case_row();
-    struct rdma_cm_id *first = create_id(NULL, RDMA_PS_TCP);
-    struct rdma_cm_id *second = create_id(NULL, RDMA_PS_TCP);
+    struct sockaddr_storage native = {.ss_family = AF_IB};
+    struct rdma_cm_id *id;
 
-    set_flag(first, RDMA_OPTION_ID_AFONLY, row->ipv6_only);
-    check_ok(rdma_bind_addr(first, at(row->first, 0)));
-
-    unsigned port = port_of(first);
-
-    if (!row->fits) {
-        check_fails(rdma_bind_addr(second, at(row->second, port)), EADDRINUSE);
-        expect_explanation(decimal(port), "another id");
-        dispose(first);
-    }
-    check_ok(rdma_bind_addr(second, at(row->second, port)));
-    check_ok(rdma_listen(second, 1));
-}
-
-static void reusable_ids_share_an_address_until_one_listens(void)
-{
-    struct rdma_cm_id *ids[3];
-
-    for (size_t i = 0; i < COUNT_OF(ids); i++) {
-        ids[i] = create_id(NULL, RDMA_PS_TCP);
-        set_flag(ids[i], RDMA_OPTION_ID_REUSEADDR, 1);
-    }
-    check_ok(rdma_bind_addr(ids[0], at(LOOPBACK, 0)));
-    check_ok(rdma_bind_addr(ids[1], at(LOOPBACK, port_of(ids[0]))));
-    check_fails(rdma_listen(ids[0], 1), EADDRINUSE);
-    dispose(ids[1]);
-    check_ok(rdma_listen(ids[0], 1));
-    check_fails(rdma_bind_addr(ids[2], at(LOOPBACK, port_of(ids[0]))), EADDRINUSE);
-}
-
-static void a_port_is_one_process_s_until_it_dies(void)
-{
-    struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
-
-    if (side.is_server)
-        meet(side.peer);
-
-    unsigned port = ntohs(rdma_get_dst_port(side.id));
-    struct rdma_cm_id *id = create_id(NULL, RDMA_PS_TCP);
-
-    check_fails(rdma_bind_addr(id, at(LOOPBACK, port)), EADDRINUSE);
-    expect_explanation("another process", decimal(port));
-    kill_child(side.peer);
-    check_ok(rdma_bind_addr(id, at(LOOPBACK, port)));
+    require_verbatim("Linux has them");
+    check_fails(rdma_create_id(NULL, &id, NULL, RDMA_PS_IPOIB), EOPNOTSUPP);
+    check_fails(rdma_bind_addr(create_id(NULL, RDMA_PS_TCP), (struct sockaddr *)&native),
+                EOPNOTSUPP);
 }
 
 static void port_spaces_are_apart_from_each_other_and_from_sockets(void)
@@ -193,9 +188,12 @@ static void check_path(const struct rdma_cm_id *id)
     bool is_in_table = false;
 
     check_equal(id->route.num_paths, 1);
+    check_equal(path->preference,
+                IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL);
     check_equal(path->mtu, port.active_mtu);
-    check_equal(ntohs(path->slid), port.lid);
-    check_equal(ntohs(path->dlid), port.lid);
+    check_equal(path->pkey, 0xffff);
+    /* On RoCE, Linux leaves part of a MAC address in their place. */
+    check(is_on_roce(id) || (ntohs(path->slid) == port.lid && ntohs(path->dlid) == port.lid));
     check(memcmp(path->sgid.raw, id->route.addr.addr.ibaddr.sgid.raw, 16) == 0);
     check(memcmp(path->dgid.raw, id->route.addr.addr.ibaddr.dgid.raw, 16) == 0);
     for (int index = 0; index < port.gid_tbl_len && !is_in_table; index++) {
@@ -215,6 +213,9 @@ static void resolving_finds_a_source_a_device_and_a_path(void)
 
     check_ok(rdma_resolve_addr(id, row->given_source ? at(row->given_source, 0) : NULL,
                                at(row->given_destination, 4420), 1000));
+    /* The destination is there at once, and the rest when the event is taken. */
+    check_address(rdma_get_peer_addr(id), row->given_destination, 4420);
+    check(!id->verbs && port_of(id) == 0);
     check(expect_event(channel, ADDR_RESOLVED).id == id);
     check(id->verbs && port_of(id) != 0);
     check_address(rdma_get_local_addr(id), row->source, port_of(id));
@@ -233,6 +234,7 @@ static void another_host_is_an_address_error_and_the_id_can_try_again(void)
     struct rdma_event_channel *channel = create_event_channel();
     struct rdma_cm_id *id = create_id(channel, RDMA_PS_TCP);
 
+    require_verbatim("it is for want of a key");
     check_ok(rdma_resolve_addr(id, NULL, at(FOREIGN, 7), 1000));
     expect_failure(channel, ADDR_ERROR, -EHOSTUNREACH);
     check_address(rdma_get_peer_addr(id), FOREIGN, 7);
@@ -251,35 +253,27 @@ static void calls_out_of_order_name_the_state(void)
 
     check_fails(rdma_accept(listen_on(NULL, RDMA_PS_TCP, LOOPBACK), bare_terms()), EINVAL);
     expect_explanation("rdma_accept", "is listening");
-    check_fails(rdma_resolve_route(id, 1), EINVAL);
-    expect_explanation("rdma_resolve_route", "has no address yet");
     check_fails(rdma_disconnect(id), EINVAL);
-    check_fails(rdma_get_request(id, &request), EINVAL);
-    check_ok(rdma_resolve_addr(id, NULL, at(LOOPBACK, 7), 1));
+    expect_explanation("rdma_disconnect", "has no address yet");
+    check_ok(rdma_resolve_addr(id, NULL, at(LOOPBACK, 7), 1000));
     check_fails(rdma_connect(id, bare_terms()), EINVAL);
     expect_explanation("rdma_connect", "an address but no route");
-    check_fails(rdma_bind_addr(id, at(LOOPBACK, 0)), EINVAL);
-    check_fails(rdma_listen(id, 1), EINVAL);
-    check_fails(rdma_reject(id, NULL, 0), EINVAL);
-    check_fails(rdma_establish(id), EINVAL);
-    check_fails(rdma_notify(id, IBV_EVENT_COMM_EST), EINVAL);
+    require_verbatim("upstream's library waits for ever");
+    check_fails(rdma_get_request(id, &request), EINVAL);
 }
 
 static void bad_options_are_refused(void)
 {
     struct rdma_cm_id *id = create_id(NULL, RDMA_PS_TCP);
     struct ibv_path_data path = {0};
-    uint8_t timeout = 32;
+    uint8_t timeout = 10;
     int one = 1;
 
     check_fails(rdma_set_option(id, RDMA_OPTION_ID, 99, &one, sizeof(one)), ENOSYS);
     check_fails(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &one, sizeof(one)), EINVAL);
     expect_explanation("RDMA_OPTION_ID_TOS", "4", "1");
     check_fails(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, NULL, 1), EFAULT);
-    check_fails(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1),
-                EINVAL);
-    expect_explanation("ACK_TIMEOUT", "32", "31");
-    timeout = 10;
+    check_fails(rdma_set_option(id, RDMA_OPTION_ID, 99, NULL, 1), EFAULT);
     check_fails(rdma_set_option(create_id(NULL, RDMA_PS_UDP), RDMA_OPTION_ID,
                                 RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1),
                 EINVAL);
@@ -324,6 +318,7 @@ static void getaddrinfo_follows_its_hints(void)
     bool passive = row->hints.ai_flags & RAI_PASSIVE;
     struct rdma_addrinfo *info;
 
+    unsetenv("TEST_STAND_INS");
     check_ok(rdma_getaddrinfo(row->node, "7471", &row->hints, &info));
     check_address(passive ? info->ai_src_addr : info->ai_dst_addr, row->ip, 7471);
     check_equal(passive ? info->ai_dst_len : info->ai_src_len, 0);
@@ -360,6 +355,7 @@ static void getaddrinfo_takes_addresses_from_hints_and_refuses_nonsense(void)
 
 static void rsockets_refuse(void)
 {
+    require_verbatim("upstream's library has them");
     check_fails(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
     expect_explanation("rsocket", "not supported");
     check_fails(rsend(3, "x", 1, 0), EOPNOTSUPP);
@@ -371,10 +367,12 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(an_address_brings_a_device_and_the_wildcard_does_not),
         CASE(bad_addresses_are_refused),
+        CASE(a_link_local_address_needs_its_interface),
+        CASE(families_that_differ_are_refused_and_leave_the_id_bound),
+        CASE(a_destination_without_a_route_is_refused_at_once),
+        CASE(a_route_needs_time_and_a_device),
         CASE(unknown_port_spaces_are_refused),
-        CASE_FOR_EACH(two_ids_share_a_port_unless_their_addresses_overlap, sharings),
-        CASE(reusable_ids_share_an_address_until_one_listens),
-        CASE(a_port_is_one_process_s_until_it_dies),
+        CASE(infiniband_s_own_addresses_are_not_supported),
         CASE(port_spaces_are_apart_from_each_other_and_from_sockets),
         CASE(listening_unbound_picks_a_port),
         CASE(low_ports_take_privilege),

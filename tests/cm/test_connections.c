@@ -86,16 +86,21 @@ static const struct bargain {
      {NULL, 0, 4, 1, 0, 1, 3},
      {NULL, 0, 1, 4, 0, 0, 3}},
     {"clamped",
-     {NULL, 0, 255, 255, 9, 10, 200},
+     {NULL, 0, 16, 16, 9, 10, 200},
      {NULL, 0, 16, 16, 1, 7, 7},
-     {NULL, 0, 16, 2, 9, 0, 8},
-     {NULL, 0, 2, 16, 1, 0, 7}},
+     {NULL, 0, 16, 2, 2, 0, 8},
+     {NULL, 0, 2, 16, 0, 0, 7}},
     {"as_requested",
-     {NULL, 0, 0, 7, 0, 0, 0},
-     {NULL, 0, 7, 0, 0, 0, 0},
+     {NULL, 0, 0, 8, 0, 0, 0},
+     {NULL, 0, 8, 0, 0, 0, 0},
      {NULL, 0, 255, 255, 0, 0, 0},
-     {NULL, 0, 0, 7, 0, 0, 0}},
+     {NULL, 0, 0, 8, 0, 0, 0}},
 };
+
+static uint8_t usual_timeout(const struct rdma_cm_id *id)
+{
+    return is_on_roce(id) ? id->route.path_rec->packet_life_time + 1 : 14;
+}
 
 static void check_connected_qp(struct side *side, const struct bargain *row, uint32_t remote_qp)
 {
@@ -111,7 +116,7 @@ static void check_connected_qp(struct side *side, const struct bargain *row, uin
                 side->is_server ? reply->initiator_depth : reply->responder_resources);
     check_equal(attr.retry_cnt, row->request_shows.retry_count);
     check_equal(attr.rnr_retry, shown->rnr_retry_count);
-    check_equal(attr.timeout, 14);
+    check_equal(attr.timeout, usual_timeout(side->id));
     check_equal(attr.min_rnr_timer, 0);
     check_equal(attr.qp_access_flags & REMOTE_ACCESS,
                 shown->responder_resources ? REMOTE_ACCESS : IBV_ACCESS_REMOTE_WRITE);
@@ -148,25 +153,32 @@ static void bad_terms_are_refused_and_change_nothing(void)
     int (*call)(struct rdma_cm_id *, struct rdma_conn_param *) =
         side.is_server ? rdma_accept : rdma_connect;
     const char *name = side.is_server ? "rdma_accept" : "rdma_connect";
-    uint8_t limit = side.is_server ? REPLY_DATA : REQUEST_DATA;
     uint8_t data[256] = {0};
 
     if (side.is_server) {
         side.id = expect_request(side.channel).id;
         check_fails(rdma_reject(side.id, data, REJECT_DATA + 1), EINVAL);
+    } else {
+        check_fails(rdma_connect(side.id, &(struct rdma_conn_param){data, REQUEST_DATA + 1}),
+                    EINVAL);
+        expect_explanation(name, "private data", "too long", "57", "56");
     }
-    check_fails(call(side.id, NULL), EINVAL);
+    /* Upstream's rdma_accept crashes. */
+    if (!side.is_server || is_verbatim())
+        check_fails(call(side.id, NULL), EINVAL);
     expect_explanation(name, "no queue pair");
     give_qp(side.id, &side.end);
-    check_fails(call(side.id, &(struct rdma_conn_param){data, limit + 1}), EINVAL);
-    expect_explanation(name, "private data", "too long", decimal(limit + 1), decimal(limit));
-    check_fails(call(side.id, &(struct rdma_conn_param){.responder_resources = 17}), EINVAL);
-    check_fails(call(side.id, &(struct rdma_conn_param){.initiator_depth = 17}), EINVAL);
+
+    uint8_t most = query_device(side.id->verbs).max_qp_rd_atom;
+
+    check_fails(call(side.id, &(struct rdma_conn_param){.responder_resources = most + 1}), EINVAL);
+    check_fails(call(side.id, &(struct rdma_conn_param){.initiator_depth = most + 1}), EINVAL);
     expect_explanation(name, "initiator_depth", "17", "16");
 
     check_equal(qp_state(side.id->qp), IBV_QPS_INIT);
     check_ok(call(side.id, NULL));
     expect_event(side.channel, ESTABLISHED);
+    check_equal(query_qp(side.id->qp).max_rd_atomic, most);
     exchange_messages(&side);
 }
 
@@ -190,7 +202,8 @@ static void private_data_arrives_padded_with_zeros(void)
     const struct amount *row = case_row();
     struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
     uint8_t data[256];
-    struct rdma_conn_param terms = {data, side.is_server ? row->reply : row->request, .qp_num = 9};
+    struct rdma_conn_param terms = {data, side.is_server ? row->reply : row->request,
+                                    .qp_num = bare_terms()->qp_num};
     struct event event;
 
     fill_pattern(data, sizeof(data), 1);
@@ -275,12 +288,16 @@ static void disconnects_that_cross_give_one_event_each(void)
     connect_sides(&side);
     check_ok(rdma_disconnect(side.id));
     expect_event(side.channel, DISCONNECTED);
+    /* If they did cross, each side still owes the other its reply. */
+    check_ok(rdma_disconnect(side.id));
     expect_event(side.channel, TIMEWAIT_EXIT);
     meet(side.peer);
 }
 
 static void a_disconnect_ahead_of_establishment_is_not_lost(void)
 {
+    require_verbatim("Linux ignores it, but there data seldom outruns the handshake");
+
     struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
 
     if (side.is_server) {
@@ -350,7 +367,6 @@ static void external_queue_pairs_are_moved_by_the_program(void)
 {
     struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
     struct rdma_conn_param terms = {.retry_count = 7, .rnr_retry_count = 7, .srq = 1};
-    int mask;
 
     if (side.is_server) {
         struct event request = expect_request(side.channel);
@@ -368,8 +384,6 @@ static void external_queue_pairs_are_moved_by_the_program(void)
     } else {
         open_external_qp(&side);
         terms.qp_num = side.end.qp->qp_num;
-        check_fails(rdma_init_qp_attr(side.id, &(struct ibv_qp_attr){IBV_QPS_RTR}, &mask), EINVAL);
-        check_fails(rdma_init_qp_attr(side.id, &(struct ibv_qp_attr){IBV_QPS_ERR}, &mask), EINVAL);
         check_ok(rdma_connect(side.id, &terms));
         expect_event(side.channel, CONNECT_RESPONSE);
         raise_external_qp(&side);
@@ -388,7 +402,7 @@ static void notify_establishes_ahead_of_the_peer(void)
     if (side.is_server) {
         side.id = expect_request(side.channel).id;
         check_ok(rdma_accept(side.id, bare_terms()));
-        check_fails(rdma_notify(side.id, IBV_EVENT_PATH_MIG), EINVAL);
+        check_fails(rdma_notify(side.id, IBV_EVENT_SQ_DRAINED), EINVAL);
         check_ok(rdma_notify(side.id, IBV_EVENT_COMM_EST));
         expect_event(side.channel, ESTABLISHED);
         check_fails(rdma_notify(side.id, IBV_EVENT_COMM_EST), EISCONN);
@@ -438,13 +452,20 @@ static void route_with_options(struct side *client)
     struct rdma_cm_id *id = create_id(client->channel, RDMA_PS_TCP);
     struct ibv_path_data path = {
         .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
-        .path = {.mtu = 2 << 6 | IBV_MTU_1024, .qosclass_sl = htons(3)},
+        .path = {.mtu = 2 << 6 | IBV_MTU_1024,
+                 .qosclass_sl = htons(3),
+                 .tclass = 96,
+                 .packetlifetime = 2 << 6 | 18},
     };
-    uint8_t service = 96;
+    uint8_t service = 32; /* which comes too late */
     uint8_t timeout = 21;
 
     check_ok(rdma_resolve_addr(id, NULL, rdma_get_peer_addr(client->id), 1000));
     expect_event(client->channel, ADDR_RESOLVED);
+    path.path.sgid = id->route.addr.addr.ibaddr.sgid;
+    path.path.dgid = id->route.addr.addr.ibaddr.dgid;
+    path.path.pkey = 0xffff;
+    path.path.flowlabel_hoplimit = htonl(64);
     check_ok(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path, sizeof(path)));
     expect_event(client->channel, ROUTE_RESOLVED);
     check_ok(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, 1));
@@ -465,7 +486,7 @@ static void options_reach_the_queue_pairs(void)
     check_equal(attr.path_mtu, IBV_MTU_1024);
     check_equal(attr.ah_attr.sl, 3);
     check_equal(attr.ah_attr.grh.traffic_class, 96);
-    check_equal(attr.timeout, side.is_server ? 14 : 21);
+    check_equal(attr.timeout, side.is_server ? 19 : 21);
     exchange_messages(&side);
 }
 

@@ -1,4 +1,5 @@
 /* The UDP port space: looking up a queue pair, and multicast groups. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -8,8 +9,6 @@
 #define MESSAGE_SIZE 300
 #define REQUEST_DATA 180
 #define REPLY_DATA 136
-#define LOOKUP_UNSUPPORTED 1
-#define LOOKUP_REJECTED 2
 
 static void send_datagram(struct end *end, struct rdma_ud_param *to, uint64_t seed)
 {
@@ -50,7 +49,7 @@ static void answer_lookup_and_datagram(struct side *server, uint8_t *data)
     check_equal(request.ud.private_data_len, REQUEST_DATA);
     check_pattern(request.data, REQUEST_DATA, 1);
     post_receive(end, 0, GRH_SIZE + MESSAGE_SIZE);
-    check_fails(rdma_accept(server->id, &(struct rdma_conn_param){data, REPLY_DATA + 1}), EINVAL);
+    check_equal(server->id->route.num_paths, 0);
     check_ok(rdma_accept(server->id, &(struct rdma_conn_param){data, 9}));
 
     struct ibv_wc completion = receive_datagram(end, 2);
@@ -116,6 +115,53 @@ static void a_failed_lookup_is_unreachable(void)
     expect_explanation("nobody listens");
 }
 
+static struct rdma_cm_id *look_up(struct rdma_cm_id *listener)
+{
+    struct rdma_cm_id *id =
+        route_to(create_event_channel(), RDMA_PS_UDP, LOOPBACK, port_of(listener));
+
+    check_ok(rdma_connect(id, NULL));
+    return id;
+}
+
+static void an_answer_that_is_too_long_rejects_the_lookup(void)
+{
+    static const uint8_t data[REPLY_DATA + 1];
+    struct rdma_cm_id *listener = listen_on(create_event_channel(), RDMA_PS_UDP, LOOPBACK);
+    struct rdma_cm_id *asker = look_up(listener);
+    struct rdma_cm_id *id = expect_request(listener->channel).id;
+    struct end end = default_end();
+
+    give_qp(id, &end);
+    check_fails(rdma_reject(asker, NULL, 0), EINVAL);
+    check_fails(rdma_accept(id, &(struct rdma_conn_param){data, sizeof(data)}), EINVAL);
+    check_equal(qp_state(id->qp), IBV_QPS_ERR);
+    expect_failure(asker->channel, UNREACHABLE, LOOKUP_REJECTED);
+}
+
+static void a_full_backlog_rejects_and_a_forsaken_lookup_can_be_answered(void)
+{
+    struct rdma_cm_id *listener = create_id(create_event_channel(), RDMA_PS_UDP);
+
+    check_ok(rdma_listen(listener, 1));
+
+    struct rdma_cm_id *first = look_up(listener);
+
+    check(is_readable(listener->channel->fd, PATIENCE_MS));
+    dispose(first);
+    expect_failure(look_up(listener)->channel, UNREACHABLE, LOOKUP_REJECTED);
+    expect_explanation("backlog is full");
+    check_ok(rdma_accept(expect_request(listener->channel).id, bare_terms()));
+}
+
+static void a_synchronous_lookup_has_its_status_for_an_errno(void)
+{
+    unsigned port = port_of(route_to(NULL, RDMA_PS_UDP, LOOPBACK, 7));
+
+    check_fails(rdma_connect(route_to(NULL, RDMA_PS_UDP, LOOPBACK, port), NULL),
+                LOOKUP_UNSUPPORTED);
+}
+
 static void synchronous_lookups_wait_on_the_active_side_only(void)
 {
     struct peer peer;
@@ -135,7 +181,9 @@ static void synchronous_lookups_wait_on_the_active_side_only(void)
 
     check_ok(rdma_connect(id, NULL));
     check_equal(id->event->param.ud.qp_num, 0x1234);
-    check_ok(rdma_disconnect(id));
+    /* Upstream's library waits for an event that cannot come. */
+    if (is_verbatim())
+        check_ok(rdma_disconnect(id));
 }
 
 /* Groups are host-wide, so each run of a case has its own. */
@@ -177,11 +225,48 @@ static struct rdma_ud_param join(struct rdma_cm_id *id, struct sockaddr *group, 
     struct event event = expect_event(id->channel, MULTICAST_JOIN);
 
     check(event.id == id && event.ud.private_data == &attr);
-    check(event.ud.ah_attr.is_global && event.ud.ah_attr.grh.dgid.raw[0] == 0xff);
-    check(event.ud.ah_attr.dlid >= 0xc000 && event.ud.ah_attr.dlid < 0xffff);
+    check(event.ud.ah_attr.is_global);
+    check(is_on_roce(id) || (event.ud.ah_attr.dlid >= 0xc000 && event.ud.ah_attr.dlid < 0xffff));
     check_equal(event.ud.qp_num, 0xffffff);
     check_equal(event.ud.qkey, RDMA_UDP_QKEY);
     return event.ud;
+}
+
+static void require_infiniband(void)
+{
+    if (query_port(open_device()).link_layer != IBV_LINK_LAYER_INFINIBAND)
+        skip_case("only for InfiniBand");
+}
+
+static const struct naming {
+    const char *name;
+    enum rdma_port_space space;
+    const char *group;
+    const char *mgid;
+} namings[] = {
+    {"ipv4", RDMA_PS_UDP, "239.1.2.3", "ff12:4001:ffff::f01:203"},
+    {"ipv6", RDMA_PS_UDP, "ff15:1:2:3:4:5:6:7", "ff12:6001:ffff:3:4:5:6:7"},
+    {"assigned", RDMA_PS_UDP, "ff15:a01b:2:3:4:5:6:7", "ff15:a01b:2:3:4:5:6:7"},
+    {"ib_port_space", RDMA_PS_IB, "239.1.2.3", "ff12:401b:ffff::f01:203"},
+};
+
+static void a_group_s_gid_is_made_from_its_address(void)
+{
+    const struct naming *row = case_row();
+    struct rdma_addrinfo info = {.ai_flags = RAI_PASSIVE,
+                                 .ai_qp_type = IBV_QPT_UD,
+                                 .ai_port_space = row->space,
+                                 .ai_src_len = sizeof(struct sockaddr_in),
+                                 .ai_src_addr = at(LOOPBACK, 0)};
+    char mgid[INET6_ADDRSTRLEN];
+    struct rdma_cm_id *id;
+
+    require_infiniband();
+    check_ok(rdma_create_ep(&id, &info, NULL, NULL));
+    check_ok(rdma_join_multicast(keep_id(id), at(row->group, 0), NULL));
+    check(inet_ntop(AF_INET6, &id->event->param.ud.ah_attr.grh.dgid, mgid, sizeof(mgid)));
+    if (strcmp(mgid, row->mgid) != 0)
+        fail_case("the MGID is %s", mgid);
 }
 
 static const struct family {
@@ -195,6 +280,8 @@ static void members_receive_until_they_leave(void)
     struct end end = default_end();
     struct peer peer;
 
+    if (ipv6)
+        require_infiniband();
     own_group(ipv6, 0);
 
     bool receives = fork_peer(&peer);
@@ -219,12 +306,27 @@ static void members_receive_until_they_leave(void)
     }
     meet(peer);
     expect_no_completion(end.cq);
+    check_ok(rdma_leave_multicast(id, own_group(ipv6, 1)));
+}
+
+static void a_queue_pair_that_is_still_in_a_group_is_not_destroyed(void)
+{
+    struct end end = default_end();
+    struct rdma_cm_id *id = open_member(create_event_channel(), LOOPBACK, &end);
+    struct ibv_ah_attr group = join(id, own_group(false, 0), RDMA_MC_JOIN_FLAG_FULLMEMBER).ah_attr;
+
+    dispose(&id->qp);
+    expect_explanation("still attached");
+    check(!id->qp);
+    check_equal(ibv_detach_mcast(end.qp, &group.grh.dgid, group.dlid), 0);
+    keep_qp(end.qp);
 }
 
 static void resolving_a_group_finds_a_device_to_join_on(void)
 {
     struct rdma_cm_id *id = create_id(NULL, RDMA_PS_UDP);
 
+    require_infiniband();
     check_ok(rdma_resolve_addr(id, NULL, own_group(false, 0), 1000));
     check(id->verbs);
     check_fails(rdma_resolve_route(id, 1000), EINVAL);
@@ -237,6 +339,7 @@ static void the_wildcard_makes_a_new_group_that_its_gid_names(void)
     struct rdma_cm_id *id = create_id(create_event_channel(), RDMA_PS_UDP);
     struct sockaddr_in6 named = {.sin6_family = AF_INET6};
 
+    require_infiniband();
     check_ok(rdma_bind_addr(id, at(LOOPBACK, 0)));
 
     struct ibv_ah_attr first = join(id, at("::", 0), 0).ah_attr;
@@ -266,6 +369,35 @@ static void leaving_early_cancels_the_event(void)
     expect_explanation("rdma_leave_multicast", "has not joined");
 }
 
+static atomic_bool has_left;
+
+static void *leave_group(void *id)
+{
+    check_ok(rdma_leave_multicast(id, at("239.1.2.3", 9)));
+    has_left = true;
+    return NULL;
+}
+
+static void leaving_takes_the_same_port_and_waits_for_the_acknowledgement(void)
+{
+    struct rdma_cm_id *id = create_id(create_event_channel(), RDMA_PS_UDP);
+
+    check_ok(rdma_bind_addr(id, at(LOOPBACK, 0)));
+    check_ok(rdma_join_multicast(id, at("239.1.2.3", 9), NULL));
+
+    struct rdma_cm_event *event = take_event(id->channel, MULTICAST_JOIN);
+
+    check_fails(rdma_leave_multicast(id, at("239.1.2.3", 0)), EADDRNOTAVAIL);
+
+    pthread_t thread = start_thread(leave_group, id);
+
+    expect_explanation("rdma_leave_multicast", "rdma_ack_cm_event");
+    expect_no_event(id->channel);
+    check(!has_left);
+    check_ok(rdma_ack_cm_event(event));
+    join_thread(thread);
+}
+
 static void bad_joins_are_refused(void)
 {
     struct rdma_cm_id *id = create_id(NULL, RDMA_PS_UDP);
@@ -290,11 +422,17 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(a_lookup_finds_the_server_s_queue_pair, networks),
         CASE(a_failed_lookup_is_unreachable),
+        CASE(an_answer_that_is_too_long_rejects_the_lookup),
+        CASE(a_full_backlog_rejects_and_a_forsaken_lookup_can_be_answered),
+        CASE(a_synchronous_lookup_has_its_status_for_an_errno),
         CASE(synchronous_lookups_wait_on_the_active_side_only),
+        CASE_FOR_EACH(a_group_s_gid_is_made_from_its_address, namings),
         CASE_FOR_EACH(members_receive_until_they_leave, families),
+        CASE(a_queue_pair_that_is_still_in_a_group_is_not_destroyed),
         CASE(resolving_a_group_finds_a_device_to_join_on),
         CASE(the_wildcard_makes_a_new_group_that_its_gid_names),
         CASE(leaving_early_cancels_the_event),
+        CASE(leaving_takes_the_same_port_and_waits_for_the_acknowledgement),
         CASE(bad_joins_are_refused),
     };
 

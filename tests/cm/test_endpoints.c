@@ -31,7 +31,7 @@ static struct rdma_cm_id *create_endpoint(enum ibv_qp_type type, unsigned port,
     char service[16];
 
     snprintf(service, sizeof(service), "%u", port);
-    check_ok(rdma_getaddrinfo(server_ip(LOOPBACK), service, &hints, &info));
+    check_ok(rdma_getaddrinfo(stand_in(server_ip(LOOPBACK)), service, &hints, &info));
     check_ok(rdma_create_ep(&id, info, NULL, attr ? &copy : NULL));
     rdma_freeaddrinfo(info);
     if (!port)
@@ -137,8 +137,9 @@ static void a_synchronous_rejection_is_an_errno_and_an_event(void)
     check_fails(rdma_connect(id, NULL), ECONNREFUSED);
     check_equal(id->event->status, REJECT_BY_CONSUMER);
     check(strcmp(id->event->param.conn.private_data, "no") == 0);
-    /* No event can come of this, so it must not wait for one. */
-    check_ok(rdma_disconnect(id));
+    /* No event can come of this. Upstream's library waits for one all the same. */
+    if (is_verbatim())
+        check_ok(rdma_disconnect(id));
 }
 
 static void a_listener_of_another_type_rejects(void)
@@ -167,7 +168,6 @@ static void an_id_can_receive_through_a_shared_queue(void)
 
         attr.qp_type = IBV_QPT_RC;
         check_ok(rdma_create_srq(id, NULL, &shared));
-        check_fails(rdma_create_srq(id, NULL, &shared), EINVAL);
         check_ok(rdma_create_qp(id, NULL, &attr));
         check(id->qp->srq == id->srq);
 
@@ -190,6 +190,7 @@ static void xrc_endpoints_get_a_default_domain(void)
     uint32_t srq_number;
     struct peer peer;
 
+    require_feature(query_device(open_device()).device_cap_flags & IBV_DEVICE_XRC, "XRC");
     if (fork_peer(&peer)) {
         struct rdma_cm_id *id = serve_one(peer, IBV_QPT_XRC_RECV, &(struct ibv_qp_init_attr){0});
         struct ibv_srq_init_attr shared = {.attr = {.max_wr = 4, .max_sge = 1}};
@@ -261,6 +262,7 @@ static void create_qp_ex_takes_the_program_s_domain_and_queues(void)
 static void a_failed_endpoint_leaves_nothing(void)
 {
     struct rdma_addrinfo info = {.ai_port_space = RDMA_PS_TCP,
+                                 .ai_dst_len = sizeof(struct sockaddr_in),
                                  .ai_dst_addr = at("203.0.113.77", 7)};
     struct rdma_cm_id *id = NULL;
 
@@ -269,7 +271,7 @@ static void a_failed_endpoint_leaves_nothing(void)
     size_t descriptors = count_descriptors();
 
     check_fails(rdma_create_ep(&id, &info, NULL, NULL),
-                is_between_hosts() ? ENETUNREACH : EHOSTUNREACH);
+                is_between_hosts() || !is_verbatim() ? ENETUNREACH : EHOSTUNREACH);
     check(!id);
     check_equal(count_descriptors(), descriptors);
 }

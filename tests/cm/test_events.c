@@ -1,5 +1,6 @@
 /* Channels: their descriptors, acknowledgements, migration, threads and fork. */
 #include <dlfcn.h>
+#include <netdb.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,7 +11,6 @@
 
 /* From headers newer than the oldest that we build with. */
 #define EVENT_ADDRINFO_RESOLVED 16
-#define EVENT_ADDRINFO_ERROR 17
 #define EVENT_USER 18
 #define HINT_SUBNET_ADMINISTRATOR 0x10
 
@@ -18,7 +18,10 @@ static struct rdma_cm_id *id_with_an_event(struct rdma_event_channel *channel)
 {
     struct rdma_cm_id *id = create_id(channel, RDMA_PS_TCP);
 
+    /* Linux queues the event a little later, so the order of several would be a race. */
     check_ok(rdma_resolve_addr(id, NULL, at(LOOPBACK, 7), 1000));
+    if (!is_verbatim())
+        usleep(200 * 1000);
     return id;
 }
 
@@ -111,10 +114,10 @@ static void waiting_events_move_with_their_id(void)
     struct rdma_cm_id *moves = id_with_an_event(from);
     struct rdma_cm_id *stays = id_with_an_event(from);
 
-    check_ok(rdma_resolve_route(moves, 1000));
     check_ok(rdma_migrate_id(moves, to));
     check(moves->channel == to);
     check(expect_event(to, ADDR_RESOLVED).id == moves);
+    check_ok(rdma_resolve_route(moves, 1000));
     check(expect_event(to, ROUTE_RESOLVED).id == moves);
     check(expect_event(from, ADDR_RESOLVED).id == stays);
     expect_no_event(from);
@@ -147,6 +150,8 @@ static void waiting_requests_move_with_their_listener(void)
 
 static void destroying_a_channel_closes_its_ids(void)
 {
+    require_verbatim("elsewhere the channel's memory is gone");
+
     struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
 
     connect_sides(&side);
@@ -207,6 +212,8 @@ static void a_channel_can_be_destroyed_under_a_waiting_thread(void)
 {
     const struct wakening *row = case_row();
 
+    bool is_ours = is_verbatim();
+
     dispose(create_event_channel());
 
     size_t descriptors = count_descriptors();
@@ -214,7 +221,7 @@ static void a_channel_can_be_destroyed_under_a_waiting_thread(void)
     pthread_t thread = start_thread(wait_to_be_interrupted, channel);
 
     check_ok(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore_signal}, NULL));
-    wait_until(sleeper_is_in(SYS_read));
+    wait_until(sleeper_is_in(is_ours ? SYS_read : SYS_write));
     dispose(channel);
     check_equal(row->cancels ? pthread_cancel(thread) : pthread_kill(thread, SIGUSR1), 0);
     join_thread(thread);
@@ -267,6 +274,7 @@ static void a_child_of_fork_starts_afresh_and_leaves_the_parent_s_ids_alone(void
     struct side side = {.end = default_end()};
     struct rdma_cm_event *event;
 
+    require_verbatim("elsewhere the child shares the parent's descriptor");
     side.is_server = !fork_peer(&side.peer);
     if (side.is_server) {
         side.channel = channel;
@@ -290,7 +298,7 @@ static void *newer_call(const char *name)
 {
     void *function = dlvsym(RTLD_DEFAULT, name, "RDMACM_1.4");
 
-    check(function);
+    require_feature(function, name);
     return function;
 }
 
@@ -323,8 +331,8 @@ static void names_can_be_resolved_with_an_event(void)
     struct rdma_addrinfo hints = {.ai_flags = RAI_NUMERICHOST};
     struct rdma_addrinfo *info;
 
-    check_ok(resolve(id, "two\nlines", "9", &hints));
-    await_event(channel, EVENT_ADDRINFO_ERROR, -ENOENT);
+    check_fails(resolve(id, "two\nlines", "9", &hints), EAI_NONAME);
+    expect_no_event(channel);
     expect_explanation("rdma_resolve_addrinfo", "\"two\\x0alines\"");
     check_fails(query(id, &info), ENOENT);
 
@@ -344,7 +352,7 @@ static void events_have_names(void)
     check(strcmp(rdma_event_str(RDMA_CM_EVENT_ADDR_RESOLVED), "RDMA_CM_EVENT_ADDR_RESOLVED") == 0);
     check(strcmp(rdma_event_str(RDMA_CM_EVENT_TIMEWAIT_EXIT), "RDMA_CM_EVENT_TIMEWAIT_EXIT") == 0);
     check(strcmp(rdma_event_str(-1), "UNKNOWN EVENT") == 0);
-    for (int type = 0; type <= EVENT_USER; type++)
+    for (int type = 0; type <= (is_verbatim() ? EVENT_USER : RDMA_CM_EVENT_TIMEWAIT_EXIT); type++)
         check(strncmp(rdma_event_str(type), "RDMA_CM_EVENT_", strlen("RDMA_CM_EVENT_")) == 0);
 }
 

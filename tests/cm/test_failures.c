@@ -8,7 +8,7 @@ static unsigned listener_port(const struct side *client)
     return ntohs(rdma_get_dst_port(client->id));
 }
 
-/* A port that reaches this process, and has no listener at LOOPBACK. */
+/* A port that reaches this process, and has no listener at LOOPBACK but at another address. */
 static unsigned deaf_port(void)
 {
     return port_of(listen_on(NULL, RDMA_PS_TCP, "127.0.0.77"));
@@ -19,7 +19,7 @@ static void flush_requests(struct rdma_event_channel *channel, unsigned deaf)
 {
     struct rdma_cm_id *id = request_from(channel, server_ip(LOOPBACK), deaf);
 
-    check(expect_failure(channel, REJECTED, REJECT_NO_SERVICE).id == id);
+    check(expect_failure(channel, REJECTED, REJECT_BY_CONSUMER).id == id);
     dispose(id);
 }
 
@@ -74,6 +74,9 @@ static void a_request_waits_a_moment_for_an_id_that_is_only_bound(void)
 {
     const struct sequel *row = case_row();
     struct peer peer;
+
+    require_verbatim("Linux rejects at once, and is slower to get there");
+
     bool is_server = fork_peer(&peer);
     struct rdma_event_channel *channel = create_event_channel();
 
@@ -108,6 +111,9 @@ static const struct reopening {
 static void a_request_waits_a_moment_for_a_known_listener_to_come_back(void)
 {
     bool reopens = ((const struct reopening *)case_row())->happens;
+
+    require_verbatim("Linux rejects at once, and is slower to get there");
+
     struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
 
     connect_sides(&side);
@@ -156,12 +162,24 @@ static void the_listener_has_another_address(void)
     check_ok(rdma_bind_addr(listener, at(row->listens_on, 0)));
     check_ok(rdma_listen(listener, 1));
     request_from(channel, row->dialled, port_of(listener));
-    expect_failure(channel, REJECTED, REJECT_NO_SERVICE);
+    expect_failure(channel, REJECTED, REJECT_BY_CONSUMER);
     expect_explanation(row->dialled, "is bound to", row->listens_on);
+}
+
+static void an_ipv4_wildcard_can_listen_for_both_families(void)
+{
+    struct rdma_event_channel *channel = create_event_channel();
+    struct rdma_cm_id *listener = create_id(channel, RDMA_PS_TCP);
+
+    set_flag(listener, RDMA_OPTION_ID_AFONLY, 0);
+    check_ok(rdma_listen(listener, 1));
+    request_from(channel, "::1", port_of(listener));
+    check_address(rdma_get_local_addr(expect_request(channel).id), "::1", port_of(listener));
 }
 
 static void another_user_cannot_connect(void)
 {
+    require_verbatim("an adapter serves every user");
     require_one_host("the key decides, and not the user");
 
     struct peer peer;
@@ -209,6 +227,7 @@ static void a_withdrawn_request_cannot_be_accepted(void)
         expect_no_event(side.channel);
         check_fails(rdma_accept(side.id, NULL), EINVAL);
         expect_explanation("rdma_accept", "given up");
+        check_equal(qp_state(side.id->qp), IBV_QPS_INIT);
     } else {
         check_ok(rdma_connect(side.id, bare_terms()));
 
@@ -220,7 +239,16 @@ static void a_withdrawn_request_cannot_be_accepted(void)
     }
 }
 
-static void a_response_that_was_overtaken_is_not_shown(void)
+/* The descriptor may be readable for an event that the library keeps to itself. */
+static void expect_no_event_to_take(struct rdma_event_channel *channel)
+{
+    struct rdma_cm_event *event;
+
+    set_nonblocking(channel->fd);
+    check_fails(rdma_get_cm_event(channel, &event), EAGAIN);
+}
+
+static void a_response_that_a_rejection_has_overtaken_is_a_connect_error(void)
 {
     struct side side = start_sides(RDMA_PS_TCP, LOOPBACK);
 
@@ -233,8 +261,9 @@ static void a_response_that_was_overtaken_is_not_shown(void)
         give_qp(side.id, &side.end);
         check_ok(rdma_connect(side.id, NULL));
         flush_requests(create_event_channel(), hear_number(side.peer));
-        expect_failure(side.channel, REJECTED, REJECT_BY_CONSUMER);
+        expect_failure(side.channel, CONNECT_ERROR, -1);
         check_equal(qp_state(side.id->qp), IBV_QPS_ERR);
+        expect_no_event_to_take(side.channel);
     }
     meet(side.peer);
 }
@@ -246,13 +275,19 @@ static void a_queue_pair_that_cannot_be_connected_is_a_connect_error(void)
     if (side.is_server) {
         take_request(&side);
         check_ok(rdma_accept(side.id, NULL));
+        meet(side.peer);
+        expect_no_event(side.channel);
+        meet(side.peer);
         expect_failure(side.channel, REJECTED, REJECT_BY_CONSUMER);
     } else {
         give_qp(side.id, &side.end);
         move_qp(side.id->qp, IBV_QPS_ERR);
         check_ok(rdma_connect(side.id, NULL));
-        expect_failure(side.channel, CONNECT_ERROR, -EINVAL);
-        expect_no_event(side.channel);
+        expect_failure(side.channel, CONNECT_ERROR, -1);
+        meet(side.peer);
+        meet(side.peer);
+        dispose(&side.id->qp);
+        dispose(side.id);
     }
     meet(side.peer);
 }
@@ -297,7 +332,8 @@ static void a_listener_killed_before_it_answers(void)
     check_ok(rdma_connect(side.id, bare_terms()));
     expect_no_event(side.channel);
     kill_child(side.peer);
-    expect_failure(side.channel, REJECTED, REJECT_NO_SERVICE);
+    expect_failure(side.channel, REJECTED,
+                   is_between_hosts() ? REJECT_NO_SERVICE : REJECT_BY_CONSUMER);
     if (is_between_hosts())
         expect_explanation("rdma_connect", server_ip(LOOPBACK), "no process runs there");
     else
@@ -311,6 +347,7 @@ static void send_two_requests(struct peer parent)
 
     request_from(channel, parent_ip(), port);
     request_from(channel, parent_ip(), port);
+    tell_number(parent, deaf_port());
     meet(parent);
 }
 
@@ -325,6 +362,8 @@ static void a_client_killed_in_the_handshake(void)
     struct rdma_cm_id *unanswered = expect_request(channel).id;
 
     check_ok(rdma_accept(accepted, bare_terms()));
+    /* The reply has reached the client by the time that it answers for another port. */
+    flush_requests(create_event_channel(), hear_number(client));
     kill_child(client);
     check(expect_failure(channel, REJECTED, REJECT_BY_CONSUMER).id == accepted);
     check_fails(rdma_accept(unanswered, bare_terms()), EINVAL);
@@ -398,10 +437,11 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(a_request_waits_a_moment_for_an_id_that_is_only_bound, sequels),
         CASE_FOR_EACH(a_request_waits_a_moment_for_a_known_listener_to_come_back, reopenings),
         CASE_FOR_EACH(the_listener_has_another_address, mismatches),
+        CASE(an_ipv4_wildcard_can_listen_for_both_families),
         CASE(another_user_cannot_connect),
         CASE(destroying_a_request_rejects_it),
         CASE(a_withdrawn_request_cannot_be_accepted),
-        CASE(a_response_that_was_overtaken_is_not_shown),
+        CASE(a_response_that_a_rejection_has_overtaken_is_a_connect_error),
         CASE(a_queue_pair_that_cannot_be_connected_is_a_connect_error),
         CASE(a_killed_peer_is_disconnected),
         CASE(a_peer_killed_before_it_answers_a_disconnect),

@@ -1,9 +1,10 @@
 /*
  * What no program can bring about, or only in minutes: frames that are malformed, stale or cross
- * each other, and time-outs. Both ends are in this process.
+ * each other, and time-outs, which these cases hasten. Both ends are in this process.
  */
 #include <string.h>
 
+#include "adapter/port_state.h"
 #include "base/clock.h"
 #include "cm/id.h"
 #include "cm/links.h"
@@ -12,13 +13,14 @@
 #include "support/process.h"
 
 #define REJECT_TIMEOUT 4
-#define REJECT_NO_SERVICE 8
+#define REJECT_BY_CONSUMER 28
 #define REJECT_VERSION 31
 
 /* expect_explanation asks libibverbs for the device, which this program does not go through. */
 #define expect_line(...) wait_until(count_explanations(__VA_ARGS__) > 0)
 
 static const struct vb_cm_offer offer = {.param.qp_num = 5};
+static const struct vb_cm_offer answer = {.param.qp_num = 6};
 
 static struct rdma_event_channel *client_channel;
 static struct rdma_event_channel *server_channel;
@@ -64,18 +66,24 @@ static void await(struct rdma_event_channel *channel, enum rdma_cm_event_type ty
     vb_cm_event_acknowledge(event);
 }
 
-static void send_request(void)
+static void resolve(void)
 {
+    struct sockaddr_storage shown;
     struct vb_cm_address loopback = vb_cm_loopback(AF_INET);
     struct vb_cm_id *listener = open_id(&server_channel);
 
     check_equal(vb_cm_bind(listener, &loopback), 0);
     check_equal(vb_cm_listen(listener, 1), 0);
     client = open_id(&client_channel);
-    check_equal(vb_cm_resolve_address(client, NULL, &listener->local), 0);
+    check_equal(vb_cm_resolve_address(client, NULL, &listener->local, &shown), 0);
     expect(client_channel, ADDR_RESOLVED, 0);
     check_equal(vb_cm_resolve_route(client), 0);
     expect(client_channel, ROUTE_RESOLVED, 0);
+}
+
+static void send_request(void)
+{
+    resolve();
     check_equal(vb_cm_connect(client, &offer), 0);
     expect(server_channel, CONNECT_REQUEST, 0);
 }
@@ -83,8 +91,7 @@ static void send_request(void)
 static void send_reply(void)
 {
     send_request();
-    check_equal(vb_cm_prepare_accept(server, &offer), 0);
-    check_equal(vb_cm_accept(server, &offer), 0);
+    check_equal(vb_cm_accept(server, &answer), 0);
     expect(client_channel, CONNECT_RESPONSE, 0);
 }
 
@@ -95,47 +102,154 @@ static void establish(void)
     expect(server_channel, ESTABLISHED, 0);
 }
 
-static void age(struct vb_cm_id *id, unsigned seconds)
+/* Gives how often the id's message may still be sent again. */
+static unsigned resends_left(const struct vb_cm_id *id)
 {
     vb_progress_lock();
-    id->wait.since -= seconds * VB_SECOND;
+
+    unsigned left = id->wait.resends_left;
+
+    vb_progress_unlock();
+    return left;
+}
+
+static uint64_t interval_ms(const struct vb_cm_id *id)
+{
+    vb_progress_lock();
+
+    uint64_t interval = id->wait.interval;
+
+    vb_progress_unlock();
+    return interval / VB_MILLISECOND;
+}
+
+/* Ends the present wait for an answer. */
+static void hasten(struct vb_cm_id *id, unsigned resends)
+{
+    vb_progress_lock();
+    id->wait.due = vb_now();
+    id->wait.resends_left = resends;
     vb_progress_unlock();
 }
 
-static void an_unanswered_request_is_explained_and_then_times_out(void)
+static void resend(struct vb_cm_id *id)
 {
-    send_request();
-    age(client, 5);
-    expect_line("has waited", "rdma_accept or rdma_reject");
-    check(!is_readable(client_channel->fd, WATCH_MS));
-    age(client, 65);
-    expect(client_channel, UNREACHABLE, -ETIMEDOUT);
-    expect_line("timed out", "rdma_accept or rdma_reject");
-    check_equal(count_explanations("has waited"), 1);
-    wait_until(vb_cm_prepare_accept(server, &offer) == EINVAL);
+    hasten(id, VB_CM_RESENDS);
+    wait_until(resends_left(id) == VB_CM_RESENDS - 1);
 }
 
-static void an_unanswered_reply_times_out(void)
+static void set_port_down(bool is_down)
+{
+    vb_progress_lock();
+    (is_down ? vb_ports_hold_down : vb_ports_release)(1);
+    vb_progress_unlock();
+}
+
+static void expect_nothing(void)
+{
+    check(!is_readable(client_channel->fd, WATCH_MS) && !is_readable(server_channel->fd, 0));
+}
+
+#define lose_message_of(call)                                                                      \
+    (set_port_down(true), check_equal(call, 0), set_port_down(false), expect_nothing())
+
+static void every_lost_message_is_made_good(void)
+{
+    resolve();
+    lose_message_of(vb_cm_connect(client, &offer));
+    hasten(client, 1);
+    expect(server_channel, CONNECT_REQUEST, 0);
+
+    lose_message_of(vb_cm_accept(server, &answer));
+    hasten(server, 1);
+    expect(client_channel, CONNECT_RESPONSE, 0);
+
+    lose_message_of(vb_cm_establish(client));
+    hasten(server, 1);
+    expect(server_channel, ESTABLISHED, 0);
+
+    lose_message_of(vb_cm_disconnect(client));
+    hasten(client, 1);
+    expect(server_channel, DISCONNECTED, 0);
+
+    lose_message_of(vb_cm_disconnect(server));
+    hasten(client, 1);
+    expect(client_channel, DISCONNECTED, 0);
+}
+
+static void a_disconnect_stands_for_a_lost_ready(void)
 {
     send_reply();
-    age(server, 70);
+    lose_message_of(vb_cm_establish(client));
+    check_equal(vb_cm_disconnect(client), 0);
+    expect(server_channel, DISCONNECTED, 0);
+}
+
+static void a_lost_rejection_brings_the_request_again(void)
+{
+    send_request();
+    lose_message_of(vb_cm_reject(server, false, NULL, 0));
+    hasten(client, 1);
+    expect(server_channel, CONNECT_REQUEST, 0);
+}
+
+static void a_repeated_request_gets_a_receipt_and_at_last_times_out(void)
+{
+    send_request();
+    check_equal(resends_left(client), 15);
+    check_equal(interval_ms(client), 4096 + 2 * 32);
+    resend(client);
+    wait_until(interval_ms(client) == 65536 + 64);
+    resend(client);
+    expect_nothing();
+    check_equal(count_explanations("has waited", "rdma_accept or rdma_reject"), 1);
+    hasten(client, 0);
+    expect(client_channel, UNREACHABLE, -ETIMEDOUT);
+    expect_line("timed out", "rdma_accept or rdma_reject");
+    wait_until(vb_cm_prepare_accept(server, &answer, true) == EINVAL);
+}
+
+static void a_repeated_reply_gets_a_receipt_and_at_last_times_out(void)
+{
+    send_reply();
+    check_equal(interval_ms(server), 4096);
+    resend(server);
+    wait_until(interval_ms(server) == 65536 + 64);
+    expect_nothing();
+    hasten(server, 0);
     expect(server_channel, UNREACHABLE, -ETIMEDOUT);
     expect_line("timed out", "rdma_establish");
     expect(client_channel, REJECTED, REJECT_TIMEOUT);
-    check_equal(vb_cm_establish(client), ECONNRESET);
+    check_equal(vb_cm_establish(client), EINVAL);
 }
 
-static void an_unanswered_disconnect_times_out(void)
+static void a_repeated_disconnect_gives_one_event_and_at_last_times_out(void)
 {
     establish();
     check_equal(vb_cm_disconnect(client), 0);
     expect(server_channel, DISCONNECTED, 0);
-    age(client, 70);
+    resend(client);
+    expect_nothing();
+    hasten(client, 0);
     expect(client_channel, DISCONNECTED, -ETIMEDOUT);
     expect_line("timed out", "rdma_disconnect");
     /* The late reply finds nobody. */
     check_equal(vb_cm_disconnect(server), 0);
     expect(client_channel, TIMEWAIT_EXIT, 0);
+}
+
+static void disconnects_that_cross_need_one_reply(void)
+{
+    establish();
+    vb_progress_lock();
+    vb_cm_start_disconnecting(client);
+    vb_cm_start_disconnecting(server);
+    vb_progress_unlock();
+    expect(client_channel, DISCONNECTED, 0);
+    expect(server_channel, DISCONNECTED, 0);
+    check_equal(vb_cm_disconnect(client), 0);
+    expect(client_channel, TIMEWAIT_EXIT, 0);
+    expect(server_channel, TIMEWAIT_EXIT, 0);
 }
 
 static void a_reply_that_crosses_a_withdrawal_is_rejected(void)
@@ -207,8 +321,8 @@ static const struct flaw {
     FLAW(body.port_space, 0),
     FLAW(body.qp_number, 1),
     FLAW(body.psn, 1),
-    FLAW(body.responder_resources, 17),
-    FLAW(body.initiator_depth, 17),
+    FLAW(body.flow_label, 1),
+    FLAW(body.ack_timeout, 32),
     FLAW(body.retry_count, 8),
     FLAW(body.rnr_retry_count, 8),
     FLAW(body.mtu, IBV_MTU_4096 + 1),
@@ -232,7 +346,7 @@ static void a_malformed_request_is_rejected(void)
 
     send_frame(client, &frame);
     expect(client_channel, REJECTED, REJECT_VERSION);
-    expect_line("malformed|speaks version 2");
+    expect_line("malformed|speaks version 3");
     check(!is_readable(server_channel->fd, 0));
 }
 
@@ -243,7 +357,7 @@ static void a_malformed_reply_ends_the_attempt(void)
     struct frame frame = flawed_frame(server, VB_CM_REPLY);
 
     send_frame(server, &frame);
-    expect(client_channel, REJECTED, REJECT_NO_SERVICE);
+    expect(client_channel, REJECTED, REJECT_BY_CONSUMER);
     expect_line("rdma_connect", "could not be understood");
 }
 
@@ -259,27 +373,36 @@ static void stale_and_misplaced_frames_change_nothing(void)
         send_frame(client, &frame);
     }
 
-    const struct frame misplaced[] = {
-        sound_frame(client, VB_CM_REPLY), sound_frame(client, VB_CM_READY),
-        sound_frame(client, VB_CM_DISCONNECT_REPLY),
-        /* Its event shows that those before it have been dealt with. */
-        sound_frame(client, VB_CM_REQUEST)};
+    const enum vb_cm_kind misplaced[] = {VB_CM_REQUEST, VB_CM_REPLY, VB_CM_READY,
+                                         VB_CM_DISCONNECT_REPLY, VB_CM_RECEIPT};
+    struct frame frame;
 
-    for (size_t i = 0; i < COUNT_OF(misplaced); i++)
-        send_frame(client, &misplaced[i]);
+    for (size_t i = 0; i < COUNT_OF(misplaced); i++) {
+        frame = sound_frame(client, misplaced[i]);
+        send_frame(client, &frame);
+    }
+    /* Its event shows that those before it have been dealt with. */
+    frame = sound_frame(client, VB_CM_REQUEST);
+    frame.header.from++;
+    send_frame(client, &frame);
 
     struct vb_cm_id *established = server;
 
     expect(server_channel, CONNECT_REQUEST, 0);
     check_equal(established->state, VB_CM_ESTABLISHED);
+    check(!is_readable(server_channel->fd, WATCH_MS));
 }
 
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(an_unanswered_request_is_explained_and_then_times_out),
-        CASE(an_unanswered_reply_times_out),
-        CASE(an_unanswered_disconnect_times_out),
+        CASE(every_lost_message_is_made_good),
+        CASE(a_disconnect_stands_for_a_lost_ready),
+        CASE(a_lost_rejection_brings_the_request_again),
+        CASE(a_repeated_request_gets_a_receipt_and_at_last_times_out),
+        CASE(a_repeated_reply_gets_a_receipt_and_at_last_times_out),
+        CASE(a_repeated_disconnect_gives_one_event_and_at_last_times_out),
+        CASE(disconnects_that_cross_need_one_reply),
         CASE(a_reply_that_crosses_a_withdrawal_is_rejected),
         CASE(a_rejection_that_crosses_ready_is_a_disconnect),
         CASE_FOR_EACH(a_malformed_request_is_rejected, flaws),

@@ -140,11 +140,20 @@ static void a_listener_on_one_device_does_not_serve_another(void)
     expect_failure(channel, REJECTED, REJECT_NO_SERVICE);
 }
 
+/* Kept by the address of a field, as the id itself is kept already. */
+static int leave_group(void *context)
+{
+    char *id = (char *)context - offsetof(struct rdma_cm_id, context);
+
+    return rdma_leave_multicast((struct rdma_cm_id *)id, at ("239.76.62.1", 0));
+}
+
 static void join_group(struct rdma_cm_id *id, struct end *end)
 {
     end->init.qp_type = IBV_QPT_UD;
     give_qp(id, end);
     check_ok(rdma_join_multicast(id, at ("239.76.62.1", 0), NULL));
+    keep(&id->context, leave_group);
 
     struct rdma_ud_param group = expect_event(id->channel, MULTICAST_JOIN).ud;
 

@@ -4,11 +4,12 @@ needs = {
     'calls': [system_rdma, dependency('libmlx5')],
     'checker': system_rdma,
     'hazards': system_rdma,
+    'lost_messages': system_rdma,
     'moments': system_rdma,
     'requests': system_rdma,
     'stalls': system_rdma,
 }
-fixtures = {'calls': cm_fixture, 'moments': cm_fixture}
+fixtures = {'calls': cm_fixture, 'lost_messages': cm_fixture, 'moments': cm_fixture}
 if libfabric.found()
     needs += {'fabric': libfabric}
     fixtures += {'fabric': fabric_side}
@@ -28,6 +29,7 @@ traits += {
     'faults/test_checker': ['sleeps', 'no data path', 'one host'],
     'faults/test_fabric': ['shares', 'no data path'],
     'faults/test_hazards': ['sleeps', 'no data path', 'one host'],
+    'faults/test_lost_messages': ['sleeps', 'no data path'],
     'faults/test_moments': ['sleeps', 'no data path'],
     'faults/test_requests': ['sleeps', 'no data path'],
     'faults/test_stalls': ['sleeps', 'no data path'],

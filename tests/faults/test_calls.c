@@ -207,6 +207,8 @@ static void try_connection_manager(void)
                       &(struct ibv_qp_init_attr){.cap = {1, 1, 1, 1}, IBV_QPT_UD});
     done_or_minus_one(rdma_create_srq, id, NULL, &(struct ibv_srq_init_attr){.attr = {4, 1}});
     done_or_minus_one(rdma_join_multicast, id, at ("239.7.7.7", 0), NULL);
+    check_ok(rdma_ack_cm_event(id->event));
+    id->event = NULL;
     done_or_minus_one(rdma_leave_multicast, id, at ("239.7.7.7", 0));
     gives_minus_one(rdma_get_request, id, &id);
     rdma_destroy_ep(id);

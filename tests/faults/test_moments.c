@@ -263,6 +263,7 @@ static void removing_the_device_ends_its_connections(void)
         check(expect_event(side.channel, DEVICE_REMOVAL).id == side.id);
         expect_async_event(side.id->verbs, IBV_EVENT_DEVICE_FATAL);
         expect_state(side.id->qp, IBV_QPS_ERR);
+        check_fails(rdma_notify(side.id, IBV_EVENT_COMM_EST), ENXIO);
     }
     meet(side.peer);
 }

@@ -106,7 +106,10 @@ DIFFERENCES = [
     Difference(
         "A retry_cnt of 7 retries for ever",
         "The specification gives 7 that meaning for rnr_retry only",
-        ["retries/retry_budget_is_spent_before_failing"],
+        [
+            "retries/retry_budget_is_spent_before_failing",
+            "failures/a_killed_peer_is_disconnected",
+        ],
     ),
     # States
     Difference(
@@ -224,6 +227,45 @@ DIFFERENCES = [
         "A qkey with its high bit set is sent as it is",
         "The specification then sends the QP's own qkey",
         ["ud/high_bit_of_a_qkey_means_the_senders_own"],
+    ),
+    # The connection manager
+    Difference(
+        "The packet lifetime on RoCE is 18",
+        "Linux 6.12 has 16",
+        ["roce/the_path_follows*default", "roce/the_path_follows*after the route"],
+    ),
+    Difference(
+        "A synchronous rdma_accept of a lookup leaves the request in id->event",
+        "rdma-core 65 acknowledges it",
+        ["datagrams/synchronous_lookups_wait_on_the_active_side_only"],
+    ),
+    Difference(
+        "The wildcard as a destination stays the wildcard, and gets loopback for a source",
+        "Here loopback is an address of the adapter, so that is what the wildcard resolves to",
+        ["addresses/resolving_finds_a_source*wildcard"],
+    ),
+    Difference(
+        "A request beyond the backlog, or a disconnect ahead of rdma_establish, is dropped",
+        "It is taken when it is sent again, 4 s later. Verbatim does the same without the delay",
+        [
+            "failures/requests_beyond_the_backlog_wait_their_turn",
+            "handshake/a_disconnect_waits_for_the_active_side_to_establish",
+        ],
+    ),
+    Difference(
+        "Destroying an id that has rejected its own reply takes over a minute",
+        "Linux does not cancel the reply's retries there, and logs the wait as a fault",
+        ["handshake/a_refused_answer_rejects_the_peer: a second accept"],
+    ),
+    Difference(
+        "A request that waits while its listener migrates is never shown",
+        "rdma_migrate_id(3) moves the pending events with the id",
+        ["events/waiting_requests_move_with_their_listener"],
+    ),
+    Difference(
+        "A failed rdma_create_qp leaves the CQs that it has destroyed in the attributes",
+        "Nothing can use those pointers, and a program that tries again needs them gone",
+        ["endpoints/the_library_s_queues_come_and_go_with_the_queue_pair"],
     ),
     Difference(
         "These do not finish in time",

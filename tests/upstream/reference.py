@@ -1,4 +1,4 @@
-"""Runs tests of the verbs and librpma on Soft-RoCE, and holds each failure against a list."""
+"""Runs tests of the public libraries on Soft-RoCE, and holds each failure against a list."""
 
 import argparse
 import shutil
@@ -13,10 +13,9 @@ from tools.harness.tap import Case, Verdict
 from tools.run_tests import judge, load
 
 ON_SOFT_ROCE = Path(__file__).resolve().parents[2] / "tools/on-soft-roce"
-# The connection manager's tests meet on 127.0.0.1, which no kernel device has for an address.
-FOLDERS = ("verbs/", "rpma/test_rpma_calls", "rpma/test_rpma_refusals")
-# A test of scale, which misses its deadlines under emulation, and one of Verbatim's own interface.
-LEFT_OUT = ("test_crowds", "test_mailboxes")
+FOLDERS = ("verbs/", "cm/", "rpma/test_rpma_calls", "rpma/test_rpma_refusals")
+# Tests of scale, which miss their deadlines under emulation, and one of Verbatim's own interface.
+LEFT_OUT = ("test_crowds", "test_scale", "test_mailboxes")
 GUEST_SECONDS = 3600
 
 # Its arguments are pairs: where to put a program's results, and the program.
@@ -24,8 +23,15 @@ GUEST_SCRIPT = r"""
 export CMOCKA_MESSAGE_OUTPUT=TAP TEST_PATIENCE_MS=3000 TEST_ROUNDS=20
 # Every case would otherwise load every provider, which is most of its time under emulation.
 provider=$(echo /usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav*.so)
+# The addresses that stand in for those of loopback: see tests/cm/fixture.h.
+add_stand_ins() {
+    export TEST_STAND_INS=1
+    for host in 2 3 5 6 9 77 84; do ip address add "192.0.2.$host/24" dev rdma0; done
+    ip address add 2001:db8::1/64 dev rdma0 nodad
+}
 while (($#)); do
-    echo "Running $1 on Soft-RoCE"
+    [[ $2 != */tests/cm/* || -v TEST_STAND_INS ]] || add_stand_ins
+    echo "Running ${1##*/} on Soft-RoCE"
     timeout --signal KILL 600 env LD_PRELOAD="$provider" "$2" >"$1.log" 2>&1
     echo $? >"$1.status"
     sync
@@ -36,9 +42,11 @@ done
 
 def public_programs(build: Path, words: list[str]) -> dict[str, str]:
     """By name: what the `auto` route's tests give to `verbatim run`."""
+    # The connection manager's come last, since they add to the device's GIDs.
+    tests = sorted(load(build), key=lambda test: test.name.startswith("cm/"))
     return {
         Path(test.command[-1]).name: str(build.resolve() / test.command[-1])
-        for test in load(build)
+        for test in tests
         if test.name.startswith(FOLDERS) and test.name.endswith(" [auto]")
         if not test.command[-1].endswith(LEFT_OUT)
         if not words or any(word in test.name for word in words)
@@ -49,9 +57,10 @@ def run_in_guests(programs: dict[str, str], results: Path) -> None:
     """A program may take the kernel down. Then a new guest goes on with the next one."""
     environment = clean_environment() | {"SOFT_ROCE_TIMEOUT": str(GUEST_SECONDS)}
     while programs:
-        arguments = [each for pair in programs.items() for each in pair]
+        arguments = [each for k, v in programs.items() for each in (str(results / k), v)]
         command = [str(ON_SOFT_ROCE), "bash", "-c", GUEST_SCRIPT, "guest", *arguments]
-        subprocess.run(command, cwd=results, env=environment)
+        # The guest has a /tmp of its own, so it would not otherwise see a build that is there.
+        subprocess.run(command, cwd=results.parent, env=environment)
         rest = {k: v for k, v in programs.items() if not (results / f"{k}.log").exists()}
         if rest == programs:
             sys.exit("The guest ran nothing.")
