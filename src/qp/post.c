@@ -159,10 +159,13 @@ VB_INLINE void finish_posting(struct vb_qp *qp)
         advance_and_unlock(qp);
 }
 
-/* The checker refuses them, since a provider may. */
-static bool takes_early_posts(void)
+/*
+ * The checker refuses them, since a provider may. So does a queue pair with the ibv_wr_* calls, as
+ * rdma-core's own tests expect of it.
+ */
+static bool takes_early_posts(const struct vb_qp *qp)
 {
-    return vb_personality()->takes_early_posts && !vb_settings()->checks;
+    return vb_personality()->takes_early_posts && !vb_settings()->checks && !qp->builder;
 }
 
 /* Whether the provider would pass a request to the adapter without a look at its opcode. */
@@ -178,7 +181,7 @@ static VB_COLD int post_improper(struct vb_qp *qp, const struct ibv_send_wr *wr,
     bool is_early = qp->qpc.state < IBV_QPS_RTS;
 
     if (!passes_unseen(qp, wr) ||
-        !(is_early ? takes_early_posts() : vb_personality()->takes_foreign_opcodes))
+        !(is_early ? takes_early_posts(qp) : vb_personality()->takes_foreign_opcodes))
         return refuse_improper(qp, wr, call);
 
     int error = check_request(qp, wr, 0, false, call);
@@ -359,7 +362,7 @@ static VB_COLD int check_receive(const struct vb_qp *qp, const struct ibv_recv_w
                               "takes its receives from an SRQ");
     if (!qp->lane.cq)
         return refuse_request(EINVAL, "the QP %s", "has no receive queue");
-    if (qp->qpc.state == IBV_QPS_RESET && !takes_early_posts())
+    if (qp->qpc.state == IBV_QPS_RESET && !takes_early_posts(qp))
         return refuse_request(EINVAL, "the QP is in %s, and takes receives only from INIT on",
                               vb_state_name(qp->qpc.state));
     if (held >= receives->depth)

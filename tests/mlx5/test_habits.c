@@ -53,7 +53,7 @@ static void checker_refuses_early_posts(void)
     check_equal(try_post_receive(&end, end.sges, 1), EINVAL);
 }
 
-static void builders_refuse_early_posts(void)
+static void extended_qp_refuses_early_posts(void)
 {
     struct end end = default_end();
 
@@ -61,6 +61,7 @@ static void builders_refuse_early_posts(void)
     end_open(&end);
     prepare(&end, IBV_WR_SEND, 8);
     check_equal(try_post(&end), EINVAL);
+    check_equal(try_post_receive(&end, end.sges, 1), EINVAL);
 }
 
 static const struct foreign {
@@ -272,7 +273,7 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(send_before_rts_is_dropped, early_states),
         CASE(receive_in_reset_is_kept),
         CASE(checker_refuses_early_posts),
-        CASE(builders_refuse_early_posts),
+        CASE(extended_qp_refuses_early_posts),
         CASE_FOR_EACH(foreign_opcode_fails_in_its_completion, foreigners),
         CASE(datagram_over_the_mtu_fails),
         CASE(bad_invalidation_gets_no_nak),

@@ -80,11 +80,6 @@ DIFFERENCES = [
         ],
     ),
     Difference(
-        "A receive that a failed write with immediate data had taken gets another status",
-        "The specification makes it a local access error, or a flush if it had not been taken",
-        ["errors/failed_write_with_immediate_delivers_nothing"],
-    ),
-    Difference(
         "ibv_post_send refuses an unaligned atomic",
         "The specification leaves that check to the responder, as a remote invalid request",
         ["errors/unaligned_atomic_is_an_invalid_request"],

@@ -82,11 +82,11 @@ static void path_mtu_decides_the_packets(void)
 
 static void unequal_path_mtus_fail_long_messages(void)
 {
+    require_verbatim("devices differ in which packets they refuse");
     initiator->attr.path_mtu = IBV_MTU_512;
     target->attr.path_mtu = IBV_MTU_256;
     connect_pair();
     on (initiator) {
-        require_verbatim("devices differ in which packets they refuse");
         perform(initiator, IBV_WR_RDMA_WRITE, 256);
         prepare(initiator, IBV_WR_RDMA_WRITE, 257);
         complete(initiator, IBV_WC_REM_INV_REQ_ERR);

@@ -309,6 +309,7 @@ static void refused_write_with_immediate_fails_its_receive(void)
 {
     const struct refused_write *row = case_row();
 
+    require_verbatim("an adapter may find the fault before it has taken the receive");
     if (row->qp_lacks_right)
         target->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
     start_pair();
@@ -332,7 +333,6 @@ static void refused_write_with_immediate_fails_its_receive(void)
     on (target) {
         expect_state(target->qp, IBV_QPS_ERR);
         check_zeros(target->buffer, target->size);
-        require_verbatim("an adapter may find the fault before it has taken the receive");
         expect_id(target->cq, IBV_WC_LOC_ACCESS_ERR, target->last_id - 1);
         if (!row->uses_srq)
             expect_id(target->cq, IBV_WC_WR_FLUSH_ERR, target->last_id);
@@ -343,10 +343,10 @@ static void refused_write_with_immediate_fails_its_receive(void)
 
 static void refused_write_with_immediate_needs_no_receive(void)
 {
+    require_verbatim("an adapter may look for the receive first");
     target->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
     connect_pair();
     on (initiator) {
-        require_verbatim("an adapter may look for the receive first");
         prepare(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, 8);
         expect_failure(IBV_WC_REM_ACCESS_ERR);
     }

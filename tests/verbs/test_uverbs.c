@@ -112,6 +112,7 @@ static void data_path_needs_no_handles(void)
     struct end one = default_end();
     struct end other = default_end();
 
+    require_verbatim("a software device arms a CQ through the kernel");
     one.access |= IBV_ACCESS_MW_BIND;
     connect_ends(&one, &other);
 
