@@ -12,8 +12,10 @@ static struct vb_device devices[VB_MAX_DEVICES];
 /* A child's faults start over, so none has struck its devices yet. */
 static void restore_devices(void)
 {
-    for (uint32_t index = 0; index < vb_device_count(); index++)
-        devices[index].is_lost = devices[index].is_removed = false;
+    for (uint32_t index = 0; index < vb_device_count(); index++) {
+        devices[index].is_lost = false;
+        devices[index].is_removed = false;
+    }
 }
 
 static void name_devices(void)

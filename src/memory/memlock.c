@@ -24,7 +24,8 @@ static struct {
 /* As on Linux, a child starts with nothing pinned. */
 static void forget_account(void)
 {
-    account.pinned = account.peak = 0;
+    account.pinned = 0;
+    account.peak = 0;
 }
 
 static uint64_t in_kib(uint64_t pages)
@@ -65,7 +66,7 @@ int vb_memlock_charge(uintptr_t address, size_t length, struct vb_charge *charge
     vb_on_fork(forget_account);
 
     uint64_t pages = (address + length - 1) / vb_page_size() - address / vb_page_size() + 1;
-    uint64_t total = account.pinned += pages;
+    uint64_t total = atomic_fetch_add(&account.pinned, pages) + pages;
     int error = vb_settings()->enforces_memlock ? check_limit(pages, total, why) : 0;
 
     if (error)
