@@ -41,6 +41,7 @@ foreach folder : [
     'peer_memory',
     'rpma',
     'compatibility',
+    'costs',
     'cli',
     'programs',
     'faults',

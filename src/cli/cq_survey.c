@@ -64,9 +64,11 @@ static uint32_t count_in_lane(const struct source *source, const struct vb_resou
         return 0;
 
     uint32_t ring_size = 1U << lane->ring_order;
+    uint64_t cursor = marks - sizeof(struct vb_cursor);
+    uint32_t index = lane->has_srq ? read_word(source, cursor + offsetof(struct vb_cursor, read))
+                                   : (uint32_t)source->stats[lane->stats].receives + lane->dropped;
 
-    for (uint32_t index = (uint32_t)source->stats[lane->stats].receives + lane->dropped;
-         count < ring_size; index++, count++) {
+    for (; count < ring_size; index++, count++) {
         uint64_t place = index & (ring_size - 1);
 
         if (read_word(source, marks + (place << lane->mark_shift)) != index + 1)

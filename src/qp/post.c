@@ -6,6 +6,8 @@
 
 #include "wire/direct/shortcut.h"
 
+#define GATHERED_MAX 256
+
 #define refuse_request(error, format, ...)                                                         \
     vb_refuse(error, "QP %#x: %s of wr_id %" PRIu64 " was refused: " format, qp->public.qp.qp_num, \
               call, wr->wr_id, __VA_ARGS__)
@@ -261,13 +263,38 @@ static VB_NOINLINE int post_one_send(struct vb_qp *qp, struct ibv_send_wr *wr,
     return post_one(qp, wr, bad, IBV_WR_SEND);
 }
 
+/* UCX sends a header and its payload so. They take the short cut as one buffer. */
+static VB_NOINLINE int post_inline_list(struct vb_qp *qp, struct ibv_send_wr *wr,
+                                        struct ibv_send_wr **bad)
+{
+    char bytes[GATHERED_MAX];
+    struct ibv_sge whole = {(uintptr_t)bytes};
+    bool fits = (uint32_t)wr->num_sge <= qp->qpc.attr.cap.max_send_sge;
+
+    for (const struct ibv_sge *sge = wr->sg_list; fits && sge < wr->sg_list + wr->num_sge; sge++) {
+        fits = sge->length <= sizeof(bytes) - whole.length && !vb_is_device_address(sge->addr);
+        if (fits)
+            vb_relay_short(bytes + whole.length, (const void *)sge->addr, sge->length);
+        whole.length += sge->length;
+    }
+
+    struct ibv_send_wr joined = {wr->wr_id, NULL, &whole, 1, IBV_WR_SEND, wr->send_flags};
+
+    if (!fits || !take_short_cut(qp, &joined, IBV_WR_SEND))
+        return post_rest(qp, wr, bad, false);
+    vb_unlock(&qp->qpc.lock);
+    return 0;
+}
+
 /* Releases the lock. */
 VB_INLINE int post_under_lock(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
     if (wr && !wr->next && wr->opcode == IBV_WR_RDMA_WRITE)
         return post_one_write(qp, wr, bad);
     if (wr && !wr->next && wr->opcode == IBV_WR_SEND)
-        return post_one_send(qp, wr, bad);
+        return wr->num_sge > 1 && (wr->send_flags & IBV_SEND_INLINE) && qp->sender.direct.cuts_sends
+                   ? post_inline_list(qp, wr, bad)
+                   : post_one_send(qp, wr, bad);
     return post_list(qp, wr, bad);
 }
 

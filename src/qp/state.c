@@ -35,6 +35,7 @@ static void show_queues(struct vb_resource *record, const struct vb_qp *qp)
         .key = lane->memory.place.key,
         .ring_order = (uint8_t)vb_log2_ceil(lane->receives.ring_size),
         .mark_shift = lane->mark_shift,
+        .has_srq = lane->srq != NULL,
         .stats = vb_stats_index(qp->qpc.stats),
         .dropped = (uint32_t)(lane->receives.taken - qp->qpc.stats->receives),
     };

@@ -73,8 +73,22 @@ static VB_NOINLINE bool copy_slowly(struct vb_sges sges, uint32_t domain, uint32
     return true;
 }
 
-VB_INLINE bool store(struct vb_sges sges, uint32_t domain, uint32_t flags, struct vb_piece piece,
-                     const void *from, char *why)
+/* The usual list is one plain buffer that holds the whole message. The guard holds its key. */
+VB_INLINE bool find_sole_buffer(const struct ibv_sge *sge, uint32_t domain, uint32_t flags,
+                                uint32_t length, char **buffer)
+{
+    struct vb_access access = {sge->lkey, domain, flags | VB_KEY_PLAIN, sge->addr, length};
+    uint64_t address;
+
+    if (vb_unlikely(sge->length < length ||
+                    !vb_key_allows(vb_own_key(sge->lkey), access, &address)))
+        return false;
+    *buffer = (char *)address;
+    return true;
+}
+
+static VB_NOINLINE bool store_in_list(struct vb_sges sges, uint32_t domain, uint32_t flags,
+                                      struct vb_piece piece, const void *from, char *why)
 {
     struct vb_section section = enter(sges);
     struct vb_buffers buffers;
@@ -82,8 +96,6 @@ VB_INLINE bool store(struct vb_sges sges, uint32_t domain, uint32_t flags, struc
 
     if (vb_unlikely(!vb_sges_resolve(sges, domain, flags, piece.total, &buffers, NULL)))
         allowed = copy_slowly(sges, domain, flags, piece, (char *)from, why);
-    else if (vb_likely(buffers.count == 1))
-        vb_relay_out_in_order((char *)buffers.items[0].iov_base + piece.offset, from, piece.length);
     else
         vb_relay_scatter(&buffers, piece.offset, from, piece.length);
     vb_section_close(&section);
@@ -93,7 +105,20 @@ VB_INLINE bool store(struct vb_sges sges, uint32_t domain, uint32_t flags, struc
 bool vb_sges_store(struct vb_sges sges, uint32_t domain, struct vb_piece piece, const void *from,
                    char why[VB_SENTENCE_MAX])
 {
-    return store(sges, domain, VB_LKEY | VB_LOCAL_WRITE, piece, from, why);
+    const uint32_t flags = VB_LKEY | VB_LOCAL_WRITE;
+    char *buffer;
+
+    if (vb_likely(sges.count == 1)) {
+        struct vb_section section = enter((struct vb_sges){sges.items, 1});
+        bool is_found = find_sole_buffer(sges.items, domain, flags, piece.total, &buffer);
+
+        if (vb_likely(is_found))
+            vb_relay_out_in_order(buffer + piece.offset, from, piece.length);
+        vb_section_close(&section);
+        if (vb_likely(is_found))
+            return true;
+    }
+    return store_in_list(sges, domain, flags, piece, from, why);
 }
 
 bool vb_sges_store_through(struct vb_sges sges, uint32_t domain, uint32_t flags, const void *from,
@@ -101,11 +126,11 @@ bool vb_sges_store_through(struct vb_sges sges, uint32_t domain, uint32_t flags,
 {
     char why[VB_SENTENCE_MAX];
 
-    return store(sges, domain, flags, (struct vb_piece){length, 0, length}, from, why);
+    return store_in_list(sges, domain, flags, (struct vb_piece){length, 0, length}, from, why);
 }
 
-bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, struct vb_pace *pace,
-                  void *to, char why[VB_SENTENCE_MAX])
+static VB_NOINLINE bool load_from_list(struct vb_sges sges, uint32_t domain, struct vb_piece piece,
+                                       struct vb_pace *pace, void *to, char *why)
 {
     struct vb_section section = enter(sges);
     struct vb_buffers buffers;
@@ -113,10 +138,26 @@ bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, s
 
     if (vb_unlikely(!vb_sges_resolve(sges, domain, VB_LKEY, piece.total, &buffers, NULL)))
         allowed = copy_slowly(sges, domain, VB_LKEY, piece, to, why);
-    else if (vb_likely(buffers.count == 1))
-        vb_relay_in(pace, to, (char *)buffers.items[0].iov_base + piece.offset, piece.length);
     else
         vb_relay_gather(pace, to, &buffers, piece.offset, piece.length);
     vb_section_close(&section);
     return allowed;
+}
+
+bool vb_sges_load(struct vb_sges sges, uint32_t domain, struct vb_piece piece, struct vb_pace *pace,
+                  void *to, char why[VB_SENTENCE_MAX])
+{
+    char *buffer;
+
+    if (vb_likely(sges.count == 1)) {
+        struct vb_section section = enter((struct vb_sges){sges.items, 1});
+        bool is_found = find_sole_buffer(sges.items, domain, VB_LKEY, piece.total, &buffer);
+
+        if (vb_likely(is_found))
+            vb_relay_in(pace, to, buffer + piece.offset, piece.length);
+        vb_section_close(&section);
+        if (vb_likely(is_found))
+            return true;
+    }
+    return load_from_list(sges, domain, piece, pace, to, why);
 }

@@ -321,6 +321,84 @@ static void deregistration_interrupts_a_run(void)
     }
 }
 
+static void post_inline_list(uint32_t length, bool is_refused)
+{
+    uint32_t head = length / 3;
+
+    fill_pattern(initiator->buffer, head, length);
+    for (uint32_t i = head; i < length; i++)
+        initiator->buffer[USUAL + i] = pattern_byte(length, i);
+    prepare(initiator, IBV_WR_SEND, 0)->send_flags |= IBV_SEND_INLINE;
+    initiator->sges[0] = sge_at(initiator, 0, head);
+    initiator->sges[1] = sge_at(initiator, 0, 0);
+    initiator->sges[2] = sge_at(initiator, USUAL + head, length - head);
+    initiator->wr.num_sge = 3;
+    check_equal(try_post(initiator) != 0, is_refused);
+}
+
+static void inline_lists_arrive_whole_after_a_run(void)
+{
+    static const uint32_t lengths[] = {0, 1, 17, 32, 33, 63, 64};
+
+    initiator->init.cap.max_send_sge = 3;
+    connect_and_run(IBV_WR_SEND);
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        on (target)
+            post_receive(target, USUAL, REGION_SIZE / 4);
+        on (initiator) {
+            post_inline_list(lengths[i], false);
+            expect_completion(initiator->cq, IBV_WC_SUCCESS);
+        }
+        on (target) {
+            check_equal(expect_completion(target->cq, IBV_WC_SUCCESS).byte_len, lengths[i]);
+            check_pattern(target->buffer + USUAL, lengths[i], lengths[i]);
+        }
+    }
+    on (target)
+        post_receive(target, USUAL, REGION_SIZE / 4);
+    on (initiator)
+        post_inline_list(initiator->init.cap.max_inline_data + 1, true);
+}
+
+#define POOL 6
+#define POOL_IOVA 0x700000
+
+/* They overlap, start inside a page, and are addressed from a number that is not their address. */
+static void each_region_of_a_pool_keeps_its_own_bounds(void)
+{
+    uint32_t keys[POOL];
+
+    connect_and_run(IBV_WR_RDMA_WRITE);
+    for (unsigned i = 0; i < POOL; i++) {
+        on (target) {
+            uint8_t *start = target->buffer + REGION_START + (size_t)i * LENGTH;
+
+            keys[i] = keep_mr(ibv_reg_mr_iova(target->pd, start, REGION_SIZE,
+                                              POOL_IOVA + (uintptr_t)start % page_size(),
+                                              FULL_ACCESS))
+                          ->rkey;
+        }
+        share(target, &keys[i], sizeof(keys[i]));
+    }
+    for (unsigned i = 0; i < 3 * POOL; i++) {
+        size_t offset = USUAL + (size_t)i * LENGTH;
+
+        on (initiator) {
+            fill_pattern(initiator->buffer + USUAL, LENGTH, i);
+            prepare_usual(IBV_WR_RDMA_WRITE);
+            redirect(initiator, POOL_IOVA + offset, keys[i % POOL]);
+            complete(initiator, IBV_WC_SUCCESS);
+        }
+        on (target)
+            check_pattern(target->buffer + offset, LENGTH, i);
+    }
+    on (initiator) {
+        prepare_usual(IBV_WR_RDMA_WRITE);
+        redirect(initiator, POOL_IOVA + REGION_START + REGION_SIZE - LENGTH + 1, keys[0]);
+        complete(initiator, IBV_WC_REM_ACCESS_ERR);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -328,6 +406,8 @@ int main(int argc, char **argv)
         CASE(queue_still_fills_after_a_run),
         PAIR_CASE_FOR_EACH(edges_still_work_after_a_run, repeated),
         PAIR_CASE(arming_works_after_a_run),
+        PAIR_CASE(inline_lists_arrive_whole_after_a_run),
+        PAIR_CASE(each_region_of_a_pool_keeps_its_own_bounds),
         CASE(deregistration_interrupts_a_run),
     };
 

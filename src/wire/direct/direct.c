@@ -317,7 +317,7 @@ uint32_t vb_direct_announce(const struct vb_direct *direct)
     return vb_load_relaxed(&direct->cq_page->arming);
 }
 
-/* After a request of one buffer at each end. */
+/* After a request that went into one buffer. */
 static void open_short_cut(const struct job *job)
 {
     struct vb_direct *direct = job->direct;
@@ -384,8 +384,7 @@ static bool act(struct job *job, struct vb_section *section, struct vb_sges rece
     if ((job->traits & VB_TAKES_RECEIVE) && job->direct->terms.srq_size)
         vb_direct_end_claim(job->direct);
     move_cursor(job);
-    if (count == 1 && job->wqe->sges.count == 1 &&
-        (vb_load_relaxed(&job->requester->sq.stats->routes) & VB_USED_MAPPED))
+    if (count == 1 && (vb_load_relaxed(&job->requester->sq.stats->routes) & VB_USED_MAPPED))
         open_short_cut(job);
     return true;
 }
