@@ -21,6 +21,7 @@ _verbatim_options_of() {
     env | doctor) echo "$settings" ;;
     cluster) echo "$settings --hosts --kind" ;;
     sweep) echo "$settings --timeout --json" ;;
+    report) echo --output ;;
     ps) echo --json ;;
     top) echo --interval --count --json ;;
     esac
@@ -39,7 +40,7 @@ _verbatim_offer_values() {
     --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
     --suppressions | --write-suppressions) _verbatim_offer_files ;;
     --skip-rules) COMPREPLY=() ;;
-    --key | --fault-file | --trace | --log) _verbatim_offer_files ;;
+    --key | --fault-file | --trace | --log | --output) _verbatim_offer_files ;;
     --hosts | --devices | --ports | --name | --linger) COMPREPLY=() ;;
     --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;
     *) return 1 ;;
@@ -87,7 +88,7 @@ _verbatim() {
 
     COMPREPLY=()
     if ((COMP_CWORD == 1)); then
-        _verbatim_offer -W 'run env cluster on sweep ps top faults doctor keygen --help --version'
+        _verbatim_offer -W 'run env cluster on sweep ps top report faults doctor keygen --help --version'
         return
     fi
     _verbatim_skip_word
@@ -116,7 +117,7 @@ _verbatim() {
         _verbatim_offer_on "$program"
     elif [[ $program && $command =~ ^(run|cluster|sweep)$ ]]; then
         _verbatim_offer_program "$program"
-    elif [[ $program && $command == keygen ]]; then
+    elif [[ $program && ($command == keygen || $command == report) ]]; then
         _verbatim_offer_files
     else
         _verbatim_offer -W "$(_verbatim_options_of "$command") --help"

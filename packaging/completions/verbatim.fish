@@ -18,7 +18,7 @@ function __verbatim_program
             case --device --route --share --dmabuf --rpma --key --listen --port --fault --fault-file \
                 --skip-rules --suppressions --write-suppressions \
                 --hosts --kind \
-                --log --linger \
+                --log --linger --output \
                 --devices --ports --name --mtu --seed --error-exitcode --trace --timeout
                 set -e words[1]
             case '-*'
@@ -50,6 +50,7 @@ complete $first -a on -d 'Run a program on a host of the cluster'
 complete $first -a sweep -d 'Fail each control call of a run in turn'
 complete $first -a ps -d 'List the processes that are on the device'
 complete $first -a top -d 'Show live rates'
+complete $first -a report -d 'Make an HTML page of a log'
 complete $first -a faults -d 'List what can be made to fail, and how'
 complete $first -a doctor -d 'Say which routes are open here, and why not'
 complete $first -a keygen -d 'Write a new key'
@@ -95,7 +96,8 @@ complete -c verbatim -n '__verbatim_takes_options_of cluster' -l hosts -x -d 'Ho
 complete -c verbatim -n '__verbatim_takes_options_of cluster' -l kind -xa 'auto namespaces loopback' -d 'What keeps the hosts apart'
 complete -c verbatim -n '__verbatim_takes_options_of on; and test (count (commandline -opc)) = 2' \
     -a '(command ls "$VERBATIM_CLUSTER" 2>/dev/null | string match -r "^h[0-9]+")'
-complete -c verbatim -n '__verbatim_takes_options_of keygen' -F
+complete -c verbatim -n '__verbatim_takes_options_of report' -l output -rF -d 'Where the page goes'
+complete -c verbatim -n '__verbatim_takes_options_of keygen report' -F
 
 complete -c verbatim -n '__verbatim_takes_options_of run cluster sweep' -a '(__fish_complete_command)'
 complete -c verbatim -n '__verbatim_program >/dev/null' -a '(__verbatim_complete_program)'

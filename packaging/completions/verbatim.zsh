@@ -9,6 +9,7 @@ local -a actions=(
     'sweep:fail each control call of a run in turn'
     'ps:list the processes that are on the device'
     'top:show live rates'
+    'report:make an HTML page of a log'
     'faults:list what can be made to fail, and how'
     'doctor:say which routes are open here, and why not'
     'keygen:write a new key'
@@ -64,6 +65,7 @@ sweep) specs=($settings $json '--timeout=[when a run counts as a hang]:seconds:'
 env | doctor) specs=($settings) ;;
 ps) specs=($json) ;;
 top) specs=($json '--interval=[the time between reports]:seconds:' '--count=[how many reports]:count:') ;;
+report) specs=('--output=[where the page goes]:page:_files' '*:log:_files') ;;
 keygen) specs=('1:new key:_files') ;;
 *) return 1 ;;
 esac

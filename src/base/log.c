@@ -115,7 +115,7 @@ static void add_string(struct line *line, const char *name, const char *text, si
     add(line, "%s\"", *text ? "..." : "");
 }
 
-static void add_origin(struct line *line)
+static void add_origin(struct line *line, int pid, const char *program)
 {
     struct utsname system = {.nodename = ""};
     struct timespec now;
@@ -127,8 +127,8 @@ static void add_origin(struct line *line)
         uname(&system);
     add(line, ",\"time\":%lld.%06ld", (long long)now.tv_sec, now.tv_nsec / 1000);
     add_string(line, "host", system.nodename, LONGEST_NAME);
-    add(line, ",\"pid\":%d", getpid());
-    add_string(line, "program", own.program, LONGEST_NAME);
+    add(line, ",\"pid\":%d", pid);
+    add_string(line, "program", program, LONGEST_NAME);
 }
 
 static void add_qp(struct line *line, const char *sentence)
@@ -191,16 +191,15 @@ static void deliver(const struct line *line)
         complain_once();
 }
 
-void vb_log_sentence(enum vb_log_kind kind, const char *subject, const char *sentence)
+static void log_for(int pid, const char *program, enum vb_log_kind kind, const char *subject,
+                    const char *sentence)
 {
     int saved_errno = errno;
     struct line line;
 
-    if (!vb_log_is_on())
-        return;
     line.length = 0;
     add(&line, VB_LOG_LINE_START "%d", VB_LOG_VERSION);
-    add_origin(&line);
+    add_origin(&line, pid, program);
     add_qp(&line, sentence);
     add(&line, ",\"kind\":\"%s\"", kinds[kind].name);
     if (subject && kinds[kind].subject)
@@ -209,6 +208,20 @@ void vb_log_sentence(enum vb_log_kind kind, const char *subject, const char *sen
     add(&line, LINE_END);
     deliver(&line);
     errno = saved_errno;
+}
+
+void vb_log_sentence(enum vb_log_kind kind, const char *subject, const char *sentence)
+{
+    if (vb_log_is_on())
+        log_for(getpid(), own.program, kind, subject, sentence);
+}
+
+void vb_log_killing(int pid, const char *program, const char *signal_name)
+{
+    char sentence[LONGEST_NAME];
+
+    snprintf(sentence, sizeof(sentence), "%s was killed by %s", program, signal_name);
+    log_for(pid, program, VB_LOG_DEATH, signal_name, sentence);
 }
 
 __attribute__((format(printf, 3, 0))) static void log_formatted(enum vb_log_kind kind,

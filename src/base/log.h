@@ -16,7 +16,7 @@ enum vb_log_kind {
     VB_LOG_VERDICT, /* the command ends; about its status */
     VB_LOG_START,   /* a process first uses the device */
     VB_LOG_EXIT,    /* such a process exits */
-    VB_LOG_DEATH,   /* a child of the command was killed; about the signal */
+    VB_LOG_DEATH,   /* a process was killed; about the signal */
     VB_LOG_STATE,   /* about the new state of a QP or an endpoint */
     VB_LOG_EVENT,   /* about an asynchronous event, or one of the connection manager */
     VB_LOG_FAULT,   /* about a fault, which strikes */
@@ -39,6 +39,9 @@ VB_COLD VB_PRINTF(3) void vb_log_about(enum vb_log_kind kind, const char *subjec
 
 /* As vb_log_about(), for a sentence that is ready. `subject` may be NULL. */
 VB_COLD void vb_log_sentence(enum vb_log_kind kind, const char *subject, const char *sentence);
+
+/* For the command: logs, in the name of a child that is gone, that a signal has killed it. */
+void vb_log_killing(int pid, const char *program, const char *signal_name);
 
 /* For the command: logs to this file from now on, in place of the variable's. "" is none. */
 void vb_log_use(const char *path);

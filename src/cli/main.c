@@ -11,13 +11,14 @@
 #include "cli/log_file.h"
 #include "cli/options.h"
 #include "cli/ps.h"
+#include "cli/report/report.h"
 #include "cli/status.h"
 #include "cli/supervisor.h"
 #include "cli/sweep.h"
 #include "cli/vocabulary.h"
 #include "link/tcp/secret.h"
 
-#define COMMAND_NAMES "run, env, cluster, on, sweep, ps, top, faults, doctor or keygen"
+#define COMMAND_NAMES "run, env, cluster, on, sweep, ps, top, report, faults, doctor or keygen"
 #define PROGRAM "-- PROGRAM [ARGUMENT...]"
 #define JSON (1U << VB_OPTION_JSON)
 
@@ -60,6 +61,8 @@ static const struct command commands[] = {
     {"ps", JSON, NULL, "list your processes with their QPs, CQs, peers and last errors", vb_ps},
     {"top", JSON | 1U << VB_OPTION_INTERVAL | 1U << VB_OPTION_COUNT, NULL, "show their rates",
      vb_top},
+    {"report", 1U << VB_OPTION_OUTPUT, "LOG...",
+     "make an HTML page of what --log recorded, with a timeline", vb_report},
     {"faults", 0, NULL, "list what --fault can make fail, and how", print_vocabulary},
     {"doctor", VB_TAKES_SETTINGS, NULL, "try each route, and say which are open here and why not",
      examine},
@@ -87,7 +90,8 @@ static enum vb_status check_operands(const struct command *command, const char *
     char quoted[80];
 
     if (command->operands && *command->operands != '[' && !first)
-        vb_print("nothing to run: use verbatim %s %s", command->name, command->operands);
+        vb_print("nothing to %s: use verbatim %s %s", *command->operands == '-' ? "run" : "read",
+                 command->name, command->operands);
     else if (!command->operands && first)
         vb_print("%s takes only options, and %s is not one", command->name,
                  vb_quote(first, quoted, sizeof(quoted)));

@@ -24,6 +24,7 @@ cli_sources += files(
     'waiting.c',
 )
 subdir('cluster')
+subdir('report')
 
 # Each drop-in also gets a second name that no other library has: libraries.c says why.
 link_prefix = 'verbatim-'

@@ -33,6 +33,8 @@ static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
                         "what keeps the hosts apart (default: namespaces, where they are allowed)"},
     [VB_OPTION_LINGER] = {"linger", .help = "how long to wait for what PROGRAM leaves running",
                           "SECONDS"},
+    [VB_OPTION_OUTPUT] = {"output", .help = "write the page there, and not to the standard output",
+                          "FILE"},
 };
 
 static int refuse_value(const struct vb_setting *setting, const char *name, const char *text)
@@ -130,6 +132,10 @@ static int take_value(const struct vb_setting *setting, const char *text,
         uint64_t *own = &options->own[setting - own_options];
         double least = setting == &own_options[VB_OPTION_LINGER] ? 0 : 0.001;
 
+        if (setting->operand && !strcmp(setting->operand, "FILE")) {
+            options->files[setting - own_options] = text;
+            return 0;
+        }
         *own = value;
         return setting->operand && !setting->maximum ? take_seconds(name, text, least, own) : 0;
     }

@@ -14,6 +14,7 @@ enum vb_own_option {
     VB_OPTION_HOSTS,
     VB_OPTION_KIND,
     VB_OPTION_LINGER,
+    VB_OPTION_OUTPUT,
     VB_OWN_OPTION_COUNT,
 };
 
@@ -35,7 +36,8 @@ struct vb_options {
     char new_suppression_file[PATH_MAX];
     bool is_for_cluster;
     char log_file[PATH_MAX];
-    int log_fd; /* -1 unless this command has begun a log */
+    int log_fd;                             /* -1 unless this command has begun a log */
+    const char *files[VB_OWN_OPTION_COUNT]; /* of the own options that take a FILE */
     bool help;
     char **operands; /* ends with NULL */
 };

@@ -102,6 +102,5 @@ void vb_log_death(const siginfo_t *death)
     char name[16];
 
     snprintf(name, sizeof(name), "SIG%s", sigabbrev_np(death->si_status) ?: "RT");
-    vb_log_about(VB_LOG_DEATH, name, "%s (process %d) was killed by %s",
-                 vb_process_name(death->si_pid), death->si_pid, name);
+    vb_log_killing(death->si_pid, vb_process_name(death->si_pid), name);
 }

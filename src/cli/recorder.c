@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -53,7 +52,7 @@ static int serve(struct charge *charge)
     char byte;
 
     setsid();
-    prctl(PR_SET_NAME, "verbatim-record");
+    vb_process_rename("verbatim-record");
     /* Whoever reads the command's output to its end must not have to wait for the recorder. */
     vb_process_close_all_but(kept, VB_COUNT(kept));
 

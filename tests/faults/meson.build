@@ -59,6 +59,7 @@ script_tests += [
     {'module': 'faults.test_mistakes', 'needs': mistakes, 'sleeps': true},
     {'module': 'faults.test_programs', 'needs': [naps] + examples_to_check, 'sleeps': true},
     {'module': 'faults.test_suppressions', 'needs': [adopter] + mistakes, 'sleeps': true},
+    {'module': 'faults.test_report', 'needs': [naps] + mistakes, 'sleeps': true},
     {'module': 'faults.test_sweep', 'needs': [fragile], 'sleeps': true},
     {'module': 'faults.test_trace', 'needs': [naps, traced]},
 ]

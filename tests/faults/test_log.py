@@ -60,9 +60,10 @@ class Contents(unittest.TestCase):
 
     def test_a_killed_daemon_is_there(self) -> None:
         log = scratch(self) / "log"
-        verbatim("run", "--log", log, DAEMON, "detach", "sleep=100", "crash")
+        verbatim("run", "--log", log, DAEMON, "detach", "open", "sleep=100", "crash")
         (death,) = read_log(log, "death")
-        self.assertRegex(death["text"], r"^daemon \(process \d+\) was killed by SIGKILL")
+        self.assertEqual((death["program"], death["signal"]), ("daemon", "SIGKILL"))
+        self.assertEqual(death["pid"], read_log(log, "start")[0]["pid"])
 
     def test_a_programs_name_and_arguments_stay_text(self) -> None:
         folder = scratch(self)
