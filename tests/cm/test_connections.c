@@ -484,7 +484,9 @@ static void options_reach_the_queue_pairs(void)
     struct ibv_qp_attr attr = query_qp(side.id->qp);
 
     check_equal(attr.path_mtu, IBV_MTU_1024);
-    check_equal(attr.ah_attr.sl, 3);
+    check_equal(side.id->route.path_rec->sl, 3);
+    /* Soft-RoCE keeps no service level. */
+    check(is_on_roce(side.id) || attr.ah_attr.sl == 3);
     check_equal(attr.ah_attr.grh.traffic_class, 96);
     check_equal(attr.timeout, side.is_server ? 19 : 21);
     exchange_messages(&side);

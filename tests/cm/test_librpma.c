@@ -15,7 +15,7 @@ static struct rpma_peer *open_peer(enum rpma_util_ibv_context_type type)
     struct ibv_context *context;
     struct rpma_peer *peer;
 
-    check_equal(rpma_utils_get_ibv_context(LOOPBACK, type, &context), 0);
+    check_equal(rpma_utils_get_ibv_context(stand_in(LOOPBACK), type, &context), 0);
     check_equal(rpma_peer_new(context, &peer), 0);
     return peer;
 }
@@ -56,7 +56,7 @@ static void serve_text(struct peer client)
     check_equal(rpma_mr_get_descriptor(region, descriptor), 0);
 
     pick_port(port, sizeof(port));
-    check_equal(rpma_ep_listen(peer, LOOPBACK, port, &endpoint), 0);
+    check_equal(rpma_ep_listen(peer, stand_in(LOOPBACK), port, &endpoint), 0);
     tell(client, port, sizeof(port));
     check_equal(rpma_ep_next_conn_req(endpoint, NULL, &request), 0);
     check_equal(rpma_conn_req_connect(&request, &(struct rpma_conn_private_data){descriptor, size},
@@ -110,7 +110,7 @@ static void read_to_volatile(void)
           !strstr(library.dli_fname, "verbatim-"));
     hear(server, port, sizeof(port));
     check_equal(rpma_mr_reg(peer, memory, REGION_SIZE, RPMA_MR_USAGE_READ_DST, &region), 0);
-    check_equal(rpma_conn_req_new(peer, LOOPBACK, port, NULL, &request), 0);
+    check_equal(rpma_conn_req_new(peer, stand_in(LOOPBACK), port, NULL, &request), 0);
     check_equal(rpma_conn_req_connect(&request, NULL, &connection), 0);
     expect_connection_event(connection, RPMA_CONN_ESTABLISHED);
 

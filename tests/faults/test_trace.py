@@ -34,6 +34,8 @@ FIELDS = {
     "management": "infiniband.mad.attributeid",
     "request_qp": "infiniband.cm.req.localqpn",
     "reply_qp": "infiniband.cm.rep.localqpn",
+    "request_psn": "infiniband.cm.req.startpsn",
+    "reply_psn": "infiniband.cm.rep.startpsn",
     "size": "frame.len",
 }
 SEND, WRITE, READ, RESPONSE, ACK, DATAGRAM = 4, 10, 12, 16, 17, 100
@@ -93,6 +95,10 @@ class Trace(unittest.TestCase):
         one_ping += [(SEND, server), (WRITE, client), (SEND, client)]
         data = [(p["opcode"], p["qp"]) for p in packets if p["opcode"] not in (ACK, DATAGRAM)]
         self.assertEqual(data, 3 * one_ping)
+        # Each side announces the PSN that it expects, and not the one that it will send.
+        for qp, field in (client, "request_psn"), (server, "reply_psn"):
+            requests = [p for p in packets if p["qp"] == qp and p["opcode"] in (SEND, READ)]
+            self.assertEqual([requests[0]["psn"]], column(packets, field))
         self.assertEqual(column(packets, "opcode").count(ACK), 3 * 5)
         self.assertEqual(
             [(p["rkey"], p["address"], p["length"]) for p in packets if "rkey" in p],
