@@ -67,6 +67,10 @@ class Identity(ClusterCase):
             output = self.script("verbatim ps; ! rping -c -a h2 -C 1")
         self.assertRegex(output, r"^No process is using the device.\n.*rdma_connect to 198.18.0.2")
 
+    def test_each_host_has_its_own_connection_manager_ports(self) -> None:
+        serve = "verbatim on $host -- rping -s -P & retry rping -c -a $host -C 1 2>/dev/null"
+        self.script(f"{RETRY} for host in h1 h2; do {serve} || exit; done")
+
     def test_an_idle_cluster_uses_no_cpu(self) -> None:
         with self.running("--hosts 3 --devices 2") as cluster:
             pids = [cluster.process.pid, *procfs.descendants(cluster.process.pid)]

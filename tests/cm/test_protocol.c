@@ -193,6 +193,36 @@ static void a_lost_rejection_brings_the_request_again(void)
     expect(server_channel, CONNECT_REQUEST, 0);
 }
 
+static const struct failed_dial {
+    const char *name;
+    int error;
+    bool is_first;
+    bool ends_attempt;
+} failed_dials[] = {
+    {"silent host", ETIMEDOUT, true, false},
+    {"missing host", EHOSTUNREACH, true, true},
+    {"host that went missing", EHOSTUNREACH, false, false},
+};
+
+static void a_host_that_does_not_answer_is_dialled_again(void)
+{
+    const struct failed_dial *row = case_row();
+
+    resolve();
+    lose_message_of(vb_cm_connect(client, &offer));
+    vb_progress_lock();
+    client->wait.resends_left -= !row->is_first;
+    vb_cm_handle_unreachable(client, row->error, "its host does not answer");
+    vb_progress_unlock();
+    if (row->ends_attempt) {
+        expect(client_channel, UNREACHABLE, -row->error);
+        return;
+    }
+    expect_nothing();
+    hasten(client, 1);
+    expect(server_channel, CONNECT_REQUEST, 0);
+}
+
 static void a_repeated_request_gets_a_receipt_and_at_last_times_out(void)
 {
     send_request();
@@ -399,6 +429,7 @@ int main(int argc, char **argv)
         CASE(every_lost_message_is_made_good),
         CASE(a_disconnect_stands_for_a_lost_ready),
         CASE(a_lost_rejection_brings_the_request_again),
+        CASE_FOR_EACH(a_host_that_does_not_answer_is_dialled_again, failed_dials),
         CASE(a_repeated_request_gets_a_receipt_and_at_last_times_out),
         CASE(a_repeated_reply_gets_a_receipt_and_at_last_times_out),
         CASE(a_repeated_disconnect_gives_one_event_and_at_last_times_out),

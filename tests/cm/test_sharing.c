@@ -1,4 +1,6 @@
 /* Who can have a port together, in one process and in several. */
+#include <sched.h>
+
 #include "cm/fixture.h"
 
 #define RIVAL_COUNT 4
@@ -120,6 +122,13 @@ static void processes_share_a_port_alike(void)
     stay_alone(row, second, port);
 }
 
+static void the_host_can_keep_ipv6_to_itself(void)
+{
+    enter_namespaces(CLONE_NEWNET);
+    write_setting("/proc/sys/net/ipv6/bindv6only", "1");
+    bound_id(RDMA_PS_TCP, "0.0.0.0", port_of(bound_id(RDMA_PS_TCP, "::", 0)));
+}
+
 static const struct neighbourhood {
     const char *name;
     struct claim claims[2];
@@ -237,6 +246,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(ids_of_one_process_share_a_port, sharings),
         CASE_FOR_EACH(processes_share_a_port_alike, sharings),
+        CASE(the_host_can_keep_ipv6_to_itself),
         CASE_FOR_EACH(each_process_on_a_port_gets_the_requests_for_its_address, neighbourhoods),
         CASE(exactly_one_of_those_that_race_for_a_port_gets_it),
         CASE(reusable_processes_connect_from_one_port),

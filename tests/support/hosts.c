@@ -31,7 +31,7 @@ void move_to_other_host(void)
     close(fd);
 }
 
-static void write_setting(const char *path, const char *text)
+void write_setting(const char *path, const char *text)
 {
     FILE *file = fopen(path, "we");
 
