@@ -32,7 +32,8 @@ static inline struct vb_frame_responder *vb_frame_responder_of(struct vb_respond
 void vb_frames_execute(const struct vb_arrival *request, const struct vb_frame_client *client);
 
 /* Executes a piece of a request that has been kept in the responder's backlog. */
-void vb_frames_execute_kept(struct vb_responder *responder, const struct vb_arrival *request);
+__attribute__((nonnull)) void vb_frames_execute_kept(struct vb_responder *responder,
+                                                     const struct vb_arrival *request);
 
 /* Sends the ACK that a batch of requests has shared. Holds only the progress lock. */
 void vb_frames_acknowledge(struct vb_link *link);
