@@ -9,11 +9,9 @@
  * claim of the port, and the listeners of the others claim their addresses.
  */
 #include <errno.h>
-#include <linux/capability.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "base/capability.h"
 #include "base/fork.h"
 #include "base/random.h"
 #include "cm/bindings.h"
@@ -281,22 +279,13 @@ static int mark_and_claim(const struct vb_cm_id *id, const char *call, struct vb
     return error;
 }
 
-static bool may_bind_reserved_ports(void)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-
-    syscall(SYS_capget, &header, sets);
-    return sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE);
-}
-
 static int take_named_port(const struct vb_cm_id *id, const char *call,
                            const struct vb_cm_address *address, struct vb_cm_port **result)
 {
     struct name name = {id->space, address->port};
     struct vb_cm_port *port = find_port(name);
 
-    if (name.number < IPPORT_RESERVED && !may_bind_reserved_ports())
+    if (name.number < IPPORT_RESERVED && !vb_has_capability(CAP_NET_BIND_SERVICE))
         return vb_refuse(EACCES,
                          "%s was refused: port %u is below %d, and as on hardware that takes "
                          "CAP_NET_BIND_SERVICE",
