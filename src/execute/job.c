@@ -107,7 +107,7 @@ static enum vb_syndrome fill_receive(struct vb_job *job)
 struct touch {
     struct vb_job *job;
     struct vb_operands operands;
-    char *response;
+    char *response; /* NULL for a write */
     size_t skipped; /* bytes at the start of a write, which an observer stores */
 };
 
@@ -115,11 +115,10 @@ struct touch {
 VB_INLINE void touch_stretch(const struct touch *touch, char *memory, size_t done, size_t length)
 {
     struct vb_job *job = touch->job;
-    uint32_t traits = job->operation->traits;
 
-    if (traits & VB_CARRIES_DATA) {
+    if (!touch->response) {
         vb_payload_place(&job->payload, memory, touch->skipped + done, length, &job->piece);
-    } else if (traits & VB_ONE_WORD) {
+    } else if (job->operation->traits & VB_ONE_WORD) {
         uint64_t before = vb_apply_atomic(job->opcode, memory, touch->operands);
 
         memcpy(touch->response, &before, sizeof(before));

@@ -117,10 +117,10 @@ static int grant_receives(const struct ibv_qp_cap *wanted, struct ibv_qp_cap *ca
     cap->max_recv_wr = power_of_two(wanted->max_recv_wr);
     cap->max_recv_sge = VB_MAX(wanted->max_recv_sge, 1);
     if (personality->sizes_queues_in_bytes && cap->max_recv_wr) {
-        uint32_t size = power_of_two(cap->max_recv_sge * SGE_SIZE);
+        uint32_t shift = vb_log2_ceil(cap->max_recv_sge);
 
-        cap->max_recv_wr = VB_MAX(cap->max_recv_wr, BASIC_BLOCK / size);
-        cap->max_recv_sge = VB_MIN(size / SGE_SIZE, personality->limits.sge);
+        cap->max_recv_wr = VB_MAX(cap->max_recv_wr, BASIC_BLOCK / SGE_SIZE >> shift);
+        cap->max_recv_sge = VB_MIN(UINT32_C(1) << shift, personality->limits.sge);
     }
     return 0;
 }

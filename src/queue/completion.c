@@ -13,6 +13,7 @@ void vb_wc_mark_failure(struct ibv_wc *wc)
                                                         : personality->syndromes.of_request;
 
     wc->vendor_err = wc->status <= IBV_WC_GENERAL_ERR ? syndromes[wc->status] : 0;
-    if (personality->omits_failed_opcode)
+    /* The checker garbles the opcode itself, and needs the true one to do so. */
+    if (personality->omits_failed_opcode && !vb_settings()->checks)
         wc->opcode = NO_OPCODE;
 }

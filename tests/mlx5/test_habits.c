@@ -200,6 +200,18 @@ static void silent_peer_has_a_syndrome(void)
     }
 }
 
+static void checker_still_makes_the_opcode_mislead(void)
+{
+    struct end end = default_end();
+
+    setenv("VERBATIM_CHECK", "1", true);
+    end_open(&end);
+    end_raise(&end, IBV_QPS_INIT);
+    post_receive(&end, 0, 8);
+    move_qp(end.qp, IBV_QPS_ERR);
+    check_failure(expect_completion(end.cq, IBV_WC_WR_FLUSH_ERR), FLUSH_SYNDROME);
+}
+
 static void read_depths_are_rounded_up(void)
 {
     struct ibv_qp_attr attr;
@@ -279,6 +291,7 @@ int main(int argc, char **argv)
         CASE(bad_invalidation_gets_no_nak),
         CASE_FOR_EACH(failure_has_a_syndrome_and_no_opcode, failures),
         CASE(silent_peer_has_a_syndrome),
+        CASE(checker_still_makes_the_opcode_mislead),
         CASE(read_depths_are_rounded_up),
         CASE(there_is_no_sqd),
         CASE(provider_checks_some_binds),
