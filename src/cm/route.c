@@ -3,6 +3,7 @@
 #include <net/if.h>
 
 #include "adapter/personality.h"
+#include "base/cluster.h"
 #include "base/fd.h"
 #include "base/settings.h"
 #include "cm/id.h"
@@ -59,6 +60,17 @@ static bool is_ipv6_kept_apart(void)
     return is_set;
 }
 
+/*
+ * Linux gives an id at localhost no device. Only then does libfabric's verbs provider look for the
+ * host's addresses, and not tell its peers 127.0.0.1. Outside a cluster, servers expect a device.
+ */
+static bool is_without_device(const struct vb_cm_address *address)
+{
+    struct vb_cm_address localhost = vb_cm_loopback(address->family);
+
+    return vb_cluster() && vb_cluster()->host && vb_cm_same_ip(address, &localhost);
+}
+
 int vb_cm_bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_address *address,
                   bool may_listen)
 {
@@ -69,7 +81,8 @@ int vb_cm_bind_id(struct vb_cm_id *id, const char *call, const struct vb_cm_addr
 
     if (error)
         return error;
-    vb_cm_path_start(id, false);
+    if (!is_without_device(address))
+        vb_cm_path_start(id, false);
     vb_cm_set_state(id, VB_CM_BOUND);
     return 0;
 }

@@ -102,6 +102,15 @@ class Programs(ClusterCase):
         self.assertEqual(output.count("10 iters in"), 3, output)
         self.assertRegex(output, r"GID ::ffff:198.18.1.2\n.*GID ::ffff:198.18.0.1\n")
 
+    def test_localhost_is_no_address_to_tell_other_hosts(self) -> None:
+        """libfabric's verbs provider binds to it, and takes it if that gives a device."""
+        script = f"""{RETRY} verbatim on h2 -- fi_info -p verbs -t FI_EP_MSG -v
+            rping -s -a 127.0.0.1 -C 1 & retry rping -c -a 127.0.0.1 -C 1 -v"""
+        output = self.script(script, "--devices 2")
+        sources = set(re.findall(r"src_addr: fi_sockaddr_in://([\d.]+)", output))
+        self.assertEqual(sources, {"198.18.0.2", "198.18.1.2"})
+        self.assertIn("ping data: rdma-ping-0", output)
+
     def test_the_options_of_run_cover_every_host(self) -> None:
         options = "--encrypt --port 5000 --verbose --device roce"
         output = self.script(self.pingpong("-g 1", "-g 1"), options)

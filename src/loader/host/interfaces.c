@@ -52,8 +52,9 @@ DEFINE(struct if_nameindex *, if_nameindex, void)
     for (unsigned index = 1; all && index <= vb_seeming_count(); index++) {
         all[index - 1] = (struct if_nameindex){index, strdup(vb_seeming_at(index).name)};
         if (!all[index - 1].if_name) {
-            all[index - 1].if_index = 0;
-            if_freenameindex(all);
+            while (--index)
+                free(all[index - 1].if_name);
+            free(all);
             return NULL;
         }
     }
