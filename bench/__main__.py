@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import cluster, fabric, guest, mlx5, network, peer_memory, report, rpma
+from bench import cluster, fabric, guest, injection, mlx5, network, peer_memory, report, rpma
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
@@ -26,6 +26,7 @@ OTHER_ROWS = [
     SCALE_ROW,
     guest.ROW,
     cluster.ROW,
+    injection.ROW,
     FABRIC_ROW,
     network.NETWORK_ROW,
     mlx5.MLX5_ROW,
@@ -120,6 +121,8 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
         guest.run(site, arguments.build)
     if cluster.ROW in chosen:
         cluster.run(site)
+    if injection.ROW in chosen:
+        injection.run(site, arguments.build)
     if peer_memory.ROW in chosen:
         peer_memory.run(site, rig, arguments.build, arguments.cores, arguments.rounds)
     if FABRIC_ROW in chosen:

@@ -22,9 +22,15 @@ _verbatim_options_of() {
     cluster) echo "$settings --hosts --kind" ;;
     sweep) echo "$settings --timeout --json" ;;
     report) echo --output ;;
+    inject | heal) echo --host --pid --program --between --from --to --fault-file ;;
     ps) echo --json ;;
     top) echo --interval --count --json ;;
     esac
+}
+
+# A cluster has a folder for each.
+_verbatim_offer_hosts() {
+    _verbatim_offer -W "$(cd "${VERBATIM_CLUSTER:-/dev/null}" 2>/dev/null && echo h[0-9]*)"
 }
 
 # Fails if the option takes no value.
@@ -39,7 +45,9 @@ _verbatim_offer_values() {
     --rpma) _verbatim_offer -W 'verbatim system' ;;
     --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
     --suppressions | --write-suppressions) _verbatim_offer_files ;;
-    --skip-rules) COMPREPLY=() ;;
+    --skip-rules | --pid) COMPREPLY=() ;;
+    --host | --between | --from | --to) _verbatim_offer_hosts ;;
+    --program) _verbatim_offer -c ;;
     --key | --fault-file | --trace | --log | --output) _verbatim_offer_files ;;
     --hosts | --devices | --ports | --name | --linger) COMPREPLY=() ;;
     --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;
@@ -62,10 +70,10 @@ _verbatim_offer_program() {
     fi
 }
 
-# The host's name is the word with this index. A cluster has a folder for each.
+# The host's name is the word with this index.
 _verbatim_offer_on() {
     if (($1 == COMP_CWORD)); then
-        _verbatim_offer -W "$(cd "${VERBATIM_CLUSTER:-/dev/null}" 2>/dev/null && echo h[0-9]*)"
+        _verbatim_offer_hosts
     elif [[ ${COMP_WORDS[$1 + 1]} == -- ]] && (($1 + 1 < COMP_CWORD)); then
         _verbatim_offer_program $(($1 + 2))
     else
@@ -88,7 +96,8 @@ _verbatim() {
 
     COMPREPLY=()
     if ((COMP_CWORD == 1)); then
-        _verbatim_offer -W 'run env cluster on sweep ps top report faults doctor keygen --help --version'
+        _verbatim_offer -W 'run env cluster on sweep inject heal ps top report faults doctor keygen
+            --help --version'
         return
     fi
     _verbatim_skip_word
@@ -98,7 +107,7 @@ _verbatim() {
     while [[ -z $program ]] && ((index <= COMP_CWORD)); do
         start=$index
         _verbatim_skip_word
-        if [[ -z $option && ${COMP_WORDS[start]} != -* ]]; then
+        if [[ -z $option && ${COMP_WORDS[start]} != -* && ! $command =~ ^(inject|heal)$ ]]; then
             program=$start
         elif ((index > COMP_CWORD)); then
             ((start == COMP_CWORD)) || option=${option:-${COMP_WORDS[start]}}

@@ -40,6 +40,10 @@ function __verbatim_complete_program
     complete --do-complete (string join -- ' ' (__verbatim_program) (commandline -ct))
 end
 
+function __verbatim_hosts
+    command ls "$VERBATIM_CLUSTER" 2>/dev/null | string match -r '^h[0-9]+'
+end
+
 complete -c verbatim -f
 
 set -l first -c verbatim -n 'test (count (commandline -opc)) = 1'
@@ -48,6 +52,8 @@ complete $first -a env -d 'Print the same environment'
 complete $first -a cluster -d 'Bring up hosts on this machine, and run a program on the first'
 complete $first -a on -d 'Run a program on a host of the cluster'
 complete $first -a sweep -d 'Fail each control call of a run in turn'
+complete $first -a inject -d 'Strike running processes with faults'
+complete $first -a heal -d 'Lift injected faults'
 complete $first -a ps -d 'List the processes that are on the device'
 complete $first -a top -d 'Show live rates'
 complete $first -a report -d 'Make an HTML page of a log'
@@ -95,9 +101,18 @@ complete -c verbatim -n '__verbatim_takes_options_of top' -l count -x -d 'How ma
 complete -c verbatim -n '__verbatim_takes_options_of cluster' -l hosts -x -d 'How many hosts there are'
 complete -c verbatim -n '__verbatim_takes_options_of cluster' -l kind -xa 'auto namespaces loopback' -d 'What keeps the hosts apart'
 complete -c verbatim -n '__verbatim_takes_options_of on; and test (count (commandline -opc)) = 2' \
-    -a '(command ls "$VERBATIM_CLUSTER" 2>/dev/null | string match -r "^h[0-9]+")'
+    -a '(__verbatim_hosts)'
 complete -c verbatim -n '__verbatim_takes_options_of report' -l output -rF -d 'Where the page goes'
 complete -c verbatim -n '__verbatim_takes_options_of keygen report' -F
+
+set -l place -c verbatim -n '__verbatim_takes_options_of inject heal'
+complete $place -l host -xa '(__verbatim_hosts)' -d 'Only on this host, or on its links'
+complete $place -l pid -xa '(__fish_complete_pids)' -d 'Only in this process'
+complete $place -l program -xa '(__fish_complete_proc)' -d 'Only in the processes of this program'
+complete $place -l between -xa '(__verbatim_hosts)' -d 'The links between two ends'
+complete $place -l from -xa '(__verbatim_hosts)' -d 'The links from this end'
+complete $place -l to -xa '(__verbatim_hosts)' -d 'The links to this end'
+complete $place -l fault-file -rF -d 'Read faults from a file'
 
 complete -c verbatim -n '__verbatim_takes_options_of run cluster sweep' -a '(__fish_complete_command)'
 complete -c verbatim -n '__verbatim_program >/dev/null' -a '(__verbatim_complete_program)'

@@ -7,6 +7,8 @@ local -a actions=(
     'cluster:bring up hosts on this machine, and run a program on the first'
     'on:run a program on a host of the cluster'
     'sweep:fail each control call of a run in turn'
+    'inject:strike running processes with faults'
+    'heal:lift injected faults'
     'ps:list the processes that are on the device'
     'top:show live rates'
     'report:make an HTML page of a log'
@@ -63,6 +65,14 @@ cluster) specs=($settings '--hosts=[how many hosts there are]:count:'
 on) specs=("1:host:($(print ${VERBATIM_CLUSTER:-/dev/null}/h<->(N:t)))" ${program/1:program/2:program}) ;;
 sweep) specs=($settings $json '--timeout=[when a run counts as a hang]:seconds:' $program) ;;
 env | doctor) specs=($settings) ;;
+inject | heal)
+    local hosts="($(print ${VERBATIM_CLUSTER:-/dev/null}/h<->(N:t)))"
+    specs=("*--host=[only on this host, or on its links]:host:$hosts" '*--pid=[only in this process]:process:_pids'
+        '--program=[only in the processes of this program]:program:_command_names -e'
+        "--between[the links between two ends]:end:${hosts}:other end:$hosts"
+        "*--from=[the links from this end]:end:$hosts" "*--to=[the links to this end]:end:$hosts"
+        '*--fault-file=[read faults from a file]:file of faults:_files' '*:WHAT\:WHEN\:RESULT:')
+    ;;
 ps) specs=($json) ;;
 top) specs=($json '--interval=[the time between reports]:seconds:' '--count=[how many reports]:count:') ;;
 report) specs=('--output=[where the page goes]:page:_files' '*:log:_files') ;;

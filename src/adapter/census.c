@@ -82,7 +82,8 @@ static int open_arena(pid_t pid, struct vb_presence *presence)
     return fd;
 }
 
-int vb_census_take(vb_census_visit *visit, void *context)
+int vb_census_of_some(bool (*is_chosen)(pid_t pid, void *context), vb_census_visit *visit,
+                      void *context)
 {
     DIR *folder = opendir("/proc");
     int error = 0;
@@ -92,7 +93,7 @@ int vb_census_take(vb_census_visit *visit, void *context)
     for (const struct dirent *entry; !error && (entry = readdir(folder));) {
         struct vb_resident resident = {(pid_t)strtol(entry->d_name, NULL, 10)};
 
-        if (resident.pid <= 0 ||
+        if (resident.pid <= 0 || (is_chosen && !is_chosen(resident.pid, context)) ||
             (resident.arena = open_arena(resident.pid, &resident.presence)) < 0)
             continue;
         error = visit(&resident, context);
@@ -100,6 +101,11 @@ int vb_census_take(vb_census_visit *visit, void *context)
     }
     closedir(folder);
     return error;
+}
+
+int vb_census_take(vb_census_visit *visit, void *context)
+{
+    return vb_census_of_some(NULL, visit, context);
 }
 
 struct host_census {

@@ -22,6 +22,10 @@ typedef int vb_census_visit(const struct vb_resident *resident, void *context);
 /* Visits them by pid. Returns 0 or the first error. */
 int vb_census_take(vb_census_visit *visit, void *context);
 
+/* Visits only those that `is_chosen` accepts, and spares the search of the others' descriptors. */
+int vb_census_of_some(bool (*is_chosen)(pid_t pid, void *context), vb_census_visit *visit,
+                      void *context);
+
 /* Visits only those on our host, which share our devices. */
 int vb_census_of_host(vb_census_visit *visit, void *context);
 

@@ -7,6 +7,7 @@ core_sources += files(
     'event_log.c',
     'gids.c',
     'hotplug.c',
+    'link_faults.c',
     'netdev.c',
     'observer.c',
     'pd.c',

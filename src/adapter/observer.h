@@ -20,9 +20,10 @@ struct vb_executor;
 struct vb_frame;
 struct vb_job;
 struct vb_link;
+struct vb_path;
 struct vb_piece;
-struct vb_port;
 struct vb_qp;
+struct vb_qpc;
 struct vb_receives;
 struct vb_requester;
 struct vb_wqe;
@@ -61,8 +62,8 @@ struct vb_observer {
     bool (*cq_arming)(struct vb_cq *cq);
     void (*cq_going)(struct vb_cq *cq);
 
-    /* Under any lock. */
-    enum vb_closure (*closure_of)(const struct vb_port *port);
+    /* Holds the queue pair's lock. */
+    enum vb_closure (*closure_of)(const struct vb_qp *qp);
 
     /* Posting. The queue pair's lock is not held. */
     int (*batch_posting)(struct vb_qp *qp, const struct ibv_send_wr *list);
@@ -96,8 +97,13 @@ struct vb_observer {
     void (*reply_sending)(const struct vb_frame *frame, const void *payload, uint32_t length);
     /* True if it has taken the ACK, to send it later. Holds the progress lock. */
     bool (*ack_leaving)(struct vb_link *link, const struct vb_frame *ack);
-    /* True has a part that came without its bytes offered again with them. */
+    /* True takes it from the wire. A part that came without its bytes is offered again with them.
+     */
     bool (*frame_arriving)(const struct vb_arrival *arrival);
+    /* Whether a request or a datagram is never to have reached its queue pair. */
+    bool (*is_cut_off)(struct vb_qpc *qpc, const struct vb_arrival *arrival);
+    /* Before a path's requesters hear that it is lost. Holds only the progress lock. */
+    void (*path_going)(const struct vb_path *path);
 
     /* A message of the connection manager's. `id` is that of this end, or NULL. */
     void (*cm_message)(const struct vb_link *link, bool is_sent, const struct vb_cm_id *id,
@@ -115,8 +121,10 @@ enum vb_observer_id {
 extern atomic_bool vb_is_observed VB_HIDDEN;
 extern _Atomic(const struct vb_observer *) vb_observers[VB_OBSERVER_COUNT] VB_HIDDEN;
 
-/* An observer stays for the life of the process. */
 void vb_observer_add(enum vb_observer_id id, const struct vb_observer *observer);
+
+/* Other threads may still be in its hooks afterwards. */
+void vb_observer_remove(enum vb_observer_id id);
 
 /* Calls a hook of each observer. */
 #define vb_observe(hook, ...)                                                                      \

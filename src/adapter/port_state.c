@@ -59,7 +59,7 @@ static void settle_port(struct vb_port *port, struct changes *changes)
         return;
     *(is_down ? &changes->gone_down : &changes->come_up) |= bit;
     /* A process that only asks about the port has no counters. */
-    if (is_down && (subscription.is_registered || port->outages))
+    if (is_down && vb_tables && (subscription.is_registered || port->outages))
         vb_traffic(port)->outages++;
 }
 

@@ -38,6 +38,11 @@ void vb_core_hold(void)
     pthread_mutex_unlock(&users.mutex);
 }
 
+bool vb_core_try_to_hold(void)
+{
+    return add_if_above(0, 1);
+}
+
 static void stop_core(void)
 {
     int saved_errno = errno;

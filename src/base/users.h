@@ -6,8 +6,13 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 /* Adds a user. Holds no lock, unless the caller is a user already. A child starts with none. */
 void vb_core_hold(void);
+
+/* As vb_core_hold(), under any lock, unless there is no user now. Returns whether it holds. */
+bool vb_core_try_to_hold(void);
 
 /* Removes a user. It may stop the core, so it holds no lock and is its caller's last step. */
 void vb_core_release(void);

@@ -7,6 +7,7 @@
 #include "cli/cluster/on.h"
 #include "cli/doctor.h"
 #include "cli/environment.h"
+#include "cli/inject.h"
 #include "cli/libraries.h"
 #include "cli/log_file.h"
 #include "cli/options.h"
@@ -18,7 +19,8 @@
 #include "cli/vocabulary.h"
 #include "link/tcp/secret.h"
 
-#define COMMAND_NAMES "run, env, cluster, on, sweep, ps, top, report, faults, doctor or keygen"
+#define COMMAND_NAMES                                                                              \
+    "run, env, cluster, on, sweep, inject, heal, ps, top, report, faults, doctor or keygen"
 #define PROGRAM "-- PROGRAM [ARGUMENT...]"
 #define JSON (1U << VB_OPTION_JSON)
 
@@ -58,12 +60,16 @@ static const struct command commands[] = {
      "bring up hosts h1 to hN on this machine, and run PROGRAM or a shell on h1", vb_cluster_run},
     {"sweep", JSON | 1U << VB_OPTION_TIMEOUT | VB_TAKES_SETTINGS, PROGRAM,
      "fail each control call in turn, and say which made PROGRAM crash, hang or leak", vb_sweep},
+    {"inject", VB_PLACE_OPTIONS | VB_TAKES_FAULTS, "FAULT...",
+     "strike running processes, and return once the faults are in force", vb_inject_command},
+    {"heal", VB_PLACE_OPTIONS | VB_TAKES_FAULTS, "[FAULT...]",
+     "lift those injected faults, or all of them", vb_heal_command},
     {"ps", JSON, NULL, "list your processes with their QPs, CQs, peers and last errors", vb_ps},
     {"top", JSON | 1U << VB_OPTION_INTERVAL | 1U << VB_OPTION_COUNT, NULL, "show their rates",
      vb_top},
     {"report", 1U << VB_OPTION_OUTPUT, "LOG...",
      "make an HTML page of what --log recorded, with a timeline", vb_report},
-    {"faults", 0, NULL, "list what --fault can make fail, and how", print_vocabulary},
+    {"faults", 0, NULL, "list what --fault and inject can make fail, and how", print_vocabulary},
     {"doctor", VB_TAKES_SETTINGS, NULL, "try each route, and say which are open here and why not",
      examine},
 };
@@ -89,6 +95,8 @@ static enum vb_status check_operands(const struct command *command, const char *
 {
     char quoted[80];
 
+    if (command->options & VB_TAKES_FAULTS)
+        return VB_STATUS_OK;
     if (command->operands && *command->operands != '[' && !first)
         vb_print("nothing to %s: use verbatim %s %s", *command->operands == '-' ? "run" : "read",
                  command->name, command->operands);

@@ -35,6 +35,14 @@ static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
                           "SECONDS"},
     [VB_OPTION_OUTPUT] = {"output", .help = "write the page there, and not to the standard output",
                           "FILE"},
+    [VB_OPTION_HOST] = {"host", .help = "only on this host of the cluster, or on its links",
+                        "HOST"},
+    [VB_OPTION_PID] = {"pid", .help = "only in this process", "PID"},
+    [VB_OPTION_PROGRAM] = {"program", .help = "only in the processes of this program", "NAME"},
+    [VB_OPTION_BETWEEN] = {"between", .help = "the links between two ends, such as h1 or h1/vbt0",
+                           "END END"},
+    [VB_OPTION_FROM] = {"from", .help = "the links from this end, one way", "END"},
+    [VB_OPTION_TO] = {"to", .help = "the links to this end, one way", "END"},
 };
 
 static int refuse_value(const struct vb_setting *setting, const char *name, const char *text)
@@ -112,6 +120,26 @@ static const char *take_rules(const char *text, struct vb_options *options)
     return list;
 }
 
+static int take_place(enum vb_own_option id, const char *text, struct vb_options *options)
+{
+    char *list = options->texts[id];
+    const char *other_end = id == VB_OPTION_BETWEEN ? *options->operands : "";
+
+    if (id == VB_OPTION_BETWEEN && (*list || !other_end || !*other_end || *other_end == '-')) {
+        vb_print("--between takes two ends, once, as in --between h1 h2 or --between h1,h2 h3");
+        return EINVAL;
+    }
+    if (strlen(list) + strlen(text) + strlen(other_end) + 1 >= VB_OPTION_TEXT_MAX) {
+        vb_print("--%s has more than %d characters", own_options[id].option,
+                 VB_OPTION_TEXT_MAX - 2);
+        return EINVAL;
+    }
+    if (id == VB_OPTION_BETWEEN)
+        options->other_end = *options->operands++;
+    vb_append(list, VB_OPTION_TEXT_MAX, "%s%s", *list ? "," : "", text);
+    return 0;
+}
+
 static int take_value(const struct vb_setting *setting, const char *text,
                       struct vb_options *options)
 {
@@ -128,6 +156,8 @@ static int take_value(const struct vb_setting *setting, const char *text,
     /* Empty means the default in a variable, but here it is most likely an unset shell variable. */
     if (text[strspn(text, " \t\n\v\f\r")] == '\0' || vb_setting_parse(setting, text, &value) != 0)
         return refuse_value(setting, name, text);
+    if (!setting->variable && (VB_PLACE_OPTIONS & 1U << (setting - own_options)))
+        return take_place((enum vb_own_option)(setting - own_options), text, options);
     if (!setting->variable) {
         uint64_t *own = &options->own[setting - own_options];
         double least = setting == &own_options[VB_OPTION_LINGER] ? 0 : 0.001;
@@ -159,6 +189,15 @@ static int take_value(const struct vb_setting *setting, const char *text,
     return take_faults(id, text, name, options);
 }
 
+/* The bits of which a command must have one, to take a row of the settings table. */
+static unsigned takers_of(const struct vb_setting *setting)
+{
+    bool gives_faults = setting == &vb_setting_table[VB_SETTING_FAULT] ||
+                        setting == &vb_setting_table[VB_SETTING_FAULT_FILE];
+
+    return VB_TAKES_SETTINGS | (gives_faults ? VB_TAKES_FAULTS : 0);
+}
+
 /* Consumes one option, and its value, from the front of the operands. */
 static int take_option(const char *command, unsigned taken, struct vb_options *options)
 {
@@ -178,7 +217,7 @@ static int take_option(const char *command, unsigned taken, struct vb_options *o
                  vb_quote(argument, quoted, sizeof(quoted)));
         return EINVAL;
     }
-    if (!(taken & (own ? 1U << (own - own_options) : VB_TAKES_SETTINGS))) {
+    if (!(taken & (own ? 1U << (own - own_options) : takers_of(setting)))) {
         vb_print("%s does not take --%s: see verbatim --help", command, setting->option);
         return EINVAL;
     }
@@ -394,18 +433,37 @@ static int check_network(struct vb_options *options)
     return 0;
 }
 
+static int take_fault_operand(const char *command, struct vb_options *options)
+{
+    const char *text = *options->operands++;
+    unsigned before = options->faults.count;
+    char quoted[VB_SPEC_MAX + 16];
+
+    options->has_own_faults = true;
+    if (take_faults(VB_SETTING_FAULT, text, vb_quote(text, quoted, sizeof(quoted)), options))
+        return EINVAL;
+    if (options->faults.count > before)
+        return 0;
+    vb_print("%s takes faults, such as link:now:down, and %s is none", command, quoted);
+    return EINVAL;
+}
+
 int vb_options_parse(char **arguments, const char *command, unsigned taken,
                      struct vb_options *options)
 {
     *options = (struct vb_options){
         .operands = arguments, .is_for_cluster = taken & 1U << VB_OPTION_HOSTS, .log_fd = -1};
-    while (*options->operands && **options->operands == '-') {
+    options->faults.is_terse = taken & VB_TAKES_FAULTS;
+    while (*options->operands && (**options->operands == '-' || (taken & VB_TAKES_FAULTS))) {
         if (!strcmp(*options->operands, "--")) {
             options->operands++;
+            if (taken & VB_TAKES_FAULTS)
+                continue;
             break;
         }
 
-        int error = take_option(command, taken, options);
+        int error = **options->operands == '-' ? take_option(command, taken, options)
+                                               : take_fault_operand(command, options);
 
         if (error || options->help)
             return error;
@@ -413,13 +471,26 @@ int vb_options_parse(char **arguments, const char *command, unsigned taken,
     return 0;
 }
 
+struct vb_shape vb_options_shape(const struct vb_options *options)
+{
+    struct vb_shape shape =
+        vb_shape_make((uint32_t)vb_options_value(options, VB_SETTING_DEVICES),
+                      (uint32_t)vb_options_value(options, VB_SETTING_PORTS),
+                      text_in_force(options, VB_SETTING_NAME)
+                          ?: vb_usual_name_prefix(vb_options_value(options, VB_SETTING_DEVICE)));
+
+    if (options->is_for_cluster)
+        shape.host_count =
+            (uint8_t)(options->own[VB_OPTION_HOSTS] ?: own_options[VB_OPTION_HOSTS].usual);
+    return shape;
+}
+
 static int check_places(const struct vb_options *options)
 {
-    uint32_t devices = (uint32_t)vb_options_value(options, VB_SETTING_DEVICES);
-    uint32_t ports = (uint32_t)vb_options_value(options, VB_SETTING_PORTS);
+    const struct vb_shape shape = vb_options_shape(options);
 
     for (unsigned i = 0; i < options->faults.count; i++) {
-        if (!vb_spec_check_place(&options->faults.items[i], devices, ports))
+        if (!vb_spec_check_own(&options->faults.items[i], &shape))
             return EINVAL;
     }
     return 0;
@@ -453,6 +524,8 @@ void vb_options_print_usage(unsigned taken)
         if (taken & 1U << id)
             printf(" [%s]", usage_of(&own_options[id], usage));
     }
+    if (taken & VB_TAKES_FAULTS)
+        printf(" [--fault-file FILE]");
     if (taken & VB_TAKES_SETTINGS)
         printf(" [OPTION...]");
 }

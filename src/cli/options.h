@@ -15,15 +15,29 @@ enum vb_own_option {
     VB_OPTION_KIND,
     VB_OPTION_LINGER,
     VB_OPTION_OUTPUT,
+    VB_OPTION_HOST,
+    VB_OPTION_PID,
+    VB_OPTION_PROGRAM,
+    VB_OPTION_BETWEEN,
+    VB_OPTION_FROM,
+    VB_OPTION_TO,
     VB_OWN_OPTION_COUNT,
 };
 
 /* What a command takes is a set of bits: those of its own options, and this. */
 #define VB_TAKES_SETTINGS (1U << VB_OWN_OPTION_COUNT)
+/* Its operands are faults, which may come before its options. It takes --fault and --fault-file. */
+#define VB_TAKES_FAULTS (2U << VB_OWN_OPTION_COUNT)
+
+/* Those that say where a fault strikes. Each takes a list, and adds to that if it is repeated. */
+#define VB_PLACE_OPTIONS ((2U << VB_OPTION_TO) - (1U << VB_OPTION_HOST))
+#define VB_OPTION_TEXT_MAX 2048
 
 struct vb_options {
     const char *values[VB_SETTING_COUNT]; /* spelt as in the table; NULL if not given */
     uint64_t own[VB_OWN_OPTION_COUNT];    /* 0 if not given; times are in nanoseconds */
+    char texts[VB_OWN_OPTION_COUNT][VB_OPTION_TEXT_MAX]; /* of VB_PLACE_OPTIONS */
+    const char *other_end;                               /* the second value of --between */
     struct vb_specs faults;
     bool has_own_faults; /* some came from options, and not only from variables */
     char fault_list[VB_FAULTS_MAX * VB_SPEC_MAX];
@@ -54,6 +68,9 @@ int vb_options_begin_files(struct vb_options *options);
 
 /* The number or choice that the option, or else its variable, gives. They have been checked. */
 uint64_t vb_options_value(const struct vb_options *options, enum vb_setting_id id);
+
+/* What there will be for a fault to name. The options have been checked. */
+struct vb_shape vb_options_shape(const struct vb_options *options);
 
 /* Such as " [--json] [--count N]". */
 void vb_options_print_usage(unsigned taken);

@@ -62,6 +62,7 @@ static void print_text(struct vb_surveyed *process)
             printf("    last error: %s\n", stats->error);
     }
     print_cq_table(&process->cqs);
+    vb_fault_list_print(&process->faults, "  fault");
 }
 
 static void print_queues(const struct vb_stats *stats)
@@ -149,9 +150,13 @@ static void print_json(const struct vb_survey *survey)
         print_stats_array(process, "qps", true);
         print_stats_array(process, "endpoints", false);
         print_cq_array(&process->cqs);
+        vb_fault_list_print_json(&process->faults);
         putchar('}');
     }
-    puts("]}");
+    putchar(']');
+    if (vb_cluster())
+        vb_fault_list_print_json(&survey->faults);
+    puts("}");
 }
 
 int vb_ps(const struct vb_options *options)
@@ -162,7 +167,9 @@ int vb_ps(const struct vb_options *options)
         return VB_STATUS_FAILED;
     if (options->own[VB_OPTION_JSON])
         print_json(&survey);
-    else if (!survey.count)
+    else
+        vb_fault_list_print(&survey.faults, "Fault of the cluster");
+    if (!options->own[VB_OPTION_JSON] && !survey.count)
         puts("No process is using the device.");
     for (size_t i = 0; !options->own[VB_OPTION_JSON] && i < survey.count; i++)
         print_text(&survey.processes[i]);

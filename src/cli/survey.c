@@ -65,15 +65,17 @@ static int look_at(const struct vb_resident *resident, void *context)
         return ENOMEM;
     }
     describe(&resident->presence, &process);
-    survey->processes[survey->count++] = process;
-    return 0;
+    survey->processes[survey->count] = process;
+    return vb_fault_list_of_process(resident, &survey->processes[survey->count++].faults) ? 0
+                                                                                          : ENOMEM;
 }
 
 bool vb_survey_take(struct vb_survey *survey)
 {
     *survey = (struct vb_survey){0};
 
-    int error = vb_census_take(look_at, survey);
+    int error =
+        vb_fault_list_of_cluster(&survey->faults) ? vb_census_take(look_at, survey) : ENOMEM;
 
     if (error) {
         vb_print("the processes in /proc cannot be listed: %s", strerror(error));
@@ -87,7 +89,9 @@ void vb_survey_free(struct vb_survey *survey)
     for (size_t i = 0; i < survey->count; i++) {
         free(survey->processes[i].stats);
         vb_cq_survey_free(&survey->processes[i].cqs);
+        free(survey->processes[i].faults.items);
     }
+    free(survey->faults.items);
     free(survey->processes);
     *survey = (struct vb_survey){0};
 }

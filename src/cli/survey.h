@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "cli/cq_survey.h"
+#include "cli/fault_list.h"
 #include "memory/stats.h"
 
 struct vb_surveyed {
@@ -20,11 +21,13 @@ struct vb_surveyed {
     uint32_t stats_count;
     struct vb_stats *stats; /* copies, whose texts are printable; free ones have the serial 0 */
     struct vb_cq_survey cqs;
+    struct vb_fault_list faults;
 };
 
 struct vb_survey {
     size_t count;
     struct vb_surveyed *processes; /* by pid */
+    struct vb_fault_list faults;   /* of the cluster that the command is in */
 };
 
 /* Returns false having said why. */

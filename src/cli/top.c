@@ -129,6 +129,7 @@ static void print_text(const struct vb_survey *survey, const struct row *rows, s
     printf("%s%s" COLUMNS "%s\n", is_terminal ? CLEAR_SCREEN : "", shows_hosts ? "HOST " : "",
            "PID", "PROGRAM", "QP", "TYPE", "STATE", "ROUTES", "REQUESTS/s", "BYTES/s", "RECEIVES/s",
            "BYTES/s", shows_ports ? "  PORT" : "");
+    room -= VB_MIN(survey->faults.count, room / 2);
     for (const struct row *row = rows; row < rows + VB_MIN(count, room); row++) {
         char pid[16];
 
@@ -144,9 +145,10 @@ static void print_text(const struct vb_survey *survey, const struct row *rows, s
     }
     if (count > room)
         printf("and %zu more\n", count - room);
+    vb_fault_list_print(&survey->faults, "Fault");
 }
 
-static void print_json(const struct row *rows, size_t count)
+static void print_json(const struct vb_survey *survey, const struct row *rows, size_t count)
 {
     printf("{\"rates\": [");
     for (const struct row *row = rows; row < rows + count; row++) {
@@ -165,7 +167,20 @@ static void print_json(const struct row *rows, size_t count)
                row->rates.requests, row->rates.request_bytes, row->rates.receives,
                row->rates.receive_bytes);
     }
-    puts("]}");
+    putchar(']');
+    if (survey->faults.count)
+        vb_fault_list_print_json(&survey->faults);
+    puts("}");
+}
+
+/* Adds those of its processes to those of the cluster. Returns false without memory. */
+static bool gather_faults(struct vb_survey *survey)
+{
+    bool has_room = true;
+
+    for (size_t i = 0; has_room && i < survey->count; i++)
+        has_room = vb_fault_list_merge(&survey->faults, &survey->processes[i].faults);
+    return has_room;
 }
 
 /* Leaves the new survey in place of the old. */
@@ -178,11 +193,12 @@ static bool show_next(struct vb_survey *earlier, uint64_t interval, bool as_json
     if (!vb_survey_take(&survey))
         return false;
 
-    struct row *rows = make_rows(earlier, &survey, interval, &count);
+    struct row *rows =
+        gather_faults(&survey) ? make_rows(earlier, &survey, interval, &count) : NULL;
     bool is_shown = rows;
 
     if (rows && as_json)
-        print_json(rows, count);
+        print_json(&survey, rows, count);
     else if (rows)
         print_text(&survey, rows, count);
     else

@@ -18,6 +18,8 @@ static const struct family {
     {VB_ON_RECEIVE, "Receives"},
     {VB_ON_FABRIC, "libfabric's operations", "FI_ERRNO delay=TIME"},
     {VB_ON_CM_STEP, "The connection manager"},
+    {VB_ON_LINK, "Links", "delay=TIME loss=1% rate=100Mbit"},
+    {VB_ON_HOST, "Hosts of a cluster (only for verbatim inject)"},
     {VB_ON_PORT, "Ports"},
     {VB_ON_DEVICE, "Devices"},
     {VB_ON_QP, "Queue pairs"},
@@ -56,7 +58,9 @@ void vb_vocabulary_print(void)
 {
     puts("A fault is WHAT:WHEN:RESULT. WHEN is always, or any of these with commas between:\n"
          "  nth=N  nth=N-M  nth=N+  every=N  p=0.01  times=N  after=TIME  for=TIME  process=N\n"
-         "  device=N (from 0)  port=N (from 1)\n"
+         "  device=N (from 0)  port=N (from 1)  host=hN\n"
+         "  between=END+END  from=END  to=END (for a link)\n"
+         "An END is such as h1, h1/vbt0, vbt0, an IP address or *.\n"
          "A TIME is such as 50us, 2ms or 1.5s.");
     for (size_t i = 0; i < VB_COUNT(families); i++)
         print_family(&families[i]);

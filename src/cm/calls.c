@@ -156,6 +156,10 @@ int vb_cm_send_request(struct vb_cm_id *id)
         await_answer(id);
         return 0;
     }
+    if (vb_cm_link_is_down(id)) {
+        await_answer(id);
+        return 0;
+    }
     vb_cm_path_find_gid(id);
 
     const struct vb_ends ends = vb_cm_ends(id);

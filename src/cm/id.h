@@ -320,6 +320,10 @@ void vb_cm_send_reject(const struct vb_cm_id *id, enum vb_cm_cause cause,
 void vb_cm_turn_away(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                      enum vb_cm_cause cause, const struct vb_cm_body *body);
 
+/* Acts on a message that no fault holds back. */
+void vb_cm_take_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                        const struct vb_cm_body *body);
+
 /* waits.c */
 
 /* Every change of state goes through here, which times the states that wait for a peer. */
@@ -358,6 +362,25 @@ enum vb_cm_step {
 
 /* Whether a step on a port is to end in failure, and if so with which event. It has explained. */
 bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *type, int *status);
+
+/* link_faults.c. Each of its functions that holds something returns whether it has. */
+
+/* Holds no lock. */
+void vb_cm_link_faults_start(void);
+
+/* Whether nothing can leave for the id's peer. It times the id if either way is down. */
+bool vb_cm_link_is_down(const struct vb_cm_id *id);
+
+bool vb_cm_hold_outgoing(struct vb_cm_remote *remote, const struct vb_cm_id *id,
+                         const struct vb_cm_header *header, const struct vb_cm_body *body);
+bool vb_cm_hold_incoming(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                         const struct vb_cm_body *body);
+
+/* The remote is lost. What it sent before arrives now, unless the link is down. */
+void vb_cm_settle_held(const struct vb_cm_remote *remote);
+
+/* An id does not hear of its peer's death while the link is down. */
+bool vb_cm_hold_loss(const struct vb_cm_id *id);
 
 /* calls.c */
 

@@ -6,6 +6,7 @@ core_sources += files(
     'event_log.c',
     'faults.c',
     'id.c',
+    'link_faults.c',
     'links.c',
     'listener.c',
     'messages.c',

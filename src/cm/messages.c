@@ -29,7 +29,8 @@ static void send_message(struct vb_cm_remote *remote, const struct vb_cm_id *id,
     static const struct vb_cm_body empty;
 
     header.version = VB_CM_VERSION;
-    vb_cm_wire_send(remote, id, &header, body ? body : &empty);
+    if (!vb_cm_hold_outgoing(remote, id, &header, body ? body : &empty))
+        vb_cm_wire_send(remote, id, &header, body ? body : &empty);
 }
 
 static struct vb_cm_header header_from(const struct vb_cm_id *id, enum vb_cm_kind kind)
@@ -140,8 +141,8 @@ static void receive_without_id(struct vb_cm_remote *remote, const struct vb_cm_h
         send_message(remote, NULL, answer, NULL);
 }
 
-void vb_cm_on_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
-                      const struct vb_cm_body *body)
+void vb_cm_take_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                        const struct vb_cm_body *body)
 {
     struct vb_cm_id *id = vb_cm_addressee(remote, header);
     const struct vb_port *port =
@@ -159,8 +160,16 @@ void vb_cm_on_message(struct vb_cm_remote *remote, const struct vb_cm_header *he
         receive_without_id(remote, header, body);
 }
 
+void vb_cm_on_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
+                      const struct vb_cm_body *body)
+{
+    if (!vb_cm_hold_incoming(remote, header, body))
+        vb_cm_take_message(remote, header, body);
+}
+
 void vb_cm_on_loss(struct vb_cm_remote *remote, int dial_error)
 {
+    vb_cm_settle_held(remote);
     for (struct vb_node *node; (node = vb_list_take_first(&remote->ids));) {
         struct vb_cm_id *id = id_of(node);
 
@@ -172,7 +181,7 @@ void vb_cm_on_loss(struct vb_cm_remote *remote, int dial_error)
             vb_cm_handle_unreachable(id, dial_error, vb_cm_remote_loss(remote));
         else if (dial_error == ENOENT)
             vb_cm_handle_no_listener(id);
-        else
+        else if (!vb_cm_hold_loss(id))
             vb_cm_lose_peer(id, vb_cm_remote_loss(remote));
     }
 }
@@ -195,6 +204,7 @@ static void forget_parent(void)
 int vb_cm_start(void)
 {
     vb_on_fork(forget_parent);
+    vb_cm_link_faults_start();
     vb_on_stop(VB_STOP_MEMORY, vb_cm_ports_close);
     vb_on_device_loss(VB_LOSS_OF_IDS, vb_cm_lose_device);
 

@@ -36,6 +36,8 @@ struct vb_qpc {
         bool was_asked_for; /* by the program, so it is no failure */
         char cause[128];    /* completes "flushed, since" */
     } flush;
+
+    struct vb_draws draws;
 };
 
 static inline bool vb_qpc_responds(const struct vb_qpc *qpc)

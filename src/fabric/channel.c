@@ -1,5 +1,6 @@
 #include "fabric/channel.h"
 
+#include "fabric/detour.h"
 #include "fabric/progress.h"
 
 #define EARLY_MAX (256 * VB_KIB)
@@ -33,7 +34,8 @@ bool vb_fi_channel_lend(struct vb_fi_channel *channel, struct vb_fi_frame frame,
 {
     struct vb_loan loan = {piece.iov_base, (uint32_t)piece.iov_len, .lender = channel};
 
-    if (loan.length < VB_LOAN_MIN || !vb_link_begin_loan(channel->link, loan.length, false))
+    if (loan.length < VB_LOAN_MIN || channel->detour ||
+        !vb_link_begin_loan(channel->link, loan.length, false))
         return false;
     address_frame(channel, &frame);
     vb_link_lend(channel->link, VB_SERVICE_FABRIC, &frame, &loan);
@@ -72,6 +74,9 @@ void vb_fi_channel_give_up(struct vb_fi_channel *channel, enum vb_fi_fault fault
 void vb_fi_channel_deliver(struct vb_fi_channel *channel, const struct vb_fi_frame *frame,
                            const void *payload, uint32_t length)
 {
+    if (vb_unlikely(channel->detour) && vb_fi_detour_hold(channel, frame, payload, length))
+        return;
+
     enum vb_fi_fault fault = channel->role->receive(channel, frame, payload, length);
 
     if (vb_unlikely(fault))
@@ -99,7 +104,7 @@ void vb_fi_channel_end(struct vb_fi_channel *channel, enum vb_fi_fault fault)
         return;
     channel->fault = fault ? fault : VB_FI_PEER_CLOSED;
     if (channel->rings && !channel->role->initiates)
-        vb_store_relaxed(&channel->rings->target_closed, 1);
+        atomic_fetch_or(&channel->rings->hindrances, VB_FI_TARGET_CLOSED);
     vb_fi_progress_forget(channel);
     channel->in.ring = channel->out.ring = NULL;
     channel->rings = NULL;

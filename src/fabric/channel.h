@@ -15,12 +15,19 @@
 #include "memory/pool.h"
 #include "memory/relay.h"
 
+/* What keeps an initiator from taking a frame in the ring as delivered. */
+enum vb_fi_hindrance {
+    VB_FI_TARGET_CLOSED = 1 << 0,
+    VB_FI_TARGET_DETOURS = 1 << 1,
+    VB_FI_INITIATOR_DETOURS = 1 << 2,
+};
+
 /*
  * In the initiator's memory. A ring's `polling` is 0 while its consumer polls it, and otherwise
  * numbers the consumer's sleep. Its `stalled` says that the producer has more to send.
  */
 struct vb_fi_rings {
-    VB_OWN_LINE _Atomic uint32_t target_closed;
+    VB_OWN_LINE _Atomic uint32_t hindrances;
     struct vb_ring requests;
     struct vb_ring replies;
 };
@@ -47,6 +54,7 @@ struct vb_fi_channel {
     const struct vb_fi_role *role;
     struct vb_fi_endpoint *endpoint; /* NULL once it has closed; changes under both locks */
     struct vb_fi_domain *domain;
+    struct vb_fi_detour *detour; /* NULL unless its link has injected faults */
     bool backlog;
     bool stalled; /* as the ring says */
     bool unflushed;
@@ -79,8 +87,16 @@ struct vb_fi_channel {
 /* Whether the initiator can see, before any frame tells it, that nobody will take its requests. */
 VB_INLINE bool vb_fi_peer_has_left(const struct vb_fi_channel *channel)
 {
-    return channel->rings && (vb_load_relaxed(&channel->rings->target_closed) ||
-                              !vb_is_alive(channel->remote->guards.presence));
+    return channel->rings &&
+           ((vb_load_relaxed(&channel->rings->hindrances) & VB_FI_TARGET_CLOSED) ||
+            !vb_is_alive(channel->remote->guards.presence));
+}
+
+/* Whether either end has a detour, as far as this one can tell. */
+static inline bool vb_fi_has_detours(const struct vb_fi_channel *channel)
+{
+    return channel->detour || (channel->rings && (vb_load_relaxed(&channel->rings->hindrances) &
+                                                  VB_FI_TARGET_DETOURS));
 }
 
 /*
@@ -96,12 +112,22 @@ static inline uint64_t vb_fi_piece_size(const struct vb_fi_channel *channel, uin
 
 void *vb_fi_channel_reserve_on_link(struct vb_fi_channel *channel, uint32_t length);
 
-/* Where the next frame's payload goes, or NULL if there is no room. A commit must follow. */
-VB_INLINE void *vb_fi_channel_reserve(struct vb_fi_channel *channel, uint32_t length)
+/* As vb_fi_channel_reserve(), whatever the faults of the link. */
+VB_INLINE void *vb_fi_channel_reserve_at_once(struct vb_fi_channel *channel, uint32_t length)
 {
     if (vb_likely(channel->out.ring))
         return vb_ring_reserve(&channel->out, length);
     return vb_fi_channel_reserve_on_link(channel, length);
+}
+
+/* As vb_fi_channel_reserve(), for one with a detour. It is pumped when it is worth trying again. */
+void *vb_fi_detour_reserve(struct vb_fi_channel *channel, uint32_t length);
+
+/* Where the next frame's payload goes, or NULL if there is no room. A commit must follow. */
+VB_INLINE void *vb_fi_channel_reserve(struct vb_fi_channel *channel, uint32_t length)
+{
+    return vb_unlikely(channel->detour) ? vb_fi_detour_reserve(channel, length)
+                                        : vb_fi_channel_reserve_at_once(channel, length);
 }
 
 void vb_fi_channel_commit_to_link(struct vb_fi_channel *channel, struct vb_fi_frame frame);

@@ -21,6 +21,7 @@ enum vb_fi_fault {
     VB_FI_BAD_ADDRESS,
     VB_FI_TARGET_FULL,
     VB_FI_ACCESS_CUT,
+    VB_FI_LINK_DOWN,
     VB_FI_FAULT_COUNT,
     /* Plus the error that was asked for. These stay in their process. */
     VB_FI_INJECTED_FAULT = 1000,

@@ -28,6 +28,7 @@ core_sources += files(
     'counter.c',
     'cq.c',
     'devices.c',
+    'detour.c',
     'direct.c',
     'domain.c',
     'endpoint.c',

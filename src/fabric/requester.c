@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "fabric/buffers.h"
+#include "fabric/detour.h"
 #include "fabric/progress.h"
 #include "fabric/service.h"
 
@@ -292,7 +293,8 @@ static bool needs_reply(const struct vb_fi_channel *channel, uint64_t flags)
         return false;
     if (flags & VB_FI_REMOTE_LEVELS)
         return true;
-    return !channel->in.ring && !(channel->is_accepted && is_unheard);
+    return (!channel->in.ring || vb_fi_has_detours(channel)) &&
+           !(channel->is_accepted && is_unheard);
 }
 
 /* Decides how much of a message goes unasked. Returns false if the peer is full. */
@@ -323,12 +325,26 @@ static bool plan(const struct vb_fi_requester *requester, struct vb_fi_operation
            (operation->frame.kind != VB_FI_MESSAGE || plan_message(requester, operation));
 }
 
+/* An inject that waits for a link which is down needs its bytes after the call has returned. */
+static struct vb_fi_operation *copy_of(const struct vb_fi_operation *original, bool keeps_bytes)
+{
+    struct vb_fi_operation *copy = malloc(sizeof(*copy) + (keeps_bytes ? original->outgoing : 0));
+
+    if (copy)
+        *copy = *original;
+    if (copy && keeps_bytes) {
+        vb_gather(copy + 1, &original->source, 0, original->outgoing);
+        copy->source = (struct vb_buffers){1, {{copy + 1, original->outgoing}}};
+    }
+    return copy;
+}
+
 static int enqueue(struct vb_fi_requester *requester, const struct vb_fi_operation *original)
 {
-    struct vb_fi_operation *operation = malloc(sizeof(*operation));
+    bool is_inject = original->flags & FI_INJECT;
+    bool is_blocked = requester->channel.detour && vb_fi_detour_is_blocked(&requester->channel);
+    struct vb_fi_operation *operation = copy_of(original, is_inject && is_blocked);
 
-    if (operation)
-        *operation = *original;
     if (!operation || vb_table_add(&requester->operations, operation, &operation->frame.id) != 0) {
         free(operation);
         return vb_refuse(FI_ENOMEM, "there is no memory for another operation");
@@ -338,8 +354,8 @@ static int enqueue(struct vb_fi_requester *requester, const struct vb_fi_operati
     requester->channel.awaited++;
     requester->accesses += operation->frame.kind != VB_FI_MESSAGE;
 
-    /* An inject is never left waiting, so it needs no copy, and it outlives its endpoint. */
-    if ((operation->flags & FI_INJECT) && (requester->queued > 1 || !start(requester, operation))) {
+    /* No other inject is left waiting, so it needs no copy, and it outlives its endpoint. */
+    if (is_inject && !is_blocked && (requester->queued > 1 || !start(requester, operation))) {
         forget(requester, operation);
         return FI_EAGAIN;
     }
@@ -353,8 +369,13 @@ static int submit(struct vb_fi_requester *requester, struct vb_fi_operation *ope
     struct vb_fi_channel *channel = &requester->channel;
     bool is_access = operation->frame.kind != VB_FI_MESSAGE;
 
+    if (vb_unlikely(channel->detour) && channel->endpoint->is_datagram &&
+        vb_fi_detour_loses(channel)) {
+        report(channel->endpoint, operation, VB_FI_OK);
+        return 0;
+    }
     if (is_access && !requester->accesses && !requester->queued &&
-        !channel->endpoint->orders_after_sends &&
+        !channel->endpoint->orders_after_sends && !vb_fi_has_detours(channel) &&
         vb_fi_access_directly(channel->remote, &requester->grants, operation)) {
         vb_stats_note_route(channel->endpoint->stats, VB_USED_MAPPED);
         report(channel->endpoint, operation, VB_FI_OK);
@@ -371,6 +392,8 @@ static int submit(struct vb_fi_requester *requester, struct vb_fi_operation *ope
     pump(channel);
     if (channel->awaited)
         vb_fi_progress_expect(channel, is_access);
+    if (vb_unlikely(channel->detour))
+        vb_fi_detour_expect(channel);
     return 0;
 }
 

@@ -44,7 +44,8 @@ VB_INLINE struct vb_fi_requester *vb_fi_requester_if_clear(const struct vb_fi_en
     struct vb_fi_requester *requester = vb_fi_requester_for(endpoint, destination);
 
     if (!requester || !requester->channel.in.ring || requester->queued || requester->reads ||
-        vb_fi_is_sparing(requester) || vb_fi_peer_has_left(&requester->channel))
+        vb_fi_is_sparing(requester) || vb_load_relaxed(&requester->channel.rings->hindrances) ||
+        !vb_is_alive(requester->channel.remote->guards.presence))
         return NULL;
     return requester;
 }

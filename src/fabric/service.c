@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "adapter/link_faults.h"
+#include "adapter/port_state.h"
 #include "base/random.h"
 #include "base/settings.h"
+#include "fabric/detour.h"
 #include "fabric/progress.h"
 #include "fabric/requester.h"
 #include "fabric/responder.h"
@@ -57,6 +60,7 @@ static void enlist(struct vb_fi_channel *channel, struct vb_fi_endpoint *endpoin
     channel->is_far = vb_link_is_far(link);
     channel->peer = *peer;
     vb_list_append(&endpoint->channels, &channel->in_endpoint);
+    vb_fi_detour_review(channel);
 }
 
 /* Frees a channel that has ended. If it is the initiator's, the peer must have left its rings. */
@@ -70,6 +74,7 @@ static void destroy(struct vb_fi_channel *channel)
         vb_table_remove(&channels->initiated, channel->number);
     else
         channels->accepted[channel->number] = NULL;
+    vb_fi_detour_free(channel);
     vb_queue_memory_give(&channel->memory);
     vb_link_put(channel->link);
     free(channel);
@@ -98,6 +103,8 @@ static void finish(struct vb_fi_channel *channel, enum vb_fi_fault fault)
     }
     vb_lock(&endpoint->domain->lock);
     vb_fi_channel_drain(channel, VB_RING_SLOTS);
+    if (channel->detour)
+        vb_fi_detour_settle(channel);
     vb_fi_channel_end(channel, fault);
     if (fault == VB_FI_PEER_LOST && !hears_from(endpoint, &channel->peer))
         vb_fi_fail_receives_from(endpoint, &channel->peer);
@@ -187,6 +194,7 @@ static void offer_rings(struct vb_fi_channel *channel)
         return;
     channel->remote = vb_link_remote(channel->link);
     channel->rings = channel->memory.address;
+    vb_fi_detour_show(channel);
     vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ATTACH, .id = channel->memory.place.key,
                                                      .tag = channel->memory.place.address});
     send_through(channel, &channel->rings->requests);
@@ -207,6 +215,7 @@ static void attach_rings(struct vb_fi_channel *channel, const struct vb_fi_frame
         vb_fi_channel_end(channel, VB_FI_NO_MEMORY);
         return;
     }
+    vb_fi_detour_show(channel);
     vb_fi_channel_tell(channel, (struct vb_fi_frame){VB_FI_ATTACHED});
     send_through(channel, &channel->rings->replies);
     channel->in.ring = &channel->rings->requests;
@@ -277,7 +286,7 @@ static void receive_part(struct vb_link *link, const void *header, const struct 
         vb_fi_channel_give_up(channel, VB_FI_BAD_FRAME);
     else if (!channel->fault && part->bytes)
         deliver_from_link(channel, frame, part->bytes, part->length);
-    else if (!channel->fault)
+    else if (!channel->fault && !channel->detour)
         vb_fi_responder_take(channel, frame, part->length);
     vb_unlock(&channel->domain->lock);
 }
@@ -329,6 +338,24 @@ static void use_room(struct vb_link *link)
     visit_channels(link, resume_channel);
 }
 
+static void review_detours_of(struct vb_fi_endpoint *endpoint)
+{
+    vb_lock(&endpoint->domain->lock);
+    vb_list_each (node, &endpoint->channels)
+        vb_fi_detour_review(vb_container_of(node, struct vb_fi_channel, in_endpoint));
+    vb_unlock(&endpoint->domain->lock);
+}
+
+static void review_detours(void)
+{
+    struct vb_fi_index *index = &ports.endpoints;
+
+    for (size_t place = 0; ports.epoch == vb_epoch && place < vb_fi_index_size(index); place++) {
+        vb_list_each (node, vb_fi_index_at(index, place))
+            review_detours_of(vb_container_of(node, struct vb_fi_endpoint, in_ports.node));
+    }
+}
+
 static int claim_port(struct vb_fi_endpoint *endpoint, uint16_t port)
 {
     return vb_name_claim((struct vb_name){VB_SPACE_FABRIC_PORTS, port}, &endpoint->claim);
@@ -369,6 +396,8 @@ int vb_fi_service_listen(struct vb_fi_endpoint *endpoint)
         ports.epoch = vb_epoch;
     }
     vb_fi_index_add(&ports.endpoints, &endpoint->in_ports, endpoint->address.port);
+    vb_on_link_faults_change(review_detours);
+    vb_on_ports_change(review_detours);
     vb_link_serve(VB_SERVICE_FABRIC, &service);
     vb_verbose("a libfabric endpoint has port %u", endpoint->address.port);
     return 0;

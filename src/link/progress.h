@@ -9,6 +9,9 @@
 /* Starts the service thread if it is not running. Everything else here needs it. */
 int vb_progress_start(void);
 
+/* Has `begin` called under the progress lock each time that it has started. From a constructor. */
+void vb_progress_on_start(void (*begin)(void));
+
 /* Reads the secret and loads libsodium, before the program can give up root or change its root. */
 void vb_network_preload(void);
 

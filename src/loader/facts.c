@@ -6,6 +6,7 @@
 
 bool vb_facts_of_device(uint32_t index, struct vb_facts *facts)
 {
+    vb_faults_poll();
     if (!vb_device_is_present(index))
         return false;
     *facts = (struct vb_facts){&vb_device_at(index)->ibv, index};

@@ -7,6 +7,7 @@
 
 #include "base/cluster.h"
 #include "base/fork.h"
+#include "base/hooks.h"
 #include "base/random.h"
 #include "base/report.h"
 #include "base/settings.h"
@@ -16,6 +17,7 @@ char *vb_tables;
 uint64_t vb_identity;
 
 static pthread_mutex_t opening;
+static struct vb_hooks fillers;
 
 /* The mapping is not inherited. */
 static void forget_tables(void)
@@ -55,7 +57,13 @@ static int map_tables(void)
         vb_presence()->cluster = vb_cluster()->id;
         vb_presence()->host = vb_cluster()->host;
     }
+    vb_hooks_run(&fillers);
     return 0;
+}
+
+void vb_tables_on_open(void (*fill)(void))
+{
+    vb_hooks_add(&fillers, fill);
 }
 
 int vb_tables_open(void)

@@ -53,6 +53,9 @@ extern uint64_t vb_identity VB_HIDDEN;
 /* Opens the arena and maps the tables, once. Returns 0 or an error that it has explained. */
 int vb_tables_open(void);
 
+/* Has `fill` called each time that they have been opened, under any lock. From a constructor. */
+void vb_tables_on_open(void (*fill)(void));
+
 static inline struct vb_presence *vb_presence(void)
 {
     return (struct vb_presence *)(vb_tables + VB_AT_PRESENCE);

@@ -17,6 +17,15 @@ static unsigned place_of(const struct verbatim_fault *fault)
     return (unsigned)(fault - handles);
 }
 
+/* Requests that it has struck keep their verdicts, so its observer stays. */
+static void remove_at(unsigned place)
+{
+    vb_progress_lock();
+    vb_moments_lift(place);
+    vb_link_faults_review();
+    vb_progress_unlock();
+}
+
 static int add(const char *text, unsigned *place)
 {
     struct vb_mistake mistake;
@@ -33,7 +42,7 @@ static int add(const char *text, unsigned *place)
         return error;
     error = vb_observers_refresh();
     if (error)
-        vb_moments_remove(*place);
+        remove_at(*place);
     return error;
 }
 
@@ -55,7 +64,7 @@ uint64_t verbatim_fault_fired(const struct verbatim_fault *fault)
 void verbatim_fault_remove(struct verbatim_fault *fault)
 {
     if (fault)
-        vb_moments_remove(place_of(fault));
+        remove_at(place_of(fault));
 }
 
 void verbatim_fault_seed(uint64_t seed)

@@ -64,11 +64,12 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wcs)
 static void redirect(struct vb_context *context, void *unused)
 {
     struct ibv_context_ops *ops = &context->verbs.context.ops;
+    bool is_plain = !vb_faults_on_verbs && !is_checked;
 
-    __atomic_store_n(&ops->post_send, post_send, __ATOMIC_RELAXED);
-    __atomic_store_n(&ops->post_recv, post_receive, __ATOMIC_RELAXED);
-    __atomic_store_n(&ops->post_srq_recv, post_to_srq, __ATOMIC_RELAXED);
-    __atomic_store_n(&ops->poll_cq, poll_cq, __ATOMIC_RELAXED);
+    __atomic_store_n(&ops->post_send, is_plain ? vb_post_send : post_send, __ATOMIC_RELAXED);
+    __atomic_store_n(&ops->post_recv, is_plain ? vb_post_receive : post_receive, __ATOMIC_RELAXED);
+    __atomic_store_n(&ops->post_srq_recv, is_plain ? vb_srq_post : post_to_srq, __ATOMIC_RELAXED);
+    __atomic_store_n(&ops->poll_cq, is_plain ? vb_cq_poll : poll_cq, __ATOMIC_RELAXED);
 }
 
 void vb_observe_cq(struct ibv_cq_ex *cq)
@@ -79,12 +80,34 @@ void vb_observe_cq(struct ibv_cq_ex *cq)
     cq->next_poll = vb_check_next_poll;
 }
 
+/* Holds the progress lock. */
+static void follow_plan(void)
+{
+    if (vb_faults_on_verbs || vb_faults_on_links) {
+        vb_observer_add(VB_OBSERVER_FAULTS, &vb_injector);
+        vb_on_link_faults_change(vb_links_review);
+    }
+    vb_link_faults_review();
+    vb_contexts_each(redirect, NULL);
+}
+
 int vb_observers_refresh(void)
 {
-    if (vb_faults_on_verbs)
-        vb_observer_add(VB_OBSERVER_FAULTS, &vb_injector);
-    if (!vb_is_observed)
+    if (!vb_is_observed && !vb_faults_on_verbs && !vb_faults_on_links)
         return 0;
-    vb_contexts_each(redirect, NULL);
+    vb_progress_lock();
+    follow_plan();
+    vb_progress_unlock();
     return vb_moments_arm();
+}
+
+/* Once the last fault has been healed, the process is as fast as if it had never had one. */
+void vb_observers_review(void)
+{
+    if (!vb_is_observed && !vb_faults_on_verbs && !vb_faults_on_links)
+        return;
+    follow_plan();
+    if (!vb_faults_on_verbs && !vb_faults_on_links)
+        vb_observer_remove(VB_OBSERVER_FAULTS);
+    vb_moments_review();
 }

@@ -6,7 +6,7 @@ static enum vb_closure closure_of(const struct vb_qp *qp)
     if (vb_settings()->route == VB_ROUTE_MESSAGE || vb_qpc_is_offline(&qp->qpc) ||
         qp->qpc.attr.path_mtu > vb_port_mtu(qp->qpc.port))
         return VB_ALL_CLOSED;
-    return vb_ask_observers(closure_of, qp->qpc.port);
+    return vb_ask_observers(closure_of, qp);
 }
 
 bool vb_qp_offer_queues(const struct vb_qp *qp, enum vb_closure closure, struct vb_terms *terms)

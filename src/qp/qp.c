@@ -16,10 +16,12 @@
 
 /* Under the progress lock. */
 static struct vb_list all;
+static uint32_t made_count;
 
 static void forget_qps(void)
 {
     vb_disown(all);
+    made_count = 0;
 }
 
 struct vb_qp *vb_qp_find(uint32_t number)
@@ -166,6 +168,7 @@ static int enlist(struct vb_qp *qp)
         feed(qp, &qp->feeders[1], qp->lane.cq);
     vb_on_fork(forget_qps);
     vb_list_append(&all, &qp->node);
+    qp->qpc.draws.place = made_count++;
     if (qp->type->enter)
         qp->type->enter(qp, IBV_QPS_RESET);
     return 0;

@@ -50,6 +50,7 @@ struct vb_wqe *vb_sq_push(struct vb_send_queue *sq, const struct ibv_send_wr *wr
     wqe->srq = 0;
     wqe->verdict = (struct vb_verdict){0};
     wqe->not_before = 0;
+    wqe->passage = (struct vb_passage){0};
     keep_list(wqe);
     if (wr->opcode == IBV_WR_BIND_MW)
         wqe->bind = bind_of(wr);

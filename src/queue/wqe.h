@@ -1,7 +1,7 @@
 /* Send work queue entries (WQEs): work requests in the device's own form. */
 #pragma once
 
-#include "adapter/route.h"
+#include "adapter/link_faults.h"
 #include "base/faults/plan.h"
 #include "queue/operations.h"
 #include "queue/sge.h"
@@ -41,6 +41,7 @@ struct vb_wqe {
     uint64_t access_key;
     struct vb_verdict verdict; /* for observers */
     uint64_t not_before;       /* for observers */
+    struct vb_passage passage; /* for observers */
     union {
         struct vb_destination destination; /* where each request names its own */
         struct vb_bind bind;

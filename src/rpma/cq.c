@@ -26,8 +26,8 @@ static int arm(struct ibv_cq *cq)
 int vb_rpma_cq_open(struct rpma_cq *cq, struct ibv_context *context, uint32_t size,
                     struct ibv_comp_channel *shared)
 {
-    *cq = (struct rpma_cq){
-        .poll = context->ops.poll_cq, .channel = shared, .shares_channel = shared != NULL};
+    *cq =
+        (struct rpma_cq){.ops = &context->ops, .channel = shared, .shares_channel = shared != NULL};
 
     int result = shared ? 0 : vb_rpma_channel_open(context, &cq->channel);
 
@@ -98,7 +98,7 @@ static void hide_native(struct ibv_wc *wc)
 /* Gives how many it took, or a code. */
 INLINE int take(struct rpma_cq *cq, int room, struct ibv_wc *wc)
 {
-    int count = attempt(cq->poll(cq->cq, room, wc));
+    int count = attempt(cq->ops->poll_cq(cq->cq, room, wc));
 
     if (count == 0)
         return RPMA_E_NO_COMPLETION;

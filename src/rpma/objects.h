@@ -59,7 +59,7 @@ struct rpma_mr_remote {
 /* One that does not exist has no `cq`. */
 struct rpma_cq {
     struct ibv_cq *cq;
-    int (*poll)(struct ibv_cq *cq, int room, struct ibv_wc *wc); /* ibv_poll_cq, two loads nearer */
+    const struct ibv_context_ops *ops; /* its context's, a load nearer; a fault may change them */
     struct ibv_comp_channel *channel;
     bool shares_channel;
 };
@@ -87,8 +87,8 @@ struct rpma_conn_cfg {
 /* Whatever has not been made yet is NULL, so one function undoes any part of the making. */
 struct rpma_conn {
     struct ibv_qp *qp;
-    int (*post)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
-    struct ibv_qp_ex *builder; /* if it has any natives */
+    const struct ibv_context_ops *ops; /* its context's */
+    struct ibv_qp_ex *builder;         /* if it has any natives */
     unsigned natives;
     atomic_bool peer_is_durable;
     atomic_bool has_warned;

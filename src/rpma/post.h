@@ -50,7 +50,7 @@ INLINE int post(struct rpma_conn *conn, struct request request)
     wr.wr.rdma.remote_addr = request.remote_address;
     wr.wr.rdma.rkey = request.remote_key;
 
-    int status = attempt(conn->post(conn->qp, &wr, &bad));
+    int status = attempt(conn->ops->post_send(conn->qp, &wr, &bad));
 
     return unlikely(status) ? provider_failed("ibv_post_send", status) : 0;
 }

@@ -63,7 +63,7 @@ static bool create_qp(struct rpma_conn *conn, const struct rpma_peer *peer,
     if (attempt(rdma_create_qp_ex(conn->id, &attributes)))
         return false;
     conn->qp = conn->id->qp;
-    conn->post = conn->qp->context->ops.post_send;
+    conn->ops = &conn->qp->context->ops;
     conn->builder = natives ? ibv_qp_to_qp_ex(conn->qp) : NULL;
     conn->natives = conn->builder ? natives : 0;
     return true;

@@ -74,7 +74,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     if (context->holds_core)
         vb_ports_follow_interfaces();
 
-    int error = vb_observers_refresh();
+    int error = vb_orders_expect(context) ?: vb_observers_refresh();
 
     if (error)
         vb_context_close(context);
@@ -92,6 +92,7 @@ int ibv_close_device(struct ibv_context *context)
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
+    vb_orders_listen_for_events(vb_context_of(context));
     return as_minus_one(vb_unless_injected("ibv_get_async_event",
                                            vb_context_take_event(vb_context_of(context), event)));
 }

@@ -119,6 +119,20 @@ void vb_requester_end_pause(struct vb_requester *requester)
     requester->pause = VB_NOT_PAUSED;
 }
 
+void vb_requesters_reconsider(void)
+{
+    vb_list_each (node, &requesters.all) {
+        struct vb_requester *requester = vb_container_of(node, struct vb_requester, node);
+
+        vb_lock(&requester->qpc->lock);
+        if (requester->pause == VB_PAUSED_ON_PURPOSE)
+            vb_requester_end_pause(requester);
+        if (requester->pause == VB_NOT_PAUSED && requester->sq.sent != requester->sq.posted)
+            vb_requester_advance(requester, true);
+        vb_unlock(&requester->qpc->lock);
+    }
+}
+
 void vb_requester_stop(struct vb_requester *requester)
 {
     if (requester->wire)

@@ -127,6 +127,9 @@ void vb_requesters_lose(struct vb_path *path);
 void vb_requester_pause(struct vb_requester *requester, enum vb_pause reason, uint64_t nanoseconds);
 void vb_requester_end_pause(struct vb_requester *requester);
 
+/* Has those that an observer has paused ask again. Holds only the progress lock. */
+void vb_requesters_reconsider(void);
+
 /* Forgets what is in flight, and any pause. */
 void vb_requester_stop(struct vb_requester *requester);
 

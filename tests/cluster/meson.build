@@ -1,4 +1,4 @@
 script_tests += {
     'module': 'cluster.test_cluster',
-    'needs': [without] + (is_variable('mpi_exchange') ? [mpi_exchange] : []),
+    'needs': [without, puppet] + (is_variable('mpi_exchange') ? [mpi_exchange] : []),
 }

@@ -4,15 +4,16 @@ needs = {
     'calls': [system_rdma, dependency('libmlx5')],
     'checker': system_rdma,
     'hazards': system_rdma,
+    'links': system_rdma,
     'lost_messages': system_rdma,
     'moments': system_rdma,
     'requests': system_rdma,
     'stalls': system_rdma,
 }
-fixtures = {'calls': cm_fixture, 'lost_messages': cm_fixture, 'moments': cm_fixture}
+fixtures = {'calls': cm_fixture, 'links': cm_fixture, 'lost_messages': cm_fixture, 'moments': cm_fixture}
 if libfabric.found()
-    needs += {'fabric': libfabric}
-    fixtures += {'fabric': fabric_side}
+    needs += {'fabric': libfabric, 'fabric_links': libfabric}
+    fixtures += {'fabric': fabric_side, 'fabric_links': fabric_side}
 endif
 
 foreach topic, libraries : needs
@@ -28,7 +29,9 @@ traits += {
     'faults/test_calls': ['shares', 'no data path', 'one host'],
     'faults/test_checker': ['sleeps', 'no data path', 'one host'],
     'faults/test_fabric': ['shares', 'no data path'],
+    'faults/test_fabric_links': ['sleeps', 'no data path', 'one host'],
     'faults/test_hazards': ['sleeps', 'no data path', 'one host'],
+    'faults/test_links': ['sleeps', 'no data path', 'one host'],
     'faults/test_lost_messages': ['sleeps', 'no data path'],
     'faults/test_moments': ['sleeps', 'no data path'],
     'faults/test_requests': ['sleeps', 'no data path'],
@@ -36,6 +39,7 @@ traits += {
 }
 
 daemon = executable('daemon', 'daemon.c', dependencies: system_rdma)
+puppet = executable('puppet', 'puppet.c', dependencies: [system_rdma, threads])
 fragile = executable('fragile', 'fragile.c', dependencies: system_rdma)
 traced = executable('traced', 'traced.c', dependencies: [test_support, system_rdma])
 unpolled = executable('unpolled', 'unpolled.c', dependencies: [test_support, system_rdma])
@@ -54,6 +58,7 @@ endforeach
 
 script_tests += [
     {'module': 'faults.test_daemons', 'needs': [naps, daemon], 'sleeps': true},
+    {'module': 'faults.test_injection', 'needs': [naps, puppet], 'sleeps': true},
     {'module': 'faults.test_inspecting', 'needs': [naps, unpolled], 'sleeps': true},
     {'module': 'faults.test_log', 'needs': [naps, daemon] + mistakes, 'sleeps': true},
     {'module': 'faults.test_mistakes', 'needs': mistakes, 'sleeps': true},

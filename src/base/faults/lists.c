@@ -35,12 +35,16 @@ static bool add(struct vb_specs *specs, char *text, const char *origin)
         vb_print("%s: there can be at most %d faults", origin, VB_FAULTS_MAX);
         return false;
     }
-    if (!vb_spec_parse(text, &specs->items[specs->count], &mistake)) {
-        vb_mistake_print(&mistake, text, origin);
-        return false;
+    if (vb_spec_parse(text, &specs->items[specs->count], &mistake)) {
+        specs->count++;
+        return true;
     }
-    specs->count++;
-    return true;
+    vb_make_printable(mistake.why);
+    if (specs->is_terse)
+        vb_print("%s: %s", origin, mistake.why);
+    else
+        vb_mistake_print(&mistake, text, origin);
+    return false;
 }
 
 /* Cuts `rest` up. A file's lines are named in what is printed. */

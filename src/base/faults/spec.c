@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <infiniband/verbs.h>
 #include <inttypes.h>
-#include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -13,6 +13,8 @@
 #define LONGEST_TIME (UINT64_C(24) * 3600 * VB_SECOND)
 #define LONGEST_DELAY (3600 * VB_SECOND)
 #define LAST_ERRNO 255
+#define SLOWEST_RATE UINT64_C(1000)
+#define FASTEST_RATE UINT64_C(1000000000000)
 
 /* Part of a spec, without the blanks around it. */
 struct word {
@@ -44,11 +46,25 @@ static struct word trimmed(const char *text, size_t length)
     return (struct word){text, length};
 }
 
+/* The colons of an IPv6 address, which is in brackets, separate nothing. */
+static const char *find(struct word word, char separator)
+{
+    const char *end = word.text + word.length;
+
+    for (const char *at = word.text; at < end; at++) {
+        if (*at == separator)
+            return at;
+        if (*at == '[')
+            at = memchr(at, ']', (size_t)(end - at)) ?: at;
+    }
+    return NULL;
+}
+
 /* Takes what comes before `separator`. If there is none, that is all, and `rest` becomes NULL. */
 static struct word cut(struct word *rest, char separator)
 {
     struct word whole = *rest;
-    const char *end = memchr(whole.text, separator, whole.length);
+    const char *end = find(whole, separator);
     size_t length = end ? (size_t)(end - whole.text) : whole.length;
 
     *rest = end ? trimmed(end + 1, whole.length - length - 1) : (struct word){0};
@@ -249,6 +265,56 @@ static bool read_port(const struct parser *parser, struct word word, uint64_t *p
                   VB_MAX_PORTS_PER_DEVICE);
 }
 
+static bool read_host(const struct parser *parser, struct word word, uint64_t *host)
+{
+    *host = vb_host_parse(word.text, word.length);
+    return *host || refuse(parser, word, WORD " is not a host, such as h2", spelt(word));
+}
+
+static bool read_end(const struct parser *parser, struct word word, struct vb_end *end)
+{
+    return vb_end_parse(word.text, word.length, end) ||
+           refuse(parser, word,
+                  WORD " is not the end of a link: use a host, a device or both, as in h1/vbt0, an "
+                       "IP address or *",
+                  spelt(word));
+}
+
+static bool read_between(const struct parser *parser, struct word word, uint64_t *unused)
+{
+    struct vb_link_set *links = &parser->spec->links;
+    struct word second = word;
+    struct word first = cut(&second, '+');
+
+    links->is_both_ways = true;
+    if (!second.length)
+        return refuse(parser, word, "between needs two ends, as in between=h1+h2");
+    return read_end(parser, first, &links->from) && read_end(parser, second, &links->to);
+}
+
+static bool read_from(const struct parser *parser, struct word word, uint64_t *unused)
+{
+    return read_end(parser, word, &parser->spec->links.from);
+}
+
+static bool read_to(const struct parser *parser, struct word word, uint64_t *unused)
+{
+    return read_end(parser, word, &parser->spec->links.to);
+}
+
+/* A bit for each row of `conditions`. */
+enum condition_bit {
+    NTH = 1 << 0,
+    EVERY = 1 << 1,
+    CHANCE = 1 << 2,
+    TIMES = 1 << 3,
+    DEVICE = 1 << 7,
+    PORT = 1 << 8,
+    HOST = 1 << 9,
+    BOTH_WAYS = 1 << 10,
+    ONE_WAY = 1 << 11 | 1 << 12,
+};
+
 static const struct condition {
     const char *name;
     size_t field;
@@ -264,6 +330,10 @@ static const struct condition {
     {"process", offsetof(struct vb_when, process), read_count, "2"},
     {"device", offsetof(struct vb_when, device), read_device, "1"},
     {"port", offsetof(struct vb_when, port), read_port, "2"},
+    {"host", offsetof(struct vb_when, host), read_host, "h2"},
+    {"between", 0, read_between, "h1+h2"},
+    {"from", 0, read_from, "h1"},
+    {"to", 0, read_to, "h2"},
 };
 
 /* `given` has a bit for each condition so far. */
@@ -293,15 +363,14 @@ static bool read_condition(const struct parser *parser, struct word whole, unsig
     consider(&guess, "always");
     return refuse(parser, name, WORD " is not a condition", spelt(name)) ||
            advise(parser, &guess,
-                  "use always, nth=, every=, p=, times=, after=, for=, process=, device= or port=");
+                  "use always, nth=, every=, p=, times=, after=, for=, process=, device=, port=, "
+                  "host=, between=, from= or to=");
 }
 
-static bool read_when(const struct parser *parser, struct word rest)
+static bool read_when(const struct parser *parser, struct word rest, unsigned *given)
 {
-    unsigned given = 0;
-
     while (rest.text) {
-        if (!read_condition(parser, cut(&rest, ','), &given))
+        if (!read_condition(parser, cut(&rest, ','), given))
             return false;
     }
     return true;
@@ -373,8 +442,9 @@ static bool read_delay(const struct parser *parser, struct word whole, struct wo
     struct vb_spec *spec = parser->spec;
     enum vb_target target = spec->subject->target;
 
-    if (target != VB_ON_CALL && target != VB_ON_REQUEST && target != VB_ON_FABRIC)
-        return refuse(parser, whole, "%s cannot be delayed: only calls and requests can",
+    if (target != VB_ON_CALL && target != VB_ON_REQUEST && target != VB_ON_FABRIC &&
+        target != VB_ON_LINK)
+        return refuse(parser, whole, "%s cannot be delayed: only calls, requests and links can",
                       spec->subject->name);
     if (!value.length)
         return refuse(parser, whole, "delay needs a value, as in delay=2ms");
@@ -382,6 +452,44 @@ static bool read_delay(const struct parser *parser, struct word whole, struct wo
     return read_duration(parser, value, &spec->delay) &&
            (spec->delay <= LONGEST_DELAY ||
             refuse(parser, value, WORD " is longer than an hour", spelt(value)));
+}
+
+/* loss=P is another way to write p=P and drop. */
+static bool read_loss(const struct parser *parser, struct word whole, struct word value)
+{
+    struct vb_spec *spec = parser->spec;
+
+    spec->result = (struct vb_result){"drop", VB_ON_LINK, VB_DROP};
+    if (!value.length)
+        return refuse(parser, whole, "loss needs a value, as in loss=1%%");
+    if (spec->when.chance)
+        return refuse(parser, whole, "loss= and p= both give a probability: use one");
+    return read_chance(parser, value, &spec->when.chance);
+}
+
+static bool is_rate_in(struct word word, const char *prefix, uint64_t size, uint64_t *rate)
+{
+    return take_number(&word, size, rate) && (!*prefix || strip(&word, prefix)) &&
+           (is(word, "bit") || is(word, "bit/s") || is(word, "bps"));
+}
+
+static bool read_rate(const struct parser *parser, struct word whole, struct word value)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G"};
+    struct vb_spec *spec = parser->spec;
+    uint64_t size = 1;
+
+    spec->result = (struct vb_result){"rate", VB_ON_LINK, VB_THROTTLE};
+    if (!value.length)
+        return refuse(parser, whole, "rate needs a value, as in rate=100Mbit");
+    for (size_t i = 0; i < VB_COUNT(prefixes); i++, size *= 1000) {
+        if (is_rate_in(value, prefixes[i], size, &spec->rate))
+            return (spec->rate >= SLOWEST_RATE && spec->rate <= FASTEST_RATE) ||
+                   refuse(parser, value, WORD " is not from 1kbit to 1000Gbit", spelt(value));
+    }
+    return refuse(parser, value,
+                  WORD " is not a rate in bits a second, such as 500kbit, 100Mbit or 2.5Gbit",
+                  spelt(value));
 }
 
 /* An error of libfabric's makes `send` stand for fi_send, and so on. */
@@ -402,15 +510,23 @@ static bool read_result(const struct parser *parser, struct word whole)
         [VB_ON_RECEIVE] = "use a status such as LOC_LEN_ERR",
         [VB_ON_FABRIC] = "use an error such as FI_ECANCELED, or drop or delay=TIME",
         [VB_ON_CM_STEP] = "use an event such as REJECTED, UNREACHABLE or DISCONNECTED",
+        [VB_ON_LINK] = "use down, delay=TIME, loss=1% or rate=100Mbit",
+        [VB_ON_HOST] = "use off",
         [VB_ON_PORT] = "use down, or an event such as GID_CHANGE",
-        [VB_ON_DEVICE... VB_ON_SRQ] = "use fatal",
+        [VB_ON_DEVICE] = "use fatal or unplugged",
+        [VB_ON_QP... VB_ON_SRQ] = "use fatal",
     };
     struct vb_spec *spec = parser->spec;
     struct word value = whole;
     struct word word = whole;
+    struct word name = cut(&value, '=');
 
-    if (is(cut(&value, '='), "delay"))
+    if (is(name, "delay"))
         return read_delay(parser, whole, value);
+    if (is(name, "loss") && spec->subject->target == VB_ON_LINK)
+        return read_loss(parser, whole, value);
+    if (is(name, "rate") && spec->subject->target == VB_ON_LINK)
+        return read_rate(parser, whole, value);
 
     bool has_fabric_prefix = strip(&word, "FI_");
 
@@ -455,8 +571,7 @@ static bool check_lasting(const struct parser *parser, struct word when)
     const struct vb_spec *spec = parser->spec;
 
     return !vb_spec_is_timed(spec) || !spec->when.lasting ||
-           strcmp(spec->result.name, "down") == 0 ||
-           strcmp(spec->result.name, "DEVICE_REMOVAL") == 0 ||
+           strcmp(spec->result.name, "down") == 0 || spec->result.effect == VB_UNPLUG ||
            refuse(parser, when, "%s cannot be undone, so it takes no for=", spec->result.name);
 }
 
@@ -477,7 +592,7 @@ static bool can_name_port(const struct vb_spec *spec)
     case VB_ON_QP:
         return true;
     case VB_ON_CM_IDS:
-        return spec->result.code != RDMA_CM_EVENT_DEVICE_REMOVAL;
+        return spec->result.effect != VB_UNPLUG;
     default:
         return false;
     }
@@ -500,17 +615,83 @@ static bool check_place(const struct parser *parser, struct word when)
                   spec->result.target == VB_ON_CM_IDS ? spec->result.name : name);
 }
 
-bool vb_spec_check_place(const struct vb_spec *spec, uint32_t device_count, uint32_t port_count)
+/* A link or a host stays as it is for a time, and has no occasions to count. */
+static bool check_links(const struct parser *parser, struct word when, unsigned given)
 {
-    if (spec->when.device > device_count)
-        vb_print("fault %s was refused: there %s %u device%s (--devices), and they count from 0",
-                 spec->text, device_count == 1 ? "is" : "are", device_count,
-                 vb_plural(device_count));
-    else if (spec->when.port > port_count)
-        vb_print("fault %s was refused: each device has %u port%s (--ports)", spec->text,
-                 port_count, vb_plural(port_count));
-    else
+    const struct vb_spec *spec = parser->spec;
+    const char *name = spec->subject->name;
+    unsigned ends = given & (HOST | BOTH_WAYS | ONE_WAY);
+
+    if (spec->result.target != VB_ON_LINK && (given & (BOTH_WAYS | ONE_WAY)))
+        return refuse(parser, when, "%s takes no between=, from= or to=: only a link has ends",
+                      name);
+    if (!vb_spec_is_of_links(spec))
         return true;
+    if (given & (NTH | EVERY | TIMES))
+        return refuse(parser, when,
+                      "%s takes no nth=, every= or times=: use after= and for=", name);
+    if ((given & CHANCE) && spec->result.effect != VB_DROP)
+        return refuse(parser, when, "%s takes no p=: only drop does", spec->result.name);
+    if (given & (DEVICE | PORT))
+        return refuse(parser, when, "%s takes no device= or port=%s", name,
+                      spec->result.target == VB_ON_LINK
+                          ? ": name a device as an end, as in between=vbt1+*"
+                          : "");
+    return ends == HOST || ends == BOTH_WAYS || !(ends & ~ONE_WAY) ||
+           refuse(parser, when, "a link takes host=, or between=, or from= and to=, but no mix");
+}
+
+/* On a link, host= stands for all the links of that host, in the processes of every host. */
+static void turn_host_into_links(struct vb_spec *spec)
+{
+    if (!vb_spec_is_of_links(spec) || !spec->when.host)
+        return;
+    spec->links = (struct vb_link_set){.from.host = (uint8_t)spec->when.host, .is_both_ways = true};
+    spec->when.host = 0;
+}
+
+size_t vb_spec_end_of_when(const struct vb_spec *spec)
+{
+    return (size_t)(strrchr(spec->text, ':') - spec->text);
+}
+
+bool vb_spec_is_instant(const struct vb_spec *spec)
+{
+    const struct vb_result *result = &spec->result;
+
+    if (!vb_spec_is_timed(spec) || result->target == VB_ON_DEVICE || result->effect == VB_UNPLUG)
+        return false;
+    return result->target != VB_ON_PORT || result->code != IBV_EVENT_PORT_ERR;
+}
+
+bool vb_spec_fits(const struct vb_spec *spec, const struct vb_shape *shape,
+                  char why[VB_SENTENCE_MAX])
+{
+    const struct vb_end place = {.host = (uint8_t)spec->when.host,
+                                 .device = (uint8_t)spec->when.device};
+
+    if (spec->when.port > shape->port_count)
+        return vb_because(why, "each device has %u port%s (--ports)", shape->port_count,
+                          vb_plural(shape->port_count));
+    return vb_end_exists(&place, shape, why) && vb_end_exists(&spec->links.from, shape, why) &&
+           vb_end_exists(&spec->links.to, shape, why);
+}
+
+bool vb_spec_check_place(const struct vb_spec *spec, const struct vb_shape *shape)
+{
+    char why[VB_SENTENCE_MAX];
+    bool is_good = vb_spec_fits(spec, shape, why);
+
+    if (!is_good)
+        vb_print("fault %s was refused: %s", spec->text, why);
+    return is_good;
+}
+
+bool vb_spec_check_own(const struct vb_spec *spec, const struct vb_shape *shape)
+{
+    if (spec->result.target != VB_ON_HOST)
+        return vb_spec_check_place(spec, shape);
+    vb_print("fault %s was refused: only verbatim inject can switch a host off", spec->text);
     return false;
 }
 
@@ -520,6 +701,7 @@ bool vb_spec_parse(const char *text, struct vb_spec *spec, struct vb_mistake *mi
     const struct word whole = trimmed(text, strlen(text));
     struct word rest = whole;
     struct word parts[3];
+    unsigned given = 0;
 
     *spec = (struct vb_spec){0};
     if (!check_characters(&parser, whole))
@@ -539,7 +721,9 @@ bool vb_spec_parse(const char *text, struct vb_spec *spec, struct vb_mistake *mi
         return refuse(&parser, rest,
                       "it has more than three parts: join conditions with commas, and faults with "
                       "semicolons");
-    return read_subject(&parser, parts[0]) && read_when(&parser, parts[1]) &&
-           read_result(&parser, parts[2]) && check_lasting(&parser, parts[1]) &&
-           check_place(&parser, parts[1]);
+    if (!read_subject(&parser, parts[0]) || !read_when(&parser, parts[1], &given) ||
+        !read_result(&parser, parts[2]) || !check_links(&parser, parts[1], given))
+        return false;
+    turn_host_into_links(spec);
+    return check_lasting(&parser, parts[1]) && check_place(&parser, parts[1]);
 }

@@ -1,7 +1,7 @@
 /* The language of faults, WHAT:WHEN:RESULT, which docs/faults.md describes. */
 #pragma once
 
-#include "base/report.h"
+#include "base/faults/places.h"
 
 #define VB_SPEC_MAX 128
 #define VB_FAULTS_MAX 64
@@ -13,6 +13,8 @@ enum vb_target {
     VB_ON_RECEIVE,
     VB_ON_FABRIC,
     VB_ON_CM_STEP,
+    VB_ON_LINK,
+    VB_ON_HOST,
     VB_ON_PORT,
     VB_ON_DEVICE,
     VB_ON_QP,
@@ -27,6 +29,8 @@ enum vb_effect {
     VB_DELAY,
     VB_DROP,
     VB_REORDER,
+    VB_THROTTLE,
+    VB_UNPLUG,
 };
 
 /* What a result needs of its victim, and what a subject may offer. */
@@ -82,6 +86,7 @@ struct vb_when {
     uint64_t process;
     uint64_t device; /* its index plus 1 */
     uint64_t port;
+    uint64_t host; /* of the cluster, whose processes it is for */
 };
 
 #define VB_CERTAIN UINT64_C(1000000000)
@@ -92,6 +97,8 @@ struct vb_spec {
     struct vb_when when;
     struct vb_result result; /* whose target is the fault's */
     uint64_t delay;
+    uint64_t rate;            /* in bits a second */
+    struct vb_link_set links; /* of a link's fault, or those that a host loses with its power */
 };
 
 /* Where a spec is wrong, and how. */
@@ -103,8 +110,30 @@ struct vb_mistake {
 
 bool vb_spec_parse(const char *text, struct vb_spec *spec, struct vb_mistake *mistake);
 
-/* Returns false, having said why, if the fault names a device or a port beyond these counts. */
-bool vb_spec_check_place(const struct vb_spec *spec, uint32_t device_count, uint32_t port_count);
+/* Where its WHEN ends in its text, so that more conditions can go there. */
+size_t vb_spec_end_of_when(const struct vb_spec *spec);
+
+/* Returns false, with a clause, if the fault names a host, device or port that there is not. */
+bool vb_spec_fits(const struct vb_spec *spec, const struct vb_shape *shape,
+                  char why[VB_SENTENCE_MAX]);
+
+/* As vb_spec_fits(), but it says why. */
+bool vb_spec_check_place(const struct vb_spec *spec, const struct vb_shape *shape);
+
+/* As vb_spec_check_place(), for a fault that comes with a program, and is not injected. */
+bool vb_spec_check_own(const struct vb_spec *spec, const struct vb_shape *shape);
+
+static inline bool vb_spec_is_of_links(const struct vb_spec *spec)
+{
+    return spec->result.target == VB_ON_LINK || spec->result.target == VB_ON_HOST;
+}
+
+/* Whether such a fault lets nothing at all through. */
+static inline bool vb_spec_cuts_links(const struct vb_spec *spec)
+{
+    return spec->result.effect == VB_FAIL ||
+           (spec->result.effect == VB_DROP && spec->when.chance % VB_CERTAIN == 0);
+}
 
 /* Whether it waits for the clock, and for no work request. */
 static inline bool vb_spec_is_timed(const struct vb_spec *spec)
@@ -113,8 +142,12 @@ static inline bool vb_spec_is_timed(const struct vb_spec *spec)
            !spec->when.chance;
 }
 
+/* Whether it strikes once at its time, and leaves nothing that could be lifted. */
+bool vb_spec_is_instant(const struct vb_spec *spec);
+
 struct vb_specs {
     unsigned count;
+    bool is_terse; /* a mistake gets one line, and is not marked */
     struct vb_spec items[VB_FAULTS_MAX];
 };
 

@@ -29,6 +29,8 @@ const struct vb_subject vb_subjects[] = {
     {"fi_read", VB_ON_FABRIC},
     {"fi_atomic", VB_ON_FABRIC},
     {"cm", VB_ON_CM_STEP, VB_RESOLVES_ADDRESS | VB_RESOLVES_ROUTE | VB_CONNECTS | VB_JOINS},
+    {"link", VB_ON_LINK},
+    {"host", VB_ON_HOST},
     {"port", VB_ON_PORT},
     {"device", VB_ON_DEVICE},
     {"qp", VB_ON_QP},
@@ -180,7 +182,11 @@ const struct vb_result vb_results[] = {
     CM_EVENT(MULTICAST_ERROR, VB_ON_CM_STEP, VB_JOINS),
     CM_EVENT(DISCONNECTED, VB_ON_CM_IDS, 0),
     CM_EVENT(ADDR_CHANGE, VB_ON_CM_IDS, 0),
-    CM_EVENT(DEVICE_REMOVAL, VB_ON_CM_IDS, 0),
+    {"DEVICE_REMOVAL", VB_ON_CM_IDS, VB_UNPLUG, RDMA_CM_EVENT_DEVICE_REMOVAL},
+
+    {"down", VB_ON_LINK, VB_FAIL},
+    {"drop", VB_ON_LINK, VB_DROP},
+    {"off", VB_ON_HOST, VB_FAIL},
 
     {"down", VB_ON_PORT, VB_FAIL, IBV_EVENT_PORT_ERR},
     PORT_EVENT(LID_CHANGE),
@@ -190,6 +196,7 @@ const struct vb_result vb_results[] = {
     PORT_EVENT(CLIENT_REREGISTER),
 
     {"fatal", VB_ON_DEVICE, VB_FAIL, IBV_EVENT_DEVICE_FATAL},
+    {"unplugged", VB_ON_DEVICE, VB_UNPLUG},
     {"fatal", VB_ON_QP, VB_FAIL, IBV_EVENT_QP_FATAL},
     {"fatal", VB_ON_CQ, VB_FAIL, IBV_EVENT_CQ_ERR},
     {"fatal", VB_ON_SRQ, VB_FAIL, IBV_EVENT_SRQ_ERR},

@@ -1,5 +1,6 @@
 #include "cli/cluster/cluster.h"
 
+#include "base/faults/board.h"
 #include "base/random.h"
 #include "cli/cluster/folder.h"
 #include "cli/cluster/keeper.h"
@@ -86,6 +87,14 @@ static int run_cluster(char **arguments)
     }
     if (!start((enum vb_cluster_kind)given->own[VB_OPTION_KIND], &keeper))
         return VB_STATUS_FAILED;
+
+    const struct vb_shape shape = vb_options_shape(given);
+
+    if (!vb_cluster_board_create(&shape)) {
+        vb_print("%s cannot be filled: %m", vb_cluster()->folder);
+        vb_keeper_stop(&keeper);
+        return VB_STATUS_FAILED;
+    }
 
     int status = start_script(arguments);
 

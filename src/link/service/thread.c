@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/fork.h"
+#include "base/hooks.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "base/thread.h"
@@ -53,6 +54,8 @@ static struct progress {
     int nap;
     uint64_t spin;
 } progress;
+
+static struct vb_hooks beginners;
 
 VB_INLINE bool links_are_active(void)
 {
@@ -419,8 +422,10 @@ static int start(void)
         error = vb_descriptor_register(&progress.timers, false);
     if (!error)
         error = create_thread();
-    if (!error)
+    if (!error) {
+        vb_hooks_run(&beginners);
         return 0;
+    }
     vb_descriptor_unregister(&progress.timers);
     vb_timers_close();
     vb_descriptors_close();
@@ -434,6 +439,11 @@ static int join_network(void)
     int error = vb_claim_seat(&seat);
 
     return error ? error : vb_network_start(seat);
+}
+
+void vb_progress_on_start(void (*begin)(void))
+{
+    vb_hooks_add(&beginners, begin);
 }
 
 int vb_progress_start(void)

@@ -1,7 +1,7 @@
 #include "observe/check/check.h"
 
 /* It has to see every request leave and land. */
-static enum vb_closure close_all(const struct vb_port *port)
+static enum vb_closure close_all(const struct vb_qp *qp)
 {
     return VB_ALL_CLOSED;
 }

@@ -5,16 +5,44 @@
 
 extern const struct vb_observer vb_injector VB_HIDDEN;
 
+/* requests.c. Lets the requests go that a fault delays, if none is left. Holds the progress lock.
+ */
+void vb_requests_end_delays(void);
+
+/* links.c has the hooks of the injector for faults of links. */
+
+bool vb_links_close_routes(const struct vb_qp *qp);
+void vb_links_note_post(struct vb_wqe *wqe);
+enum vb_fate vb_links_start(struct vb_requester *requester, struct vb_wqe *wqe);
+bool vb_links_cut_off(struct vb_qpc *qpc, const struct vb_arrival *arrival);
+
+/* After those faults have changed. Holds the progress lock. */
+void vb_links_review(void);
+
+/* replies.c has the rest of those hooks. */
+
+bool vb_replies_intercept(const struct vb_arrival *arrival);
+void vb_replies_lose_path(const struct vb_path *path);
+
+/* A step of vb_links_review(). */
+void vb_replies_review(void);
+
 /*
  * moments.c has the faults of ports, devices, queues and connections, which strike at a moment.
- * Its functions hold no lock.
+ * Its functions hold no lock unless they say so.
  */
 
 /* Starts the clocks of those that have none yet. Returns 0 or an error that it has explained. */
 int vb_moments_arm(void);
 
-/* Takes a fault of any kind out of the plan. */
-void vb_moments_remove(unsigned fault);
+/* Starts the clock of one. Holds the progress lock. */
+void vb_moments_start(unsigned fault);
+
+/* Takes a fault of any kind out of the plan. Holds the progress lock. */
+void vb_moments_lift(unsigned fault);
+
+/* Opens and closes the direct routes as the plan asks. Holds the progress lock. */
+void vb_moments_review(void);
 
 /* Before a request is posted. */
 void vb_moments_count(struct vb_qp *qp);

@@ -1,4 +1,7 @@
 core_sources += files(
+    'links.c',
     'moments.c',
+    'orders.c',
+    'replies.c',
     'requests.c',
 )

@@ -35,6 +35,7 @@ static void review_routes(struct vb_timer *unused)
     uint64_t changes_in;
 
     vb_faults_may_strike(VB_ON_RECEIVE, VB_NO_DEVICE, 0, &changes_in);
+    moments.review.expire = review_routes;
     if (changes_in)
         vb_timer_start(&moments.review, changes_in);
     vb_qps_review_routes();
@@ -50,11 +51,15 @@ static void end_outage(struct vb_timer *timer)
 {
     struct moment *moment = vb_container_of(timer, struct moment, end);
     uint64_t slots = moment->ports_down;
+    uint32_t returning = moment->devices_removed;
 
-    moment->ports_down = 0;
-    vb_ports_release(slots);
-    for (; moment->devices_removed; moment->devices_removed &= moment->devices_removed - 1)
-        vb_device_restore(vb_device_at((uint32_t)__builtin_ctz(moment->devices_removed)));
+    moment->ports_down = moment->devices_removed = 0;
+    for (unsigned fault = 0; fault < VB_FAULTS_MAX; fault++)
+        returning &= ~moments.all[fault].devices_removed;
+    if (slots)
+        vb_ports_release(slots);
+    for (; returning; returning &= returning - 1)
+        vb_device_restore(vb_device_at((uint32_t)__builtin_ctz(returning)));
 }
 
 static void begin_outage(struct moment *moment, uint64_t slots, uint64_t length)
@@ -134,8 +139,6 @@ static unsigned break_queues(enum vb_target target, const struct aim *aim)
 
 static void remove_device(struct moment *moment, struct vb_device *device, uint64_t length)
 {
-    if (device->is_removed)
-        return;
     moment->devices_removed |= UINT32_C(1) << device->index;
     moment->end.expire = end_outage;
     if (length)
@@ -170,8 +173,7 @@ static void strike(unsigned fault, const struct vb_spec *spec, const struct vb_q
         [VB_ON_QP] = "QP", [VB_ON_CQ] = "CQ", [VB_ON_SRQ] = "SRQ", [VB_ON_CM_IDS] = "id"};
     const struct vb_result *result = &spec->result;
     const struct aim aim = {&spec->when, qp};
-    bool is_removal =
-        result->target == VB_ON_CM_IDS && result->code == RDMA_CM_EVENT_DEVICE_REMOVAL;
+    bool is_removal = result->effect == VB_UNPLUG;
 
     if (result->target == VB_ON_PORT) {
         strike_ports(fault, spec, &aim);
@@ -207,7 +209,8 @@ static uint64_t count_request(struct vb_qp *qp)
     bool has_room = sq->posted - sq->polled < sq->capacity;
 
     vb_unlock(&qp->qpc.lock);
-    return has_room ? vb_faults_count_request(port->device->index, port->number) : 0;
+    return has_room ? vb_faults_count_request(port->device->index, port->number, &qp->qpc.draws)
+                    : 0;
 }
 
 void vb_moments_count(struct vb_qp *qp)
@@ -250,13 +253,20 @@ static void forget_moments(void)
     memset(&moments, 0, sizeof(moments));
 }
 
-static void arm(unsigned fault)
+void vb_moments_review(void)
+{
+    vb_on_fork(forget_moments);
+    review_routes(NULL);
+}
+
+void vb_moments_start(unsigned fault)
 {
     struct moment *moment = &moments.all[fault];
     struct vb_spec spec;
 
     if (moment->is_armed || !vb_fault_spec(fault, &spec) || !vb_spec_is_timed(&spec))
         return;
+    vb_on_fork(forget_moments);
     moment->is_armed = true;
     moment->start.expire = strike_on_time;
     if (spec.when.after)
@@ -271,26 +281,21 @@ int vb_moments_arm(void)
 
     if (error || !vb_faults_on_verbs)
         return error;
-    vb_on_fork(forget_moments);
     vb_progress_lock();
     for (unsigned fault = 0; fault < VB_FAULTS_MAX; fault++)
-        arm(fault);
-    moments.review.expire = review_routes;
-    review_routes(NULL);
+        vb_moments_start(fault);
+    vb_moments_review();
     vb_progress_unlock();
     return 0;
 }
 
-/* Under one lock with the removal, so that the next fault in that place finds it unarmed. */
-void vb_moments_remove(unsigned fault)
+void vb_moments_lift(unsigned fault)
 {
     struct moment *moment = &moments.all[fault];
 
-    vb_progress_lock();
     vb_timer_cancel(&moment->start);
     vb_timer_cancel(&moment->end);
     moment->is_armed = false;
     vb_fault_remove(fault);
     end_outage(&moment->end);
-    vb_progress_unlock();
 }

@@ -1,6 +1,7 @@
 /* Faults of work requests. A fault only causes the trouble, and the device does the rest. */
 #include <inttypes.h>
 
+#include "base/random.h"
 #include "observe/faults/faults.h"
 
 static const char *const operation_subjects[VB_WR_COUNT] = {
@@ -26,7 +27,8 @@ static bool may_strike(enum vb_target target, const struct vb_port *port)
 {
     uint64_t unused;
 
-    return vb_faults_may_strike(target, port->device->index, port->number, &unused);
+    return vb_faults_on_verbs &&
+           vb_faults_may_strike(target, port->device->index, port->number, &unused);
 }
 
 /* A child of fork that has kept its contexts starts the clocks again. */
@@ -41,9 +43,11 @@ static int arm_in_child(void)
 }
 
 /* A request is judged where it is posted, so its faults close no route. */
-static enum vb_closure closure_of(const struct vb_port *port)
+static enum vb_closure closure_of(const struct vb_qp *qp)
 {
-    return may_strike(VB_ON_RECEIVE, port) ? VB_RECEIVES_CLOSED : VB_ALL_OPEN;
+    if (vb_links_close_routes(qp))
+        return VB_ALL_CLOSED;
+    return may_strike(VB_ON_RECEIVE, qp->qpc.port) ? VB_RECEIVES_CLOSED : VB_ALL_OPEN;
 }
 
 static int judge_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
@@ -70,10 +74,13 @@ static void judge_request(struct vb_qp *qp, struct vb_wqe *wqe)
         {"request", operation_subjects[wqe->opcode], transport_subjects[ops->transport]},
         .device = qp->qpc.port->device->index,
         .port = qp->qpc.port->number,
+        .draws = &qp->qpc.draws,
     };
 
+    if (vb_links_have_faults)
+        vb_links_note_post(wqe);
     /* One that is only going to be flushed cannot fail in any other way. */
-    if (qp->qpc.state >= IBV_QPS_SQE)
+    if (!vb_faults_on_verbs || qp->qpc.state >= IBV_QPS_SQE)
         return;
     if (!(vb_wqe_traits(wqe) & VB_LOCAL))
         occasion.exposures = VB_IS_SENT | (ops->is_reliable ? VB_IS_ACKNOWLEDGED : 0) |
@@ -82,6 +89,22 @@ static void judge_request(struct vb_qp *qp, struct vb_wqe *wqe)
                                    vb_opcode_name(wqe->opcode), wqe->wr_id, qp->qpc.number);
     if (wqe->verdict.microseconds)
         wqe->not_before = vb_now() + wqe->verdict.microseconds * VB_MICROSECOND;
+}
+
+void vb_requests_end_delays(void)
+{
+    vb_list_each (node, vb_requesters()) {
+        struct vb_requester *requester = vb_container_of(node, struct vb_requester, node);
+        const struct vb_send_queue *sq = &requester->sq;
+
+        vb_lock(&requester->qpc->lock);
+        if (sq->sent != sq->posted && !may_strike(VB_ON_REQUEST, requester->qpc->port)) {
+            for (uint32_t index = sq->sent; index != sq->posted; index++)
+                vb_sq_at(sq, index)->not_before = 0;
+        }
+        vb_unlock(&requester->qpc->lock);
+    }
+    vb_requesters_reconsider();
 }
 
 /* What the other end is to do to a request: see `injected` in struct vb_frame. */
@@ -111,14 +134,15 @@ static void mark_frame(const struct vb_wqe *wqe, const struct vb_destination *to
 static bool is_dropped(const struct vb_requester *requester, struct vb_verdict *verdict)
 {
     if (verdict->code++ == 0 ||
-        vb_fault_strikes_again(*verdict, (uint64_t)requester->sq.sent << 16 | verdict->code))
+        vb_fault_strikes_again(
+            *verdict,
+            vb_mix(vb_draw_for(requester->qpc->draws.place, requester->sq.sent), verdict->code)))
         return true;
     verdict->effect = VB_NO_EFFECT;
     return false;
 }
 
-/* As the request is about to begin, and again each time that it is sent anew. */
-static enum vb_fate interfere(struct vb_requester *requester, struct vb_wqe *wqe)
+static enum vb_fate carry_out_verdict(struct vb_requester *requester, struct vb_wqe *wqe)
 {
     struct vb_verdict *verdict = &wqe->verdict;
 
@@ -139,11 +163,28 @@ static enum vb_fate interfere(struct vb_requester *requester, struct vb_wqe *wqe
     return VB_IS_HELD;
 }
 
+/* As the request is about to begin, and again each time that it is sent anew. */
+static enum vb_fate interfere(struct vb_requester *requester, struct vb_wqe *wqe)
+{
+    enum vb_fate on_link = vb_links_have_faults ? vb_links_start(requester, wqe) : VB_PROCEEDS;
+
+    return on_link >= VB_IS_HELD ? on_link : carry_out_verdict(requester, wqe) ?: on_link;
+}
+
 static enum ibv_wc_status judge_receive(const struct vb_executor *executor)
 {
-    const struct vb_qpc *qpc = executor->qpc;
+    struct vb_qpc *qpc = executor->qpc;
+
+    if (!vb_faults_on_verbs)
+        return IBV_WC_SUCCESS;
+
     struct vb_occasion occasion = {
-        VB_ON_RECEIVE, {"recv"}, .device = qpc->port->device->index, .port = qpc->port->number};
+        VB_ON_RECEIVE,
+        {"recv"},
+        .device = qpc->port->device->index,
+        .port = qpc->port->number,
+        .draws = &qpc->draws,
+    };
     struct vb_verdict verdict =
         vb_faults_judge(&occasion, "a receive (wr_id %" PRIu64 ") of QP %#x",
                         executor->receive.wqe.wr_id, qpc->number);
@@ -162,4 +203,7 @@ const struct vb_observer vb_injector = {
     .wqe_starting = interfere,
     .receive_found = judge_receive,
     .request_sending = mark_frame,
+    .frame_arriving = vb_replies_intercept,
+    .is_cut_off = vb_links_cut_off,
+    .path_going = vb_replies_lose_path,
 };

@@ -319,7 +319,7 @@ static bool trace_arrival(const struct vb_arrival *arrival)
 }
 
 /* What goes direct makes no frames. */
-static enum vb_closure close_all(const struct vb_port *port)
+static enum vb_closure close_all(const struct vb_qp *qp)
 {
     return VB_ALL_CLOSED;
 }

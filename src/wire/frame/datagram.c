@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "adapter/observer.h"
 #include "adapter/traffic.h"
 #include "execute/datagram.h"
 #include "wire/directory.h"
@@ -133,6 +134,9 @@ static const struct vb_port *offer(struct vb_responder *responder,
                        "a datagram from QP %#x was dropped: the QP is on port %u of %s, and it was "
                        "addressed to another port",
                        frame->source, port->number, port->device->ibv.name);
+    else if (vb_unlikely(vb_ask_observers(is_cut_off, qpc, datagram)))
+        vb_qpc_explain(qpc, "a datagram from QP %#x was lost on its link, since " VB_INJECTED,
+                       frame->source);
     else if (!has_to_wait(frames, datagram))
         vb_datagram_accept(frames, datagram);
     vb_unlock(&qpc->lock);

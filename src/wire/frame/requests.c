@@ -168,6 +168,9 @@ VB_INLINE enum vb_syndrome check_sender(struct request *request)
     if (vb_unlikely(vb_qpc_is_offline(qpc) ||
                     !vb_port_carries(qpc->port, frame->mtu, frame->length)))
         return refuse_at_port(request);
+    if (vb_unlikely(vb_ask_observers(is_cut_off, request->qpc, request->arrival)))
+        return refuse(request, VB_NOT_READY, "the link to QP %#x is down, since " VB_INJECTED,
+                      qpc->number);
     if (vb_unlikely(!vb_qpc_responds(qpc)))
         return refuse_in_state(request);
     if (vb_unlikely(frame->transport != responder->ops->partner || !responder->ops->served_opcodes))

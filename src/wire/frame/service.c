@@ -176,6 +176,7 @@ static void lose(struct vb_link *link)
 
     if (!path)
         return;
+    vb_observe(path_going, path);
     vb_requesters_lose(path);
     vb_path_free(path);
 }
