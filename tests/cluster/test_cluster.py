@@ -3,7 +3,7 @@
 import unittest
 
 from tests.build import BUILD
-from tests.cluster import command, endings, faults, hosts
+from tests.cluster import command, endings, faults, hosts, outages
 from tests.cluster.fixture import ClusterCase
 from tools.harness import tap
 from tools.harness.installation import installed
@@ -14,7 +14,7 @@ WIDTH = 2
 def main() -> None:
     classes = [
         each
-        for module in (command, hosts, endings, faults)
+        for module in (command, hosts, endings, faults, outages)
         for each in vars(module).values()
         if isinstance(each, type) and issubclass(each, ClusterCase)
     ]
