@@ -47,7 +47,7 @@ enum vb_closure {
 };
 
 struct vb_observer {
-    /* A queue pair is about to be made, perhaps the first since a fork. Holds no lock. */
+    /* A queue pair or a libfabric domain is about to be made, perhaps the first. Holds no lock. */
     int (*core_starting)(void);
 
     /* A queue pair's life. No lock of a queue is held. A creation fails with the error given. */

@@ -232,6 +232,14 @@ static struct vb_ends ends_of(const struct vb_fi_channel *channel)
     return ends;
 }
 
+/* The port of its domain's device that has the endpoint's address, or else the first. */
+static const struct vb_port *port_of(const struct vb_fi_channel *channel)
+{
+    const struct vb_port *port = vb_port_for(&channel->endpoint->address.host);
+
+    return port->device == channel->domain->device ? port : vb_port_of(channel->domain->device, 1);
+}
+
 /* What is in a ring has been reported as sent, so it is taken before anything can hold it back. */
 static void begin_detour(struct vb_fi_channel *channel)
 {
@@ -245,15 +253,15 @@ static void begin_detour(struct vb_fi_channel *channel)
 void vb_fi_detour_review(struct vb_fi_channel *channel)
 {
     struct vb_link_faults faults;
-    bool is_unplugged = channel->domain->device->is_removed;
+    bool is_cut_off = !channel->fault && vb_port_is_down(port_of(channel));
 
-    if (channel->fault || (!vb_links_have_faults && !is_unplugged && !channel->detour))
+    if (channel->fault || (!vb_links_have_faults && !is_cut_off && !channel->detour))
         return;
 
     struct vb_ends ends = ends_of(channel);
-    bool has_faults = vb_link_faults_between(&ends, &faults) || is_unplugged;
+    bool has_faults = vb_link_faults_between(&ends, &faults) || is_cut_off;
 
-    if (is_unplugged)
+    if (is_cut_off)
         faults.out.down_since = faults.back.down_since = vb_now();
     if (has_faults && !channel->detour)
         begin_detour(channel);

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "adapter/observer.h"
+#include "adapter/port_state.h"
 #include "base/users.h"
 #include "fabric/atomic.h"
 #include "fabric/av.h"
@@ -127,6 +129,17 @@ static struct fi_ops_domain domain_ops = {
     .query_collective = vb_fi_no_collective,
 };
 
+/* The clocks of faults start here, as they do when a device is opened. */
+static int start_core(void)
+{
+    int error = vb_progress_start();
+
+    if (error)
+        return error;
+    vb_ports_follow_interfaces();
+    return vb_ask_observers(core_starting);
+}
+
 int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
                       void *context)
 {
@@ -135,7 +148,7 @@ int vb_fi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 
     vb_core_hold();
 
-    int error = vb_progress_start();
+    int error = start_core();
     struct vb_fi_domain *made =
         error ? NULL : vb_fi_object_new(sizeof(*made), "fi_domain", "libfabric domain");
     int mr_mode = info->domain_attr->mr_mode;

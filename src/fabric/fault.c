@@ -28,7 +28,7 @@ static const struct {
     [VB_FI_TARGET_FULL] = {FI_ENOSPC, "the target's completion queue has no room for the CQ data"},
     [VB_FI_ACCESS_CUT] = {FI_ETRUNC,
                           "the source of the read or write is longer than its destination"},
-    [VB_FI_LINK_DOWN] = {FI_ETIMEDOUT, "the link has stayed down, since a fault was injected"},
+    [VB_FI_LINK_DOWN] = {FI_ETIMEDOUT, "the link has stayed down, by a fault or with its port"},
 };
 
 struct vb_verdict vb_fi_judge(uint64_t class, bool is_datagram)

@@ -130,11 +130,11 @@ static void a_short_outage_loses_nothing(void)
     step();
 }
 
-static void an_unplugged_device_passes_nothing_until_it_is_back(void)
+static void check_nothing_passes_until_healed(const char *spec)
 {
     connect_sides();
 
-    struct verbatim_fault *fault = add_to_holder("device:now:unplugged");
+    struct verbatim_fault *fault = add_to_holder(spec);
 
     at (sender) {
         send_tag(1);
@@ -148,6 +148,16 @@ static void an_unplugged_device_passes_nothing_until_it_is_back(void)
     at (receiver)
         expect_tag(1);
     step();
+}
+
+static void an_unplugged_device_passes_nothing_until_it_is_back(void)
+{
+    check_nothing_passes_until_healed("device:now:unplugged");
+}
+
+static void a_port_that_is_down_passes_nothing_until_it_is_back(void)
+{
+    check_nothing_passes_until_healed("port:now:down");
 }
 
 /* Were each delayed behind the last, the 64 would take five seconds. */
@@ -253,6 +263,7 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(operations_fail_if_the_link_stays_down, holders),
         CASE_FOR_EACH(a_short_outage_loses_nothing, holders),
         CASE_FOR_EACH(an_unplugged_device_passes_nothing_until_it_is_back, holders),
+        CASE_FOR_EACH(a_port_that_is_down_passes_nothing_until_it_is_back, holders),
         PAIR_CASE(a_delay_is_paid_once_each_way_by_many_messages),
         PAIR_CASE(a_rate_limits_data_either_way),
         CASE(reliable_messages_outlast_losses_in_order),

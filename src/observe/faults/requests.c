@@ -31,10 +31,11 @@ static bool may_strike(enum vb_target target, const struct vb_port *port)
            vb_faults_may_strike(target, port->device->index, port->number, &unused);
 }
 
-/* A child of fork that has kept its contexts starts the clocks again. */
-static int arm_in_child(void)
+/* For a process that opens no context: one that uses libfabric, or a child that kept its parent's.
+ */
+static int arm_once(void)
 {
-    static _Atomic uint32_t epoch;
+    static _Atomic uint32_t epoch = UINT32_MAX;
     int error = epoch != vb_epoch ? vb_moments_arm() : 0;
 
     if (!error)
@@ -195,7 +196,7 @@ static enum ibv_wc_status judge_receive(const struct vb_executor *executor)
 }
 
 const struct vb_observer vb_injector = {
-    .core_starting = arm_in_child,
+    .core_starting = arm_once,
     .closure_of = closure_of,
     .batch_posting = judge_batch,
     .wants_requests = wants_requests,
