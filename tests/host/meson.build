@@ -19,6 +19,17 @@ device_tests += executable(
     dependencies: [test_support, system_rdma, dependency('libmlx5')],
 )
 
+if libfabric.found()
+    device_tests += executable(
+        'test_fabric_memlock',
+        'test_fabric_memlock.c',
+        link_with: fabric_side,
+        dependencies: [test_support, libfabric],
+    )
+    run_options += {'test_fabric_memlock': ['--memlock']}
+    traits += {'host/test_fabric_memlock': ['shares', 'no data path', 'one host']}
+endif
+
 network_tests += executable(
     'test_neighbours',
     'test_neighbours.c',
