@@ -15,6 +15,9 @@
 /* The kernel's fixed number for it. */
 #define INITIAL_USER_NAMESPACE 0xeffffffd
 
+/* Linux's default limit before 5.16. A peak within it is not worth a note. */
+#define LOWEST_DEFAULT_KIB 64
+
 /* In pages. */
 static struct {
     _Atomic uint64_t pinned;
@@ -129,7 +132,7 @@ int vb_memlock_check_files(uintptr_t address, size_t length, char why[VB_SENTENC
 /* A note, and no finding: the limit is the host's, and the program may well be right. */
 __attribute__((destructor)) static void report_peak(void)
 {
-    if (account.peak && vb_settings()->checks)
+    if (account.peak && in_kib(account.peak) > LOWEST_DEFAULT_KIB && vb_settings()->checks)
         vb_explain("note: %s had up to %" PRIu64 " KiB registered at once, which on an adapter "
                    "counts against ulimit -l (see --memlock)",
                    program_invocation_short_name, in_kib(account.peak));

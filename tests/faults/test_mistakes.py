@@ -9,7 +9,6 @@ from tests.faults.running import verbatim
 from tools.harness import tap
 
 SOURCES = Path("examples/mistakes")
-PEAK_NOTE = r"verbatim: note: \w+ had up to \d+ KiB registered at once, .*\n"
 RUNS = 5
 
 # In these, # is a hexadecimal number, and @TEXT@ the place in main of the line with that text.
@@ -117,8 +116,7 @@ class Mistake(unittest.TestCase):
         rule, symptom = EXPOSED[self.name]
         for options in ([], ["--check", "--skip-rules", rule]):
             hidden = verbatim("run", *options, self.program)
-            self.assertEqual(hidden.status, 0, hidden.output)
-            self.assertRegex(hidden.output, rf"\A{PEAK_NOTE if options else ''}\Z")
+            self.assertEqual((hidden.status, hidden.output), (0, ""))
         outcome = verbatim("run", "--check", self.program)
         self.assertEqual(outcome.status, 1, outcome.output)
         self.assertIn(symptom, outcome.output)
