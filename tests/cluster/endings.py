@@ -54,6 +54,10 @@ class On(ClusterCase):
             verbatim on h2 -- sh -c 'ls /proc/$$/fd >out; true' <&- >&- 2>&-; echo $(head -1 out)"""
         self.assertRegex(self.script(script), r"^50000\n1\n$")
 
+    def test_a_descriptor_beyond_the_limit_is_no_obstacle(self) -> None:
+        limited = ["bash", "-c", 'exec 99</dev/null; ulimit -n 64; exec "$@"', "bash"]
+        self.assertEqual(self.site.run([*limited, *self.cluster(), "hostname"]), "h1\n")
+
     def test_words_without_dashes_go_to_a_shell(self) -> None:
         script = """verbatim on h2 echo "'a  b';" hostname
             verbatim-on h2 verbatim on h1 hostname"""

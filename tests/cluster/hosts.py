@@ -38,7 +38,7 @@ class Identity(ClusterCase):
         self.assertEqual(len(boot_ids), 4)
 
     def test_a_launcher_may_copy_the_first_hosts_environment(self) -> None:
-        script = """verbatim on h2 -- env VERBATIM_HOST=h1 bash -c 'uname -n; echo $VERBATIM_HOST'"""
+        script = "verbatim on h2 -- env VERBATIM_HOST=h1 bash -c 'uname -n; echo $VERBATIM_HOST'"
         self.assertEqual(self.script(script), "h2\nh2\n")
 
     def test_each_device_is_on_its_own_rail(self) -> None:

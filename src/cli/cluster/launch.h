@@ -6,7 +6,8 @@
  *     the folder, arguments and variables     -->  each ends with a NUL
  *     the descriptors, one by one             -->
  *     any number of vb_launch_signal          -->
- *                                             <--  the command's wait status, as an int
+ *                                             <--  an int: the command's wait status, or minus
+ * errno
  *
  * If the caller hangs up before that, the command is killed.
  */

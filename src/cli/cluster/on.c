@@ -158,6 +158,9 @@ static int converse(unsigned host, int socket, char **arguments)
     } else if (!await_status(socket, signals, &status)) {
         vb_print("h%u went down while it ran the command", host);
         status = W_EXITCODE(VB_STATUS_HOST_IS_DOWN, 0);
+    } else if (status < 0) {
+        vb_print("h%u cannot start the command: %s", host, strerror(-status));
+        status = W_EXITCODE(VB_STATUS_FAILED, 0);
     }
     if (signals >= 0)
         close(signals);

@@ -1,12 +1,12 @@
 #include "cli/cluster/session.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/cluster.h"
@@ -78,8 +78,12 @@ static bool receive_descriptors(struct session *session)
             return false;
         if (number == session->socket)
             session->socket = fcntl(number, F_DUPFD_CLOEXEC, 0);
-        if (fd != number && (dup2(fd, number) < 0 || close(fd) != 0))
+        if (fd == number)
+            continue;
+        /* One that was opened before the limit was lowered is left out. */
+        if (dup2(fd, number) < 0 && errno != EBADF)
             return false;
+        close(fd);
     }
     return true;
 }
@@ -175,22 +179,30 @@ static int await_command(const struct session *session)
     return status;
 }
 
+/* Gives a wait status, or minus errno. */
+static int run_command(struct session *session)
+{
+    /* What the caller is told unless a system call fails. */
+    errno = EPROTO;
+    if (!receive_launch(session))
+        return -errno;
+    session->shares_group = session->launch.process_group && session->launch.session == getsid(0);
+    session->command = fork();
+    if (session->command < 0)
+        return -errno;
+    if (session->command == 0)
+        _exit(become_command(session));
+    vb_process_close_all_but(&session->socket, 1);
+    return await_command(session);
+}
+
 void vb_session_serve(int socket)
 {
     struct session session = {socket};
-    int status = W_EXITCODE(VB_STATUS_FAILED, 0);
 
     vb_process_close_all_but(&socket, 1);
-    if (!receive_launch(&session))
-        _exit(EXIT_FAILURE);
-    session.shares_group = session.launch.process_group && session.launch.session == getsid(0);
-    session.command = fork();
-    if (session.command == 0)
-        _exit(become_command(&session));
-    if (session.command < 0)
-        vb_print("h%u cannot start the command: %m", vb_cluster()->host);
-    vb_process_close_all_but(&session.socket, 1);
-    if (session.command > 0)
-        status = await_command(&session);
+
+    int status = run_command(&session);
+
     _exit(!vb_unix_send(session.socket, &status, sizeof(status)));
 }
