@@ -121,6 +121,7 @@ static int send_over(struct vb_cm_id *id, struct vb_cm_remote *remote)
 
     if (error)
         return error;
+    id->peer.may_be_stale = remote->is_distant && remote->has_spoken;
     vb_cm_send_offer(id);
     await_answer(id);
     if (vb_cm_remote_loss(remote)) {

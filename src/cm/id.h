@@ -133,6 +133,7 @@ struct vb_cm_id {
         bool disconnect_is_due; /* as soon as the connection is established */
         bool has_disconnected;  /* before this side established the connection */
         bool shares_port;       /* its port is not one process's, so its address is dialled */
+        bool may_be_stale;      /* its request went by a link that may outlive the peer's host */
         struct vb_cm_body offer;
     } peer;
 

@@ -163,8 +163,17 @@ void vb_cm_take_message(struct vb_cm_remote *remote, const struct vb_cm_header *
 void vb_cm_on_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                       const struct vb_cm_body *body)
 {
+    remote->has_spoken = true;
     if (!vb_cm_hold_incoming(remote, header, body))
         vb_cm_take_message(remote, header, body);
+}
+
+/* A host that has booted again in silence has a new listener, which an adapter's resend would find.
+ */
+static void request_anew(struct vb_cm_id *id)
+{
+    vb_cm_peer_detach(id);
+    vb_cm_send_request(id); /* if that fails, it counts as lost */
 }
 
 void vb_cm_on_loss(struct vb_cm_remote *remote, int dial_error)
@@ -177,6 +186,8 @@ void vb_cm_on_loss(struct vb_cm_remote *remote, int dial_error)
             vb_cm_peer_detach(id); /* the next try dials anew */
         else if (vb_cm_is_cut_off(id) && id->state != VB_CM_REQUEST_RECEIVED)
             vb_cm_withhold_loss(id);
+        else if (id->state == VB_CM_REQUEST_SENT && id->peer.may_be_stale)
+            request_anew(id);
         else if (dial_error == ETIMEDOUT || dial_error == EHOSTUNREACH)
             vb_cm_handle_unreachable(id, dial_error, vb_cm_remote_loss(remote));
         else if (dial_error == ENOENT)

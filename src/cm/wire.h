@@ -19,6 +19,7 @@ struct vb_cm_id;
 struct vb_cm_remote {
     struct vb_list ids; /* those that are attached to it, until it is lost */
     bool is_distant;    /* it is on another host */
+    bool has_spoken;
 };
 
 /* Starts receiving. It takes the lock itself. Returns 0 or an error that it has explained. */

@@ -1,6 +1,5 @@
 """Bad input to `verbatim cluster` and `verbatim on`, and the choice between the two kinds."""
 
-from tests.build import BUILD
 from tests.cluster.fixture import PATH, ClusterCase
 from tools.harness.process import Command
 
@@ -69,8 +68,7 @@ class Kinds(ClusterCase):
 
     def forbidden(self, *words: str) -> tuple[int, str]:
         """As under Docker's filter of system calls."""
-        without = self.site.add(BUILD / "tests/cli/without")
-        return self.status([without, "unshare", self.site.command, *words])
+        return self.status([self.added("without"), "unshare", self.site.command, *words])
 
     def test_namespaces_are_taken_where_they_are_allowed(self) -> None:
         self.require_namespaces()

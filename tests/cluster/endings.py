@@ -20,11 +20,15 @@ DAEMONS = """for host in h1 h2; do
 done; """
 
 
-def is_alive(pid: int) -> bool:
+def state_of(pid: int) -> str:
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
     except OSError:
-        return False
+        return "X"
+
+
+def is_alive(pid: int) -> bool:
+    return state_of(pid) not in "ZX"
 
 
 def named(pids: list[int], name: str) -> list[int]:
@@ -134,6 +138,12 @@ class On(ClusterCase):
         type_and_expect("PS1='\\h:$?> '\n", "h1:0> ")
         type_and_expect("verbatim on h2 -- sed 's/^/got /' /dev/tty\nline\n", "got line")
         type_and_expect("\x1a", r"(?s)Stopped.*h1:148> ")
+        # The shell waits only for its own child to stop, and until sed has it may take a line.
+        (sed,) = named(procfs.descendants(cluster.pid), "sed")
+        deadline = time.monotonic() + 20
+        while state_of(sed) != "T":
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.002)
         type_and_expect("fg\nmore\n", "got more")
         type_and_expect("\x03", "h1:130> ")
         type_and_expect("verbatim on h2\n", r"bash-\S+ $")

@@ -2,20 +2,12 @@
 
 import json
 import shlex
-from functools import cache
 from pathlib import Path
 
-from tests.build import BUILD
 from tests.cluster.fixture import ClusterCase
-from tools.harness.installation import Installation
 
 RETRIES = "transport retry counter exceeded"
 UP = "ESTABLISHED"
-
-
-@cache
-def puppet_in(site: Installation) -> Path:
-    return site.add(BUILD / "tests/faults/puppet")
 
 
 def inject(words: str) -> str:
@@ -29,7 +21,7 @@ def heal(words: str = "") -> str:
 class Faults(ClusterCase):
     @property
     def puppet(self) -> Path:
-        return puppet_in(self.installation)
+        return self.added("puppet")
 
     def play(self, servers: str, *steps: str, options: str = "") -> list[str]:
         """The steps are taken on h1, once those hosts have a server each."""

@@ -89,5 +89,6 @@ class ClusterCase(unittest.TestCase):
                 os.kill(cluster.pid, signal.SIGTERM)
                 cluster.wait()
 
-    def add_script(self, name: str) -> Path:
-        return self.site.add(Path(__file__).with_name(name))
+    def added(self, name: str) -> Path:
+        """One of the files that test_cluster.py has added to the installation."""
+        return self.site.prefix / name

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from socket import inet_ntoa
 
-from tests.build import BUILD, require_provider
+from tests.build import require_provider
 from tests.cluster.fixture import PYTHON, ClusterCase
 from tests.faults.test_trace import SEND, frames_of
 from tools.harness import procfs
@@ -58,7 +58,7 @@ class Identity(ClusterCase):
         self.assertRegex(output, r"\n198.18.1.1 .*dev eth1 .*src 198.18.1.2")
 
     def test_sockets_and_names(self) -> None:
-        output = self.script(f"{PYTHON} {self.add_script('on_h1_sockets.py')}", "--devices 2")
+        output = self.script(f"{PYTHON} {self.added('on_h1_sockets.py')}", "--devices 2")
         self.assertRegex(output, r"Ran 9 tests.*\n\nOK")
 
     def test_clusters_side_by_side_are_apart(self) -> None:
@@ -183,10 +183,10 @@ class Programs(ClusterCase):
 
 class Mpi(ClusterCase):
     def run_job(self, options: str, settings: str = "") -> str:
-        built = BUILD / "tests/middleware/mpi_exchange"
+        built = self.added("mpi_exchange")
         if not built.exists() or not shutil.which("mpirun.openmpi"):
             self.skipTest("Open MPI is not installed")
-        job = f"mpirun.openmpi --host h1,h2,h3,h4 {settings} {self.site.add(built)}"
+        job = f"mpirun.openmpi --host h1,h2,h3,h4 {settings} {built}"
         output = self.script(job, f"--hosts 4 {options}")
         self.assertEqual(sorted(re.findall(r"rank (\d) of 4 got every word", output)), list("0123"))
         return output

@@ -28,10 +28,19 @@ class Power(ClusterCase):
             retry verbatim on h2 true; {ping}"""
         self.assertEqual(self.script(script, "--devices 2").count("ping data: rdma-ping-0"), 2)
 
+    def test_a_peer_that_has_not_noticed_connects_again_at_once(self) -> None:
+        """Its idle stream still seems to lead to the listener that is gone."""
+        puppet = self.added("puppet")
+        script = f"""serve='read < <(verbatim on h2 -- {puppet} serve 2>/dev/null)'
+            bash -c "$serve"
+            {puppet} connect=h2 write=0 '!verbatim inject host:now:off --host h2' \
+                '!verbatim heal' "!bash -c '$serve'" connect=h2 write=1"""
+        self.assertEqual(self.script(script, "--quiet").split(), ["ESTABLISHED", "success"] * 2)
+
 
 class OwnSockets(ClusterCase):
     kinds = ("namespaces",)
 
     def test_link_faults_and_power(self) -> None:
-        script = f"{PYTHON} {self.add_script('on_h1_links.py')}"
+        script = f"{PYTHON} {self.added('on_h1_links.py')}"
         self.assertRegex(self.script(script, "--hosts 3 --devices 2"), r"Ran 6 tests.*\n\nOK")
