@@ -137,9 +137,9 @@ static enum vb_step dispatch(struct vb_sender *sender, struct vb_wqe *wqe, bool 
             return vb_requester_succeed(requester);
         }
         renew_allowance(sender);
-        if (vb_unlikely(!requester->stall.is_watched))
-            vb_stall_watch(requester);
     }
+    if (vb_unlikely(!requester->stall.is_watched))
+        vb_stall_watch(requester);
     return requester->wire->transmit(requester, wqe, has_progress_lock);
 }
 

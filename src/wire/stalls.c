@@ -25,7 +25,8 @@ static bool waits_for_peer(const struct vb_requester *requester)
 {
     enum ibv_qp_state state = requester->qpc->state;
 
-    return requester->path && requester->pause == VB_NOT_PAUSED &&
+    return requester->path &&
+           (requester->pause == VB_NOT_PAUSED || vb_requester_is_busy(requester)) &&
            (state == IBV_QPS_RTS || state == IBV_QPS_SQD) && vb_requester_has_requests(requester);
 }
 

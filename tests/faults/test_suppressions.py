@@ -63,7 +63,8 @@ class Rules(WithFile):
 
     def test_lists_add_up(self) -> None:
         lists = ["--skip-rules", "Leftover, cq_order", "--skip-rules=delays"]
-        self.assertIn("RULES='leftover,delays,cq-order';", verbatim("env", "--check", *lists).output)
+        outcome = verbatim("env", "--check", *lists)
+        self.assertIn("RULES='leftover,delays,cq-order';", outcome.output)
 
     def test_the_manual_has_every_name(self) -> None:
         outcome = checked("--skip-rules", "leftover,leaks", "true")

@@ -117,12 +117,14 @@ bool vb_check_keep_ack(struct vb_link *link, const struct vb_frame *ack)
 
     for (unsigned i = 0; i < kept.write_count; i++)
         is_premature |= kept.writes[i].qp_number == ack->source;
+    /* A NAK makes the writes land and leaves their ACKs, which this one must not overtake. */
+    for (unsigned i = 0; i < kept.ack_count; i++)
+        is_premature |= kept.acks[i].frame.source == ack->source;
     if (is_premature && kept.ack_count < MOST_ACKS) {
         kept.acks[kept.ack_count++] = (struct kept_ack){vb_link_get(link), *ack};
         return true;
     }
-    /* A NAK has made the writes land and left their ACKs, which this one must not overtake. */
-    if (is_premature || !kept.write_count)
+    if (is_premature)
         vb_check_land();
     return false;
 }
