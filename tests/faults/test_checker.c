@@ -113,6 +113,28 @@ static void a_change_is_found_however_late_and_reported_once(void)
                    "called from post_send (work.c");
 }
 
+#define CHANGER(name)                                                                              \
+    __attribute__((noinline)) static void name(void)                                               \
+    {                                                                                              \
+        post_send(initiator, IBV_WR_RDMA_WRITE, 8);                                                \
+        initiator->buffer[__LINE__ % 8]++;                                                         \
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);                                          \
+    }
+
+CHANGER(change_here)
+CHANGER(change_there)
+
+/* Their stacks differ in one return address, and in nothing else. */
+static void places_that_look_alike_are_told_apart(void)
+{
+    void (*const volatile changers[])(void) = {change_here, change_there};
+
+    connect_ends(initiator, target);
+    for (volatile int i = 0; i < 6; i++)
+        changers[i % 2]();
+    expect_reports(2, "changed before");
+}
+
 static void inline_and_polled_buffers_are_the_programs(void)
 {
     initiator->init.cap.max_inline_data = 8;
@@ -337,6 +359,7 @@ int main(int argc, char **argv)
         CASE(an_answer_can_come_before_its_question_completes),
         CASE_FOR_EACH(a_write_does_not_wait_for_a_read_without_a_fence, fences),
         CASE(a_change_is_found_however_late_and_reported_once),
+        CASE(places_that_look_alike_are_told_apart),
         CASE(inline_and_polled_buffers_are_the_programs),
         CASE(an_answer_may_land_where_its_question_was),
         CASE(a_flush_overtakes_nothing),

@@ -329,11 +329,14 @@ static const struct news {
     const char *name;
     enum ibv_wr_opcode opcode;
     bool is_on_the_connection;
+    bool is_direct;
 } news[] = {
     {"a message on another connection", IBV_WR_SEND},
     {"a WRITE on another connection", IBV_WR_RDMA_WRITE},
     {"an answer", IBV_WR_SEND, true},
     {"a WRITE in answer", IBV_WR_RDMA_WRITE, true},
+    {"a direct WRITE on another connection", IBV_WR_RDMA_WRITE, false, true},
+    {"a direct WRITE in answer", IBV_WR_RDMA_WRITE, true, true},
 };
 
 static void only_its_own_connection_proves_that_a_request_has_gone(void)
@@ -344,6 +347,8 @@ static void only_its_own_connection_proves_that_a_request_has_gone(void)
     struct end *hearer = row->is_on_the_connection ? initiator : &near;
     struct end *speaker = row->is_on_the_connection ? target : &far;
 
+    if (row->is_direct)
+        skip_rules("delays");
     initiator->context = open_device();
     initiator->init.send_cq = create_cq(initiator->context, 256, NULL);
     connect_ends(initiator, target);
@@ -360,6 +365,21 @@ static void only_its_own_connection_proves_that_a_request_has_gone(void)
     initiator->buffer[0]++;
     expect_completion(initiator->init.send_cq, IBV_WC_SUCCESS);
     expect_reports(!row->is_on_the_connection, "changed before");
+}
+
+static void a_receive_that_has_not_been_polled_is_no_answer(void)
+{
+    initiator->context = open_device();
+    initiator->init.send_cq = create_cq(initiator->context, 256, NULL);
+    connect_ends(initiator, target);
+    post_receive(initiator, KIB, 8);
+    initiator->buffer[0] = 1;
+    post_send(initiator, IBV_WR_RDMA_WRITE, 8);
+    wait_until(target_has(0, 1));
+    perform(target, IBV_WR_SEND, 8);
+    initiator->buffer[0]++;
+    expect_completion(initiator->init.send_cq, IBV_WC_SUCCESS);
+    expect_reports(1, "changed before");
 }
 
 static void a_program_with_both_ends_learns_from_the_receive(void)
@@ -515,6 +535,19 @@ static void a_busy_place_does_not_use_up_the_delays_of_another(void)
     }
 }
 
+static void writes_that_are_no_longer_delayed_are_still_checked(void)
+{
+    connect_pair();
+    on (initiator) {
+        for (int i = 0; i < 400 && !count_explanations("check:"); i++) {
+            post_send(initiator, IBV_WR_RDMA_WRITE, 8);
+            initiator->buffer[0] += i >= 300;
+            expect_completion(initiator->cq, IBV_WC_SUCCESS);
+            check_equal(count_explanations("check:", "changed before"), i >= 300);
+        }
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -530,6 +563,7 @@ int main(int argc, char **argv)
         CASE(a_region_that_is_registered_again_is_not_stale),
         CASE(unmapped_memory_serves_on_when_its_rule_is_off),
         CASE_FOR_EACH(only_its_own_connection_proves_that_a_request_has_gone, news),
+        CASE(a_receive_that_has_not_been_polled_is_no_answer),
         CASE(a_program_with_both_ends_learns_from_the_receive),
         CASE_FOR_EACH(a_sleeper_beside_a_completion_is_reported, sleeps),
         CASE(one_thread_may_arm_and_another_sleep),
@@ -538,6 +572,7 @@ int main(int argc, char **argv)
         CASE(with_the_rule_off_the_arming_raises_an_event),
         CASE(a_completion_falls_between_a_poll_and_the_arming),
         CASE(a_busy_place_does_not_use_up_the_delays_of_another),
+        CASE(writes_that_are_no_longer_delayed_are_still_checked),
     };
 
     setenv("VERBATIM_CHECK", "1", true);

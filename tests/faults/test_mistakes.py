@@ -9,7 +9,8 @@ from tests.faults.running import verbatim
 from tools.harness import tap
 
 SOURCES = Path("examples/mistakes")
-RUNS = 5
+RUNS = 4
+STRICT = ["--check", "--error-exitcode", "9", "--quiet"]
 
 # In these, # is a hexadecimal number, and @TEXT@ the place in main of the line with that text.
 EXPLAINED = {
@@ -106,8 +107,10 @@ class Mistake(unittest.TestCase):
     def check_report(self) -> None:
         hidden = verbatim("run", "--error-exitcode", 9, "--", self.program)
         self.assertEqual((hidden.status, hidden.output), (0, ""))
-        for _ in range(RUNS):
-            outcome = verbatim("run", "--check", "--error-exitcode", 9, "--quiet", self.program)
+        # Late in a long run there is seldom a delay, and only one rule needs that.
+        late = [["--skip-rules", "delays"]] * (self.name != "missed_wakeup")
+        for options in [[]] * RUNS + late:
+            outcome = verbatim("run", *STRICT, *options, self.program)
             self.assertEqual(outcome.status, 9, outcome.output)
             sentence = f"check: {REPORTED[self.name]}"
             self.assertRegex(outcome.output, pattern_for(self.name, sentence))

@@ -10,7 +10,8 @@
 /* A stack of return addresses. Equal stacks are one caller, which lasts as long as the process. */
 struct vb_caller {
     void *frames[VB_CALLER_FRAMES];
-    _Atomic uint32_t visits; /* for the checker, which delays the first ones */
+    uint32_t slots[VB_CALLER_FRAMES]; /* where each lay on the stack, in words */
+    _Atomic uint32_t visits;          /* for the checker, which delays the first ones */
     /* Sets of rules, for findings.c. */
     _Atomic uint32_t judged;
     _Atomic uint32_t suppressed;

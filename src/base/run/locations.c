@@ -62,7 +62,7 @@ static const char *last_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-/* Ours lie in the folder of the core. A sanitizer wraps backtrace(3), and so comes before them. */
+/* Ours lie in the folder of the core. A sanitizer's wrappers are not the program's either. */
 static bool is_ours(const char *path)
 {
     const char *core = module_of((const char *)vb_locations_free + 1).path;

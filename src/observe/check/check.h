@@ -33,7 +33,9 @@ struct vb_audit {
     uint32_t
         unfenced_fetches;   /* how many of the latest had no fence after them, at the last post */
     _Atomic uint64_t heard; /* counts what the program may have heard from its peer */
-    _Atomic uint32_t relaxed_writes; /* that it has been sent */
+    uint32_t psn_before_frame; /* the responder's, as it was last seen */
+    uint32_t psn_after_frame;  /* what the last frame would make of that */
+    uint32_t relaxed_writes;   /* that it has been sent; under the progress lock */
     struct vb_audited_request requests[];
 };
 
@@ -53,6 +55,7 @@ void vb_check_revocation(uint32_t key, const char *call);
 void vb_check_reset(struct vb_qp *qp);
 void vb_check_retire(struct vb_qp *qp);
 void vb_check_posted(struct vb_qp *qp, struct vb_wqe *wqe);
+enum vb_fate vb_check_start(struct vb_requester *requester, struct vb_wqe *wqe);
 bool vb_check_load(struct vb_requester *requester, const struct vb_wqe *wqe,
                    const struct vb_piece *piece, char why[VB_SENTENCE_MAX]);
 bool vb_check_response(struct vb_requester *requester, const struct vb_piece *piece,
@@ -83,8 +86,23 @@ void vb_check_count_signal(struct vb_qp *qp, const struct vb_wqe *wqe, int chang
 /* Holds the progress lock. */
 void vb_check_polled(const struct ibv_wc *wcs, int count);
 
-/* A frame has come, which may tell the program something. Holds the progress lock. */
-void vb_check_hear(const struct vb_frame *arriving);
+/* Whether WRITEs may take the direct routes, to it and from it. */
+static inline bool vb_check_goes_direct(const struct vb_qp *qp)
+{
+    return qp->type->transport.transport == VB_RC;
+}
+
+/* A count that rises when the program may have heard from the peer. Holds the queue pair's lock. */
+uint64_t vb_check_heard(const struct vb_qp *qp);
+
+/* Lets a peer finish the write that it is making, so that it is counted. */
+void vb_check_await_answer(const struct vb_qp *qp);
+
+/* A receive has been polled. `qp` may be NULL. Holds the progress lock. */
+void vb_check_hear_receive(const struct vb_qp *qp, const struct ibv_wc *wc);
+
+/* A frame is about to be acted on. Holds the progress lock. */
+void vb_check_hear_frame(const struct vb_frame *arriving);
 
 /*
  * A request has been posted. Returns whether a fence makes it wait for a fetch, which may be going

@@ -12,7 +12,7 @@
 
 #define EVERY_BYTE_SET UINT32_C(0x40404040)
 #define FIRST_TURNS 200
-#define LATER_TURNS_APART 256
+#define LATER_TURNS_APART 1024
 /* Apart from the faults' sequences. */
 #define FIRST_SEQUENCE 1000
 

@@ -1,9 +1,14 @@
 #include "observe/check/check.h"
 
-/* It has to see every request leave and land. */
-static enum vb_closure close_all(const struct vb_qp *qp)
+/* It has to see each receive filled. A key whose memory has gone turns direct requests away. */
+static enum vb_closure closure_of(const struct vb_qp *qp)
 {
-    return VB_ALL_CLOSED;
+    return vb_check_goes_direct(qp) ? VB_RECEIVES_CLOSED : VB_ALL_CLOSED;
+}
+
+static bool wants_requests(const struct vb_qp *qp)
+{
+    return true;
 }
 
 /* The program may take the memory back once the call returns. */
@@ -28,7 +33,7 @@ static bool keeps_rnr_timer(void)
 static bool note_arrival(const struct vb_arrival *arrival)
 {
     vb_check_order(arrival->frame);
-    vb_check_hear(arrival->frame);
+    vb_check_hear_frame(arrival->frame);
     return false;
 }
 
@@ -41,10 +46,12 @@ const struct vb_observer vb_checker = {
     .key_going = vb_check_revocation,
     .cq_arming = vb_check_arming,
     .cq_going = vb_check_forget_cq,
-    .closure_of = close_all,
+    .closure_of = closure_of,
+    .wants_requests = wants_requests,
     .qp_resetting = vb_check_reset,
     .slot_needed = vb_check_retire,
     .wqe_posted = vb_check_posted,
+    .wqe_starting = vb_check_start,
     .piece_loading = vb_check_load,
     .response_storing = vb_check_response,
     .ack_delay = vb_check_lag,

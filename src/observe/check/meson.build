@@ -1,4 +1,5 @@
 core_sources += files(
+    'answers.c',
     'arming.c',
     'capacity.c',
     'disorder.c',

@@ -257,8 +257,7 @@ bool vb_check_sum(struct vb_sges sges, uint32_t domain, uint32_t length, uint64_
     vb_section_enter(&section);
 
     bool is_readable = vb_sges_resolve(sges, domain, VB_LKEY, length, &buffers, NULL) &&
-                       find_unmapped(&buffers, false) == buffers.count &&
-                       !find_stale(sges, &buffers, &(struct iovec){0});
+                       find_unmapped(&buffers, false) == buffers.count;
 
     *sum = 0;
     for (uint32_t i = 0; is_readable && i < buffers.count; i++)

@@ -11,6 +11,9 @@
 
 #define MOST_WRITES 16
 #define MOST_ACKS 64
+/* After a queue pair's first writes, one may be kept back this often. */
+#define INTERVAL (20 * VB_MILLISECOND)
+#define FIRST_WRITES 200
 /* The smallest part of a write that lands by itself. */
 #define LINE 64
 
@@ -32,6 +35,7 @@ static struct {
     struct kept_write writes[MOST_WRITES];
     struct kept_ack acks[MOST_ACKS];
     struct vb_timer timer;
+    uint64_t last_time;
 } kept;
 
 static void forget_kept(void)
@@ -83,8 +87,13 @@ static uint32_t choose_late_part(const struct vb_job *job, const void *memory)
     uint32_t length = job->piece.length;
     uint32_t in_last_line = (uint32_t)(((uintptr_t)memory + length - 1) % LINE + 1);
 
-    if (!vb_check_is_turn(audit ? &audit->relaxed_writes : NULL) || vb_check_draw(VB_LANDINGS, 2))
+    if (audit && audit->relaxed_writes < FIRST_WRITES)
+        audit->relaxed_writes++;
+    else if (vb_now() - kept.last_time < INTERVAL)
         return 0;
+    if (vb_check_draw(VB_LANDINGS, 2))
+        return 0;
+    kept.last_time = vb_now();
     return length > in_last_line && vb_check_draw(VB_LANDINGS, 2) ? length - in_last_line : length;
 }
 

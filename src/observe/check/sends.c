@@ -1,25 +1,11 @@
 /*
  * The buffers of a send queue, which are the device's until a completion has been polled.
  *
- * Programs also take an answer as proof that their message has gone, which is sound on any adapter.
- * So once a request has been sent, its buffer is held against the program only while that has heard
- * nothing since on the same connection.
+ * Once a request has been sent, its buffer is held against the program only until an answer comes.
  */
 #include <inttypes.h>
 
 #include "observe/check/check.h"
-
-/* XRC and DC send on one queue pair and receive on another, and nothing says which go together. */
-static _Atomic uint64_t heard_one_way;
-
-/* `qp` may be NULL, for a number that is another process's. */
-static _Atomic uint64_t *heard_on(const struct vb_qp *qp)
-{
-    bool is_two_way =
-        qp && qp->audit && qp->type->transport.partner == qp->type->transport.transport;
-
-    return is_two_way ? &qp->audit->heard : &heard_one_way;
-}
 
 static bool has_buffer(const struct vb_wqe *wqe)
 {
@@ -69,7 +55,7 @@ static bool is_in_doubt(const struct vb_qp *qp, uint32_t index)
         return false;
     return known->is_sent &&
                    (is_complete || !(vb_wqe_traits(vb_sq_at(vb_qp_sq(qp), index)) & VB_FETCHES))
-               ? known->heard == *heard_on(qp)
+               ? known->heard == vb_check_heard(qp)
                : !is_complete;
 }
 
@@ -93,12 +79,31 @@ static bool is_still_mapped(const struct vb_qp *qp, const struct vb_wqe *wqe)
            is_mapped(qp, wqe, (struct vb_piece){.length = length, .total = length}, false, why);
 }
 
+/* Before a report, which is worth the wait for an answer that is half written. */
+static bool is_surely_in_doubt(const struct vb_qp *qp, uint32_t index)
+{
+    vb_check_await_answer(qp);
+    return is_in_doubt(qp, index);
+}
+
+/* Whether the request's buffer is other than it was posted. */
+static bool has_changed(const struct vb_qp *qp, const struct vb_wqe *wqe)
+{
+    const struct vb_audited_request *known = vb_audited(qp, wqe->index);
+    uint64_t sum;
+
+    if (known->has_sum)
+        return !sum_of(qp, wqe, &sum) || sum != known->sum;
+    return has_buffer(wqe) && !vb_check_is_intact(wqe->sges, qp->qpc.domain, (uint32_t)wqe->length);
+}
+
 static void retire_before(struct vb_qp *qp, uint32_t end, bool compares)
 {
     for (uint32_t *next = &qp->audit->retired; *next != end; ++*next) {
         const struct vb_wqe *wqe = vb_sq_at(vb_qp_sq(qp), *next);
 
-        if (compares && is_in_doubt(qp, *next) && is_still_mapped(qp, wqe))
+        if (compares && is_in_doubt(qp, *next) && has_changed(qp, wqe) &&
+            is_surely_in_doubt(qp, *next) && is_still_mapped(qp, wqe))
             compare(qp, wqe, vb_audited(qp, *next));
         vb_check_count_signal(qp, wqe, -1);
     }
@@ -150,7 +155,7 @@ static void note_sent(const struct vb_qp *qp, struct vb_audited_request *known)
         return;
     known->is_sent = true;
     known->stores = vb_check_stores();
-    known->heard = *heard_on(qp);
+    known->heard = vb_check_heard(qp);
 }
 
 bool vb_check_load(struct vb_requester *requester, const struct vb_wqe *wqe,
@@ -171,6 +176,25 @@ bool vb_check_load(struct vb_requester *requester, const struct vb_wqe *wqe,
     return false;
 }
 
+/*
+ * A program that spins on its memory leaves frames to the service thread, which may have to win a
+ * core for each. So a WRITE that is not held back goes direct, if it can.
+ */
+enum vb_fate vb_check_start(struct vb_requester *requester, struct vb_wqe *wqe)
+{
+    const struct vb_qp *qp = vb_qp_with(requester->qpc);
+    struct vb_audited_request *known = vb_audited(qp, wqe->index);
+
+    /* Its own write would pass for an answer. */
+    if (wqe->opcode != IBV_WR_RDMA_WRITE || known->is_late || !vb_check_goes_direct(qp) ||
+        requester->peer.qp_number == qp->qpc.number || !vb_sender_of(requester)->direct.is_allowed)
+        return VB_NEEDS_WIRE;
+    if (has_buffer(wqe) && (!known->has_sum || has_changed(qp, wqe)))
+        return VB_NEEDS_WIRE;
+    note_sent(qp, known);
+    return VB_PROCEEDS;
+}
+
 bool vb_check_response(struct vb_requester *requester, const struct vb_piece *piece,
                        uint32_t resources, char why[VB_SENTENCE_MAX])
 {
@@ -182,20 +206,6 @@ bool vb_check_response(struct vb_requester *requester, const struct vb_piece *pi
     return !is_mapped(qp, wqe, *piece, true, why);
 }
 
-/* A program that has both ends of a connection also learns that its own message has arrived. */
-static void hear_receive(const struct vb_qp *qp, const struct ibv_wc *wc)
-{
-    const struct vb_qp *sender = NULL;
-
-    ++*heard_on(qp);
-    if (qp && qp->type->transport.is_datagram)
-        sender = vb_qp_find(wc->src_qp);
-    else if (qp && qp->type->transport.has_one_peer)
-        sender = vb_qp_find(qp->receiver.responder.peer);
-    if (sender)
-        ++*heard_on(sender);
-}
-
 void vb_check_polled(const struct ibv_wc *wcs, int count)
 {
     for (const struct ibv_wc *wc = wcs; wc < wcs + count; wc++) {
@@ -204,7 +214,7 @@ void vb_check_polled(const struct ibv_wc *wcs, int count)
         if (wc->status != IBV_WC_SUCCESS) {
             vb_check_land();
         } else if (wc->opcode & IBV_WC_RECV) {
-            hear_receive(qp, wc);
+            vb_check_hear_receive(qp, wc);
             continue;
         }
         if (!qp || !qp->audit)
@@ -213,19 +223,6 @@ void vb_check_polled(const struct ibv_wc *wcs, int count)
         vb_check_retire(qp);
         vb_unlock(&qp->qpc.lock);
     }
-}
-
-/* A program can watch its memory, so a peer's access to that counts as it comes. */
-void vb_check_hear(const struct vb_frame *arriving)
-{
-    if (arriving->kind != VB_FRAME_REQUEST || arriving->code >= VB_WR_COUNT ||
-        !vb_operations[arriving->code].right || arriving->source == arriving->target)
-        return;
-
-    const struct vb_qp *qp = vb_qp_find(arriving->target);
-
-    if (qp)
-        ++*heard_on(qp);
 }
 
 static bool uses_key(const struct vb_wqe *wqe, uint32_t key)
@@ -252,7 +249,7 @@ void vb_check_sends_use(uint32_t key, const char *call)
         vb_check_retire(qp);
         for (uint32_t index = qp->audit->retired; index != vb_qp_sq(qp)->posted; index++) {
             if (uses_key(vb_sq_at(vb_qp_sq(qp), index), key) && is_in_doubt(qp, index) &&
-                count++ == 0) {
+                is_surely_in_doubt(qp, index) && count++ == 0) {
                 name(qp, vb_sq_at(vb_qp_sq(qp), index), user);
                 poster = vb_audited(qp, index)->caller;
             }
