@@ -105,7 +105,7 @@ static VB_COLD enum vb_step lose_at_port(struct vb_requester *requester, struct 
  * Requests may follow each other on a wire, but the direct routes must wait for them. So each time
  * that those turn one down, twice as many follow it before the sender waits and tries them again.
  */
-static void renew_allowance(struct vb_sender *sender)
+static void renew_allowance(struct vb_sender *sender, bool needs_wire)
 {
     struct vb_requester *requester = &sender->requester;
 
@@ -113,6 +113,8 @@ static void renew_allowance(struct vb_sender *sender)
         requester->allowance = 1;
     else if (!sender->direct.is_allowed)
         requester->allowance = UINT32_MAX;
+    else if (needs_wire)
+        requester->allowance = LONGEST_ALLOWANCE;
     else
         requester->allowance = sender->last_allowance =
             VB_MIN(VB_MAX(2 * sender->last_allowance, 1), LONGEST_ALLOWANCE);
@@ -136,7 +138,7 @@ static enum vb_step dispatch(struct vb_sender *sender, struct vb_wqe *wqe, bool 
             requester->wire->renew(requester);
             return vb_requester_succeed(requester);
         }
-        renew_allowance(sender);
+        renew_allowance(sender, needs_wire);
     }
     if (vb_unlikely(!requester->stall.is_watched))
         vb_stall_watch(requester);

@@ -66,10 +66,10 @@ static bool look_at(struct vb_requester *requester)
         stall->looks++;
         return true;
     }
-    /* It has been said if the count is past the second, though more has been posted since. */
-    if (stall->looks == LOOKS_A_SECOND && explain(requester))
-        stall->looks++;
-    return stall->looks == LOOKS_A_SECOND;
+    /* Past the second it has been said, though more has been posted since. */
+    if (stall->looks == LOOKS_A_SECOND)
+        stall->looks = explain(requester) ? LOOKS_A_SECOND + 1 : 1;
+    return stall->looks <= LOOKS_A_SECOND;
 }
 
 static void look_at_all(struct vb_timer *timer)

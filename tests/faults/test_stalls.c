@@ -5,31 +5,19 @@
 
 #define expect_stall(...) expect_explanation("has waited for a second", "stopped", __VA_ARGS__)
 
-/* Its receives are an SRQ's, which need their process on every route. */
-static void connect_to_srq(void)
-{
-    start_pair();
-    on (target) {
-        end_open_device(target);
-        target->init.srq =
-            keep_srq(ibv_create_srq(target->pd, &(struct ibv_srq_init_attr){.attr = {16, 1}}));
-    }
-    connect_pair();
-    on (target) {
-        for (int i = 0; i < 4; i++)
-            post_receive(target, 0, 8);
-    }
-}
-
 static void it_is_said_once_after_a_second(void)
 {
-    connect_to_srq();
+    uint64_t id = 0;
+
+    connect_pair();
     on (initiator) {
-        perform(initiator, IBV_WR_SEND, 8);
+        perform(initiator, IBV_WR_RDMA_WRITE, 8);
         stop_child(target_process());
 
         uint64_t start = now_ms();
-        uint64_t id = post_send(initiator, IBV_WR_SEND, 8);
+
+        /* It finds no receive, and so needs the peer on every route. */
+        id = post_send(initiator, IBV_WR_SEND, 8);
 
         /* Later requests must not put it off. */
         for (int i = 0; i < 50 && !count_explanations(""); i++) {
@@ -44,6 +32,10 @@ static void it_is_said_once_after_a_second(void)
         usleep(300000);
         check_equal(count_explanations(""), 1);
         resume_child(target_process());
+    }
+    on (target)
+        post_receive(target, 0, 8);
+    on (initiator) {
         for (uint64_t next = id; next <= initiator->last_id; next++)
             expect_id(initiator->cq, IBV_WC_SUCCESS, next);
     }

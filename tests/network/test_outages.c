@@ -339,7 +339,8 @@ static void time_spent_partitioned_is_not_held_against_the_port(void)
         resume_child(target_process());
         expect_completion(initiator->cq, IBV_WC_SUCCESS);
     }
-    expect_silence();
+    /* The peer was stopped for just over a second, which may be said. */
+    check_equal(count_explanations(""), count_explanations("has waited for a second"));
 }
 
 static void port_that_stays_mute_is_explained(void)
