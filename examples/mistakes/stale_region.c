@@ -9,10 +9,10 @@ int main(void)
     struct loopback loop = {0};
 
     loopback_open(&loop);
-    strcpy(loop.near.buffer, "old");
+    memcpy(loop.near.buffer, "old", 4);
     must(mmap(loop.near.buffer, BUFFER_SIZE, PROT_READ | PROT_WRITE,
               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == loop.near.buffer);
-    strcpy(loop.near.buffer, "new");
+    memcpy(loop.near.buffer, "new", 4);
     must(post_request(&loop, request_for(&loop, IBV_WR_RDMA_WRITE, 4)) == 0);
     must(await_completion(&loop.near) == IBV_WC_SUCCESS);
     loopback_close(&loop);

@@ -59,6 +59,7 @@ endforeach
 script_tests += [
     {'module': 'faults.test_daemons', 'needs': [naps, daemon], 'sleeps': true},
     {'module': 'faults.test_injection', 'needs': [naps, puppet], 'sleeps': true},
+    {'module': 'faults.test_failures_page', 'needs': [naps] + mistakes, 'sleeps': true},
     {'module': 'faults.test_inspecting', 'needs': [naps, unpolled], 'sleeps': true},
     {'module': 'faults.test_log', 'needs': [naps, daemon] + mistakes, 'sleeps': true},
     {'module': 'faults.test_mistakes', 'needs': mistakes, 'sleeps': true},

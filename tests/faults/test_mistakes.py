@@ -108,17 +108,17 @@ class Mistake(unittest.TestCase):
         hidden = verbatim("run", "--error-exitcode", 9, "--", self.program)
         self.assertEqual((hidden.status, hidden.output), (0, ""))
         # Late in a long run there is seldom a delay, and only one rule needs that.
-        late = [["--skip-rules", "delays"]] * (self.name != "missed_wakeup")
-        for options in [[]] * RUNS + late:
-            outcome = verbatim("run", *STRICT, *options, self.program)
+        late = ["--skip-rules=delays"] * (self.name != "missed_wakeup")
+        for options in [""] * RUNS + late:
+            outcome = verbatim("run", *STRICT, *options.split(), self.program)
             self.assertEqual(outcome.status, 9, outcome.output)
             sentence = f"check: {REPORTED[self.name]}"
             self.assertRegex(outcome.output, pattern_for(self.name, sentence))
 
     def check_exposure(self) -> None:
         rule, symptom = EXPOSED[self.name]
-        for options in ([], ["--check", "--skip-rules", rule]):
-            hidden = verbatim("run", *options, self.program)
+        for options in ("", f"--check --skip-rules {rule}"):
+            hidden = verbatim("run", *options.split(), self.program)
             self.assertEqual((hidden.status, hidden.output), (0, ""))
         outcome = verbatim("run", "--check", self.program)
         self.assertEqual(outcome.status, 1, outcome.output)
