@@ -28,27 +28,34 @@ static VB_COLD int refuse_full(const struct vb_qp *qp, const struct ibv_send_wr 
                           vb_qp_sq(qp)->capacity, clause);
 }
 
+static int check_bind(const struct vb_qp *qp, const struct ibv_send_wr *wr, bool built,
+                      const char *call)
+{
+    const struct ibv_mw *mw = wr->bind_mw.mw;
+    uint64_t longest = vb_personality()->limits.window;
+
+    if (!mw)
+        return refuse_request(EINVAL, "it has no %s", "window");
+    if (mw->type == IBV_MW_TYPE_1 && !built)
+        return refuse_request(EINVAL, "window %#x is of type 1, which ibv_bind_mw binds", mw->rkey);
+    if (wr->bind_mw.bind_info.length > longest)
+        return refuse_request(EOPNOTSUPP,
+                              "it binds %" PRIu64 " bytes, and a window has at most %" PRIu64,
+                              wr->bind_mw.bind_info.length, longest);
+    return 0;
+}
+
 /* For the requests that need more than their list to be looked at. */
 static VB_NOINLINE int check_unusual(const struct vb_qp *qp, const struct ibv_send_wr *wr,
                                      bool built, const char *call)
 {
     const struct vb_operation *operation = &vb_operations[wr->opcode];
-    uint64_t longest_window = vb_personality()->limits.window;
 
     if ((operation->traits & VB_BUILDER_ONLY) && !built)
         return refuse_request(EINVAL, "a %s is posted through ibv_wr_start", operation->name);
     if ((wr->send_flags & IBV_SEND_INLINE) && (operation->traits & VB_FETCHES))
         return refuse_request(EINVAL, "%s cannot be inline", operation->name);
-    if (wr->opcode == IBV_WR_BIND_MW && !wr->bind_mw.mw)
-        return refuse_request(EINVAL, "it has no %s", "window");
-    if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.mw->type == IBV_MW_TYPE_1 && !built)
-        return refuse_request(EINVAL, "window %#x is of type 1, which ibv_bind_mw binds",
-                              wr->bind_mw.mw->rkey);
-    if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.bind_info.length > longest_window)
-        return refuse_request(EOPNOTSUPP,
-                              "it binds %" PRIu64 " bytes, and a window has at most %" PRIu64,
-                              wr->bind_mw.bind_info.length, longest_window);
-    return 0;
+    return wr->opcode == IBV_WR_BIND_MW ? check_bind(qp, wr, built, call) : 0;
 }
 
 /* The checks that do not depend on the queue pair's type. `ahead` is as in check_send(). */
