@@ -36,7 +36,7 @@ static void enter_with_mutex(struct vb_lock *lock)
     }
     lock->streak = lock->last_holder == self ? VB_MIN(lock->streak + 1, STREAK_TO_FAVOUR) : 0;
     lock->last_holder = self;
-    lock->mutex_held = true;
+    vb_store_relaxed(&lock->mutex_held, true);
 }
 
 void vb_lock_slowly(struct vb_lock *lock)
@@ -53,13 +53,14 @@ void vb_lock_slowly(struct vb_lock *lock)
     enter_with_mutex(lock);
 }
 
+/* It only reads, so that a thread which keeps trying leaves the holder its cache line. */
 static bool has_somebody_inside(const struct vb_lock *lock)
 {
     for (unsigned seat = 0; seat < VB_LOCK_SEATS; seat++) {
         if (vb_load_relaxed(&lock->is_inside[seat]))
             return true;
     }
-    return false;
+    return vb_load_relaxed(&lock->mutex_held);
 }
 
 bool vb_trylock_slowly(struct vb_lock *lock)
@@ -85,7 +86,7 @@ static void favour_caller(struct vb_lock *lock)
 
 void vb_unlock_slowly(struct vb_lock *lock)
 {
-    lock->mutex_held = false;
+    vb_store_relaxed(&lock->mutex_held, false);
     if (lock->streak >= STREAK_TO_FAVOUR && !declines && vb_barrier_works(VB_THIS_PROCESS))
         favour_caller(lock);
     pthread_mutex_unlock(&lock->mutex);

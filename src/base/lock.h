@@ -23,7 +23,7 @@ struct vb_lock {
     _Atomic uintptr_t favoured; /* a thread's identity plus its seat, or 0 */
     atomic_bool is_inside[VB_LOCK_SEATS];
     uint8_t seat; /* the favourite's */
-    bool mutex_held;
+    atomic_bool mutex_held;
     /* Under `mutex`. */
     uint16_t streak;
     uintptr_t last_holder;
@@ -74,7 +74,7 @@ VB_INLINE bool vb_trylock(struct vb_lock *lock)
 
 VB_INLINE void vb_unlock(struct vb_lock *lock)
 {
-    if (vb_unlikely(lock->mutex_held))
+    if (vb_unlikely(vb_load_relaxed(&lock->mutex_held)))
         vb_unlock_slowly(lock);
     else
         vb_store_release(&lock->is_inside[lock->seat], false); /* pairs with withdraw_favour() */
