@@ -20,7 +20,7 @@ _verbatim_options_of() {
     run) echo "$settings --linger" ;;
     env | doctor) echo "$settings" ;;
     cluster) echo "$settings --hosts --kind" ;;
-    sweep) echo "$settings --timeout --json" ;;
+    sweep) echo "$settings --timeout --json --call --program --accept-aborts --jobs --junit" ;;
     report) echo --output ;;
     inject | heal) echo --host --pid --program --between --from --to --fault-file ;;
     ps) echo --json ;;
@@ -48,8 +48,8 @@ _verbatim_offer_values() {
     --skip-rules | --pid) COMPREPLY=() ;;
     --host | --between | --from | --to) _verbatim_offer_hosts ;;
     --program) _verbatim_offer -c ;;
-    --key | --fault-file | --trace | --log | --output) _verbatim_offer_files ;;
-    --hosts | --devices | --ports | --name | --linger) COMPREPLY=() ;;
+    --key | --fault-file | --trace | --log | --output | --junit) _verbatim_offer_files ;;
+    --hosts | --devices | --ports | --name | --linger | --call | --jobs) COMPREPLY=() ;;
     --port | --fault | --seed | --error-exitcode | --timeout | --interval | --count) COMPREPLY=() ;;
     *) return 1 ;;
     esac

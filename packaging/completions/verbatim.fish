@@ -18,7 +18,7 @@ function __verbatim_program
             case --device --route --share --dmabuf --rpma --key --listen --port --fault --fault-file \
                 --skip-rules --suppressions --write-suppressions \
                 --hosts --kind \
-                --log --linger --output \
+                --log --linger --output --call --program --jobs --junit \
                 --devices --ports --name --mtu --seed --error-exitcode --trace --timeout
                 set -e words[1]
             case '-*'
@@ -96,6 +96,12 @@ complete $setting -l log -rF -d 'Record what happens as JSON lines'
 complete -c verbatim -n '__verbatim_takes_options_of sweep ps top' -l json -d 'Report in JSON'
 complete -c verbatim -n '__verbatim_takes_options_of run' -l linger -x -d 'How long to wait for what is left running'
 complete -c verbatim -n '__verbatim_takes_options_of sweep' -l timeout -x -d 'When a run counts as a hang'
+set -l sweep -c verbatim -n '__verbatim_takes_options_of sweep'
+complete $sweep -l call -x -d 'Fail only these calls'
+complete $sweep -l program -x -d 'Fail calls only in these programs'
+complete $sweep -l accept-aborts -d 'Take an abort for no bug'
+complete $sweep -l jobs -x -d 'How many attempts at a time'
+complete $sweep -l junit -rF -d 'Also write JUnit XML'
 complete -c verbatim -n '__verbatim_takes_options_of top' -l interval -x -d 'The time between reports'
 complete -c verbatim -n '__verbatim_takes_options_of top' -l count -x -d 'How many reports'
 complete -c verbatim -n '__verbatim_takes_options_of cluster' -l hosts -x -d 'How many hosts there are'

@@ -63,7 +63,10 @@ run) specs=($settings '--linger=[how long to wait for what is left running]:seco
 cluster) specs=($settings '--hosts=[how many hosts there are]:count:'
     '--kind=[what keeps the hosts apart]:kind:(auto namespaces loopback)' $program) ;;
 on) specs=("1:host:($(print ${VERBATIM_CLUSTER:-/dev/null}/h<->(N:t)))" ${program/1:program/2:program}) ;;
-sweep) specs=($settings $json '--timeout=[when a run counts as a hang]:seconds:' $program) ;;
+sweep) specs=($settings $json '--timeout=[when a run counts as a hang]:seconds:'
+    '*--call=[fail only these calls]:patterns:' '*--program=[fail calls only in these programs]:patterns:'
+    '--accept-aborts[take an abort for no bug]' '--jobs=[how many attempts at a time]:count:'
+    '--junit=[also write JUnit XML]:file:_files' $program) ;;
 env | doctor) specs=($settings) ;;
 inject | heal)
     local hosts="($(print ${VERBATIM_CLUSTER:-/dev/null}/h<->(N:t)))"

@@ -15,7 +15,7 @@
 #include "cli/report/report.h"
 #include "cli/status.h"
 #include "cli/supervisor.h"
-#include "cli/sweep.h"
+#include "cli/sweep/sweep.h"
 #include "cli/vocabulary.h"
 #include "link/tcp/secret.h"
 
@@ -23,6 +23,9 @@
     "run, env, cluster, on, sweep, inject, heal, ps, top, report, faults, doctor or keygen"
 #define PROGRAM "-- PROGRAM [ARGUMENT...]"
 #define JSON (1U << VB_OPTION_JSON)
+#define SWEEP_OPTIONS                                                                              \
+    (1U << VB_OPTION_TIMEOUT | 1U << VB_OPTION_CALL | 1U << VB_OPTION_PROGRAM |                    \
+     1U << VB_OPTION_ACCEPT_ABORTS | 1U << VB_OPTION_JOBS | 1U << VB_OPTION_JUNIT)
 
 struct command {
     const char *name;
@@ -58,7 +61,7 @@ static const struct command commands[] = {
      print_environment},
     {"cluster", 1U << VB_OPTION_HOSTS | 1U << VB_OPTION_KIND | VB_TAKES_SETTINGS, "[" PROGRAM "]",
      "bring up hosts h1 to hN on this machine, and run PROGRAM or a shell on h1", vb_cluster_run},
-    {"sweep", JSON | 1U << VB_OPTION_TIMEOUT | VB_TAKES_SETTINGS, PROGRAM,
+    {"sweep", JSON | SWEEP_OPTIONS | VB_TAKES_SETTINGS, PROGRAM,
      "fail each control call in turn, and say which made PROGRAM crash, hang or leak", vb_sweep},
     {"inject", VB_PLACE_OPTIONS | VB_TAKES_FAULTS, "FAULT...",
      "strike running processes, and return once the faults are in force", vb_inject_command},

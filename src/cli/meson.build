@@ -1,5 +1,4 @@
 cli_sources += files(
-    'attempt.c',
     'audience.c',
     'cq_survey.c',
     'cluster_faults.c',
@@ -22,7 +21,6 @@ cli_sources += files(
     'records.c',
     'supervisor.c',
     'survey.c',
-    'sweep.c',
     'top.c',
     'trial.c',
     'vocabulary.c',
@@ -30,6 +28,7 @@ cli_sources += files(
 )
 subdir('cluster')
 subdir('report')
+subdir('sweep')
 
 # Each drop-in also gets a second name that no other library has: libraries.c says why.
 link_prefix = 'verbatim-'

@@ -35,6 +35,14 @@ static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
                           "SECONDS"},
     [VB_OPTION_OUTPUT] = {"output", .help = "write the page there, and not to the standard output",
                           "FILE"},
+    [VB_OPTION_CALL] = {"call",
+                        .help = "fail only these calls, as in ibv_reg_mr or 'ibv_*,!*_query_*'",
+                        "PATTERNS"},
+    [VB_OPTION_ACCEPT_ABORTS] = {"accept-aborts",
+                                 .help = "take an abort after a failed call for no bug"},
+    [VB_OPTION_JOBS] = {"jobs", .help = "how many attempts to make at a time (default: 1)", "N",
+                        VB_MAX_JOBS, 1, 1},
+    [VB_OPTION_JUNIT] = {"junit", .help = "also write the results there, as JUnit XML", "FILE"},
     [VB_OPTION_HOST] = {"host", .help = "only on this host of the cluster, or on its links",
                         "HOST"},
     [VB_OPTION_PID] = {"pid", .help = "only in this process", "PID"},
@@ -120,7 +128,7 @@ static const char *take_rules(const char *text, struct vb_options *options)
     return list;
 }
 
-static int take_place(enum vb_own_option id, const char *text, struct vb_options *options)
+static int take_list(enum vb_own_option id, const char *text, struct vb_options *options)
 {
     char *list = options->texts[id];
     const char *other_end = id == VB_OPTION_BETWEEN ? *options->operands : "";
@@ -156,8 +164,8 @@ static int take_value(const struct vb_setting *setting, const char *text,
     /* Empty means the default in a variable, but here it is most likely an unset shell variable. */
     if (text[strspn(text, " \t\n\v\f\r")] == '\0' || vb_setting_parse(setting, text, &value) != 0)
         return refuse_value(setting, name, text);
-    if (!setting->variable && (VB_PLACE_OPTIONS & 1U << (setting - own_options)))
-        return take_place((enum vb_own_option)(setting - own_options), text, options);
+    if (!setting->variable && (VB_LIST_OPTIONS & 1U << (setting - own_options)))
+        return take_list((enum vb_own_option)(setting - own_options), text, options);
     if (!setting->variable) {
         uint64_t *own = &options->own[setting - own_options];
         double least = setting == &own_options[VB_OPTION_LINGER] ? 0 : 0.001;

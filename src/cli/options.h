@@ -15,6 +15,10 @@ enum vb_own_option {
     VB_OPTION_KIND,
     VB_OPTION_LINGER,
     VB_OPTION_OUTPUT,
+    VB_OPTION_CALL,
+    VB_OPTION_ACCEPT_ABORTS,
+    VB_OPTION_JOBS,
+    VB_OPTION_JUNIT,
     VB_OPTION_HOST,
     VB_OPTION_PID,
     VB_OPTION_PROGRAM,
@@ -29,14 +33,17 @@ enum vb_own_option {
 /* Its operands are faults, which may come before its options. It takes --fault and --fault-file. */
 #define VB_TAKES_FAULTS (2U << VB_OWN_OPTION_COUNT)
 
-/* Those that say where a fault strikes. Each takes a list, and adds to that if it is repeated. */
+/* Those that say where a fault strikes. */
 #define VB_PLACE_OPTIONS ((2U << VB_OPTION_TO) - (1U << VB_OPTION_HOST))
+/* Each takes a list, and adds to that if it is repeated. */
+#define VB_LIST_OPTIONS (VB_PLACE_OPTIONS | 1U << VB_OPTION_CALL)
 #define VB_OPTION_TEXT_MAX 2048
+#define VB_MAX_JOBS 256
 
 struct vb_options {
     const char *values[VB_SETTING_COUNT]; /* spelt as in the table; NULL if not given */
     uint64_t own[VB_OWN_OPTION_COUNT];    /* 0 if not given; times are in nanoseconds */
-    char texts[VB_OWN_OPTION_COUNT][VB_OPTION_TEXT_MAX]; /* of VB_PLACE_OPTIONS */
+    char texts[VB_OWN_OPTION_COUNT][VB_OPTION_TEXT_MAX]; /* of VB_LIST_OPTIONS */
     const char *other_end;                               /* the second value of --between */
     struct vb_specs faults;
     bool has_own_faults; /* some came from options, and not only from variables */

@@ -56,6 +56,13 @@ static int close_descriptors(void)
     return 0;
 }
 
+static int insist_on_pd(void)
+{
+    if (!ibv_alloc_pd(open_device()))
+        abort();
+    return 0;
+}
+
 static int announce(void)
 {
     printf("daemon %d\n", getpid());
@@ -93,6 +100,8 @@ static int take(char **step, char *program)
         return !open_device();
     if (!strcmp(word, "pd")) /* which it leaks, if it gets it */
         return ibv_alloc_pd(open_device()), 0;
+    if (!strcmp(word, "insist"))
+        return insist_on_pd();
     if (!strcmp(word, "refuse"))
         return provoke_refusals(number);
     if (!strcmp(word, "crash"))

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import subprocess
 import tempfile
 import unittest
 from pathlib import Path
@@ -25,6 +27,11 @@ def read_log(path: Path, *kinds: str) -> list[Line]:
     """Only the lines of those kinds, if any are given."""
     lines = [json.loads(line) for line in path.read_bytes().splitlines()]
     return [line for line in lines if not kinds or line["kind"] in kinds]
+
+
+def require(*command: str) -> None:
+    if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
+        raise unittest.SkipTest(f"{' '.join(command)} fails here")
 
 
 def require_root() -> None:

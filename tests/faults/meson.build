@@ -67,5 +67,6 @@ script_tests += [
     {'module': 'faults.test_suppressions', 'needs': [adopter] + mistakes, 'sleeps': true},
     {'module': 'faults.test_report', 'needs': [naps] + mistakes, 'sleeps': true},
     {'module': 'faults.test_sweep', 'needs': [fragile], 'sleeps': true},
+    {'module': 'faults.test_sweep_options', 'needs': [naps, daemon, fragile], 'sleeps': true},
     {'module': 'faults.test_trace', 'needs': [naps, traced]},
 ]

@@ -4,14 +4,13 @@ import os
 import re
 import select
 import signal
-import subprocess
 import time
 import unittest
 from collections.abc import Callable
 from pathlib import Path
 
 from tests.build import COMMAND
-from tests.faults.logs import DAEMON, read_log, require_root, scratch
+from tests.faults.logs import DAEMON, read_log, require, require_root, scratch
 from tests.faults.running import outcome_of, start, verbatim
 from tools.harness import tap
 from tools.harness.process import Process
@@ -24,11 +23,6 @@ SHOW_NAME = "echo $VERBATIM_RUN"
 
 def folder_of(name: str) -> Path:
     return Path(f"/tmp/verbatim-run.{int(name.split(',')[0].split(':')[3]):016x}")
-
-
-def require(*command: str) -> None:
-    if subprocess.run(command, capture_output=True).returncode:
-        raise unittest.SkipTest(f"{' '.join(command)} fails here")
 
 
 class Reach(unittest.TestCase):

@@ -13,7 +13,7 @@
 #include "base/run/relay.h"
 
 #define VB_RUN_VARIABLE "VERBATIM_RUN"
-#define VB_RUN_VERSION 2
+#define VB_RUN_VERSION 3
 /* Not under TMPDIR, which is often one user's own. */
 #define VB_RUN_PARENT_FOLDER "/tmp"
 #define VB_RUN_FILE "verbatim-run"
@@ -43,7 +43,8 @@ struct vb_run_process {
     _Atomic int32_t pid;
     _Atomic int32_t fatal_signal;
     atomic_bool has_exited;
-    char name[23];
+    atomic_bool has_sanitizer_report;
+    char name[62];
     struct vb_leftovers leftovers[VB_RUN_KINDS];
 };
 
@@ -74,7 +75,7 @@ struct vb_run_record {
     struct vb_run_call calls[VB_RUN_CALLS];
 };
 
-_Static_assert(sizeof(struct vb_run_record) == 2342992, "a new layout needs a new VB_RUN_VERSION");
+_Static_assert(sizeof(struct vb_run_record) == 2383952, "a new layout needs a new VB_RUN_VERSION");
 
 /* The variable lists these, the innermost run's first, as PID:DESCRIPTOR:TOKEN:FOLDER,... */
 struct vb_run_name {

@@ -37,10 +37,15 @@ bool vb_run_is_named(void)
     return false;
 }
 
+/* NULL in a program without AddressSanitizer. */
+int __asan_report_present(void) __attribute__((weak)); /* NOLINT(bugprone-reserved-identifier) */
+
 static void note_fatal_signal(int number)
 {
-    if (own.entry && own.pid == getpid())
+    if (own.entry && own.pid == getpid()) {
+        own.entry->has_sanitizer_report = __asan_report_present && __asan_report_present();
         own.entry->fatal_signal = number;
+    }
     raise(number);
 }
 

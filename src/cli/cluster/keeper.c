@@ -84,7 +84,7 @@ static bool detach(struct keeper *keeper, char *why)
 static bool build(struct keeper *keeper, char *why)
 {
     bool has_network = vb_cluster()->kind == VB_CLUSTER_NAMESPACES
-                           ? vb_namespaces_enter_cluster(why) && vb_switch_create(why)
+                           ? vb_namespaces_enter_network(why) && vb_switch_create(why)
                            : claim_loopback_block(why);
 
     keeper->has_folder = has_network && vb_folder_create(why);

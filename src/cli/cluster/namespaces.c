@@ -34,7 +34,7 @@ static bool map_id(const char *path, unsigned id, char *why)
     return vb_write_setting(path, line, why);
 }
 
-bool vb_namespaces_enter_cluster(char why[VB_SENTENCE_MAX])
+bool vb_namespaces_enter_network(char why[VB_SENTENCE_MAX])
 {
     uid_t user = geteuid();
     gid_t group = getegid();

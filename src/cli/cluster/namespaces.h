@@ -7,10 +7,10 @@
 #include "base/report.h"
 
 /*
- * Moves the keeper into a network namespace, which becomes the switch. Unless it is root it first
- * makes a user namespace, in which it is the same user.
+ * Moves this process into a new network namespace, which for the keeper becomes the switch. Unless
+ * it is root it first makes a user namespace, in which it is the same user.
  */
-bool vb_namespaces_enter_cluster(char why[VB_SENTENCE_MAX]);
+bool vb_namespaces_enter_network(char why[VB_SENTENCE_MAX]);
 
 /* Gives a host its network, name, boot id, /etc/hosts, /dev/shm and System V objects. */
 bool vb_namespaces_enter_host(char why[VB_SENTENCE_MAX]);

@@ -1,4 +1,4 @@
-#include "cli/attempt.h"
+#include "cli/sweep/attempt.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +16,8 @@
 #define LOOK_AGAIN (5 * VB_MILLISECOND)
 /* For processes that are left when the one that matters has gone. */
 #define LEAST_GRACE (300 * VB_MILLISECOND)
+/* After the end of the first attempt's program, for daemons to make their calls. */
+#define LONGEST_AFTERMATH (5 * VB_SECOND)
 
 static sigset_t held;
 static char *users_faults;
@@ -46,7 +48,7 @@ static bool is_running(const struct vb_run_process *process)
 static bool awaits_others(const struct vb_attempt *attempt)
 {
     for (unsigned i = 0; i < vb_attempt_processes(attempt); i++) {
-        if ((!attempt->baseline || attempt->baseline->record->processes[i].has_exited) &&
+        if (attempt->baseline->record->processes[i].has_exited &&
             is_running(&attempt->record->processes[i]))
             return true;
     }
@@ -56,8 +58,6 @@ static bool awaits_others(const struct vb_attempt *attempt)
 /* A peer that goes on waiting for a process that has given up is not at fault. */
 static bool is_decided(const struct vb_attempt *attempt)
 {
-    if (!attempt->baseline)
-        return attempt->has_ended;
     return attempt->record->faults[0].counts[VB_FIRED] &&
            !is_running(&attempt->record->processes[attempt->victim - 1]);
 }
@@ -87,34 +87,83 @@ static void end_all(pid_t child, int *status)
         ;
 }
 
-static void pause_briefly(pid_t child)
+int vb_attempts_await_signal(uint64_t longest)
 {
-    const struct timespec pause = vb_timespec(LOOK_AGAIN);
+    const struct timespec pause = vb_timespec(longest);
     int number = sigtimedwait(&held, NULL, &pause);
 
-    if (number <= 0 || number == SIGCHLD)
-        return;
-    end_all(child, NULL);
-    vb_die_of(number);
+    return number > 0 && number != SIGCHLD ? number : 0;
+}
+
+/* Whether anything but the program itself is still running, once that has ended. */
+static bool has_daemons(pid_t child)
+{
+    pid_t pids[2];
+
+    while (vb_orphans_list(pids, VB_COUNT(pids)) == VB_COUNT(pids)) {
+        if (waitpid(pids[pids[0] == child], NULL, WNOHANG) <= 0)
+            return true;
+    }
+    return false;
+}
+
+/* How an attempt is getting on. Times count from its start. */
+struct watch {
+    pid_t child;
+    uint64_t now;
+    uint32_t calls;
+    uint64_t decided_at; /* 0 until it is */
+};
+
+/* Daemons get a second after each call. They get longer for the first, as they may be starting. */
+static bool is_first_over(struct vb_attempt *attempt, const struct watch *watch)
+{
+    uint64_t quiet_since = VB_MAX(attempt->duration, attempt->last_call);
+
+    attempt->has_hung = !attempt->has_ended && watch->now >= attempt->time_limit;
+    if (!attempt->has_ended)
+        return attempt->has_hung;
+    return !has_daemons(watch->child) || watch->now >= attempt->duration + LONGEST_AFTERMATH ||
+           (watch->calls && watch->now >= quiet_since + VB_SECOND);
+}
+
+/* If daemons made calls after the program's end in the first attempt, they get time to again. */
+static bool awaits_daemons(const struct vb_attempt *attempt, const struct watch *watch)
+{
+    const struct vb_attempt *baseline = attempt->baseline;
+
+    return baseline->last_call > baseline->duration &&
+           watch->now < 2 * baseline->last_call + LEAST_GRACE && has_daemons(watch->child);
+}
+
+static bool is_trial_over(struct vb_attempt *attempt, struct watch *watch)
+{
+    if (!watch->decided_at && is_decided(attempt))
+        watch->decided_at = watch->now;
+    if (watch->decided_at &&
+        watch->now - watch->decided_at >= LEAST_GRACE + attempt->baseline->duration)
+        return true;
+    if (attempt->has_ended && !awaits_others(attempt))
+        return !awaits_daemons(attempt, watch);
+    attempt->has_hung = !watch->decided_at && watch->now >= attempt->time_limit;
+    return attempt->has_hung;
 }
 
 static void await_end(struct vb_attempt *attempt, pid_t child)
 {
-    uint64_t grace = attempt->baseline ? LEAST_GRACE + attempt->baseline->duration : VB_SECOND;
+    struct watch watch = {child};
     uint64_t start = vb_now();
-    uint64_t decided_at = 0;
 
-    for (;; pause_briefly(child)) {
-        uint64_t now = vb_now();
-
-        attempt->duration = attempt->has_ended ? attempt->duration : now - start;
+    while (!attempt->interruption) {
+        watch.now = vb_now() - start;
+        attempt->duration = attempt->has_ended ? attempt->duration : watch.now;
         attempt->has_ended = has_exited(child);
-        if (!decided_at && is_decided(attempt))
-            decided_at = now;
-        attempt->has_hung = !decided_at && now - start >= attempt->time_limit;
-        if (attempt->has_hung || (decided_at && now - decided_at >= grace) ||
-            (attempt->has_ended && !awaits_others(attempt)))
+        if (watch.calls != attempt->record->call_count)
+            attempt->last_call = watch.now;
+        watch.calls = attempt->record->call_count;
+        if (attempt->baseline ? is_trial_over(attempt, &watch) : is_first_over(attempt, &watch))
             return;
+        attempt->interruption = vb_attempts_await_signal(LOOK_AGAIN);
     }
 }
 
@@ -170,12 +219,21 @@ enum vb_status vb_attempt_make(struct vb_attempt *attempt)
         await_end(attempt, child);
         end_all(child, &attempt->status);
         keep_output(attempt, output);
+        status = attempt->interruption ? VB_STATUS_FAILED : status;
     }
     vb_record_close(&file);
     close(output);
     if (status != VB_STATUS_OK)
         vb_attempt_release(attempt);
     return status;
+}
+
+const char *vb_attempt_program(const struct vb_attempt *attempt, unsigned process)
+{
+    char *name = attempt->record->processes[process - 1].name;
+
+    name[sizeof(attempt->record->processes[0].name) - 1] = '\0';
+    return name;
 }
 
 void vb_attempt_release(struct vb_attempt *attempt)

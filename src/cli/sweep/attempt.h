@@ -18,16 +18,24 @@ struct vb_attempt {
     bool has_ended; /* the program itself, by itself */
     int status;     /* then, as from waitpid(2) */
     bool has_hung;
-    uint64_t duration;
+    int interruption;   /* a signal that is to end the command, and has ended the attempt */
+    uint64_t duration;  /* of the program itself */
+    uint64_t last_call; /* when the last control call came, which may be a daemon's */
     char output[VB_OUTPUT_KEPT]; /* its end */
 };
 
 /* Call it once, before any attempt is made. */
 void vb_attempts_prepare(void);
 
-/* On failure it has said why, and there is nothing to release. */
+/* Sleeps until a child ends, at the latest. Gives a signal that is to end the command, or 0. */
+int vb_attempts_await_signal(uint64_t longest);
+
+/* On failure there is nothing to release. It has said why, unless it was interrupted. */
 enum vb_status vb_attempt_make(struct vb_attempt *attempt);
 void vb_attempt_release(struct vb_attempt *attempt);
+
+/* The name of the program in a process, which counts from 1. */
+const char *vb_attempt_program(const struct vb_attempt *attempt, unsigned process);
 
 static inline unsigned vb_attempt_processes(const struct vb_attempt *attempt)
 {

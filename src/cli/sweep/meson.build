@@ -1,0 +1,10 @@
+cli_sources += files(
+    'attempt.c',
+    'junit.c',
+    'listing.c',
+    'plan.c',
+    'progress.c',
+    'sweep.c',
+    'verdict.c',
+    'workers.c',
+)
