@@ -45,11 +45,27 @@ static void await_last_process(const struct vb_record_file *file)
     } while (vb_record_is_locked(file, VB_RUN_LOCK_MEMBER));
 }
 
+/*
+ * The command sends its program's pid, and 0 to dismiss the recorder. If the command goes without
+ * that, its program must go too, and the kernel forgets to see to it once that changes its user.
+ */
+static bool await_dismissal(int lifeline)
+{
+    long program = -1;
+
+    for (pid_t pid; recv(lifeline, &pid, sizeof(pid), MSG_WAITALL) == sizeof(pid);) {
+        if (pid == 0)
+            return true;
+        program = syscall(SYS_pidfd_open, pid, 0);
+    }
+    syscall(SYS_pidfd_send_signal, program, SIGKILL, NULL, 0);
+    return false;
+}
+
 static int serve(struct charge *charge)
 {
     const int kept[] = {charge->file->fd, charge->lifeline, charge->folder_fd, charge->log_fd};
     pthread_t thread;
-    char byte;
 
     setsid();
     vb_process_rename("verbatim-record");
@@ -60,7 +76,7 @@ static int serve(struct charge *charge)
 
     vb_record_folders_tidy();
 
-    bool is_dismissed = read(charge->lifeline, &byte, 1) == 1;
+    bool is_dismissed = await_dismissal(charge->lifeline);
 
     charge->file->record->has_ended = true;
     if (!is_dismissed)
@@ -112,14 +128,23 @@ bool vb_recorder_start(struct vb_recorder *recorder, int log_fd, const char *log
     return false;
 }
 
+static bool tell(const struct vb_recorder *recorder, pid_t pid)
+{
+    return send(recorder->lifeline, &pid, sizeof(pid), MSG_NOSIGNAL) == sizeof(pid);
+}
+
+void vb_recorder_note_program(const struct vb_recorder *recorder, pid_t program)
+{
+    tell(recorder, program);
+}
+
 void vb_recorder_dismiss(struct vb_recorder *recorder)
 {
     struct vb_relay *relay = &recorder->file.record->relay;
-    char byte = 0;
+    char byte;
 
     /* The read ends when the recorder does. */
-    if (send(recorder->lifeline, &byte, 1, MSG_NOSIGNAL) == 1 &&
-        read(recorder->lifeline, &byte, 1) == 0)
+    if (tell(recorder, 0) && read(recorder->lifeline, &byte, 1) == 0)
         waitpid(recorder->pid, NULL, 0);
     /* In case it was killed. */
     vb_record_unlink(&recorder->file);

@@ -18,5 +18,8 @@ struct vb_recorder {
 /* Begins a run, with its record. `log_fd` is -1 without a log. On failure it has said why. */
 bool vb_recorder_start(struct vb_recorder *recorder, int log_fd, const char *log_path);
 
+/* Has the program killed if the command is. */
+void vb_recorder_note_program(const struct vb_recorder *recorder, pid_t program);
+
 /* For when no process of the run is left: returns once the log is whole and the record is gone. */
 void vb_recorder_dismiss(struct vb_recorder *recorder);

@@ -107,8 +107,10 @@ static int supervise(const struct vb_options *options, const struct duties *duti
 
     enum vb_status started = vb_program_start(options->operands, -1, &run.program);
 
-    if (started == VB_STATUS_OK)
+    if (started == VB_STATUS_OK) {
+        vb_recorder_note_program(&recorder, run.program);
         vb_wait_for_run(&run);
+    }
 
     int ending = started == VB_STATUS_OK ? judge(&run, duties) : W_EXITCODE((int)started, 0);
 

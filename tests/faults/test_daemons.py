@@ -68,6 +68,15 @@ class Reach(unittest.TestCase):
         require(*apart, "true")
         self.check_reach(*apart, DAEMON, "fork", "close")
 
+    def test_a_daemon_on_another_host_of_a_cluster(self) -> None:
+        log = scratch(self) / "log"
+        steps = ["fork", "close", *["setuid"] * (os.geteuid() == 0), "pd"]
+        for kind in ("auto", "loopback"):
+            options = ["--kind", kind, "--check", *STRICT, "--log", log]
+            outcome = verbatim("cluster", *options, COMMAND, "on", "h2", DAEMON, *steps)
+            self.assertEqual(outcome.status, 9, outcome.output)
+            self.assertEqual({line["host"] for line in read_log(log, "report")}, {"h2"}, kind)
+
     def test_a_process_that_cannot_find_the_folder(self) -> None:
         script = f'VERBATIM_RUN=${{VERBATIM_RUN%:*}}:1 exec {DAEMON} fork "$0"'
         self.check_reach("sh", "-c", script)
@@ -114,15 +123,11 @@ class Waiting(unittest.TestCase):
 
     def test_an_early_verdict_claims_nothing_and_the_log_goes_on(self) -> None:
         log = scratch(self) / "log"
-        steps = ["detach", "announce", "open", "sleep=1500", "exhaust", "pd"]
-        options = ["--linger=0", "--log", str(log), "--fault", FAULT, *STRICT]
-        with start(["run", *options, str(DAEMON), *steps]) as run:
-            daemon = self.daemon_of(run)
-            self.assertTrue(run.wait())
-            self.assertIn("has not fired so far", run.output)
-            self.assertNotIn("never fired", run.output)
-            self.assertTrue(select.select([daemon], [], [], 30)[0])
-            self.assertEqual(run.end(), 9)
+        steps = ["detach", "open", "sleep=2000", "exhaust", "pd"]
+        outcome = verbatim("run", "--linger=0", "--log", log, "--fault", FAULT, *STRICT, DAEMON, *steps)
+        self.assertEqual(outcome.status, 9)
+        self.assertIn("has not fired so far", outcome.output)
+        self.assertNotIn("never fired", outcome.output)
         self.await_truth(lambda: bool(read_log(log, "fault")))
 
     def test_a_signal_reaches_the_daemon_and_the_verdict_follows(self) -> None:
@@ -144,6 +149,13 @@ class Waiting(unittest.TestCase):
             os.kill(run.pid, signal.SIGTERM)
             os.kill(run.pid, signal.SIGALRM)
             self.assertIn(outcome_of(run).status, (-signal.SIGTERM, -signal.SIGALRM))
+
+    def test_a_program_that_has_given_up_root_dies_with_the_command(self) -> None:
+        require_root()
+        with start(["run", "--check", str(DAEMON), "setuid", "sleep=300", "announce", "sleep=50000"]) as run:
+            program = self.daemon_of(run)
+            run.end()
+            self.assertTrue(select.select([program], [], [], 30)[0])
 
     def await_truth(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + 30

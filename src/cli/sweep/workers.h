@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "cli/sweep/trials.h"
 
 #define VB_JOB_VARIABLE "VERBATIM_JOB"
