@@ -17,7 +17,6 @@
 
 #include "base/cluster.h"
 #include "base/json.h"
-#include "base/random.h"
 #include "base/run/record.h"
 #include "base/system.h"
 
@@ -55,22 +54,13 @@ struct line {
     char text[VB_RELAY_LINE_MAX];
 };
 
-uint64_t vb_log_id(const char *path)
-{
-    uint64_t id = 0;
-
-    for (; *path; path++)
-        id = vb_mix(id, (unsigned char)*path);
-    return id | 1;
-}
-
 void vb_log_use(const char *path)
 {
     bool is_relative = *path && *path != '/';
     size_t used = is_relative && getcwd(own.path, sizeof(own.path)) ? strlen(own.path) : 0;
 
     snprintf(own.path + used, sizeof(own.path) - used, "%s%s", used ? "/" : "", path);
-    own.id = vb_log_id(own.path);
+    own.id = vb_path_id(own.path);
 }
 
 __attribute__((constructor)) static void read_variables(void)

@@ -45,6 +45,3 @@ void vb_log_killing(int pid, const char *program, const char *signal_name);
 
 /* For the command: logs to this file from now on, in place of the variable's. "" is none. */
 void vb_log_use(const char *path);
-
-/* Tells one log's path from another's. It is never 0. */
-uint64_t vb_log_id(const char *path);

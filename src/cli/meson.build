@@ -19,6 +19,7 @@ cli_sources += files(
     'ps.c',
     'recorder.c',
     'records.c',
+    'stand_ins.c',
     'supervisor.c',
     'survey.c',
     'top.c',

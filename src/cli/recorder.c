@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "cli/cluster/processes.h"
+#include "cli/stand_ins.h"
 
 /* A process has no lock on the record while it is in the middle of an exec. */
 #define EXEC_ALLOWANCE (100 * VB_MILLISECOND)
@@ -85,6 +86,7 @@ static int serve(struct charge *charge)
     vb_relay_ring(&charge->file->record->relay);
     if (relays)
         pthread_join(thread, NULL);
+    vb_stand_ins_collect();
     vb_record_unlink(charge->file);
     vb_record_folder_remove();
     return EXIT_SUCCESS;
@@ -113,12 +115,13 @@ static bool spawn(struct vb_recorder *recorder, struct charge *charge)
     return recorder->pid > 0;
 }
 
-bool vb_recorder_start(struct vb_recorder *recorder, int log_fd, const char *log_path)
+bool vb_recorder_start(struct vb_recorder *recorder, const struct vb_options *options)
 {
-    struct charge charge = {&recorder->file, .folder_fd = vb_record_folder_make(), log_fd};
+    struct charge charge = {&recorder->file, .folder_fd = vb_record_folder_make(), options->log_fd};
 
     if (vb_record_create(&recorder->file, false)) {
-        recorder->file.record->log_id = log_fd >= 0 ? vb_log_id(log_path) : 0;
+        recorder->file.record->log_id = options->log_fd >= 0 ? vb_path_id(options->log_file) : 0;
+        vb_stand_ins_make(&recorder->file, options);
         if (spawn(recorder, &charge))
             return true;
         vb_print("the recorder of the run could not be started: %m");

@@ -7,6 +7,7 @@
 
 #include <sys/types.h>
 
+#include "cli/options.h"
 #include "cli/records.h"
 
 struct vb_recorder {
@@ -15,8 +16,8 @@ struct vb_recorder {
     int lifeline; /* a socket, whose closing tells the recorder that the command has gone */
 };
 
-/* Begins a run, with its record. `log_fd` is -1 without a log. On failure it has said why. */
-bool vb_recorder_start(struct vb_recorder *recorder, int log_fd, const char *log_path);
+/* Begins a run, with its record. On failure it has said why. */
+bool vb_recorder_start(struct vb_recorder *recorder, const struct vb_options *options);
 
 /* Has the program killed if the command is. */
 void vb_recorder_note_program(const struct vb_recorder *recorder, pid_t program);

@@ -98,7 +98,7 @@ static int supervise(const struct vb_options *options, const struct duties *duti
         .status_is_at_stake = duties->error_status || duties->requires_traffic,
     };
 
-    if (!vb_recorder_start(&recorder, options->log_fd, options->log_file))
+    if (!vb_recorder_start(&recorder, options))
         return VB_STATUS_FAILED;
     list_faults(recorder.file.record, duties->faults);
     vb_program_hold_signals(&run.held);

@@ -68,6 +68,17 @@ class Reach(unittest.TestCase):
         require(*apart, "true")
         self.check_reach(*apart, DAEMON, "fork", "close")
 
+    def test_suppressions_reach_a_daemon_that_cannot_open_their_file(self) -> None:
+        require_root()
+        file = scratch(self) / "suppressions"
+        for steps in (["fork", "setuid", "pd"], ["detach", "setuid", "sleep=100", "pd"]):
+            file.unlink(missing_ok=True)
+            for option, status in (("--write-suppressions", 9), ("--suppressions", 0)):
+                outcome = verbatim("run", "--check", *STRICT, option, file, DAEMON, *steps)
+                self.assertEqual(outcome.status, status, outcome.output)
+                self.assertNotIn("denied", outcome.output)
+            self.assertEqual(outcome.output, "")
+
     def test_a_daemon_on_another_host_of_a_cluster(self) -> None:
         log = scratch(self) / "log"
         steps = ["fork", "close", *["setuid"] * (os.geteuid() == 0), "pd"]

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/random.h"
 #include "base/run/linkage.h"
 #include "base/system.h"
 
@@ -132,4 +133,33 @@ void vb_records_note_user(void)
         vb_close(fd);
     }
     is_user = true;
+}
+
+uint64_t vb_path_id(const char *path)
+{
+    uint64_t id = 0;
+
+    for (; *path; path++)
+        id = vb_mix(id, (unsigned char)*path);
+    return id | 1;
+}
+
+const char *vb_stand_in_path(const struct vb_run_name *name, const char *original,
+                             char path[VB_RUN_PATH_MAX])
+{
+    snprintf(path, VB_RUN_PATH_MAX, VB_RUN_PATH_FORMAT, name->folder,
+             name->token ^ vb_path_id(original));
+    return path;
+}
+
+const char *vb_reachable_path(const char *original, int access, char path[VB_RUN_PATH_MAX])
+{
+    bool is_refused = faccessat(AT_FDCWD, original, access, AT_EACCESS) != 0 && errno == EACCES;
+
+    for (unsigned i = 0; is_refused && vb_records()->items[i]; i++) {
+        vb_stand_in_path(&records.names[i], original, path);
+        if (faccessat(AT_FDCWD, path, access, AT_EACCESS) == 0)
+            return path;
+    }
+    return original;
 }

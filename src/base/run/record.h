@@ -112,3 +112,16 @@ void vb_records_note_user(void);
 
 /* NULL and errno on failure. */
 struct vb_run_record *vb_record_map(int fd);
+
+/* Tells one path from another. It is never 0. */
+uint64_t vb_path_id(const char *path);
+
+/* Writes where a run would have its stand-in for a file, and returns `path`. */
+const char *vb_stand_in_path(const struct vb_run_name *name, const char *original,
+                             char path[VB_RUN_PATH_MAX]);
+
+/*
+ * Gives `original`, unless this process is refused that access(2) to it and one of its runs has a
+ * stand-in. That is then written to `path`.
+ */
+const char *vb_reachable_path(const char *original, int access, char path[VB_RUN_PATH_MAX]);

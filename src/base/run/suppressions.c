@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "base/run/record.h"
 #include "base/system.h"
 #include "base/text_file.h"
 
@@ -167,6 +168,7 @@ bool vb_suppressions_read(const char *path, struct vb_suppressions *suppressions
     char name[VB_SENTENCE_MAX / 2];
     char why[VB_SENTENCE_MAX];
     struct stat status;
+    char stand_in[VB_RUN_PATH_MAX];
     char *text = NULL;
 
     *suppressions = (struct vb_suppressions){0};
@@ -174,7 +176,7 @@ bool vb_suppressions_read(const char *path, struct vb_suppressions *suppressions
     if (stat(path, &status) == 0 && S_ISFIFO(status.st_mode))
         vb_because(why, "it is a pipe, and each process has to read it");
     else
-        text = vb_text_file_load(path, why);
+        text = vb_text_file_load(vb_reachable_path(path, R_OK, stand_in), why);
     if (!text)
         vb_print("the suppressions in %s cannot be read: %s", name, why);
 
@@ -318,11 +320,12 @@ static bool extend(int fd, const char *line)
     return syscall(SYS_write, fd, addition, strlen(addition)) == (long)strlen(addition);
 }
 
-/* The processes of a run all add to one file. */
-static bool add_line(const char *path, const char *line)
+bool vb_suppressions_add_line(const char *path, const char *line)
 {
     char name[VB_SENTENCE_MAX / 2];
-    int fd = vb_fd_make(open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+    char stand_in[VB_RUN_PATH_MAX];
+    const char *reachable = vb_reachable_path(path, R_OK | W_OK, stand_in);
+    int fd = vb_fd_make(open(reachable, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
 
     while (fd >= 0 && flock(fd, LOCK_EX) != 0 && errno == EINTR)
         continue;
@@ -354,7 +357,7 @@ bool vb_suppressions_begin(const char *path)
     if (exists && !vb_suppressions_read(path, &old))
         return false;
     vb_suppressions_free(&old);
-    return add_line(path, NULL);
+    return vb_suppressions_add_line(path, NULL);
 }
 
 void vb_suppressions_add(const char *path, enum vb_rule rule, const struct vb_locations *locations)
@@ -365,7 +368,7 @@ void vb_suppressions_add(const char *path, enum vb_rule rule, const struct vb_lo
 
     compose(rule, locations, line, sizeof(line));
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
-    add_line(path, line);
+    vb_suppressions_add_line(path, line);
     pthread_setcancelstate(cancelling, NULL);
     errno = saved_errno;
 }

@@ -29,3 +29,7 @@ bool vb_suppressions_begin(const char *path);
 
 /* Adds the line that would hide a report, unless it is there. It does not call malloc. */
 void vb_suppressions_add(const char *path, enum vb_rule rule, const struct vb_locations *locations);
+
+/* Adds a line unless it is there, or with NULL only the file's head. Processes may do so at once.
+ */
+bool vb_suppressions_add_line(const char *path, const char *line);

@@ -165,7 +165,7 @@ static int run_sweep(const struct vb_options *options, FILE *junit)
     struct vb_sweep sweep = {options, {options->operands, time_limit}};
     struct vb_recorder recorder;
 
-    if (!vb_recorder_start(&recorder, options->log_fd, options->log_file))
+    if (!vb_recorder_start(&recorder, options))
         return W_EXITCODE(VB_STATUS_FAILED, 0);
     vb_choose_seed(options);
     make_sanitizers_abort();
