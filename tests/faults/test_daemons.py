@@ -135,7 +135,8 @@ class Waiting(unittest.TestCase):
     def test_an_early_verdict_claims_nothing_and_the_log_goes_on(self) -> None:
         log = scratch(self) / "log"
         steps = ["detach", "open", "sleep=2000", "exhaust", "pd"]
-        outcome = verbatim("run", "--linger=0", "--log", log, "--fault", FAULT, *STRICT, DAEMON, *steps)
+        options = ["--linger=0", "--log", log, "--fault", FAULT, *STRICT]
+        outcome = verbatim("run", *options, DAEMON, *steps)
         self.assertEqual(outcome.status, 9)
         self.assertIn("has not fired so far", outcome.output)
         self.assertNotIn("never fired", outcome.output)
@@ -163,7 +164,8 @@ class Waiting(unittest.TestCase):
 
     def test_a_program_that_has_given_up_root_dies_with_the_command(self) -> None:
         require_root()
-        with start(["run", "--check", str(DAEMON), "setuid", "sleep=300", "announce", "sleep=50000"]) as run:
+        steps = ["setuid", "sleep=300", "announce", "sleep=50000"]
+        with start(["run", "--check", str(DAEMON), *steps]) as run:
             program = self.daemon_of(run)
             run.end()
             self.assertTrue(select.select([program], [], [], 30)[0])

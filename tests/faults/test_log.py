@@ -82,7 +82,7 @@ class Delivery(unittest.TestCase):
             log = scratch(self) / "log"
             command = [DAEMON, "fork=8", *steps.split(), "refuse=500"]
             outcome = verbatim("run", "--quiet", "--log", log, *command)
-            indexes = defaultdict(list)
+            indexes: dict[int, list[int]] = defaultdict(list)
             for line in read_log(log, "explanation"):
                 indexes[line["pid"]] += [int(n) for n in re.findall(r"100\d\d\d", line["text"])]
             self.assertEqual(list(indexes.values()), [list(range(100000, 100500))] * 8, steps)

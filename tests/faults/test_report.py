@@ -16,6 +16,7 @@ from tests.faults.running import verbatim
 from tools.harness import tap
 
 WIDTH = 4
+SOURCES = Path("src/cli/report")
 MARKUP = '</script><!--<script>document.title="ran"</script><img src=x onerror=alert(1)>&amp;'
 EMBEDDED = re.compile(r'<script type="text/plain" class="log">(.*?)</script>', re.DOTALL)
 
@@ -69,7 +70,7 @@ class Command(Reporting):
     def test_the_page_goes_where_it_is_told_and_never_over_the_log(self) -> None:
         log, page = scratch(self) / "log", scratch(self) / "page"
         log.write_bytes(line(1, "note"))
-        for words, status, text in [
+        cases: list[tuple[list[object], int, str]] = [
             ([log, "--output", page], 0, ""),
             (["--output", log, log], 2, "that is the log itself"),
             (["--output", "/dev/full", log], 125, "No space left on device"),
@@ -77,7 +78,8 @@ class Command(Reporting):
             ([log, "--json"], 2, "report does not take --json"),
             ([log.parent], 2, "Is a directory"),
             ([], 2, "nothing to read"),
-        ]:
+        ]
+        for words, status, text in cases:
             outcome = verbatim("report", *words)
             self.assertEqual((outcome.status, len(outcome.lines)), (status, bool(status)), words)
             self.assertIn(text, outcome.output)
@@ -106,7 +108,7 @@ class Logic(Reporting):
     def evaluate(self, expression: str, *logs: bytes) -> Any:
         """The expression sees what the page does: `logs`, and their history as `run`."""
         texts = EMBEDDED.findall(self.report(*logs).stdout)
-        script = "".join(Path(f"src/cli/report/{name}.js").read_text() for name in ("log", "history"))
+        script = "".join((SOURCES / name).read_text() for name in ("log.js", "history.js"))
         script += f"const logs = readLogs({json.dumps(texts)}), run = historyOf(logs.events);"
         script += f"console.log(JSON.stringify({expression}));"
         return json.loads(subprocess.check_output([tool("node")], input=script, text=True))
@@ -117,14 +119,14 @@ class Logic(Reporting):
         cuts = range(whole.index(b'"h1"') + 1, len(whole) - 1)
         log = line(0, "note") + b"".join(whole[:cut] + line(9, "note") for cut in cuts)
         events = self.evaluate("run.events.map((event) => [event.time, event.text])", log)
-        saved = [each.removesuffix(" [the line is cut short]") for time, each in events if time == 5]
+        saved = [each.removesuffix(" [the line is cut short]") for at, each in events if at == 5]
         self.assertEqual(len(saved), len(cuts))
         self.assertLessEqual({text[:end].rstrip() for end in range(len(text) + 1)}, set(saved))
         self.assertEqual(events.count([9, "text"]), len(cuts))
 
     def test_lines_of_the_wrong_shape_are_listed_and_break_nothing(self) -> None:
-        odd = [b"null\n", b"[1]\n", b'{"v":1,"time":"x"}\n', b'{"v":1,"time":1e300}\n', b'{"v":1,"ti\n']
-        log = b"".join(odd) + line(1, "new", host={}, pid=[], qp="x") + line(2, "note", v=2)
+        odd = b'null\n[1]\n{"v":1,"time":"x"}\n{"v":1,"time":1e300}\n{"v":1,"ti\n'
+        log = odd + line(1, "new", host={}, pid=[], qp="x") + line(2, "note", v=2)
         damage, hosts = self.evaluate("[logs.damage, run.hosts.map((host) => host.name)]", log)
         outcomes = [(each["number"], each["outcome"]) for each in damage]
         unreadable = [(number, "unreadable") for number in range(1, 6)]
@@ -150,7 +152,7 @@ class Logic(Reporting):
             self.assertEqual(found, ["first", "lasting"], first)
 
     def test_each_process_has_a_row_and_each_fault_a_band(self) -> None:
-        log = [line(0, "start", host="h10"), line(1, "start", host="h2"), line(2, "start", host="h2")]
+        log = [line(time, "start", host=host) for time, host in enumerate(["h10", "h2", "h2"])]
         for time, kind in enumerate(["inject", "inject", "heal", "heal", "inject"], start=3):
             log.append(line(time, kind, host="h2", fault="f"))
         rows = "run.hosts.map((host) => [host.name, host.processes.length])"

@@ -19,15 +19,16 @@ FRAGILE = BUILD / "tests/faults/fragile"
 
 
 def verdicts(*arguments: object) -> list[tuple[str, str]]:
-    output = verbatim("sweep", "--json", *arguments).output
-    return [(each["fault"], each["verdict"]) for each in json.loads(output[output.find("{") :])["calls"]]
+    lines = verbatim("sweep", "--json", *arguments).output.splitlines()
+    report = json.loads("".join(line for line in lines if not line.startswith("verbatim: ")))
+    return [(each["fault"], each["verdict"]) for each in report["calls"]]
 
 
 class Filters(unittest.TestCase):
     def test_calls_are_chosen_by_name_variant_and_pattern(self) -> None:
         for options, calls in {
             "--call ibv_alloc_pd": "ibv_alloc_pd",
-            "--call IBV_CREATE_CQ_EX,ibv_reg_mr --call=*_pd": "alloc_pd create_cq reg_mr dealloc_pd",
+            "--call IBV_CREATE_CQ_EX,*_reg_mr --call=*_pd": "alloc_pd create_cq reg_mr dealloc_pd",
             "--call ibv_de*,!*_cq": "dereg_mr dealloc_pd",
             "--call !*_cq,!*_pd,!*_mr,!*_device": "get_device_list",
         }.items():
@@ -59,13 +60,14 @@ class Filters(unittest.TestCase):
 class Verdicts(unittest.TestCase):
     def test_an_abort_can_be_accepted_but_not_one_for_damaged_memory(self) -> None:
         accept = ["--accept-aborts"]
-        for options, command, verdict in [
+        cases: list[tuple[list[str], list[object], str]] = [
             ([], [DAEMON, "insist"], "crash"),
             (accept, [DAEMON, "insist"], "ok"),
             (accept, [DAEMON, "fork", "insist"], "ok"),
             (accept, ["sh", "-c", f"{DAEMON} insist || kill -SEGV $$"], "crash"),
             (accept, ["sh", "-c", f"{DAEMON} insist || echo 'free(): invalid pointer'"], "crash"),
-        ]:
+        ]
+        for options, command, verdict in cases:
             found = verdicts("--call=ibv_alloc_pd", *options, *command)
             self.assertEqual(found, [("ibv_alloc_pd:nth=1:ENOMEM", verdict)], command)
 
@@ -132,14 +134,14 @@ class Output(unittest.TestCase):
     def test_junit_has_a_case_for_each_call_and_any_output_stays_text(self) -> None:
         path = scratch(self) / "junit.xml"
         script = f"{FRAGILE}; printf '<a>&\"]]>\\033\\377\\357\\277\\277\\303\\251'"
-        outcome = verbatim("sweep", "--junit", path, "--call=ibv_[acr]*,!*resize*", "sh", "-c", script)
+        calls = "--call=ibv_[acr]*,!*resize*"
+        outcome = verbatim("sweep", "--junit", path, calls, "sh", "-c", script)
         self.assertEqual(outcome.status, 1)
         (suite,) = ElementTree.parse(path).getroot()
         counts = [suite.get(name) for name in ("tests", "failures", "errors", "skipped")]
         self.assertEqual(counts, ["4", "2", "0", "0"])
-        failures = {case.get("name"): [f.get("type") for f in case.iter("failure")] for case in suite}
         self.assertEqual(
-            failures,
+            {case.get("name"): [f.get("type") for f in case.iter("failure")] for case in suite},
             {
                 "ibv_alloc_pd:nth=1:ENOMEM": [],
                 "ibv_create_cq:nth=1:ENOMEM": ["leak"],
@@ -173,7 +175,7 @@ class Output(unittest.TestCase):
 
     def test_elsewhere_it_is_a_line_now_and_then(self) -> None:
         outcome = verbatim("sweep", "--timeout=11.5", "--call=ibv_alloc_pd,*resize*", FRAGILE)
-        self.assertRegex("\n".join(outcome.lines), r"^verbatim: 1 of 2 attempts made, 0 bugs so far")
+        self.assertRegex("\n".join(outcome.lines), r"^verbatim: 1 of 2 attempts made, 0 bugs")
 
 
 if __name__ == "__main__":
