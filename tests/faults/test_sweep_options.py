@@ -16,6 +16,7 @@ from tools.harness.process import clean_environment
 
 WIDTH = 6
 FRAGILE = BUILD / "tests/faults/fragile"
+ON_OUR_NETWORK = f'[ "$(readlink /proc/self/ns/net)" = "{os.readlink("/proc/self/ns/net")}" ]'
 
 
 def verdicts(*arguments: object) -> list[tuple[str, str]]:
@@ -106,11 +107,16 @@ class Jobs(unittest.TestCase):
 
     def test_attempts_that_get_in_each_others_way_are_repeated_alone(self) -> None:
         lock = scratch(self) / "lock"
-        ours = f'[ "$(readlink /proc/self/ns/net)" = "{os.readlink("/proc/self/ns/net")}" ]'
-        script = f"{ours} && flock -n {lock} sh -c 'sleep 0.3; {FRAGILE}'"
+        script = f"{ON_OUR_NETWORK} && flock -n {lock} sh -c 'sleep 0.3; {FRAGILE}'"
         outcome = verbatim("sweep", "--jobs=2", "--call=*_pd", "sh", "-c", script)
         self.assertIn("attempts share this machine's ports", outcome.lines[0])
         self.assertIn("\n2 ok, 0 crash, 0 hang, 0 leak, 0 unreached.", outcome.output)
+
+    def test_so_is_one_that_finds_a_bug_while_the_ports_are_shared(self) -> None:
+        lock = scratch(self) / "lock"
+        script = f"{ON_OUR_NETWORK} || exit; {FRAGILE}; flock -n {lock} sleep 0.5 || kill -SEGV $$"
+        found = verdicts("--jobs=2", "--call=*_pd", "sh", "-c", script)
+        self.assertEqual([verdict for _, verdict in found], ["ok", "ok"])
 
     def test_an_interruption_ends_every_job_and_keeps_what_is_known(self) -> None:
         folder = scratch(self)

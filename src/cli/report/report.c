@@ -116,7 +116,7 @@ static bool read_logs(char **words, const char **output, struct vb_log_text *log
 {
     static struct vb_options later;
 
-    while (*words) {
+    do {
         if (**words != '-' || *count == 0) {
             if (!vb_log_text_read(&logs[(*count)++], *words++))
                 return false;
@@ -126,7 +126,7 @@ static bool read_logs(char **words, const char **output, struct vb_log_text *log
         } else {
             return false;
         }
-    }
+    } while (*words);
     return true;
 }
 

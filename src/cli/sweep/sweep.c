@@ -55,7 +55,13 @@ static void wait_for_all(struct course *course)
         wait_a_while(course);
 }
 
-/* It went wrong before its fault, perhaps since another attempt had its port or its file. */
+/* Whether another attempt may have been the cause, by having its port or its file. */
+static bool is_suspect(const struct vb_workers *workers, const struct vb_outcome *outcome)
+{
+    return workers->room > 1 &&
+           (!outcome->was_struck || (vb_is_bug(outcome->verdict) && !workers->have_own_networks));
+}
+
 static void repeat_alone(struct course *course, uint32_t index)
 {
     wait_for_all(course);
@@ -72,7 +78,7 @@ static void list_next(struct course *course)
     uint32_t index = course->next_to_list++;
     const struct vb_outcome *outcome = &course->sweep->outcomes[index];
 
-    if (!outcome->was_struck && course->workers.room > 1)
+    if (is_suspect(&course->workers, outcome))
         repeat_alone(course, index);
     if (!outcome->is_known)
         return;
