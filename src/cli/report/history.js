@@ -14,7 +14,7 @@ const FAILURE_EVENTS = /(_ERR|_ERROR|_FATAL|_UNREACHABLE|_DEVICE_REMOVAL)$/;
 // Scripts stop their servers with the other signals.
 const CRASH_SIGNALS = /^SIG(SEGV|BUS|ABRT|FPE|ILL|TRAP|SYS)$/;
 
-function groupOf({ kind, subject }) {
+function groupOf({kind, subject}) {
   switch (kind) {
     case "explanation":
       return "error";
@@ -49,19 +49,19 @@ function processOf(host, event) {
   let process = host.byPid.get(event.pid);
 
   if (!process || (event.kind === "start" && process.hasStarted)) {
-    process = { pid: event.pid, program: event.program, begins: event.time, events: [], outages: [] };
+    process = {pid: event.pid, program: event.program, begins: event.time, events: [], outages: []};
     host.byPid.set(event.pid, process);
     host.processes.push(process);
   }
   if (event.kind === "start")
-    Object.assign(process, { hasStarted: true, program: event.program });
+    Object.assign(process, {hasStarted: true, program: event.program});
   return process;
 }
 
 // `open` has the spans that have not ended, by name. Each process tells of a fault for itself.
 function mark(spans, open, name, event, begins) {
   if (begins && !open.has(name)) {
-    spans.push({ name, text: event.text, begins: event.time, ends: Infinity });
+    spans.push({name, text: event.text, begins: event.time, ends: Infinity});
     open.set(name, spans.at(-1));
   } else if (!begins && open.has(name)) {
     open.get(name).ends = event.time;
@@ -89,7 +89,8 @@ function historyOf(events) {
   const inForce = new Map();
 
   for (const event of events) {
-    const host = entryOf(hosts, event.host, () => ({ name: event.host, byPid: new Map(), processes: [] }));
+    const host =
+        entryOf(hosts, event.host, () => ({name: event.host, byPid: new Map(), processes: []}));
 
     event.time -= origin;
     event.group = groupOf(event);
@@ -99,7 +100,7 @@ function historyOf(events) {
       mark(faults, inForce, event.subject, event, event.kind === "inject");
   }
 
-  const { compare } = new Intl.Collator("en", { numeric: true });
+  const {compare} = new Intl.Collator("en", {numeric: true});
 
   return {
     origin,
@@ -128,7 +129,7 @@ function faultBefore(events, effect) {
 function indexAt(events, time) {
   let low = 0;
 
-  for (let high = events.length; low < high; ) {
+  for (let high = events.length; low < high;) {
     const middle = (low + high) >> 1;
 
     if (events[middle].time < time)

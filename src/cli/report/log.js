@@ -16,7 +16,7 @@ function parseOrNull(text) {
 function parseCut(text) {
   const endings = [`${text}}`, `${text}"}`, `${text.replace(/\\(u[0-9a-f]{0,3})?$/i, "")}"}`];
 
-  for (let end = text.length; endings.length < 20 && (end = text.lastIndexOf(",", end - 1)) > 0; )
+  for (let end = text.length; endings.length < 20 && (end = text.lastIndexOf(",", end - 1)) > 0;)
     endings.push(`${text.slice(0, end)}}`);
   // The time may have lost digits, unless a member follows it.
   return endings.map(parseOrNull).find((line) => isUsable(line) && "host" in line) ?? null;
@@ -79,9 +79,9 @@ function readLogs(texts) {
       if (isUsable(line))
         events.push(eventOf(line, false));
       else if (text)
-        damage.push({ name, number, text, outcome: salvage(text, events) });
+        damage.push({name, number, text, outcome: salvage(text, events)});
     }
   }
   events.sort((one, other) => one.time - other.time);
-  return { names, events, damage };
+  return {names, events, damage};
 }

@@ -2,6 +2,7 @@
 
 const PAGE_LENGTH = 200;
 const MOST_DAMAGE_SHOWN = 1000;
+const LONGEST_DAMAGE_SHOWN = 3000;
 
 const $ = (id) => document.getElementById(id);
 const logs = readLogs([...document.querySelectorAll("script.log")].map((log) => log.textContent));
@@ -16,17 +17,16 @@ const view = {
   only: null, // the timeline's row of a host or a process
   chosen: null,
   listed: [], // the events in view that pass the filters
-  first: 0, // of those, the first on this page of the table
+  first: 0,   // of those, the first on this page of the table
   passes: (event) => event.passes,
 };
 
-function element(tag, text = "", group = "") {
-  const made = document.createElement(tag);
+function element(tag, text = "") {
+  return Object.assign(document.createElement(tag), {textContent: text});
+}
 
-  made.textContent = text;
-  if (group)
-    made.style.setProperty("--colour", `var(--${group})`);
-  return made;
+function tint(target, group) {
+  target.style.setProperty("--colour", `var(--${group})`);
 }
 
 function counted(count, noun, plural = `${noun}s`) {
@@ -34,7 +34,8 @@ function counted(count, noun, plural = `${noun}s`) {
 }
 
 function lengthOf(seconds) {
-  return seconds < 1 ? `${(seconds * 1000).toFixed(seconds < 0.01 ? 3 : 1)} ms` : `${seconds.toFixed(2)} s`;
+  return seconds < 1 ? `${(seconds * 1000).toFixed(seconds < 0.01 ? 3 : 1)} ms` :
+                       `${seconds.toFixed(2)} s`;
 }
 
 function clockOf(time) {
@@ -43,6 +44,12 @@ function clockOf(time) {
 
 function placeOf(event) {
   return `At ${event.time.toFixed(6)} s, in ${event.program} (${event.pid}) on ${event.host}`;
+}
+
+function verdictText(status) {
+  if (status === undefined)
+    return "no verdict: the log ends first";
+  return /^\d/.test(status) ? `exit status ${status}` : `ended by ${status}`;
 }
 
 // A script's own commands begin later and end sooner than the run that it is in.
@@ -61,21 +68,22 @@ function showHeader() {
     counted(run.events.length, "event"),
   ].join(" · ");
   $("verdict").hidden = !command;
-  $("verdict").textContent = !verdict ? "no verdict: the log ends first"
-    : /^\d/.test(verdict.subject) ? `exit status ${verdict.subject}` : `ended by ${verdict.subject}`;
-  $("verdict").style.setProperty("--colour", `var(--${!verdict ? "other" : verdict.subject === "0" ? "event" : "error"})`);
+  $("verdict").textContent = verdictText(verdict?.subject);
+  tint($("verdict"), !verdict ? "other" : verdict.subject === "0" ? "event" : "error");
 }
 
 function showDamage() {
-  const { damage } = logs;
+  const {damage} = logs;
+  const count = counted(damage.length, "line is", "lines are");
+  const lines = damage.slice(0, MOST_DAMAGE_SHOWN).map(({name, number, outcome, text}) => {
+    return `${name}:${number}, ${outcome}: ${text.slice(0, LONGEST_DAMAGE_SHOWN)}`;
+  });
 
+  if (damage.length > lines.length)
+    lines.push(`and ${counted(damage.length - lines.length, "more line")}`);
   $("damage").hidden = !damage.length;
-  $("damage-summary").textContent =
-    `${counted(damage.length, "line is", "lines are")} damaged. All that could be read is shown below.`;
-  for (const { name, number, outcome, text } of damage.slice(0, MOST_DAMAGE_SHOWN))
-    $("damage-lines").append(element("li", `${name}:${number}, ${outcome}: ${text.slice(0, 3000)}`));
-  if (damage.length > MOST_DAMAGE_SHOWN)
-    $("damage-lines").append(element("li", `and ${counted(damage.length - MOST_DAMAGE_SHOWN, "more line")}`));
+  $("damage-summary").textContent = `${count} damaged. All that could be read is shown below.`;
+  $("damage-lines").append(...lines.map((line) => element("li", line)));
 }
 
 // A call that a fault makes fail needs no explanation, so that fault may be all there is to show.
@@ -84,12 +92,14 @@ function showCause() {
   const fault = run.cause && faultBefore(run.events, run.cause);
 
   $("cause").hidden = false;
-  $("cause").style.setProperty("--colour", `var(--${run.cause ? "error" : event ? "fault" : "event"})`);
-  $("cause-heading").textContent = run.cause ? "The first error, and the likely cause"
-    : `No error was logged${event ? ". The first fault" : ""}`;
+  tint($("cause"), run.cause ? "error" : event ? "fault" : "event");
+  $("cause-heading").textContent = run.cause ?
+      "The first error, and the likely cause" :
+      `No error was logged${event ? ". The first fault" : ""}`;
   $("cause-text").textContent = event?.text ?? "";
   $("cause-place").textContent = event ? placeOf(event) : "";
-  $("cause-fault").textContent = fault ? `${lengthOf(event.time - fault.time)} before it: ${fault.text}` : "";
+  $("cause-fault").textContent =
+      fault ? `${lengthOf(event.time - fault.time)} before it: ${fault.text}` : "";
   $("cause-show").hidden = !event;
   $("cause-show").onclick = () => {
     const reach = Math.max(2 * (event.time - (fault ?? event).time), wholeRun / 100);
@@ -107,7 +117,7 @@ function showGroups() {
     const button = element("button", `${title} ${count.toLocaleString("en")}`);
     const icon = element("canvas");
 
-    drawMark(Object.assign(penFor(icon, 14, 14), { fillStyle: colourOf(group) }), group, 7, 7);
+    drawMark(Object.assign(penFor(icon, 14, 14), {fillStyle: colourOf(group)}), group, 7, 7);
     button.prepend(icon);
     button.disabled = !count;
     button.setAttribute("aria-pressed", !view.hiddenGroups.has(group));
@@ -122,9 +132,11 @@ function showGroups() {
 }
 
 function rowOf(event) {
-  const row = element("tr", "", event.group);
-  const cells = [event.time.toFixed(6), event.host, `${event.program} ${event.pid}`, event.kind, event.text];
+  const row = element("tr");
+  const cells =
+      [event.time.toFixed(6), event.host, `${event.program} ${event.pid}`, event.kind, event.text];
 
+  tint(row, event.group);
   row.append(...cells.map((text) => element("td", text)));
   row.firstChild.title = clockOf(event.time);
   row.classList.toggle("cause", event === run.cause);
@@ -143,15 +155,16 @@ function rowOf(event) {
 
 function showPage(first) {
   const events = view.listed.slice(first, first + PAGE_LENGTH);
-  const range = `${(first + 1).toLocaleString("en")} to ${(first + events.length).toLocaleString("en")} of `;
+  const range =
+      `${(first + 1).toLocaleString("en")} to ${(first + events.length).toLocaleString("en")} of `;
   const others = run.events.length - view.listed.length;
 
   view.first = first;
   $("events").replaceChildren(...events.map(rowOf));
   $("list").scrollTop = 0;
   $("shown").textContent = (events.length < view.listed.length ? range : "") +
-    counted(view.listed.length, "event") +
-    (others ? `. The zoom and the filters leave out ${others.toLocaleString("en")}.` : "");
+      counted(view.listed.length, "event") +
+      (others ? `. The zoom and the filters leave out ${others.toLocaleString("en")}.` : "");
   $("earlier").disabled = first === 0;
   $("later").disabled = first + PAGE_LENGTH >= view.listed.length;
 }
@@ -166,7 +179,8 @@ function turnTo(event) {
 }
 
 function refresh() {
-  const inView = run.events.slice(indexAt(run.events, view.from), indexAt(run.events, view.to + 1e-7));
+  const inView =
+      run.events.slice(indexAt(run.events, view.from), indexAt(run.events, view.to + 1e-7));
 
   view.listed = inView.filter(view.passes);
   turnTo(view.chosen ?? run.cause);
@@ -176,18 +190,19 @@ function refresh() {
 }
 
 function matches(event) {
-  event.haystack ??= [event.host, event.program, event.pid, event.qp, event.kind, event.subject, event.text]
-    .join(" ").toLowerCase();
+  event.haystack ??= [
+    event.host, event.program, event.pid, event.qp, event.kind, event.subject, event.text
+  ].join(" ").toLowerCase();
   return view.words.every((word) => event.haystack.includes(word));
 }
 
 function filter() {
-  const { host, process, label } = view.only ?? {};
+  const {host, process, label} = view.only ?? {};
 
   view.words = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
   for (const event of run.events) {
     event.passes = !view.hiddenGroups.has(event.group) && (!host || event.host === host.name) &&
-      (!process || event.process === process) && (!view.words.length || matches(event));
+        (!process || event.process === process) && (!view.words.length || matches(event));
   }
   $("only").hidden = !view.only;
   $("only").textContent = `Only ${label?.slice(0, 40)} ${process?.pid ?? ""} ×`;
@@ -216,7 +231,7 @@ function zoom(from, to) {
 
 // About the chosen event or else the likely cause, if that is in view.
 function zoomBy(factor) {
-  const { from, to } = view;
+  const {from, to} = view;
   const time = (view.chosen ?? run.cause)?.time;
   const middle = time >= from && time <= to ? time : (from + to) / 2;
 
@@ -237,12 +252,14 @@ function chooseNextError() {
 }
 
 function tipOf([event, ...others], span) {
+  const more = others.length ? `, with ${counted(others.length, "more event")} here` : "";
+
   if (event)
-    return `${event.text}\n${placeOf(event)}${others.length ? `, with ${counted(others.length, "more event")} here` : ""}`;
+    return `${event.text}\n${placeOf(event)}${more}`;
   if (!span)
     return "";
   return `${span.text}\nFrom ${span.begins.toFixed(6)} s, ` +
-    (span.ends < Infinity ? `for ${lengthOf(span.ends - span.begins)}` : "to the end");
+      (span.ends < Infinity ? `for ${lengthOf(span.ends - span.begins)}` : "to the end");
 }
 
 function hover(pointer, events, span) {
@@ -253,11 +270,12 @@ function hover(pointer, events, span) {
   if (tip.hidden)
     return;
   tip.style.left = 0; // so that it is measured with all the room there is
-  tip.style.left = `${Math.max(Math.min(pointer.clientX + 12, innerWidth - tip.offsetWidth - 20), 0)}px`;
+  tip.style.left =
+      `${Math.max(Math.min(pointer.clientX + 12, innerWidth - tip.offsetWidth - 20), 0)}px`;
   tip.style.top = `${Math.min(pointer.clientY + 16, innerHeight - tip.offsetHeight - 4)}px`;
 }
 
-const timeline = new Timeline($("timeline"), run, view, { zoom, choose, isolate, hover });
+const timeline = new Timeline($("timeline"), run, view, {zoom, choose, isolate, hover});
 
 $("search").oninput = filter;
 $("only").onclick = () => isolate(null);

@@ -1,4 +1,5 @@
-// The timeline: a canvas that draws only the rows in view, and at most one mark of a kind to a spot.
+// The timeline: a canvas that draws only the rows in view, and at most one mark of a kind to a
+// spot.
 
 const ROW = 22;
 const AXIS = 40;
@@ -40,9 +41,9 @@ function penFor(canvas, width, height) {
 
   canvas.width = width * devicePixelRatio;
   canvas.height = height * devicePixelRatio;
-  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  Object.assign(canvas.style, {width: `${width}px`, height: `${height}px`});
   pen.scale(devicePixelRatio, devicePixelRatio);
-  return Object.assign(pen, { font: FONT, textBaseline: "middle" });
+  return Object.assign(pen, {font: FONT, textBaseline: "middle"});
 }
 
 function fitText(pen, text, room) {
@@ -63,16 +64,18 @@ function faultRowsOf(faults) {
     let row = rows.find((each) => each.spans.at(-1).ends <= span.begins);
 
     if (!row && rows.length < MOST_FAULT_ROWS)
-      rows.push((row = { label: rows.length ? "" : "Faults in force", spans: [] }));
+      rows.push((row = {label: rows.length ? "" : "Faults in force", spans: []}));
     (row ?? rows.at(-1)).spans.push(span);
   }
   return rows;
 }
 
 function rowsOf(history) {
-  return history.hosts.flatMap((host) => [
-    { label: host.name, host },
-    ...host.processes.map((process) => ({ label: process.program, process, events: process.events })),
+  return history.hosts.flatMap(
+      (host) =>
+          [{label: host.name, host},
+           ...host.processes.map(
+               (process) => ({label: process.program, process, events: process.events})),
   ]);
 }
 
@@ -80,13 +83,16 @@ function rowsOf(history) {
 function pinnedRowsOf(history, otherRows) {
   const events = history.events.filter((event) => !ROUTINE.includes(event.group));
 
-  return [...faultRowsOf(history.faults), ...(otherRows > FEW_ROWS ? [{ label: "All errors and faults", events }] : [])];
+  return [
+    ...faultRowsOf(history.faults),
+    ...(otherRows > FEW_ROWS ? [{label: "All errors and faults", events}] : [])
+  ];
 }
 
 class Timeline {
   // `view` has `from`, `to`, `chosen` and `passes(event)`. `actions` hears what the user does.
   constructor(scroller, history, view, actions) {
-    Object.assign(this, { scroller, history, view, actions, rows: rowsOf(history) });
+    Object.assign(this, {scroller, history, view, actions, rows: rowsOf(history)});
     this.pinned = pinnedRowsOf(history, this.rows.length);
     this.top = AXIS + this.pinned.length * ROW;
     this.canvas = scroller.querySelector("canvas");
@@ -126,19 +132,18 @@ class Timeline {
   }
 
   draw() {
-    const { clientWidth: width, clientHeight: height, scrollTop } = this.scroller;
+    const {clientWidth: width, clientHeight: height, scrollTop} = this.scroller;
     const names = [...Object.keys(GROUPS), "panel", "stripe", "line", "text", "faint", "life"];
     const labels = Math.min(220, width / 3);
 
-    Object.assign(this, { width, height, labels, left: labels + MARGIN });
+    Object.assign(this, {width, height, labels, left: labels + MARGIN});
     this.span = width - this.left - MARGIN;
     this.pen = penFor(this.canvas, width, height);
     this.colours = Object.fromEntries(names.map((name) => [name, colourOf(name)]));
 
     const first = Math.floor(scrollTop / ROW);
-    const inView = this.rows
-      .slice(first, first + Math.ceil(height / ROW) + 1)
-      .map((row, i) => [row, this.top + (first + i + 0.5) * ROW - scrollTop]);
+    const inView = this.rows.slice(first, first + Math.ceil(height / ROW) + 1)
+                       .map((row, i) => [row, this.top + (first + i + 0.5) * ROW - scrollTop]);
 
     this.drawRows(inView, height);
     this.drawRows(this.pinned.map((row, i) => [row, AXIS + (i + 0.5) * ROW]), this.top);
@@ -158,13 +163,14 @@ class Timeline {
   }
 
   fill(colour, x, y, width, height, alpha = 1) {
-    Object.assign(this.pen, { fillStyle: this.colours[colour], globalAlpha: alpha });
+    Object.assign(this.pen, {fillStyle: this.colours[colour], globalAlpha: alpha});
     this.pen.fillRect(x, y, width, height);
     this.pen.globalAlpha = 1;
   }
 
   write(colour, text, x, y, textAlign = "left", weight = "") {
-    Object.assign(this.pen, { fillStyle: this.colours[colour], textAlign, font: `${weight} ${FONT}` });
+    Object.assign(
+        this.pen, {fillStyle: this.colours[colour], textAlign, font: `${weight} ${FONT}`});
     this.pen.fillText(text, x, y);
   }
 
@@ -176,7 +182,7 @@ class Timeline {
     const digits = Math.min(Math.max(0, -Math.floor(Math.log10(step) + 1e-9)), 9);
     const first = Math.ceil(this.view.from / step);
 
-    return Array.from({ length: Math.floor(this.view.to / step) - first + 1 }, (_, i) => {
+    return Array.from({length: Math.floor(this.view.to / step) - first + 1}, (_, i) => {
       const time = (first + i) * step;
 
       return [this.xOf(time), `${time.toFixed(digits)} s`];
@@ -184,7 +190,7 @@ class Timeline {
   }
 
   drawBackdrop(height) {
-    const { faults, cause } = this.history;
+    const {faults, cause} = this.history;
 
     for (const [x] of this.ticks())
       this.fill("line", Math.round(x), AXIS, 1, height, 0.7);
@@ -195,13 +201,13 @@ class Timeline {
 
       this.pen.rect(x, AXIS, width, height);
     }
-    Object.assign(this.pen, { fillStyle: this.colours.fault, globalAlpha: 0.08 }).fill();
+    Object.assign(this.pen, {fillStyle: this.colours.fault, globalAlpha: 0.08}).fill();
     this.pen.globalAlpha = 1;
     if (cause)
       this.fill("error", this.xOf(cause.time) - 0.5, AXIS, 1, height);
   }
 
-  drawRow({ spans, process, events }, y) {
+  drawRow({spans, process, events}, y) {
     if (spans)
       this.drawFaults(spans, y);
     if (process)
@@ -213,7 +219,7 @@ class Timeline {
         continue;
       this.pen.beginPath();
       this.pen.arc(this.xOf(event.time), y, 9, 0, 2 * Math.PI);
-      Object.assign(this.pen, { strokeStyle: this.colours[colour], lineWidth: 1.5 }).stroke();
+      Object.assign(this.pen, {strokeStyle: this.colours[colour], lineWidth: 1.5}).stroke();
     }
   }
 
@@ -247,9 +253,8 @@ class Timeline {
   }
 
   eventsBetween(events, fromX, toX) {
-    return events
-      .slice(indexAt(events, this.timeAt(fromX)), indexAt(events, this.timeAt(toX)))
-      .filter(this.view.passes);
+    return events.slice(indexAt(events, this.timeAt(fromX)), indexAt(events, this.timeAt(toX)))
+        .filter(this.view.passes);
   }
 
   // In a crowded row the routine marks fade, so that the errors stand out.
@@ -264,13 +269,14 @@ class Timeline {
     for (const group of Object.keys(GROUPS).reverse()) {
       const fades = isCrowded && ROUTINE.includes(group);
 
-      Object.assign(this.pen, { fillStyle: this.colours[group], globalAlpha: fades ? 0.3 : 1 });
-      spots[group].forEach((x) => (fades ? this.pen.fillRect(x, y - 4, 1, 8) : drawMark(this.pen, group, x, y)));
+      Object.assign(this.pen, {fillStyle: this.colours[group], globalAlpha: fades ? 0.3 : 1});
+      spots[group].forEach(
+          (x) => (fades ? this.pen.fillRect(x, y - 4, 1, 8) : drawMark(this.pen, group, x, y)));
     }
     this.pen.globalAlpha = 1;
   }
 
-  drawLabel({ label, host, process }, y) {
+  drawLabel({label, host, process}, y) {
     const indent = process ? 24 : 12;
     const room = this.labels - indent - (process ? 66 : 8);
 
@@ -282,7 +288,7 @@ class Timeline {
   }
 
   drawAxis() {
-    const { cause } = this.history;
+    const {cause} = this.history;
 
     this.fill("panel", 0, 0, this.width, AXIS);
     this.fill("line", 0, AXIS - 1, this.width, 1);
@@ -300,7 +306,7 @@ class Timeline {
     this.write("panel", "likely cause", middle, 11, "center", "bold");
   }
 
-  rowAt({ offsetY }) {
+  rowAt({offsetY}) {
     if (offsetY < this.top)
       return this.pinned[Math.floor((offsetY - AXIS) / ROW)];
     return this.rows[Math.floor((offsetY - this.top + this.scroller.scrollTop) / ROW)];
@@ -308,37 +314,39 @@ class Timeline {
 
   // The events under the pointer, the topmost first.
   eventsAt(pointer) {
-    const { events } = this.rowAt(pointer) ?? {};
+    const {events} = this.rowAt(pointer) ?? {};
     const order = Object.keys(GROUPS);
 
     if (!events || pointer.offsetX < this.labels)
       return [];
-    return this.eventsBetween(events, pointer.offsetX - 6, pointer.offsetX + 6).sort(
-      (one, other) => order.indexOf(one.group) - order.indexOf(other.group));
+    return this.eventsBetween(events, pointer.offsetX - 6, pointer.offsetX + 6)
+        .sort((one, other) => order.indexOf(one.group) - order.indexOf(other.group));
   }
 
   press(pointer) {
     if (pointer.button !== 0 || pointer.offsetX < this.labels)
       return;
-    this.drag = { from: pointer.offsetX, to: pointer.offsetX };
+    this.drag = {from: pointer.offsetX, to: pointer.offsetX};
     this.canvas.setPointerCapture(pointer.pointerId);
   }
 
   move(pointer) {
     const time = this.timeAt(pointer.offsetX);
     const isOnLabel = pointer.offsetX < this.labels;
-    const span = this.rowAt(pointer)?.spans?.find(({ begins, ends }) => begins <= time && time <= ends);
+    const span =
+        this.rowAt(pointer)?.spans?.find(({begins, ends}) => begins <= time && time <= ends);
 
     this.canvas.style.cursor = isOnLabel ? "pointer" : "";
     if (this.drag) {
       this.drag.to = Math.max(pointer.offsetX, this.labels);
       this.draw();
     }
-    this.actions.hover(this.drag ? null : pointer, this.eventsAt(pointer), isOnLabel ? undefined : span);
+    this.actions.hover(
+        this.drag ? null : pointer, this.eventsAt(pointer), isOnLabel ? undefined : span);
   }
 
   release(pointer) {
-    const { from, to } = this.drag ?? {};
+    const {from, to} = this.drag ?? {};
     const [event] = this.eventsAt(pointer);
     const row = this.rowAt(pointer);
 
@@ -354,7 +362,7 @@ class Timeline {
 
   // With Ctrl, which a pinch also sends, the wheel zooms. Sideways or with Shift it pans.
   turn(wheel) {
-    const { from, to } = this.view;
+    const {from, to} = this.view;
     const sideways = wheel.shiftKey ? wheel.deltaX || wheel.deltaY : wheel.deltaX;
     const pivot = this.timeAt(wheel.offsetX);
     const factor = Math.exp(wheel.deltaY / 300);
