@@ -262,6 +262,29 @@ static void promise_gives_a_busy_program_the_mapped_route(void)
     }
 }
 
+/* Whichever thread polls may place a message there, and the program has no say in when. */
+static void promise_does_not_cover_the_pages_of_another_region(void)
+{
+    uint8_t *pages = map_pattern(LENGTH, 1);
+
+    setenv("VERBATIM_SHARE", "always", 1);
+    require_mapped_route();
+    block_call(SYS_userfaultfd, EPERM);
+
+    struct ibv_pd *pd = create_pd(open_device());
+    struct writer *writer = start_writer(map_untouched(PAGE), PAGE);
+
+    register_memory(pd, pages + PAGE - 8, 8, FULL_ACCESS);
+    register_memory(pd, pages, LENGTH / 2, FULL_ACCESS);
+    check(!is_shared(pages));
+    /* Neighbours have only an edge in common. */
+    register_memory(pd, pages + LENGTH / 2, 8, FULL_ACCESS);
+    register_memory(pd, pages + LENGTH / 2 + 8, LENGTH / 2 - 8, FULL_ACCESS);
+    check(is_shared(pages + LENGTH / 2 + PAGE));
+    check_pattern(pages, LENGTH, 1);
+    stop_writer(writer);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -272,6 +295,7 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(an_ordinary_user_gets_the_mapped_route, memories),
         CASE(a_busy_program_without_userfaultfd_takes_a_slower_route),
         CASE(promise_gives_a_busy_program_the_mapped_route),
+        CASE(promise_does_not_cover_the_pages_of_another_region),
     };
 
     initiator->size = LENGTH;

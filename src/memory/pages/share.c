@@ -12,6 +12,7 @@
 #include "memory/heap.h"
 #include "memory/pages/adoption.h"
 #include "memory/pages/children.h"
+#include "memory/pages/extents.h"
 #include "memory/pages/files.h"
 #include "memory/pages/lock.h"
 #include "memory/pages/pins.h"
@@ -84,11 +85,24 @@ static void append_run(struct vb_share *share, struct vb_run *runs, struct vb_ru
     share->runs = runs;
 }
 
+/* Any thread that polls or posts may do the device's work there, whatever the user promised. */
+static bool is_in_several_regions(const struct vb_mapping *part)
+{
+    const struct vb_list *owner = NULL;
+
+    vb_intervals_each (addresses, &vb_pinned, part->start, part->end) {
+        if (owner && owner != vb_extent_of(addresses)->owner)
+            return true;
+        owner = vb_extent_of(addresses)->owner;
+    }
+    return false;
+}
+
 static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *part, bool is_left_alone, int *fd)
 {
     *fd = VB_RUN_IN_ARENA;
     if (!mapping->shared)
-        return vb_adopt(mapping, part, is_left_alone);
+        return vb_adopt(mapping, part, is_left_alone && !is_in_several_regions(part));
     if (vb_maps_arena(mapping))
         return vb_adoption_hold(part) ? NULL : no_memory;
     if (vb_adoption_of(mapping))
