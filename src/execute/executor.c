@@ -105,5 +105,6 @@ void vb_executor_flush(struct vb_executor *executor)
         vb_qpc_explain_flush(executor->qpc, executor->receive.wqe.wr_id);
         vb_count_error(executor->qpc->port, VB_COUNT_RECEIVE_FLUSHES);
         vb_executor_abort_receive(executor, IBV_WC_WR_FLUSH_ERR);
+        take_over_from_peer(executor);
     }
 }

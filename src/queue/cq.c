@@ -228,19 +228,48 @@ static void promise(struct vb_cq *cq, int64_t completions)
     vb_unlock(&cq->lock);
 }
 
+/* Gives how many more completions the CQ can get from SRQs. */
+static int64_t add_srq_lane(struct vb_cq *cq, const struct vb_feeder *feeder)
+{
+    uint32_t counted =
+        cq->srqs.latest == (uintptr_t)feeder->srq_capacity ? cq->srqs.latest_capacity : 0;
+
+    cq->srqs.latest = (uintptr_t)feeder->srq_capacity;
+    cq->srqs.latest_capacity = VB_MAX(counted, *feeder->srq_capacity);
+
+    int64_t more = cq->srqs.latest_capacity - counted;
+
+    cq->srqs.promised += more;
+    cq->srqs.lanes++;
+    return more;
+}
+
+/* Gives how many fewer. */
+static int64_t remove_srq_lane(struct vb_cq *cq)
+{
+    if (--cq->srqs.lanes)
+        return 0;
+
+    int64_t fewer = cq->srqs.promised;
+
+    memset(&cq->srqs, 0, sizeof(cq->srqs));
+    return fewer;
+}
+
 void vb_cq_add_feeder(struct vb_cq *cq, struct vb_feeder *feeder)
 {
-    uint32_t deepest = VB_MAX(cq->deepest_srq, feeder->has_srq_lane ? *feeder->srq_capacity : 0);
+    int64_t shared = feeder->has_srq_lane ? add_srq_lane(cq, feeder) : 0;
 
     vb_list_append(&cq->feeders, &feeder->node);
-    promise(cq, (int64_t)feeder->sends + feeder->receives + deepest - cq->deepest_srq);
-    cq->deepest_srq = deepest;
+    promise(cq, shared + feeder->sends + feeder->receives);
 }
 
 void vb_cq_remove_feeder(struct vb_cq *cq, struct vb_feeder *feeder)
 {
+    int64_t shared = feeder->has_srq_lane ? remove_srq_lane(cq) : 0;
+
     vb_list_remove(&cq->feeders, &feeder->node);
-    promise(cq, -((int64_t)feeder->sends + feeder->receives));
+    promise(cq, -(shared + feeder->sends + feeder->receives));
 }
 
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number)

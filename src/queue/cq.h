@@ -123,9 +123,15 @@ struct vb_cq {
     bool ignores_overrun;
     atomic_bool overrun;
     uint32_t turn;
-    uint32_t rival;       /* the hot lane to challenge next */
-    int64_t promised;     /* how many completions its queues could make */
-    uint32_t deepest_srq; /* that has fed it through a lane, which `promised` counts once */
+    uint32_t rival;   /* the hot lane to challenge next */
+    int64_t promised; /* how many completions its queues could make */
+    /* The SRQs' part of that. One that comes by turns with another counts again, which is safe. */
+    struct {
+        int64_t promised;
+        uint32_t lanes;
+        uintptr_t latest; /* only tells it from the next */
+        uint32_t latest_capacity;
+    } srqs;
 
     struct vb_cq_page *page;
     _Atomic uint32_t hot_count;

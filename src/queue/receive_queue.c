@@ -34,6 +34,8 @@ static int enlist(struct vb_lane *lane)
 
     if (!error)
         lane->receiver = index + 1;
+    if (!error && lane->srq)
+        vb_srq_add_lane(lane);
     vb_progress_unlock();
     return error ? vb_refuse_memory("ibv_create_qp") : 0;
 }
@@ -72,7 +74,7 @@ static bool can_share(const struct vb_lane *lane, struct vb_srq *srq)
 int vb_rq_create_for_srq(struct vb_lane *lane, struct vb_srq *srq)
 {
     struct vb_receives *receives = &lane->receives;
-    int error = can_share(lane, srq) ? vb_srq_add_lane(srq, lane) : 0;
+    int error = can_share(lane, srq) ? vb_srq_offer_to(srq, lane) : 0;
 
     if (error || !lane->srq)
         return error ?: vb_rq_create(lane, NULL, 0, 0, false);
@@ -90,7 +92,7 @@ void vb_rq_close(struct vb_lane *lane)
 {
     if (lane->receiver)
         vb_table_remove(&receivers, lane->receiver - 1);
-    if (lane->srq)
+    if (lane->receiver && lane->srq)
         vb_srq_remove_lane(lane);
     if (lane->entries)
         vb_lane_remove(lane);

@@ -60,20 +60,23 @@ static int open_offer(struct vb_srq *srq)
     return 0;
 }
 
-int vb_srq_add_lane(struct vb_srq *srq, struct vb_lane *lane)
+int vb_srq_offer_to(struct vb_srq *srq, struct vb_lane *lane)
 {
     vb_progress_lock();
     vb_lock(&srq->lock);
 
     int error = srq->offer.ring.head ? 0 : open_offer(srq);
 
-    if (srq->offer.is_open) {
+    if (srq->offer.is_open)
         lane->srq = srq;
-        vb_list_append(&srq->offer.lanes, &lane->in_srq);
-    }
     vb_unlock(&srq->lock);
     vb_progress_unlock();
     return error;
+}
+
+void vb_srq_add_lane(struct vb_lane *lane)
+{
+    vb_list_append(&lane->srq->offer.lanes, &lane->in_srq);
 }
 
 void vb_srq_remove_lane(struct vb_lane *lane)

@@ -32,7 +32,10 @@ struct vb_srq_offer {
 };
 
 /* Lets peers fill the SRQ's receives through a lane, if they can. Holds no lock. */
-int vb_srq_add_lane(struct vb_srq *srq, struct vb_lane *lane);
+int vb_srq_offer_to(struct vb_srq *srq, struct vb_lane *lane);
+
+/* For a lane that has been laid out, since any poster may now read it. Holds the progress lock. */
+void vb_srq_add_lane(struct vb_lane *lane);
 
 /* Holds the progress lock. */
 void vb_srq_remove_lane(struct vb_lane *lane);

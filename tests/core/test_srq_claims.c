@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "link/progress.h"
 #include "qp/qp.h"
 #include "support/support.h"
 #include "wire/direct/srq.h"
@@ -169,6 +170,26 @@ static void claim_is_flushed_with_its_queue_pair(void)
     keep_the_srq_full_through_the_other();
 }
 
+static void claim_is_flushed_after_a_message_that_was_broken_off(void)
+{
+    open_connections(IBV_QPT_RC);
+
+    uint64_t claimed = claim_and_stop();
+    uint64_t begun = post_at(0);
+    struct vb_executor *executor = &vb_qp_of(one.receiver.qp)->receiver.responder.executor;
+
+    /* As the first frame of a long message leaves it, had that come before the claim. */
+    vb_progress_lock();
+    executor->receive = (struct vb_claimed_receive){.srq = executor->srq, .cq = executor->cq};
+    check(vb_srq_peek(executor->srq, &executor->receive.wqe));
+    vb_executor_take_receive(executor);
+    vb_progress_unlock();
+    move_qp(one.receiver.qp, IBV_QPS_ERR);
+    expect_async_event(one.receiver.context, IBV_EVENT_QP_LAST_WQE_REACHED);
+    expect_id(one.receiver.cq, IBV_WC_WR_FLUSH_ERR, begun);
+    expect_id(one.receiver.cq, IBV_WC_WR_FLUSH_ERR, claimed);
+}
+
 static void claims_do_not_outlast_a_reset(void)
 {
     open_connections(IBV_QPT_RC);
@@ -270,6 +291,71 @@ static void entry_that_names_a_free_slot_is_rejected(void)
     check_zeros(one.receiver.buffer, ROOM);
 }
 
+static void two_srqs_overrun_a_cq_that_has_room_for_each(void)
+{
+    struct connection *both[] = {&one, &other};
+
+    setenv("VERBATIM_ROUTE", "auto", 1);
+    one.sender = one.receiver = other.sender = default_end();
+    one.receiver.cq_size = 2 * DEPTH - 1;
+    end_open_device(&one.receiver);
+    other.receiver = end_beside(&one.receiver);
+    for (size_t i = 0; i < COUNT_OF(both); i++) {
+        struct end *receiver = &both[i]->receiver;
+
+        receiver->init.srq =
+            keep_srq(ibv_create_srq(receiver->pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1}}));
+        receiver->init.cap.max_send_wr = 1;
+        connect_ends(&both[i]->sender, receiver);
+        /* A lane that has been busy is read where it is, and not through the CQ's ring. */
+        post_receive(receiver, 0, 8);
+        perform(&both[i]->sender, IBV_WR_SEND, 8);
+        expect_completion(receiver->cq, IBV_WC_SUCCESS);
+    }
+    for (unsigned i = 0; i < 2 * DEPTH; i++) {
+        post_receive(&both[i % 2]->receiver, 0, 8);
+        perform(&both[i % 2]->sender, IBV_WR_SEND, 8);
+    }
+    ibv_poll_cq(one.receiver.cq, 1, &(struct ibv_wc){0});
+    expect_async_event(one.receiver.context, IBV_EVENT_CQ_ERR);
+}
+
+static void *open_end(void *end)
+{
+    end_open(end);
+    return NULL;
+}
+
+static void *count_unready_lanes(void *count)
+{
+    vb_progress_lock();
+    vb_list_each (node, &vb_srq_of(srq)->offer.lanes)
+        *(unsigned *)count += !vb_container_of(node, struct vb_lane, in_srq)->marks;
+    vb_progress_unlock();
+    return NULL;
+}
+
+/* A post that finds the SRQ clogged reads every lane of the list, without the lock of its CQ. */
+static void lane_is_listed_only_once_it_is_laid_out(void)
+{
+    open_connections(IBV_QPT_RC);
+
+    struct end late = end_beside(&one.receiver);
+    struct vb_lock *lock = &vb_cq_of(one.receiver.cq)->lock;
+    unsigned unready = 0;
+
+    late.init.srq = srq;
+    vb_lock(lock);
+
+    pthread_t thread = start_thread(open_end, &late);
+
+    vb_sleep(50 * VB_MILLISECOND);
+    join_thread(start_thread(count_unready_lanes, &unready));
+    vb_unlock(lock);
+    join_thread(thread);
+    check_equal(unready, 0);
+}
+
 #define RACING_MESSAGES 3000
 
 static void *send_numbers(void *connection)
@@ -317,6 +403,7 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(messages_go_direct_lap_after_lap, messages),
         CASE(claim_holds_up_nobody_and_serves_its_own_next_message),
         CASE(claim_is_flushed_with_its_queue_pair),
+        CASE(claim_is_flushed_after_a_message_that_was_broken_off),
         CASE(claims_do_not_outlast_a_reset),
         CASE(capacity_is_exact),
         CASE(receives_can_be_posted_again_before_their_completions_are_polled),
@@ -324,6 +411,8 @@ int main(int argc, char **argv)
         CASE(resizing_keeps_what_is_claimed_and_what_is_posted),
         CASE(deregistering_places_the_messages_that_came),
         CASE(entry_that_names_a_free_slot_is_rejected),
+        CASE(two_srqs_overrun_a_cq_that_has_room_for_each),
+        CASE(lane_is_listed_only_once_it_is_laid_out),
         CASE(racing_senders_never_share_a_receive),
     };
 
