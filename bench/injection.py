@@ -17,10 +17,11 @@ TOLERANCE = 0.1
 
 
 def script_for(puppet: Path, on_h2: str, place: str, choice: str) -> str:
-    """Prints when each injection began and ended, and then two round trips: plain and delayed."""
+    """Prints the times around an idle command and an injection, and then two round trips."""
     return f"""
         for _ in $(seq {INJECTIONS}); do
-            began=$EPOCHREALTIME; verbatim inject link:now:down {place}; echo $began $EPOCHREALTIME
+            first=$EPOCHREALTIME; verbatim --version >/dev/null; second=$EPOCHREALTIME
+            verbatim inject link:now:down {place}; echo $first $second $EPOCHREALTIME
             verbatim heal {place}
         done
         {puppet} {on_h2} time=0 '!verbatim inject link:now:delay={DELAY_US}us {choice}' time=0
@@ -30,7 +31,8 @@ def script_for(puppet: Path, on_h2: str, place: str, choice: str) -> str:
 def rows_for(what: str, output: str) -> list[list[str]]:
     lines = output.splitlines()
     spans = [[float(time) for time in line.split()] for line in lines[:INJECTIONS]]
-    took = statistics.median(1000 * (ended - began) for began, ended in spans)
+    start = statistics.median(1000 * (second - first) for first, second, _ in spans)
+    took = statistics.median(1000 * (third - second) for _, second, third in spans)
     delay = (float(lines[-1]) - float(lines[-2])) / 2
     return [
         [
@@ -39,6 +41,7 @@ def rows_for(what: str, output: str) -> list[list[str]]:
             f"under {LONGEST_INJECTION_MS}",
             verdict(took < LONGEST_INJECTION_MS),
         ],
+        [f"{what}: of those, to start any command", f"{start:.1f}", "", ""],
         [
             f"{what}: microseconds that a delay of {DELAY_US} adds",
             f"{delay:.0f}",

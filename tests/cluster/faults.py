@@ -4,6 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
+from tests.build import require_provider
 from tests.cluster.fixture import ClusterCase
 
 RETRIES = "transport retry counter exceeded"
@@ -23,10 +24,12 @@ class Faults(ClusterCase):
     def puppet(self) -> Path:
         return self.added("puppet")
 
+    def serve(self, host: str) -> str:
+        return f"read < <(verbatim on {host} -- {self.puppet} serve 2>/dev/null)"
+
     def play(self, servers: str, *steps: str, options: str = "") -> list[str]:
         """The steps are taken on h1, once those hosts have a server each."""
-        script = [f"read < <(verbatim on {host} -- {self.puppet} serve 2>/dev/null)" for host in servers.split()]
-        script += [shlex.join([str(self.puppet), *steps])]
+        script = [*map(self.serve, servers.split()), shlex.join([str(self.puppet), *steps])]
         return self.script("\n".join(script), f"--quiet --hosts 3 {options}").splitlines()
 
     def test_a_partition_parts_two_hosts_while_a_third_carries_on(self) -> None:
@@ -58,7 +61,8 @@ class Faults(ClusterCase):
             "",
             inject("port:device=0:down device:device=1:unplugged --host h2"),
             inject("ibv_query_port:now:EIO --host h3 --program another"),
-            *[look("h2"), look("h3"), "!verbatim on h2 cat /sys/class/infiniband/vbt0/ports/1/state"],
+            *[look("h2"), look("h3")],
+            "!verbatim on h2 cat /sys/class/infiniband/vbt0/ports/1/state",
             *[heal("--host h2"), look("h2"), inject("ibv_query_port:now:EIO --program puppet")],
             *[look("h3"), "!verbatim ps --json"],
             options="--devices 2",
@@ -69,10 +73,11 @@ class Faults(ClusterCase):
         self.assertEqual([each["program"] for each in faults], ["another", "puppet"])
 
     def test_a_host_loses_its_power_unheard_and_boots_again(self) -> None:
-        serve = f"!bash -c 'read < <(verbatim on h2 -- {self.puppet} serve)'"
+        serve = f"!bash -c '{self.serve('h2')}'"
         lines = self.play(
             "h2",
-            *["connect=h2", inject("host:now:off --host h2"), "write=0", "!verbatim on h2 true 2>/dev/null"],
+            *["connect=h2", inject("host:now:off --host h2"), "write=0"],
+            "!verbatim on h2 true 2>/dev/null",
             *[heal("host:now:off"), "cm=0", serve, "connect=h2", "write=1"],
         )
         self.assertEqual(lines[:2] + lines[3:], [UP, RETRIES, "DISCONNECTED", UP, "success"])
@@ -81,6 +86,25 @@ class Faults(ClusterCase):
     def test_a_delay_is_paid_once_each_way(self) -> None:
         lines = self.play("h2", "connect=h2", inject("link:now:delay=1ms --host h2"), "time=0")
         self.assertGreaterEqual(float(lines[1]), 2000)
+
+    def test_libfabric_is_delayed_between_hosts(self) -> None:
+        require_provider()
+        pingpong = "fi_pingpong -p verbatim -e rdm -S 65536 -I 4"
+        script = f"""
+            verbatim inject link:now:delay=20ms --between h1 h2
+            verbatim on h2 -- {pingpong} >/dev/null &
+            until {pingpong} h2 2>/dev/null; do kill -0 $!; done
+        """
+        microseconds = self.script(script, "--quiet").split()[-2]
+        self.assertGreaterEqual(float(microseconds), 20000)
+
+    def test_the_programs_own_packets_are_cut_too(self) -> None:
+        if self.kind != "namespaces":
+            self.skipTest("only namespaces can do that")
+        ping = "timeout 0.3 bash -c 'exec 2>/dev/null 3<>/dev/tcp/{}/9' || echo $?"
+        both = f"{ping.format('h2')}; {ping.format('h2-eth1')}"
+        script = f"verbatim inject link:now:down --from h2/vbt1; {both}; verbatim heal; {both}"
+        self.assertEqual(self.script(script, "--devices 2").split(), ["1", "124", "1", "1"])
 
     def test_hosts_draw_apart_and_each_repeats(self) -> None:
         draws = [f"!verbatim on {host} -- {self.puppet} open draws" for host in ("h2", "h3")]

@@ -59,6 +59,7 @@ static struct verbatim_fault *add_to_holder(const char *spec)
 /* The first two writes get the initiator direct access, which the fault must take away. */
 static void operations_fail_if_the_link_stays_down(void)
 {
+    sender->wait = FI_WAIT_UNSPEC;
     connect_sides();
 
     char *region = offer_region(8);
@@ -76,7 +77,9 @@ static void operations_fail_if_the_link_stays_down(void)
         for (int i = 0; i < 2; i++) {
             struct fi_cq_err_entry entry = {0};
 
-            wait_until(fi_cq_read(sender->tx, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAVAIL);
+            check_equal(
+                fi_cq_sread(sender->tx, &(struct fi_cq_tagged_entry){0}, 1, NULL, PATIENCE_MS),
+                -FI_EAVAIL);
             check_equal(fi_cq_readerr(sender->tx, &entry, 0), 1);
             check_equal(entry.err, FI_ETIMEDOUT);
         }

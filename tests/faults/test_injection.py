@@ -107,8 +107,8 @@ class Striking(unittest.TestCase):
 
     def test_healing_releases_a_request_that_is_delayed(self) -> None:
         later = f"!(sleep 0.1; {heal()[1:]}) &"
-        self.assertEqual(play(*CONNECTED, inject("write:now:delay=999s"), later, "write=0")[2:],
-                         ["success"])  # fmt: skip
+        lines = play(*CONNECTED, inject("write:now:delay=999s"), later, "write=0")
+        self.assertEqual(lines[2:], ["success"])
 
     def test_a_process_with_only_a_context_is_struck_and_stays_so_when_it_reopens(self) -> None:
         steps = [inject("port:now:down"), "port", "open", "port", heal(), "port"]
@@ -134,7 +134,8 @@ class Striking(unittest.TestCase):
             program.symlink_to(PUPPET)
             Path(folder, "faults").write_text("# two\nport:now:down\nibv_query_port:nth=1:EIO\n")
             command = f"!{COMMAND} inject --program {program.name} --fault-file {folder}/faults"
-            self.assertEqual(play("open", command, "port", "port", program=program), ["EIO", "down"])
+            lines = play("open", command, "port", "port", program=program)
+        self.assertEqual(lines, ["EIO", "down"])
 
     def test_faults_that_are_over_make_room(self) -> None:
         many = inject("port:now:LID_CHANGE " * 40)
@@ -224,7 +225,8 @@ class Waiting(unittest.TestCase):
         with installed(BUILD) as site, serving() as puppet:
             self.assertEqual(site.user, ORDINARY_USER)
             self.await_sleep(puppet)
-            with site.start([site.command, "inject", "port:now:down", f"--pid={puppet.pid}"]) as one:
+            command = ["inject", "port:now:down", f"--pid={puppet.pid}"]
+            with site.start([site.command, *command]) as one:
                 self.assertTrue(one.wait())
                 self.assertEqual((one.end(), "another user's" in one.output), (2, True))
             self.assertEqual(puppet.output, "active\n")

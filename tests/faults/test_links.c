@@ -292,6 +292,45 @@ static void a_reliable_connection_outlasts_losses(void)
     }
 }
 
+static struct traffic hasty_traffic(void)
+{
+    struct traffic traffic = new_traffic(default_end());
+
+    traffic.end.attr.timeout = 12;
+    return traffic;
+}
+
+static void keep_up_traffic(struct peer parent)
+{
+    struct traffic traffic = hasty_traffic();
+
+    end_connect(&traffic.end, parent);
+    traffic_start(&traffic);
+    traffic_run_until_told(&traffic, parent);
+    meet(parent);
+}
+
+/* Each comes and goes at any point of the requests of both ends, whose every byte is checked. */
+static void verified_traffic_outlasts_faults_that_come_and_go(void)
+{
+    static const char *const results[] = {"down", "delay=200us", "rate=500Mbit", "loss=5%"};
+    struct peer partner = spawn(keep_up_traffic);
+    struct traffic traffic = hasty_traffic();
+    struct traffic *flows[] = {&traffic};
+
+    end_connect(&traffic.end, partner);
+    traffic_start(&traffic);
+    for (unsigned round = 0; round < 12; round++) {
+        struct verbatim_fault *fault =
+            add_fault("link:after=%uus,for=2ms:%s", 50 * round, results[round % 4]);
+
+        traffic_advance(flows, 1, 16);
+        dispose(fault);
+    }
+    traffic_check_guard(&traffic);
+    meet(partner);
+}
+
 static void datagrams_are_lost_and_their_sends_complete(void)
 {
     struct verbatim_fault *fault;
@@ -427,6 +466,7 @@ int main(int argc, char **argv)
         CASE_FOR_EACH(what_waits_goes_on_when_the_fault_is_lifted, hindrances),
         CASE(a_rate_limits_data_either_way),
         CASE(a_reliable_connection_outlasts_losses),
+        CASE(verified_traffic_outlasts_faults_that_come_and_go),
         CASE(datagrams_are_lost_and_their_sends_complete),
         CASE(a_request_waits_for_the_link_and_then_gives_up),
         CASE(a_listener_hears_nothing_until_its_link_is_back),
