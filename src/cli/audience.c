@@ -22,7 +22,8 @@
 
 struct search {
     const struct vb_choice *choice;
-    bool writes;
+    uint64_t generation; /* of the cluster's board that is awaited, or 0 to write to theirs */
+    uid_t user;
     struct vb_audience *audience;
     bool is_run[VB_CHOSEN_PIDS_MAX]; /* for each of the pids */
 };
@@ -62,23 +63,26 @@ static bool is_named(const struct search *search, pid_t pid)
     return false;
 }
 
-static bool is_own(pid_t pid)
+static bool is_own(const struct search *search, pid_t pid)
 {
     char path[32];
     struct stat status;
 
     snprintf(path, sizeof(path), "/proc/%d", pid);
-    return stat(path, &status) == 0 && status.st_uid == geteuid();
+    return stat(path, &status) == 0 && status.st_uid == search->user;
 }
 
 /* It spares a search of the whole machine. A daemon that has given up root cannot sign the board.
  */
-static bool may_be_in_cluster(pid_t pid)
+static bool may_be_in_cluster(const struct search *search, pid_t pid)
 {
     const struct vb_cluster_board *cluster = vb_cluster_board(false);
 
+    if (search->generation &&
+        cluster->receipts[pid % VB_RECEIPTS] == vb_receipt(pid, search->generation))
+        return false;
     return (cluster->members[pid % VB_PIDS / 64] >> pid % 64 & 1) ||
-           (geteuid() == 0 && !is_own(pid));
+           (search->user == 0 && !is_own(search, pid));
 }
 
 /* Root may read everyone's processes, but outside a cluster it must name another user's. */
@@ -87,8 +91,8 @@ static bool may_be_chosen(pid_t pid, void *context)
     const struct vb_choice *choice = ((const struct search *)context)->choice;
 
     if (choice->pid_count ? !is_named(context, pid)
-        : vb_cluster()    ? !may_be_in_cluster(pid)
-                          : !is_own(pid))
+        : vb_cluster()    ? !may_be_in_cluster(context, pid)
+                          : !is_own(context, pid))
         return false;
     return !choice->program || vb_process_is_program(pid, choice->program);
 }
@@ -136,7 +140,7 @@ static int admit(const struct vb_resident *resident, void *context)
 
     struct vb_listener *grown =
         reallocarray(audience->listeners, audience->count + 1, sizeof(*grown));
-    char *mapped = grown ? map_arena(resident, search->writes) : NULL;
+    char *mapped = grown ? map_arena(resident, !search->generation) : NULL;
 
     audience->listeners = grown ?: audience->listeners;
     if (!mapped)
@@ -145,6 +149,7 @@ static int admit(const struct vb_resident *resident, void *context)
         resident->pid,
         (const struct vb_presence *)mapped,
         (struct vb_fault_page *)(mapped + (VB_AT_FAULTS - VB_AT_PRESENCE)),
+        .awaited[VB_CLUSTERS_BOARD] = search->generation,
     };
     return 0;
 }
@@ -174,10 +179,10 @@ static void explain_absence(pid_t pid, const char *program)
         vb_print("process %d is not using the device: verbatim ps lists those that are", pid);
 }
 
-enum vb_status vb_audience_find(const struct vb_choice *choice, bool writes,
-                                struct vb_audience *audience)
+static enum vb_status find(const struct vb_choice *choice, uint64_t generation,
+                           struct vb_audience *audience)
 {
-    struct search search = {choice, writes, audience};
+    struct search search = {choice, generation, geteuid(), audience};
 
     *audience = (struct vb_audience){0};
     for (unsigned i = 0; i < choice->pid_count; i++)
@@ -196,6 +201,16 @@ enum vb_status vb_audience_find(const struct vb_choice *choice, bool writes,
         }
     }
     return VB_STATUS_OK;
+}
+
+enum vb_status vb_audience_find(const struct vb_choice *choice, struct vb_audience *audience)
+{
+    return find(choice, 0, audience);
+}
+
+enum vb_status vb_audience_find_behind(uint64_t generation, struct vb_audience *audience)
+{
+    return find(&(struct vb_choice){0}, generation, audience);
 }
 
 void vb_audience_free(struct vb_audience *audience)

@@ -18,11 +18,14 @@ struct vb_audience {
 };
 
 /*
- * Finds the chosen processes. If it `writes`, no other command changes their boards until the
- * audience is freed. A pid that is not among them is a mistake, which it explains.
+ * Finds the chosen processes. No other command changes their boards until the audience is freed. A
+ * pid that is not among them is a mistake, which it explains.
  */
-enum vb_status vb_audience_find(const struct vb_choice *choice, bool writes,
-                                struct vb_audience *audience);
+enum vb_status vb_audience_find(const struct vb_choice *choice, struct vb_audience *audience);
+
+/* Finds the cluster's processes that may not have obeyed that generation yet, to await them. */
+enum vb_status vb_audience_find_behind(uint64_t generation, struct vb_audience *audience);
+
 void vb_audience_free(struct vb_audience *audience);
 
 /* Replaces the orders on a process's own board, and wakes it. */

@@ -7,8 +7,10 @@
 
 _Static_assert(3 * VB_FAULTS_MAX <= VB_CONTROL_ITEMS_MAX, "an order makes up to three impairments");
 
-/* Starts zeroed, padding and all, so that two can be compared. */
 struct effects {
+    /* The sums of the ids of the orders behind each, by which a change shows. */
+    uint64_t link_orders;
+    uint64_t host_orders;
     size_t impairment_count;
     size_t outage_count;
     struct vb_impairment impairments[VB_CONTROL_ITEMS_MAX];
@@ -87,11 +89,13 @@ static void find_effects(const struct vb_orders *orders, const struct vb_shape *
         if (!vb_order_parse(&orders->items[i], &timed) || *orders->items[i].program ||
             timed.spec.when.process)
             continue;
-        if (timed.spec.result.target == VB_ON_LINK)
+        if (timed.spec.result.target == VB_ON_LINK) {
+            effects->link_orders += orders->items[i].id;
             add_links(effects, &timed, shape);
-        if (timed.spec.result.target == VB_ON_HOST) {
+        } else if (timed.spec.result.target == VB_ON_HOST) {
             struct vb_outage *outage = &effects->outages[effects->outage_count++];
 
+            effects->host_orders += orders->items[i].id;
             outage->host = timed.spec.links.from.host;
             outage->begins = timed.begins;
             outage->ends = timed.ends == UINT64_MAX ? 0 : timed.ends;
@@ -107,10 +111,8 @@ bool vb_cluster_follow_orders(const struct vb_orders *before, const struct vb_or
 
     find_effects(before, shape, &old);
     find_effects(after, shape, &new);
-
-    bool has_same_links = !memcmp(old.impairments, new.impairments, sizeof(new.impairments));
-    bool has_same_power = !memcmp(old.outages, new.outages, sizeof(new.outages));
-
-    return (has_same_links || vb_cluster_impair(new.impairments, new.impairment_count) == 0) &&
-           (has_same_power || vb_cluster_power(new.outages, new.outage_count) == 0);
+    return (old.link_orders == new.link_orders ||
+            vb_cluster_impair(new.impairments, new.impairment_count) == 0) &&
+           (old.host_orders == new.host_orders ||
+            vb_cluster_power(new.outages, new.outage_count) == 0);
 }

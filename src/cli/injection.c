@@ -58,10 +58,8 @@ static enum vb_status order_cluster(struct locked_board *board)
 
     vb_cluster_ring();
 
-    enum vb_status status = vb_audience_find(&(struct vb_choice){0}, false, &audience);
+    enum vb_status status = vb_audience_find_behind(generation, &audience);
 
-    for (size_t i = 0; i < audience.count; i++)
-        audience.listeners[i].awaited[VB_CLUSTERS_BOARD] = generation;
     status = status ?: vb_audience_await(&audience);
     vb_audience_free(&audience);
     return vb_cluster_follow_orders(&board->before, &board->orders, &board->cluster->shape)
@@ -281,7 +279,7 @@ enum vb_status vb_inject_faults(const struct vb_specs *specs, const struct vb_ch
     if (vb_cluster() && !choice->pid_count)
         return inject_into_cluster(specs, choice->program);
 
-    enum vb_status status = vb_audience_find(choice, true, &audience);
+    enum vb_status status = vb_audience_find(choice, &audience);
 
     status = status ?: inject_into(&audience, specs, choice);
     vb_audience_free(&audience);
@@ -406,7 +404,7 @@ enum vb_status vb_heal_faults(const struct vb_specs *specs, enum vb_healing heal
     if (!status && !vb_cluster() && !choice->pid_count && !choice->program && specs &&
         !check_no_hosts(specs))
         status = VB_STATUS_USAGE;
-    status = status ?: vb_audience_find(choice, true, &audience);
+    status = status ?: vb_audience_find(choice, &audience);
     status = status ?: heal(&audience, is_for_cluster ? &board : NULL, &remedy, choice->program);
     vb_audience_free(&audience);
     unlock_board(&board);

@@ -63,9 +63,9 @@ static uint64_t due_time(const struct vb_fi_detour *detour, const struct held_fr
 static void deliver_first(struct vb_fi_detour *detour)
 {
     struct vb_fi_channel *channel = detour->channel;
-    struct held_frame *held = first_held(detour);
+    struct held_frame *held =
+        vb_container_of(vb_list_take_first(&detour->held), struct held_frame, node);
 
-    vb_list_remove(&detour->held, &held->node);
     detour->held_bytes -= sizeof(*held) + held->length;
 
     enum vb_fi_fault fault =

@@ -12,7 +12,7 @@
 #include "base/cluster.h"
 #include "base/faults/spec.h"
 
-#define VB_BOARD_VERSION 1
+#define VB_BOARD_VERSION 2
 #define VB_BOARD_FILE "faults"
 /* A FIFO, to which a command writes when it has changed the cluster's board. */
 #define VB_BELL_FILE "faults.bell"
@@ -20,6 +20,7 @@
 #define VB_METERS 4096
 /* The kernel's PID_MAX_LIMIT. */
 #define VB_PIDS (1 << 22)
+#define VB_RECEIPTS 4096
 
 struct vb_order {
     uint64_t id;    /* random, and never 0 */
@@ -73,9 +74,17 @@ struct vb_cluster_board {
     _Atomic uint32_t process_counts[VB_MAX_HOSTS];
     struct vb_meter meters[VB_METERS];
     _Atomic uint64_t members[VB_PIDS / 64]; /* a bit for each pid that has had an arena */
+    /* By pid. One that another has overwritten only costs the command a look at the arena. */
+    _Atomic uint64_t receipts[VB_RECEIPTS];
 };
 
-_Static_assert(sizeof(struct vb_cluster_board) == 617504, "a new layout needs a new version");
+_Static_assert(sizeof(struct vb_cluster_board) == 650272, "a new layout needs a new version");
+
+/* Says that a process has obeyed a generation of the cluster's board. */
+static inline uint64_t vb_receipt(pid_t pid, uint64_t generation)
+{
+    return generation * VB_PIDS + (uint64_t)pid;
+}
 
 /* Makes the two files of the cluster that has been entered. On failure it sets errno. */
 bool vb_cluster_board_create(const struct vb_shape *shape);

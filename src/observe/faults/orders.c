@@ -190,6 +190,20 @@ static void plan_ahead(void)
     state.holds_core = needs_arena && (state.holds_core || vb_core_try_to_hold());
 }
 
+static void acknowledge(const uint64_t generations[VB_BOARD_COUNT])
+{
+    struct vb_cluster_board *cluster = vb_cluster_board(true);
+
+    for (unsigned id = 0; id < VB_BOARD_COUNT; id++) {
+        state.obeyed[id] = generations[id];
+        if (state.is_served)
+            state.page->obeyed[id] = generations[id];
+    }
+    if (cluster)
+        cluster->receipts[getpid() % VB_RECEIPTS] =
+            vb_receipt(getpid(), generations[VB_CLUSTERS_BOARD]);
+}
+
 /* Holds the progress lock. */
 static void obey(void)
 {
@@ -202,11 +216,7 @@ static void obey(void)
     keep_time();
     vb_observers_review();
     plan_ahead();
-    for (unsigned id = 0; id < VB_BOARD_COUNT; id++) {
-        state.obeyed[id] = generations[id];
-        if (state.is_served)
-            state.page->obeyed[id] = generations[id];
-    }
+    acknowledge(generations);
 }
 
 static void obey_on_time(struct vb_timer *unused)
@@ -259,12 +269,17 @@ static int make_pipe(void)
     return ends[0];
 }
 
+/* While a FIFO has other writers, the command's close of it wakes nobody a second time. */
 static int open_bell(void)
 {
     if (!clusters_board())
         return vb_fd_make(make_pipe());
+
+    int mode =
+        faccessat(AT_FDCWD, vb_cluster_path(0, VB_BELL_FILE), W_OK, AT_EACCESS) ? O_RDONLY : O_RDWR;
+
     return vb_fd_make(syscall(SYS_openat, AT_FDCWD, vb_cluster_path(0, VB_BELL_FILE),
-                              O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+                              mode | O_NONBLOCK | O_CLOEXEC));
 }
 
 /* The command changes a board and then looks for the bell, and this does the reverse. */
