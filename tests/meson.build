@@ -50,6 +50,7 @@ foreach folder : [
     'middleware',
     'network',
     'cluster',
+    'chaos',
     'guest',
     'upstream',
     'tools',

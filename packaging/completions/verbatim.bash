@@ -15,11 +15,13 @@ _verbatim_options_of() {
         --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
         --skip-rules --suppressions --write-suppressions
         --require-traffic --trace --log --mtu --memlock --share'
+    local chaos='--chaos --chaos-time --chaos-faults --chaos-kinds --chaos-file --chaos-save
+        --shrink --timeout'
 
     case $1 in
-    run) echo "$settings --linger" ;;
+    run) echo "$settings $chaos --linger" ;;
     env | doctor) echo "$settings" ;;
-    cluster) echo "$settings --hosts --kind" ;;
+    cluster) echo "$settings $chaos --hosts --kind" ;;
     sweep) echo "$settings --timeout --json --call --program --accept-aborts --jobs --junit" ;;
     report) echo --output ;;
     inject | heal) echo --host --pid --program --between --from --to --fault-file ;;
@@ -41,6 +43,9 @@ _verbatim_offer_values() {
     --kind) _verbatim_offer -W 'auto namespaces loopback' ;;
     --share) _verbatim_offer -W 'auto always' ;;
     --route) _verbatim_offer -W 'auto copy message' ;;
+    --chaos-kinds) _verbatim_offer -W 'partition delay loss rate port unplug power' ;;
+    --chaos-file | --chaos-save) _verbatim_offer_files ;;
+    --chaos-time | --chaos-faults) COMPREPLY=() ;;
     --dmabuf) _verbatim_offer -W 'on off' ;;
     --rpma) _verbatim_offer -W 'verbatim system' ;;
     --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;

@@ -18,6 +18,7 @@ function __verbatim_program
             case --device --route --share --dmabuf --rpma --key --listen --port --fault --fault-file \
                 --skip-rules --suppressions --write-suppressions \
                 --hosts --kind \
+                --chaos-time --chaos-faults --chaos-kinds --chaos-file --chaos-save \
                 --log --linger --output --call --program --jobs --junit \
                 --devices --ports --name --mtu --seed --error-exitcode --trace --timeout
                 set -e words[1]
@@ -92,6 +93,16 @@ complete $setting -l error-exitcode -x -d 'The exit status after such a report'
 complete $setting -l require-traffic -d 'Fail a run in which no work request completed'
 complete $setting -l trace -rF -d 'Record the traffic as RoCE v2 packets'
 complete $setting -l log -rF -d 'Record what happens as JSON lines'
+
+set -l chaos -c verbatim -n '__verbatim_takes_options_of run cluster'
+complete $chaos -l chaos -d 'Draw link and device faults from the seed'
+complete $chaos -l chaos-time -x -d 'The time that they span'
+complete $chaos -l chaos-faults -x -d 'How many are drawn'
+complete $chaos -l chaos-kinds -xa 'partition delay loss rate port unplug power' -d 'Which kinds are drawn'
+complete $chaos -l chaos-file -rF -d 'Play a schedule that was printed or saved'
+complete $chaos -l chaos-save -rF -d 'Save the schedule'
+complete $chaos -l shrink -d 'After a failure, find the faults that matter'
+complete $chaos -l timeout -x -d 'When a run counts as a hang'
 
 complete -c verbatim -n '__verbatim_takes_options_of sweep ps top' -l json -d 'Report in JSON'
 complete -c verbatim -n '__verbatim_takes_options_of run' -l linger -x -d 'How long to wait for what is left running'

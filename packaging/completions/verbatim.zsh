@@ -58,9 +58,20 @@ if ((CURRENT == 2)); then
     return
 fi
 
+local -a chaos=(
+    '--chaos[draw link and device faults from the seed]'
+    '--chaos-time=[the time that they span]:seconds:'
+    '--chaos-faults=[how many are drawn]:count:'
+    '--chaos-kinds=[which kinds are drawn]:kinds:(partition delay loss rate port unplug power)'
+    '--chaos-file=[play a schedule that was printed or saved]:file:_files'
+    '--chaos-save=[save the schedule]:file:_files'
+    '--shrink[after a failure, find the faults that matter]'
+    '--timeout=[when a run counts as a hang]:seconds:'
+)
+
 case $words[2] in
-run) specs=($settings '--linger=[how long to wait for what is left running]:seconds:' $program) ;;
-cluster) specs=($settings '--hosts=[how many hosts there are]:count:'
+run) specs=($settings $chaos '--linger=[how long to wait for what is left running]:seconds:' $program) ;;
+cluster) specs=($settings $chaos '--hosts=[how many hosts there are]:count:'
     '--kind=[what keeps the hosts apart]:kind:(auto namespaces loopback)' $program) ;;
 on) specs=("1:host:($(print ${VERBATIM_CLUSTER:-/dev/null}/h<->(N:t)))" ${program/1:program/2:program}) ;;
 sweep) specs=($settings $json '--timeout=[when a run counts as a hang]:seconds:'

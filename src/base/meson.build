@@ -6,6 +6,7 @@ base_sources = files(
     'faults/lists.c',
     'faults/places.c',
     'faults/plan.c',
+    'faults/run_board.c',
     'faults/spec.c',
     'faults/vocabulary.c',
     'fd.c',

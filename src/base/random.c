@@ -20,12 +20,16 @@ uint64_t vb_random(void)
     return value ^ value >> 32;
 }
 
+uint64_t vb_seed_make(void)
+{
+    return vb_random() % 1000000000;
+}
+
 static _Atomic uint64_t seed_in_use;
 
 static void choose_seed(void)
 {
-    /* A short one is easier to type again. */
-    seed_in_use = vb_settings()->has_seed ? vb_settings()->seed : vb_random() % 1000000000;
+    seed_in_use = vb_settings()->has_seed ? vb_settings()->seed : vb_seed_make();
 }
 
 uint64_t vb_seed(void)

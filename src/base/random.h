@@ -6,6 +6,9 @@
 /* For names and nonces that must differ between processes; not for secrets. */
 uint64_t vb_random(void);
 
+/* A new seed, short enough to type again. */
+uint64_t vb_seed_make(void);
+
 /* What --seed gave, or else a random number that stays the same. */
 uint64_t vb_seed(void);
 void vb_seed_set(uint64_t seed);

@@ -33,13 +33,20 @@ char *vb_text_file_load(const char *path, char why[VB_SENTENCE_MAX])
     return text;
 }
 
-char *vb_text_take_line(char **rest)
+char *vb_text_take_whole_line(char **rest)
 {
     char *line = *rest;
     size_t length = strcspn(line, "\r\n");
 
     *rest = line[length] ? line + length + 1 + !strncmp(line + length, "\r\n", 2) : NULL;
     line[length] = '\0';
+    return line;
+}
+
+char *vb_text_take_line(char **rest)
+{
+    char *line = vb_text_take_whole_line(rest);
+
     line[strcspn(line, "#")] = '\0';
     return line;
 }

@@ -306,6 +306,8 @@ static bool is_same_but_for_place(const struct vb_spec *one, const struct vb_spe
 static bool stands_for(const struct vb_spec *given, enum vb_healing healing,
                        const struct vb_spec *ordered)
 {
+    if (healing == VB_HEAL_EXACTLY)
+        return strcmp(given->text, ordered->text) == 0;
     if (healing == VB_HEAL_THESE && !is_same_but_for_place(given, ordered))
         return false;
     if (vb_spec_is_of_links(ordered))

@@ -24,6 +24,7 @@ enum vb_status vb_inject_faults(const struct vb_specs *specs, const struct vb_ch
 /* What a list of faults stands for, to vb_heal_faults(). */
 enum vb_healing {
     VB_HEAL_THESE,    /* those faults, anywhere within the hosts and ends that they name */
+    VB_HEAL_EXACTLY,  /* those faults word for word, as far as they are still there */
     VB_HEAL_LINKS,    /* any fault of the links that they name */
     VB_HEAL_HOSTS,    /* any fault of the hosts that they name, or of the links of those */
     VB_HEAL_ANYTHING, /* and the list may be NULL */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/report.h"
+#include "cli/chaos/chaos.h"
 #include "cli/cluster/cluster.h"
 #include "cli/cluster/on.h"
 #include "cli/doctor.h"
@@ -55,12 +56,13 @@ static int examine(const struct vb_options *options)
 }
 
 static const struct command commands[] = {
-    {"run", 1U << VB_OPTION_LINGER | VB_TAKES_SETTINGS, PROGRAM,
+    {"run", 1U << VB_OPTION_LINGER | VB_CHAOS_OPTIONS | VB_TAKES_SETTINGS, PROGRAM,
      "run PROGRAM, with the device in it and its children", vb_run},
     {"env", VB_TAKES_SETTINGS, NULL, "print the same environment, for eval \"$(verbatim env)\"",
      print_environment},
-    {"cluster", 1U << VB_OPTION_HOSTS | 1U << VB_OPTION_KIND | VB_TAKES_SETTINGS, "[" PROGRAM "]",
-     "bring up hosts h1 to hN on this machine, and run PROGRAM or a shell on h1", vb_cluster_run},
+    {"cluster", 1U << VB_OPTION_HOSTS | 1U << VB_OPTION_KIND | VB_CHAOS_OPTIONS | VB_TAKES_SETTINGS,
+     "[" PROGRAM "]", "bring up hosts h1 to hN on this machine, and run PROGRAM or a shell on h1",
+     vb_cluster_run},
     {"sweep", JSON | SWEEP_OPTIONS | VB_TAKES_SETTINGS, PROGRAM,
      "fail each control call in turn, and say which made PROGRAM crash, hang or leak", vb_sweep},
     {"inject", VB_PLACE_OPTIONS | VB_TAKES_FAULTS, "FAULT...",
@@ -114,19 +116,24 @@ static enum vb_status check_operands(const struct command *command, const char *
 static int perform(const struct command *command, char **arguments)
 {
     bool takes_settings = command->options & VB_TAKES_SETTINGS;
+    bool takes_chaos = command->options & 1U << VB_OPTION_CHAOS;
     struct vb_options options;
+    struct vb_chaos_plan chaos;
 
     if (vb_options_parse(arguments, command->name, command->options, &options) != 0)
         return VB_STATUS_USAGE;
     if (options.help)
         return print_help();
     if ((takes_settings && vb_options_check(&options) != 0) ||
-        check_operands(command, options.operands[0]) != VB_STATUS_OK)
+        check_operands(command, options.operands[0]) != VB_STATUS_OK ||
+        (takes_chaos && !vb_chaos_plan(&options, &chaos)))
         return VB_STATUS_USAGE;
     if (takes_settings &&
         (vb_libraries_find(library_folder) != 0 || vb_options_begin_files(&options) != 0 ||
          vb_log_begin(&options) != 0 || vb_environment_apply(library_folder, &options) != 0))
         return VB_STATUS_FAILED;
+    if (takes_chaos && chaos.schedule.faults.count)
+        return vb_chaos_run(&chaos, &options, command->perform);
     return command->perform(&options);
 }
 

@@ -15,6 +15,7 @@ cli_sources += files(
     'main.c',
     'options.c',
     'orphans.c',
+    'output_tail.c',
     'program.c',
     'ps.c',
     'recorder.c',
@@ -27,6 +28,7 @@ cli_sources += files(
     'vocabulary.c',
     'waiting.c',
 )
+subdir('chaos')
 subdir('cluster')
 subdir('report')
 subdir('sweep')

@@ -51,7 +51,34 @@ static const struct vb_setting own_options[VB_OWN_OPTION_COUNT] = {
                            "END END"},
     [VB_OPTION_FROM] = {"from", .help = "the links from this end, one way", "END"},
     [VB_OPTION_TO] = {"to", .help = "the links to this end, one way", "END"},
+    [VB_OPTION_CHAOS] = {"chaos",
+                         .help = "draw link and device faults from the seed, and play them",
+                         .valid_text = "--chaos alone, or --chaos-file FILE"},
+    [VB_OPTION_CHAOS_TIME] = {"chaos-time", .help = "the time that they span (default: 10)",
+                              "SECONDS"},
+    [VB_OPTION_CHAOS_FAULTS] = {"chaos-faults", .help = "how many are drawn (default: 12)", "N",
+                                VB_FAULTS_MAX, 1, 1},
+    [VB_OPTION_CHAOS_KINDS] = {"chaos-kinds",
+                               .help = "some of partition, delay, loss, rate, port, unplug and "
+                                       "power (default: all but power)",
+                               "KIND,..."},
+    [VB_OPTION_CHAOS_FILE] = {"chaos-file", .help = "play a schedule that was printed or saved",
+                              "FILE"},
+    [VB_OPTION_CHAOS_SAVE] = {"chaos-save", .help = "save the schedule, and then each shorter one",
+                              "FILE"},
+    [VB_OPTION_SHRINK] = {"shrink",
+                          .help = "after a failure, rerun to find the faults that matter"},
 };
+
+bool vb_options_has(const struct vb_options *options, enum vb_own_option id)
+{
+    return options->own[id] || options->files[id] || *options->texts[id];
+}
+
+const char *vb_own_option_name(enum vb_own_option id)
+{
+    return own_options[id].option;
+}
 
 static int refuse_value(const struct vb_setting *setting, const char *name, const char *text)
 {
@@ -526,12 +553,15 @@ static const char *usage_of(const struct vb_setting *setting, char usage[VB_SENT
 
 void vb_options_print_usage(unsigned taken)
 {
+    unsigned summed_up = taken & 1U << VB_OPTION_CHAOS ? VB_CHAOS_OPTIONS : 0;
     char usage[VB_SENTENCE_MAX];
 
     for (unsigned id = 0; id < VB_OWN_OPTION_COUNT; id++) {
-        if (taken & 1U << id)
+        if (taken & ~summed_up & 1U << id)
             printf(" [%s]", usage_of(&own_options[id], usage));
     }
+    if (summed_up)
+        printf(" [--chaos...]");
     if (taken & VB_TAKES_FAULTS)
         printf(" [--fault-file FILE]");
     if (taken & VB_TAKES_SETTINGS)

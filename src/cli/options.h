@@ -25,6 +25,13 @@ enum vb_own_option {
     VB_OPTION_BETWEEN,
     VB_OPTION_FROM,
     VB_OPTION_TO,
+    VB_OPTION_CHAOS,
+    VB_OPTION_CHAOS_TIME,
+    VB_OPTION_CHAOS_FAULTS,
+    VB_OPTION_CHAOS_KINDS,
+    VB_OPTION_CHAOS_FILE,
+    VB_OPTION_CHAOS_SAVE,
+    VB_OPTION_SHRINK,
     VB_OWN_OPTION_COUNT,
 };
 
@@ -36,15 +43,19 @@ enum vb_own_option {
 /* Those that say where a fault strikes. */
 #define VB_PLACE_OPTIONS ((2U << VB_OPTION_TO) - (1U << VB_OPTION_HOST))
 /* Each takes a list, and adds to that if it is repeated. */
-#define VB_LIST_OPTIONS (VB_PLACE_OPTIONS | 1U << VB_OPTION_CALL)
+#define VB_LIST_OPTIONS (VB_PLACE_OPTIONS | 1U << VB_OPTION_CALL | 1U << VB_OPTION_CHAOS_KINDS)
 #define VB_OPTION_TEXT_MAX 2048
 #define VB_MAX_JOBS 256
+
+#define VB_CHAOS_OPTIONS                                                                           \
+    (((2U << VB_OPTION_SHRINK) - (1U << VB_OPTION_CHAOS)) | 1U << VB_OPTION_TIMEOUT)
 
 struct vb_options {
     const char *values[VB_SETTING_COUNT]; /* spelt as in the table; NULL if not given */
     uint64_t own[VB_OWN_OPTION_COUNT];    /* 0 if not given; times are in nanoseconds */
     char texts[VB_OWN_OPTION_COUNT][VB_OPTION_TEXT_MAX]; /* of VB_LIST_OPTIONS */
     const char *other_end;                               /* the second value of --between */
+    const struct vb_specs *schedule;                     /* for a new cluster to inject, or NULL */
     struct vb_specs faults;
     bool has_own_faults; /* some came from options, and not only from variables */
     char fault_list[VB_FAULTS_MAX * VB_SPEC_MAX];
@@ -78,6 +89,12 @@ uint64_t vb_options_value(const struct vb_options *options, enum vb_setting_id i
 
 /* What there will be for a fault to name. The options have been checked. */
 struct vb_shape vb_options_shape(const struct vb_options *options);
+
+/* Whether it was given, and if it is a switch, is on. */
+bool vb_options_has(const struct vb_options *options, enum vb_own_option id);
+
+/* Without the dashes. */
+const char *vb_own_option_name(enum vb_own_option id);
 
 /* Such as " [--json] [--count N]". */
 void vb_options_print_usage(unsigned taken);

@@ -5,10 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/report.h"
+
+#define GRACE (2 * VB_SECOND)
+#define LOOK_AGAIN (5 * VB_MILLISECOND)
+#define ENDED_AT_ONCE 256
 
 static struct {
     pid_t pids[1024];
@@ -82,6 +88,49 @@ void vb_orphans_adopt(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     earlier.count = 0;
     earlier.count = vb_orphans_list(earlier.pids, VB_COUNT(earlier.pids));
+}
+
+/* An orphan that has been asked to end. Its id stays its own until it is reaped. */
+struct notice {
+    pid_t pid;
+    uint64_t deadline;
+};
+
+/* Gives its deadline, having asked it to end unless that has been done. */
+static uint64_t give_notice(pid_t pid, const struct notice *given, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (given[i].pid == pid)
+            return given[i].deadline;
+    }
+    kill(pid, SIGTERM);
+    kill(pid, SIGCONT);
+    return vb_now() + GRACE;
+}
+
+void vb_orphans_end(void)
+{
+    struct notice given[ENDED_AT_ONCE];
+    size_t given_count = 0;
+
+    for (bool has_any = true; has_any; vb_sleep(has_any ? LOOK_AGAIN : 0)) {
+        pid_t pids[ENDED_AT_ONCE];
+        struct notice left[ENDED_AT_ONCE];
+        size_t count = vb_orphans_list(pids, ENDED_AT_ONCE);
+        size_t left_count = 0;
+
+        has_any = false;
+        for (size_t i = 0; i < count; i++) {
+            uint64_t deadline = give_notice(pids[i], given, given_count);
+
+            /* One that has become another user cannot be killed, and must not be waited for. */
+            has_any |= kill(pids[i], vb_now() < deadline ? 0 : SIGKILL) == 0;
+            if (waitpid(pids[i], NULL, WNOHANG) == 0)
+                left[left_count++] = (struct notice){pids[i], deadline};
+        }
+        memcpy(given, left, left_count * sizeof(*left));
+        given_count = left_count;
+    }
 }
 
 struct vb_process_name vb_process_name_read(pid_t pid)

@@ -14,6 +14,12 @@ void vb_orphans_adopt(void);
 /* Gives up to `room` of the other children, living or not yet reaped, and returns how many. */
 size_t vb_orphans_list(pid_t *pids, size_t room);
 
+/*
+ * Ends and reaps those children, and the ones that they leave in turn. Each gets SIGTERM, and
+ * SIGKILL if it is still there after two seconds.
+ */
+void vb_orphans_end(void);
+
 struct vb_process_name {
     char text[32];
 };

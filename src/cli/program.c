@@ -123,3 +123,10 @@ void vb_die_of(int signal_number)
     raise(signal_number);
     _exit(128 + signal_number);
 }
+
+int vb_end_like(int wait_status)
+{
+    if (WIFSIGNALED(wait_status))
+        vb_die_of(WTERMSIG(wait_status));
+    return WEXITSTATUS(wait_status);
+}

@@ -32,3 +32,6 @@ bool vb_signal_is_from_terminal(int number, int code);
 
 /* Ends the command by a signal, as if it had not been held. */
 __attribute__((noreturn)) void vb_die_of(int signal_number);
+
+/* Gives the exit status in a wait status, or dies of its signal. */
+int vb_end_like(int wait_status);

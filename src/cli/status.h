@@ -5,6 +5,7 @@ enum vb_status {
     VB_STATUS_OK = 0,
     VB_STATUS_UNHEALTHY = 1,
     VB_STATUS_USAGE = 2,
+    VB_STATUS_TIMED_OUT = 124, /* as timeout(1) has it */
     VB_STATUS_FAILED = 125,
     VB_STATUS_CANNOT_RUN = 126,
     VB_STATUS_NOT_FOUND = 127,

@@ -1,6 +1,8 @@
 #include "cli/cluster/cluster.h"
 
 #include "base/faults/board.h"
+#include <sys/wait.h>
+
 #include "base/random.h"
 #include "cli/cluster/folder.h"
 #include "cli/cluster/keeper.h"
@@ -8,6 +10,7 @@
 #include "cli/cluster/on.h"
 #include "cli/cluster/variables.h"
 #include "cli/environment.h"
+#include "cli/injection.h"
 #include "cli/libraries.h"
 #include "cli/program.h"
 #include "cli/supervisor.h"
@@ -62,7 +65,11 @@ static bool start(enum vb_cluster_kind wanted, struct vb_keeper *keeper)
 static int start_script(char **arguments)
 {
     struct vb_cluster cluster = *vb_cluster();
+    enum vb_status injected =
+        given->schedule ? vb_inject_faults(given->schedule, &(struct vb_choice){0}) : VB_STATUS_OK;
 
+    if (injected != VB_STATUS_OK)
+        return W_EXITCODE((int)injected, 0);
     /* Only a caller on a host passes its environment on. */
     cluster.host = SCRIPT_HOST;
     vb_cluster_enter(&cluster);

@@ -189,13 +189,6 @@ int vb_run_on(unsigned host, char **arguments)
     return status;
 }
 
-int vb_end_like(int wait_status)
-{
-    if (WIFSIGNALED(wait_status))
-        vb_die_of(WTERMSIG(wait_status));
-    return WEXITSTATUS(wait_status);
-}
-
 /* As ssh does, which is what launchers count on. */
 static int run_in_shell(unsigned host, char **words)
 {

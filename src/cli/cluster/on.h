@@ -12,6 +12,3 @@ int vb_on(char **arguments);
  * status, and leaves those signals blocked.
  */
 int vb_run_on(unsigned host, char **arguments);
-
-/* Gives the exit status in a wait status, or dies of its signal. */
-int vb_end_like(int wait_status);

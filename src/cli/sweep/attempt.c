@@ -167,22 +167,6 @@ static void await_end(struct vb_attempt *attempt, pid_t child)
     }
 }
 
-/* Whole lines, where there is more than one. */
-static void keep_output(struct vb_attempt *attempt, int output)
-{
-    off_t start = VB_MAX(lseek(output, 0, SEEK_END) - (VB_OUTPUT_KEPT - 1), 0);
-    ssize_t length = pread(output, attempt->output, VB_OUTPUT_KEPT - 1, start);
-
-    for (ssize_t i = 0; i < length; i++)
-        attempt->output[i] = attempt->output[i] ?: ' ';
-    attempt->output[VB_MAX(length, 0)] = '\0';
-
-    const char *line_end = start ? strchr(attempt->output, '\n') : NULL;
-
-    if (line_end && line_end[1])
-        memmove(attempt->output, line_end + 1, strlen(line_end));
-}
-
 static bool set_faults(struct vb_attempt *attempt)
 {
     const char *fault = attempt->fault ? attempt->fault : "";
@@ -218,7 +202,7 @@ enum vb_status vb_attempt_make(struct vb_attempt *attempt)
     if (status == VB_STATUS_OK) {
         await_end(attempt, child);
         end_all(child, &attempt->status);
-        keep_output(attempt, output);
+        vb_output_keep(output, attempt->output);
         status = attempt->interruption ? VB_STATUS_FAILED : status;
     }
     vb_record_close(&file);

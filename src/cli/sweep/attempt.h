@@ -2,9 +2,8 @@
 #pragma once
 
 #include "base/run/run.h"
+#include "cli/output_tail.h"
 #include "cli/status.h"
-
-#define VB_OUTPUT_KEPT 2048
 
 struct vb_attempt {
     /* Given: */

@@ -1,27 +1,11 @@
 #include "cli/sweep/listing.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "cli/json.h"
 
 #define LINES_SHOWN 4
-
-void vb_print_last_lines(FILE *to, const char output[VB_OUTPUT_KEPT], unsigned most)
-{
-    char text[VB_OUTPUT_KEPT];
-    size_t length = (size_t)snprintf(text, sizeof(text), "%s", output);
-    char *rest = text + length - (length && text[length - 1] == '\n');
-
-    *rest = '\0';
-    for (unsigned lines = 0; rest > text && (lines += rest[-1] == '\n') < most;)
-        rest--;
-    while (rest && *text) {
-        char *line = strsep(&rest, "\n");
-
-        vb_make_printable(line);
-        fprintf(to, "            | %s\n", line);
-    }
-}
 
 static bool is_json(const struct vb_sweep *sweep)
 {
@@ -65,7 +49,7 @@ static void print_text(const struct vb_sweep_trial *trial, const struct vb_outco
         return;
     if (*outcome->place)
         printf("          the call was at %s\n", outcome->place);
-    vb_print_last_lines(stdout, outcome->output, LINES_SHOWN);
+    vb_output_print_last(stdout, VB_LISTING_INDENT, outcome->output, LINES_SHOWN);
 }
 
 static void print_json(const struct vb_sweep *sweep, uint32_t index)

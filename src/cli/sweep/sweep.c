@@ -141,7 +141,7 @@ static int sweep_program(struct vb_sweep *sweep, FILE *junit)
         ending = try_each(sweep);
     } else {
         vb_print("the program cannot be swept, since with no call failing %s", why);
-        vb_print_last_lines(stderr, sweep->baseline.output, LINES_OF_REFUSAL);
+        vb_output_print_last(stderr, VB_LISTING_INDENT, sweep->baseline.output, LINES_OF_REFUSAL);
     }
     if (junit && sweep->outcomes)
         vb_junit_write(junit, sweep);

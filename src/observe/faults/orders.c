@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 #include "adapter/fault_page.h"
+#include "base/faults/run_board.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/system.h"
@@ -54,6 +55,12 @@ static const struct vb_board *clusters_board(void)
     const struct vb_cluster_board *cluster = vb_cluster_board(false);
 
     return cluster && vb_cluster()->host ? &cluster->board : NULL;
+}
+
+/* The one that holds for more processes than this. NULL if there is none. */
+static const struct vb_board *shared_board(void)
+{
+    return clusters_board() ?: vb_run_board();
 }
 
 static const struct vb_order *find_order(const struct vb_orders *orders, uint64_t id)
@@ -212,7 +219,7 @@ static void obey(void)
     if (!state.joined)
         state.joined = vb_now();
     generations[VB_OWN_BOARD] = follow(VB_OWN_BOARD, state.is_served ? &state.page->board : NULL);
-    generations[VB_CLUSTERS_BOARD] = follow(VB_CLUSTERS_BOARD, clusters_board());
+    generations[VB_CLUSTERS_BOARD] = follow(VB_CLUSTERS_BOARD, shared_board());
     keep_time();
     vb_observers_review();
     plan_ahead();
@@ -232,7 +239,7 @@ static bool is_news(enum vb_board_id id, const struct vb_board *board)
 /* The bell is never read, since a cluster's is shared: each write to it is an edge. */
 static void answer_bell(struct vb_descriptor *unused)
 {
-    if (is_news(VB_OWN_BOARD, &state.page->board) || is_news(VB_CLUSTERS_BOARD, clusters_board()))
+    if (is_news(VB_OWN_BOARD, &state.page->board) || is_news(VB_CLUSTERS_BOARD, shared_board()))
         obey();
 }
 
@@ -241,7 +248,7 @@ static void look(void)
 {
     bool has_users = vb_core_try_to_hold();
     bool has_news = (has_users && state.page && is_news(VB_OWN_BOARD, &state.page->board)) ||
-                    is_news(VB_CLUSTERS_BOARD, clusters_board());
+                    is_news(VB_CLUSTERS_BOARD, shared_board());
 
     if (!state.joined)
         state.joined = vb_now();
