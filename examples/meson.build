@@ -27,3 +27,4 @@ examples = {
 
 subdir('mistakes')
 subdir('rpma')
+subdir('store')

@@ -11,4 +11,5 @@ endforeach
 
 script_tests += [
     {'module': 'chaos.test_chaos', 'sleeps': true},
+    {'module': 'chaos.test_store', 'needs': stores, 'sleeps': true},
 ]
