@@ -112,6 +112,7 @@ static void print_result(const struct shrinking *shrinking, enum vb_shrink_endin
                          const struct vb_tally *best)
 {
     unsigned count = vb_fault_set_count(best->faults);
+    unsigned total = shrinking->schedule->faults.count;
     struct vb_schedule part;
 
     if (ending == VB_SHRINK_UNREPEATABLE) {
@@ -127,11 +128,10 @@ static void print_result(const struct shrinking *shrinking, enum vb_shrink_endin
         vb_print("nothing can be shrunk, since the failure comes with no fault at all");
         return;
     }
-    vb_print("%s %u of the %u faults, which failed in %u of %u run%s",
+    vb_print("%s %u of the %u fault%s, which failed in %u of %u run%s",
              ending == VB_SHRUNK ? "the schedule shrinks to"
                                  : "the search was cut short, and so far it has come to",
-             count, shrinking->schedule->faults.count, best->failures, best->runs,
-             vb_plural(best->runs));
+             count, total, vb_plural(total), best->failures, best->runs, vb_plural(best->runs));
     vb_schedule_select(shrinking->schedule, best->faults, &part);
     vb_schedule_print(&part, INDENT, stderr);
 }
