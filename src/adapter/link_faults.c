@@ -7,6 +7,7 @@
 #include "base/hooks.h"
 #include "base/random.h"
 #include "base/timer.h"
+#include "link/progress.h"
 
 /* What a thread that was off its core may make up for, by sending faster than the rate. */
 #define LONGEST_CATCH_UP (10 * VB_MILLISECOND)
@@ -291,5 +292,6 @@ void vb_link_faults_review(void)
     gather_actives();
     vb_links_have_faults = actives.count;
     pthread_mutex_unlock(&actives.mutex);
+    vb_progress_be_punctual(vb_links_have_faults);
     vb_hooks_run(&reviews);
 }

@@ -14,7 +14,7 @@ static struct timers {
     pthread_mutex_t mutex;
     /* Soonest first. Timers of about one length share a list, so a new one belongs near its end. */
     struct vb_list running[LENGTHS];
-    uint64_t alarm; /* when the descriptor goes off, or 0 */
+    _Atomic uint64_t alarm; /* when the descriptor goes off, or 0 */
     _Atomic int fd;
 } timers = {.fd = -1};
 
@@ -125,6 +125,13 @@ static struct vb_timer *take_expired(uint64_t now)
     }
     pthread_mutex_unlock(&timers.mutex);
     return timer;
+}
+
+bool vb_timers_are_due(void)
+{
+    uint64_t alarm = vb_load_relaxed(&timers.alarm);
+
+    return alarm && alarm <= vb_now();
 }
 
 void vb_timers_run(void)

@@ -16,6 +16,9 @@ struct vb_timer {
 int vb_timers_open(int *fd);
 void vb_timers_run(void);
 
+/* Whether the descriptor is readable. It takes no lock, and makes no system call. */
+bool vb_timers_are_due(void);
+
 /* Timers that are running stay so, and expire once the descriptor has been made again. */
 void vb_timers_close(void);
 

@@ -26,6 +26,12 @@ void vb_progress_unlock(void);
  */
 bool vb_progress_poll(unsigned idle);
 
+/*
+ * Has such threads run timers too, or no longer. Where pollers fill the cores, the service thread
+ * may wait a whole time slice for one.
+ */
+void vb_progress_be_punctual(bool is_punctual);
+
 /* Acts on a batch of the frames that have come, waiting for the progress lock if it must. */
 void vb_progress_catch_up(void);
 

@@ -42,6 +42,7 @@ static struct progress {
     atomic_bool is_ready;
     atomic_bool is_stopping;
     atomic_bool napping;
+    atomic_bool is_punctual;
     /* Since the service thread last looked: */
     atomic_bool polled;
     atomic_bool flowed;
@@ -96,8 +97,17 @@ static VB_NOINLINE bool receive_as_poller(void)
     return flowed;
 }
 
+void vb_progress_be_punctual(bool is_punctual)
+{
+    progress.is_punctual = is_punctual;
+}
+
 static VB_NOINLINE void wait_politely(unsigned idle)
 {
+    if (vb_load_relaxed(&progress.is_punctual) && vb_timers_are_due() && vb_progress_trylock()) {
+        vb_timers_run();
+        vb_progress_unlock();
+    }
     if (vb_shm_has_suspects() && vb_progress_trylock()) {
         vb_shm_nudge();
         vb_progress_unlock();
@@ -158,8 +168,11 @@ void vb_progress_stand_in(void)
     vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, 0);
 }
 
-static void just_wake(struct vb_timer *unused)
+/* A poller that runs timers must not keep the service thread from waking. */
+static void just_wake(struct vb_timer *alarm)
 {
+    if (gettid() != vb_load_relaxed(&progress.thread_id))
+        vb_timer_start(alarm, 0);
 }
 
 void vb_progress_stand_down(void)
