@@ -32,7 +32,7 @@ static struct board {
     struct ibv_sge regions[MOST_REGIONS]; /* with rkeys */
     VB_OWN_LINE _Atomic uint64_t produced;
     VB_OWN_LINE _Atomic uint64_t consumed;
-} *board;
+} * board;
 
 static char *shared_slots;
 
@@ -45,8 +45,9 @@ static struct ibv_mr *new_region(const struct side *side, size_t size)
 {
     void *memory = memset(need(aligned_alloc(4 * VB_KIB, size), "aligned_alloc"), 0, size);
 
-    return need(ibv_reg_mr(side->pd, memory, size, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE),
-                "ibv_reg_mr");
+    return need(
+        ibv_reg_mr(side->pd, memory, size, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE),
+        "ibv_reg_mr");
 }
 
 static struct ibv_qp *connect_sides(struct side *side)

@@ -34,7 +34,7 @@ struct vb_lane_view {
     uint32_t stats;     /* the index of those that count its receives */
     uint32_t dropped;   /* receives that went with no completion */
     uint8_t ring_order; /* the logarithm of its size */
-    uint8_t has_srq; /* its cursor then says how many entries have been read */
+    uint8_t has_srq;    /* its cursor then says how many entries have been read */
     uint8_t mark_shift;
 };
 

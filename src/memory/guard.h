@@ -15,11 +15,12 @@
 
 #include "base/barrier.h"
 #include "base/list.h"
+#include "memory/copy.h"
 #include "memory/tables.h"
 
 /* A request's keys at both ends, the target's queue pair and the copy route. */
-#define VB_GUARD_TOKENS 34
-#define VB_GUARD_COUNT 4096
+#define VB_GUARD_TOKENS (2 * VB_BUFFERS_MAX + 2)
+#define VB_GUARD_COUNT 3072
 #define VB_GUARD_SECTION 0x100
 
 struct vb_guard {
@@ -30,7 +31,7 @@ struct vb_guard {
     atomic_bool is_placing;
 };
 
-_Static_assert(sizeof(struct vb_guard) == 384, "shared layout");
+_Static_assert(sizeof(struct vb_guard) == 640, "shared layout");
 _Static_assert(VB_GUARD_COUNT * sizeof(struct vb_guard) <= VB_AT_QUEUE_PAIRS - VB_AT_GUARDS,
                "the guards fit");
 

@@ -23,6 +23,7 @@ static void remove_at(unsigned place)
     vb_progress_lock();
     vb_moments_lift(place);
     vb_link_faults_review();
+    vb_moments_review();
     vb_progress_unlock();
 }
 

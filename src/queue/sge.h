@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapter/abi.h"
+#include "adapter/limits.h"
 #include "memory/device_addresses.h"
 #include "memory/guard.h"
 #include "memory/keys.h"
@@ -11,6 +12,8 @@ struct vb_sges {
     const struct ibv_sge *items;
     uint32_t count;
 };
+
+_Static_assert(VB_MAX_SGE <= VB_BUFFERS_MAX, "a list fits its buffers, and a guard");
 
 /* What makes a key a good lkey. */
 #define VB_LKEY (VB_KEY_LIVE | VB_KEY_REGION)

@@ -26,10 +26,10 @@ def verdict(comparison: Comparison, samples: list[Sample], placement: Placement)
 class Bench(unittest.TestCase):
     def test_bounds_point_the_right_way(self) -> None:
         for name, figure, expected in [
-            ("send_lat", 125, "holds"),
-            ("send_lat", 126, "MISSED"),
-            ("send_rate", 100, "holds"),
-            ("send_rate", 99, "MISSED"),
+            ("send_lat", 110, "holds"),
+            ("send_lat", 111, "MISSED"),
+            ("send_rate", 110, "holds"),
+            ("send_rate", 109, "MISSED"),
             ("method", 105, "holds"),
             ("method", 85, "MISSED"),
             ("method", 115, "MISSED"),

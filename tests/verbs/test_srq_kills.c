@@ -117,7 +117,8 @@ static void senders_that_stop_and_die_cost_the_srq_nothing(void)
     base = default_end();
     base.size = (size_t)(DEPTH + 1) * ROOM;
     end_open_device(&base);
-    base.init.srq = keep_srq(ibv_create_srq(base.pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1}}));
+    base.init.srq =
+        keep_srq(ibv_create_srq(base.pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1}}));
     end_open(&base);
     for (unsigned place = 1; place <= DEPTH; place++)
         post_place(place);

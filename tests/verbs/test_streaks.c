@@ -373,10 +373,10 @@ static void each_region_of_a_pool_keeps_its_own_bounds(void)
         on (target) {
             uint8_t *start = target->buffer + REGION_START + (size_t)i * LENGTH;
 
-            keys[i] = keep_mr(ibv_reg_mr_iova(target->pd, start, REGION_SIZE,
-                                              POOL_IOVA + (uintptr_t)start % page_size(),
-                                              FULL_ACCESS))
-                          ->rkey;
+            keys[i] =
+                keep_mr(ibv_reg_mr_iova(target->pd, start, REGION_SIZE,
+                                        POOL_IOVA + (uintptr_t)start % page_size(), FULL_ACCESS))
+                    ->rkey;
         }
         share(target, &keys[i], sizeof(keys[i]));
     }

@@ -27,8 +27,9 @@
 /* Each step looks again, while the device is held. */
 #define MOST_WORTH (32 * VB_MIB)
 
-static const char restless_threads[] = "another thread is running or could wake, and only a "
-                                       "privileged userfaultfd can hold it off (see --share always)";
+static const char restless_threads[] =
+    "another thread is running or could wake, and only a "
+    "privileged userfaultfd can hold it off (see --share always)";
 
 static _Atomic(const struct vb_move_guard *) guard;
 
@@ -95,7 +96,7 @@ static const char *find_flaw(const struct vb_freeze *freeze, const struct vb_sur
         return NULL;
     if (freeze->faults < 0)
         return "the program has other threads, and userfaultfd, which holds them off, is blocked "
-"(see --share always)";
+               "(see --share always)";
     return survey->restless && !faults.privileged ? restless_threads : NULL;
 }
 

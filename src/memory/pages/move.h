@@ -27,7 +27,8 @@ struct vb_berth {
  * that says why none was moved. It stops early if the lock of the pages is wanted.
  * `is_left_alone` is the user's promise that no other thread touches the pages meanwhile.
  */
-const char *vb_move_in(const struct vb_mapping *mapping, struct vb_berth *berth, bool is_left_alone);
+const char *vb_move_in(const struct vb_mapping *mapping, struct vb_berth *berth,
+                       bool is_left_alone);
 
 enum vb_move_result {
     VB_MOVE_REFUSED,  /* it still needs its pages in the arena */

@@ -98,7 +98,8 @@ static bool is_in_several_regions(const struct vb_mapping *part)
     return false;
 }
 
-static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *part, bool is_left_alone, int *fd)
+static const char *hold(const struct vb_mapping *mapping, struct vb_mapping *part,
+                        bool is_left_alone, int *fd)
 {
     *fd = VB_RUN_IN_ARENA;
     if (!mapping->shared)
@@ -205,12 +206,14 @@ static void describe(const struct search *search, char why[VB_SENTENCE_MAX])
         vb_append(why, VB_SENTENCE_MAX, ", and for the rest %s", search->obstacle);
 }
 
-static void share_pages(struct vb_holding *holding, uintptr_t start, uintptr_t end, enum vb_occasion occasion, char *why)
+static void share_pages(struct vb_holding *holding, uintptr_t start, uintptr_t end,
+                        enum vb_occasion occasion, char *why)
 {
     /* Where looking is slow, a flood of regions that cannot be adopted must not pay for it. */
-    struct search search = {.obstacle =
-                                vb_maps_are_slow() ? vb_adoption_over_budget(end - start) : NULL,
-.is_left_alone = occasion == VB_AT_REGISTRATION && vb_settings()->shares_always,};
+    struct search search = {
+        .obstacle = vb_maps_are_slow() ? vb_adoption_over_budget(end - start) : NULL,
+        .is_left_alone = occasion == VB_AT_REGISTRATION && vb_settings()->shares_always,
+    };
 
     if (!search.obstacle)
         search_range(&search, start, end);
@@ -219,8 +222,8 @@ static void share_pages(struct vb_holding *holding, uintptr_t start, uintptr_t e
     vb_pages_settle_descriptors();
 }
 
-void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length, enum vb_occasion occasion,
-                     char why[VB_SENTENCE_MAX])
+void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length,
+                     enum vb_occasion occasion, char why[VB_SENTENCE_MAX])
 {
     uintptr_t start = vb_round_up(address, vb_page_size());
     uintptr_t end = vb_round_down(address + length, vb_page_size());

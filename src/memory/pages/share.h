@@ -24,8 +24,8 @@ enum vb_occasion {
 };
 
 /* Shares what it can, and says what and why. It holds the lock of the pages, and may yield. */
-void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length, enum vb_occasion occasion,
-                     char why[VB_SENTENCE_MAX]);
+void vb_holding_take(struct vb_holding *holding, uintptr_t address, size_t length,
+                     enum vb_occasion occasion, char why[VB_SENTENCE_MAX]);
 
 /* It holds the lock of the pages, and may yield. */
 void vb_holding_drop(struct vb_holding *holding);
