@@ -106,15 +106,15 @@ class Rig:
         words = [pattern.test, str(pattern.number), self._server_core, self._client_core]
         command = self._site.on_device([self._patterns, *words], pattern.route)
         (millions,) = last_numbers(self._site.run(command), 1)
-        return pattern.work.unit.from_rate(millions * 1e6, pattern.work.size)
+        return pattern.work.unit.from_rate(millions * 1e6, size=pattern.work.size)
 
     def _measure_perftest(self, perftest: Perftest) -> float:
         port, work = free_port(), perftest.work
-        server: Command = [
-            *([self._without, FILTERED_CALLS] if perftest.in_container else []),
-            *[self._site.command, "run", "--route", perftest.route, *perftest.settings.split()],
-            *["--", *perftest_command(perftest.test, work, port), *perftest.options.split()],
-        ]
+        settings = ["--route", perftest.route, *perftest.settings.split()]
+        program = [*perftest_command(perftest.test, work, port), *perftest.options.split()]
+        server: Command = [self._site.command, "run", *settings, "--", *program]
+        if perftest.in_container:
+            server = [self._without, FILTERED_CALLS, *server]
         variables = {"LD_PRELOAD": str(self._sleepers)} if perftest.sleeping_threads else {}
         with ExitStack() as stack:
             if perftest.under_top:

@@ -12,7 +12,7 @@ class Unit(enum.Enum):
     MESSAGES = "M/s"
     BYTES = "GB/s"
 
-    def from_rate(self, messages_a_second: float, size: int = MIB) -> float:
+    def from_rate(self, messages_a_second: float, *, size: int = MIB) -> float:
         return messages_a_second * (1e-6 if self is Unit.MESSAGES else size * 1e-9)
 
 

@@ -15,7 +15,7 @@ SOURCES = [
     "tests/network/fuzz_parser.c",
     *(f"src/link/tcp/{name}.c" for name in ("cipher", "handshake", "inbox", "sodium")),
     *(f"src/base/{name}.c" for name in ("cluster", "json", "log", "report", "rules", "settings")),
-    *(f"src/base/run/{name}.c" for name in ("record", "relay")),
+    *(f"src/base/run/{name}.c" for name in ("linkage", "record", "relay")),
 ]
 FLAGS = "-g1 -O1 -D_GNU_SOURCE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all"
 RUNS = int(os.environ.get("TEST_ROUNDS", 40000))
