@@ -92,7 +92,7 @@ static VB_COLD enum vb_step lose_at_port(struct vb_requester *requester, struct 
     if (vb_sq_has_in_flight(&requester->sq))
         return VB_WAIT;
     if (vb_qpc_is_offline(qpc))
-        vb_qpc_describe_outage(qpc, requester->obstacle);
+        vb_requester_describe_outage(requester);
     else if (vb_gid_is_withdrawn(own_source(requester, wqe)))
         vb_gid_describe_loss(own_source(requester, wqe), requester->obstacle);
     else

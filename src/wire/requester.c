@@ -69,6 +69,16 @@ void vb_requester_set_path(struct vb_requester *requester, struct vb_path *path)
     requester->ops->reroute(requester);
 }
 
+void vb_requester_describe_outage(struct vb_requester *requester)
+{
+    const struct vb_remote_host *host = requester->peer.route.host;
+
+    vb_qpc_describe_outage(requester->qpc, requester->obstacle);
+    if (requester->ops->has_one_peer && host && host != &vb_this_host)
+        vb_append(requester->obstacle, sizeof(requester->obstacle), ", so %s is out of reach",
+                  vb_host_text(&host->ends.remote));
+}
+
 bool vb_requester_find_path(struct vb_requester *requester)
 {
     const struct vb_destination *peer = &requester->peer;

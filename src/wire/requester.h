@@ -118,6 +118,9 @@ const struct vb_list *vb_roaming_requesters(void);
 /* `path` may be NULL. One that does not roam holds the progress lock too. */
 void vb_requester_set_path(struct vb_requester *requester, struct vb_path *path);
 
+/* Says in `obstacle` why its queue pair is offline, and from which host that cuts it off. */
+void vb_requester_describe_outage(struct vb_requester *requester);
+
 /* Dials its peer. On failure `obstacle` says why. Holds the progress lock too. */
 bool vb_requester_find_path(struct vb_requester *requester);
 

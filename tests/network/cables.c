@@ -54,7 +54,7 @@ static void configure(bool other)
     /* An interface that has been down has lost its IPv6 address. */
     run_script(other,
                "ip link set eth0 up; ip address replace %s/64 dev eth0 nodad; "
-               "ip address add %s/%s dev eth1; ip link set eth1 up; ip neighbour flush all",
+               "ip address add %s/%s dev eth1; ip link set eth1 up; ip neighbour flush nud all",
                addresses[OVER_IPV6][0][other], cable_address(1, other),
                laid == OVER_IPV6 ? "64 nodad" : "24");
     if (laid == ONE_SUBNET_ROUTED_BY_SOURCE)
@@ -93,6 +93,18 @@ void pull_cable(unsigned cable)
 void plug_cable(unsigned cable)
 {
     run_script(false, "ip link set eth%u up", cable);
+}
+
+/* The far end drops frames that are for another MAC address. */
+void damage_cable(unsigned cable)
+{
+    run_script(false, "ip neighbour replace %s lladdr 02:00:00:00:00:01 nud permanent dev eth%u",
+               cable_address(cable, true), cable);
+}
+
+void mend_cable(unsigned cable)
+{
+    run_script(false, "ip neighbour delete %s dev eth%u", cable_address(cable, true), cable);
 }
 
 static bool is_on_cable(const struct sockaddr_storage *address, unsigned cable)

@@ -22,5 +22,9 @@ const char *cable_address(unsigned cable, bool on_other_host);
 void pull_cable(unsigned cable);
 void plug_cable(unsigned cable);
 
+/* Has a cable lose all that the caller's host sends, while both of its interfaces stay up. */
+void damage_cable(unsigned cable);
+void mend_cable(unsigned cable);
+
 /* This process's established TCP connections between the two addresses of a cable. */
 size_t count_connections_on(unsigned cable);

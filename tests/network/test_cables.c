@@ -1,5 +1,6 @@
 /* Two cables between two hosts, with a connection over each, as in multipath storage. */
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "cm/fixture.h"
@@ -8,6 +9,11 @@
 
 #define ABOUT_67_MS 14
 #define ABOUT_2_S 19
+
+/* For waits that last as long as the kernel's timers do. */
+#define sleep_until(condition)                                                                     \
+    for (uint64_t start_ = now_ms(); !(condition); sleep_ms(5))                                    \
+    TRACED(keep_waiting(start_, #condition))
 
 static struct peer peer;
 static bool is_other_host;
@@ -123,8 +129,8 @@ static const struct setup {
 
 static void check_one_connection_on_each(void)
 {
-    wait_until(count_connections_on(0) == 1 && count_connections_on(1) == 1 &&
-               count_tcp_sockets(TCP_ESTABLISHED) == CABLES);
+    sleep_until(count_connections_on(0) == 1 && count_connections_on(1) == 1 &&
+                count_tcp_sockets(TCP_ESTABLISHED) == CABLES);
     meet(peer);
 }
 
@@ -143,6 +149,61 @@ static void connect_both(const struct setup *setup, uint8_t timeout)
     check_one_connection_on_each();
 }
 
+static struct ibv_wc sleep_until_completion(struct ibv_cq *cq)
+{
+    struct ibv_wc wc;
+    int count;
+
+    sleep_until((count = ibv_poll_cq(cq, 1, &wc)) != 0);
+    check_equal(count, 1);
+    return wc;
+}
+
+/* Asking makes the device take in what has happened to the interfaces. */
+static bool is_port_down(const struct end *end)
+{
+    struct ibv_port_attr port;
+
+    check_equal(ibv_query_port(end->context, PORT, &port), 0);
+    return port.state == IBV_PORT_DOWN;
+}
+
+static bool is_roce(const struct setup *setup)
+{
+    return !strcmp(setup->kind, "roce");
+}
+
+/*
+ * Only RoCE follows interfaces, and a lone port outlives one cable. The first cable has a switch in
+ * it, so its far end keeps its carrier.
+ */
+static bool port_follows_cable(const struct setup *setup)
+{
+    return is_roce(setup) && !strcmp(setup->devices, "2") && (!is_other_host || setup->pulled != 0);
+}
+
+static void expect_cause(const struct setup *setup)
+{
+    const char *own = cable_address(setup->pulled, is_other_host);
+    const char *far = cable_address(setup->pulled, !is_other_host);
+    char cause[200];
+
+    if (port_follows_cable(setup)) {
+        snprintf(cause, sizeof(cause),
+                 "the port is down, since its interface, eth%u, %s, so %s is out of reach",
+                 setup->pulled, is_other_host ? "has no carrier" : "is down", far);
+    } else if (is_roce(setup) && !is_other_host) {
+        snprintf(cause, sizeof(cause),
+                 "%s is gone, since its address was deleted or its interface is down, so %s is out "
+                 "of reach",
+                 own, far);
+    } else {
+        snprintf(cause, sizeof(cause), "on %s has not answered|on %s has been out of reach", far,
+                 far);
+    }
+    expect_explanation("retries exceeded", cause);
+}
+
 static void pulled_cable_fails_only_its_own_connection(void)
 {
     const struct setup *setup = case_row();
@@ -155,36 +216,46 @@ static void pulled_cable_fails_only_its_own_connection(void)
     if (!is_other_host)
         pull_cable(setup->pulled);
     meet(peer);
+    /* The kernel takes up to a second to tell of a lost carrier. */
+    if (is_other_host && port_follows_cable(setup))
+        sleep_until(is_port_down(cut));
     /* The budget of the side that accepted a connection is the other side's to choose. */
     post_send(cut, IBV_WR_RDMA_WRITE, 8);
     perform(spared, IBV_WR_RDMA_WRITE, spared->size);
-    expect_completion(cut->cq, IBV_WC_RETRY_EXC_ERR);
-    expect_explanation("retries exceeded", cable_address(setup->pulled, !is_other_host));
+    check_equal(sleep_until_completion(cut->cq).status, IBV_WC_RETRY_EXC_ERR);
+    expect_cause(setup);
     perform(spared, IBV_WR_RDMA_READ, spared->size);
     meet(peer);
 }
 
-static void cable_that_comes_back_loses_nothing(void)
+/* A device that knows of the outage sends nothing. One that does not loses its connection. */
+static void check_that_nothing_is_lost(bool is_known)
 {
     const struct setup *setup = case_row();
     struct end *cut = &ends[setup->pulled];
 
     connect_both(setup, ABOUT_2_S);
     if (!is_other_host) {
-        pull_cable(setup->pulled);
+        if (is_known) {
+            pull_cable(setup->pulled);
+            check_equal(is_port_down(cut), port_follows_cable(setup));
+        } else {
+            damage_cable(setup->pulled);
+        }
         for (uint64_t i = 0; i < 10; i++) {
             prepare(cut, IBV_WR_ATOMIC_FETCH_AND_ADD, 8)->wr.atomic.compare_add = 1;
             cut->sges[0].addr += 8 * i;
             post(cut);
         }
-        wait_until(count_connections_on(setup->pulled) == 0);
+        if (!is_known)
+            sleep_until(count_connections_on(setup->pulled) == 0);
         perform(&ends[!setup->pulled], IBV_WR_RDMA_WRITE, 8);
         /* Long enough to have found a way over the other cable. */
         sleep_ms(300);
         expect_no_completion(cut->cq);
-        plug_cable(setup->pulled);
+        (is_known ? plug_cable : mend_cable)(setup->pulled);
         for (uint64_t i = 0; i < 10; i++) {
-            expect_completion(cut->cq, IBV_WC_SUCCESS);
+            check_equal(sleep_until_completion(cut->cq).status, IBV_WC_SUCCESS);
             check_equal(((uint64_t *)cut->buffer)[i], i);
         }
     }
@@ -193,6 +264,16 @@ static void cable_that_comes_back_loses_nothing(void)
         check_equal(*(uint64_t *)cut->buffer, 10);
     check_one_connection_on_each();
     expect_silence();
+}
+
+static void cable_that_comes_back_loses_nothing(void)
+{
+    check_that_nothing_is_lost(true);
+}
+
+static void cable_that_is_mended_loses_nothing(void)
+{
+    check_that_nothing_is_lost(false);
 }
 
 static void cables_that_share_a_route_are_explained(void)
@@ -207,6 +288,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(pulled_cable_fails_only_its_own_connection, setups),
         CASE_FOR_EACH(cable_that_comes_back_loses_nothing, returns),
+        CASE_FOR_EACH(cable_that_is_mended_loses_nothing, returns),
         CASE(cables_that_share_a_route_are_explained),
     };
 

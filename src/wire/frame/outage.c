@@ -64,7 +64,7 @@ static void time_out(struct vb_timer *timer)
 
     vb_lock(&requester->qpc->lock);
     if (frames->is_in_outage && vb_requester_is_busy(requester)) {
-        vb_qpc_describe_outage(requester->qpc, requester->obstacle);
+        vb_requester_describe_outage(requester);
         if (vb_frames_count_time_out(requester))
             vb_timer_start(timer, vb_frames_patience(requester));
         vb_requester_advance(requester, true);

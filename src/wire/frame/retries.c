@@ -208,7 +208,11 @@ enum vb_interest vb_frames_count_silence(struct vb_requester *requester, const s
     if (frames->idle_in == silence->since)
         frames->idle_until = now;
     frames->idle_in = 0;
-    vb_because(requester->obstacle, "%s %s", vb_link_peer(link), silence->clause);
+    /* A peer is not to blame for its silence while this end can hear nothing. */
+    if (vb_qpc_is_offline(requester->qpc))
+        vb_requester_describe_outage(requester);
+    else
+        vb_because(requester->obstacle, "%s %s", vb_link_peer(link), silence->clause);
     if (now - VB_MAX(silence->since, frames->idle_until) >= budget) {
         vb_requester_fail(requester, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
         vb_requester_advance(requester, true);
