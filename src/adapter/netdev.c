@@ -1,9 +1,9 @@
 #include "adapter/netdev.h"
 
 #include <errno.h>
-#include <net/if.h>
 
 #include "adapter/personality.h"
+#include "link/interfaces.h"
 #include "link/rtnetlink.h"
 
 /* The most that Linux allows for: a GRH, UDP, BTH, XRCETH, AtomicETH and the ICRC. */
@@ -89,7 +89,7 @@ static bool is_configured(const struct vb_gid *gid, const struct ifaddrs *all)
             memcmp(&address, &gid->value, sizeof(address)) != 0)
             continue;
 
-        uint32_t index = if_nametoindex(entry->ifa_name);
+        uint32_t index = vb_interface_index(entry->ifa_name);
 
         if (!index || index == gid->interface_index)
             return true;

@@ -1,13 +1,13 @@
 #include "adapter/port.h"
 
 #include <errno.h>
-#include <net/if.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "adapter/netdev.h"
 #include "adapter/personality.h"
 #include "base/fork.h"
+#include "link/interfaces.h"
 #include "link/rtnetlink.h"
 #include "packet/grh.h"
 
@@ -150,7 +150,7 @@ static uint32_t fill_from_interfaces(const struct ifaddrs *all)
             vb_host_is_link_local(&address))
             continue;
 
-        uint32_t interface_index = if_nametoindex(entry->ifa_name);
+        uint32_t interface_index = vb_interface_index(entry->ifa_name);
 
         if (!find_interface(interface_index, filled))
             fill_slot(filled++, address, vb_host_netmask_of(entry), interface_index);
@@ -161,7 +161,7 @@ static uint32_t fill_from_interfaces(const struct ifaddrs *all)
 static void fill_from_loopback(uint32_t first)
 {
     struct vb_host netmask = {0};
-    uint32_t interface_index = if_nametoindex("lo");
+    uint32_t interface_index = vb_interface_index("lo");
 
     memset(netmask.ip, 0xff, VB_HOST_IPV4_AT + 1);
     for (uint32_t slot = first; slot < VB_MAX_PORTS; slot++)
@@ -186,7 +186,7 @@ static bool is_missing(const struct ifaddrs *entry, struct vb_gid *gid)
     *gid = (struct vb_gid){vb_gid_of(&address), vb_host_netmask_of(entry)};
     if (find_port(&gid->value))
         return false;
-    gid->interface_index = if_nametoindex(entry->ifa_name);
+    gid->interface_index = vb_interface_index(entry->ifa_name);
     return true;
 }
 
@@ -252,7 +252,7 @@ static void take_in_netdevs(const struct ifaddrs *all)
 static void survey(void)
 {
     const struct vb_gid loopback = {.value.raw = {[10] = 0xff, 0xff, IN_LOOPBACKNET, 0, 0, 1},
-                                    .interface_index = if_nametoindex("lo")};
+                                    .interface_index = vb_interface_index("lo")};
     const struct vb_home *home = vb_home();
     struct ifaddrs *all = vb_host_list_addresses();
 
@@ -353,7 +353,7 @@ bool vb_gid_is_local(const union ibv_gid *gid)
 
 static const char *interface_name(const struct vb_port *port, char name[IF_NAMESIZE])
 {
-    return if_indextoname(port->interface_index, name) ?: "which is gone";
+    return vb_interface_name(port->interface_index, name) ?: "which is gone";
 }
 
 const char *vb_port_describe_outage(const struct vb_port *port, char text[VB_SENTENCE_MAX])

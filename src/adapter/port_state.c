@@ -8,6 +8,7 @@
 #include "base/hooks.h"
 #include "base/users.h"
 #include "link/descriptors.h"
+#include "link/interfaces.h"
 #include "link/progress.h"
 #include "link/rtnetlink.h"
 

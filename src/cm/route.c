@@ -1,12 +1,12 @@
 /* Binding an id to an address and so to a port, and finding the path of its destination. */
 #include <errno.h>
-#include <net/if.h>
 
 #include "adapter/personality.h"
 #include "base/cluster.h"
 #include "base/fd.h"
 #include "base/settings.h"
 #include "cm/id.h"
+#include "link/interfaces.h"
 
 /* An IPv4 address that is mapped into IPv6 is no interface's, and has no route. */
 static bool is_mapped(const struct vb_cm_address *address)
@@ -27,7 +27,8 @@ static int judge_source(const struct vb_cm_address *address)
 
     if (vb_cm_is_link_local(address) && !address->scope)
         return EINVAL;
-    if (vb_cm_is_link_local(address) && !(if_indextoname(address->scope, name) && is_ours(address)))
+    if (vb_cm_is_link_local(address) &&
+        !(vb_interface_name(address->scope, name) && is_ours(address)))
         return ENODEV;
     if (!is_ours(address))
         return EADDRNOTAVAIL;

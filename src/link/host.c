@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <net/if.h>
 #include <pthread.h>
 
 #include "base/cluster.h"
@@ -10,6 +9,7 @@
 #include "base/fork.h"
 #include "base/settings.h"
 #include "base/system.h"
+#include "link/interfaces.h"
 
 static const uint8_t ipv4_prefix[VB_HOST_IPV4_AT] = {[10] = 0xff, 0xff};
 
@@ -97,18 +97,6 @@ struct vb_host_text vb_host_format(const struct vb_host *host)
     return result;
 }
 
-struct ifaddrs *vb_host_list_addresses(void)
-{
-    struct ifaddrs *all = NULL;
-    int cancelling;
-
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
-    if (getifaddrs(&all) != 0)
-        all = NULL;
-    pthread_setcancelstate(cancelling, NULL);
-    return all;
-}
-
 bool vb_host_of_entry(const struct ifaddrs *entry, struct vb_host *host)
 {
     return entry->ifa_addr && (entry->ifa_flags & IFF_UP) && vb_host_import(entry->ifa_addr, host);
@@ -157,7 +145,7 @@ static void settle_at(const struct ifaddrs *entry, struct vb_home *found)
 {
     vb_host_import(entry->ifa_addr, &found->address);
     found->netmask = vb_host_netmask_of(entry);
-    found->interface_index = if_nametoindex(entry->ifa_name);
+    found->interface_index = vb_interface_index(entry->ifa_name);
 }
 
 bool vb_home_find(const char *listen, struct vb_home *found, char why[VB_SENTENCE_MAX])
@@ -168,7 +156,7 @@ bool vb_home_find(const char *listen, struct vb_home *found, char why[VB_SENTENC
     char quoted[80];
 
     *found = (struct vb_home){.address = vb_host_of_ipv4((uint8_t[]){IN_LOOPBACKNET, 0, 0, 1}),
-                              .interface_index = if_nametoindex("lo")};
+                              .interface_index = vb_interface_index("lo")};
     memset(found->netmask.ip, 0xff, VB_HOST_IPV4_AT + 1);
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         unsigned merit = vb_host_of_entry(entry, &host) ? merit_of(entry, &host, listen) : 0;
@@ -189,7 +177,7 @@ bool vb_home_find(const char *listen, struct vb_home *found, char why[VB_SENTENC
         found->listening = is_address ? VB_LISTEN_ON_ADDRESS : VB_LISTEN_ON_INTERFACE;
     else if (is_address)
         vb_because(why, "%s is not an address of this host", quoted);
-    else if (if_nametoindex(listen))
+    else if (vb_interface_index(listen))
         vb_because(why, "interface %s is down, or has no IP address", quoted);
     else
         vb_because(why, "%s is neither an IP address nor an interface of this host", quoted);

@@ -84,9 +84,6 @@ bool vb_host_is_in_cluster(const struct vb_host *host, unsigned *number, unsigne
 /* Which of this host's addresses the routes pick for another. Returns 0 or an errno value. */
 int vb_host_source_for(const struct vb_host *destination, struct vb_host *source);
 
-/* As getifaddrs(3), but no cancellation point. NULL if there are none. */
-struct ifaddrs *vb_host_list_addresses(void);
-
 /* Returns false unless the entry is an IP address of an interface that is up. */
 bool vb_host_of_entry(const struct ifaddrs *entry, struct vb_host *host);
 

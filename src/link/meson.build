@@ -2,6 +2,7 @@ core_sources += files(
     'backlog.c',
     'descriptors.c',
     'host.c',
+    'interfaces.c',
     'link.c',
     'lock.c',
     'names.c',

@@ -1,6 +1,7 @@
 #include "link/names.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -75,15 +76,15 @@ socklen_t vb_name_address(struct vb_name name, struct sockaddr_un *address)
 /* In a user namespace, every user that it does not map looks like the overflow user. */
 static bool every_user_is_mapped(void)
 {
-    FILE *map = fopen("/proc/self/uid_map", "re");
+    int map = vb_fd_make(syscall(SYS_openat, AT_FDCWD, "/proc/self/uid_map", O_RDONLY | O_CLOEXEC));
     char line[64] = "";
 
-    if (!map)
+    if (map < 0)
         return true;
 
-    bool whole = fgets(line, sizeof(line), map) && strstr(line, " 4294967295");
+    bool whole = syscall(SYS_read, map, line, sizeof(line) - 1) > 0 && strstr(line, " 4294967295");
 
-    fclose(map);
+    vb_fd_close(map);
     return whole;
 }
 

@@ -96,7 +96,7 @@ static bool note_borrowed(int fd)
 
 int vb_dma_buf_borrow(int pid, const struct vb_run *run)
 {
-    int process = (int)syscall(SYS_pidfd_open, pid, 0);
+    int process = vb_fd_make(syscall(SYS_pidfd_open, pid, 0));
     struct stat status;
 
     if (process < 0)
@@ -104,7 +104,7 @@ int vb_dma_buf_borrow(int pid, const struct vb_run *run)
 
     int fd = vb_fd_make(syscall(SYS_pidfd_getfd, process, run->fd, 0));
 
-    vb_close(process);
+    vb_fd_close(process);
     if (fd >= 0 && (!vb_is_dma_buf(fd) || fstat(fd, &status) != 0 || status.st_dev != run->device ||
                     status.st_ino != run->inode || run->length > (uint64_t)status.st_size ||
                     !note_borrowed(fd))) {

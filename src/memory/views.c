@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/fd.h"
 #include "base/system.h"
 #include "memory/heap.h"
 #include "memory/remote.h"
@@ -49,12 +50,13 @@ static int open_run(const struct vb_remote *remote, const struct vb_run *run, bo
     if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return -1;
 
-    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+    int fd =
+        vb_fd_make(syscall(SYS_openat, AT_FDCWD, path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC));
 
     if (fd >= 0 &&
         (fstat(fd, &status) != 0 || status.st_dev != run->device || status.st_ino != run->inode ||
          run->offset + run->length > vb_round_up((uint64_t)status.st_size, vb_page_size()))) {
-        vb_close(fd);
+        vb_fd_close(fd);
         return -1;
     }
     return fd;
@@ -80,7 +82,7 @@ static char *map_run(const struct vb_remote *remote, const struct vb_run *run, b
                            MAP_SHARED, fd, run->offset);
 
     if (!in_arena)
-        vb_close(fd);
+        vb_fd_close(fd);
     return mapping;
 }
 

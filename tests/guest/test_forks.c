@@ -12,6 +12,7 @@
 
 #define STORM_MS 400
 #define STORM_WORD "--storm"
+#define NOBODYS_ADDRESS "203.0.113.77"
 
 static pthread_mutex_t program_mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_over;
@@ -56,6 +57,18 @@ static void *keep_making_objects(void *unused)
         if (round % 2)
             unlock_program();
     }
+    return NULL;
+}
+
+/* To refuse an address, the device has to list those of the host's interfaces. */
+static void *keep_listing_addresses(void *unused)
+{
+    struct rdma_cm_id *id;
+
+    check_ok(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
+    while (!is_over)
+        check_equal(rdma_bind_addr(id, at(NOBODYS_ADDRESS, 0)), -1);
+    check_ok(rdma_destroy_id(id));
     return NULL;
 }
 
@@ -112,6 +125,7 @@ static void fork_in_a_storm(void)
     tell_number(client, port_of(listen_on(create_event_channel(), RDMA_PS_TCP, parent_ip())));
 
     pthread_t thread = start_thread(keep_making_objects, NULL);
+    pthread_t lister = start_thread(keep_listing_addresses, NULL);
     uint64_t start = now_ms();
 
     for (unsigned round = 0; round < 8 || now_ms() - start < STORM_MS; round++) {
@@ -126,6 +140,7 @@ static void fork_in_a_storm(void)
     }
     is_over = true;
     join_thread(thread);
+    join_thread(lister);
     meet(client);
 }
 

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/run/holdings.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -88,10 +89,10 @@ static struct vb_run_record *numbering_run(void)
 static void log_start(void)
 {
     char words[VB_SENTENCE_MAX];
-    int fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    int fd = vb_fd_make(syscall(SYS_openat, AT_FDCWD, "/proc/self/cmdline", O_RDONLY | O_CLOEXEC));
     long length = syscall(SYS_read, fd, words, sizeof(words));
 
-    vb_close(fd);
+    vb_fd_close(fd);
     for (long i = 0; i < length; i++)
         words[i] = words[i] ?: ' ';
     vb_log(VB_LOG_START, "%.*s", (int)VB_MAX(length - 1, 0), words);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fd.h"
 #include "base/random.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -50,11 +51,11 @@ static bool toggle_mask(struct exported *exported, const char *path)
     } __attribute__((packed)) seed = {exported->nonce};
     uint8_t mask[sizeof(exported->masked)];
     char why[VB_SENTENCE_MAX];
-    int fd =
-        (int)syscall(SYS_openat, AT_FDCWD, "/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    int fd = vb_fd_make(
+        syscall(SYS_openat, AT_FDCWD, "/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
     bool has_seed = vb_read_at(fd, seed.boot_id, sizeof(seed.boot_id), 0);
 
-    vb_close(fd);
+    vb_fd_close(fd);
     if (!has_seed || !vb_sodium_load(why))
         return false;
     vb_sodium.crypto_generichash(mask, sizeof(mask), (const uint8_t *)path, strlen(path),

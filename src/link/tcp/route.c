@@ -1,9 +1,9 @@
 #include "link/tcp/route.h"
 
 #include <errno.h>
-#include <net/if.h>
 
 #include "base/system.h"
+#include "link/interfaces.h"
 #include "link/rtnetlink.h"
 
 /* Where one of this host's addresses is. The index is 0 if no interface that is up has it. */
@@ -21,7 +21,8 @@ static struct attachment attachment_of(const struct vb_host *local)
     for (const struct ifaddrs *entry = all; entry && !found.interface_index;
          entry = entry->ifa_next) {
         if (vb_host_of_entry(entry, &address) && vb_host_equals(&address, local))
-            found = (struct attachment){if_nametoindex(entry->ifa_name), vb_host_netmask_of(entry)};
+            found =
+                (struct attachment){vb_interface_index(entry->ifa_name), vb_host_netmask_of(entry)};
     }
     if (all)
         freeifaddrs(all);
@@ -113,8 +114,8 @@ void vb_route_check(const struct vb_ends *ends)
 
     if (own.interface_index && vb_ends_share_subnet(ends, &own.netmask) &&
         vb_next_hop_find(ends, 0, &hop) == 0 && hop.interface_index != own.interface_index &&
-        if_indextoname(hop.interface_index, used_name) &&
-        if_indextoname(own.interface_index, own_name))
+        vb_interface_name(hop.interface_index, used_name) &&
+        vb_interface_name(own.interface_index, own_name))
         vb_explain("traffic from %s to %s leaves by %s, and not by %s, which has that address, so "
                    "the two do not fail apart: give each a subnet of its own, or route by source "
                    "address (ip rule)",

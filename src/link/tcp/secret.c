@@ -7,6 +7,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
+#include "base/fd.h"
 #include "base/system.h"
 
 #define DIGITS (2 * sizeof(struct vb_secret))
@@ -91,7 +92,8 @@ static bool read_open(int fd, const char *name, struct vb_secret *secret, char *
 bool vb_secret_read(const char *path, struct vb_secret *secret, char why[VB_SENTENCE_MAX])
 {
     char name[QUOTED_MAX];
-    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    int fd = vb_fd_make(
+        syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 
     vb_quote(path, name, sizeof(name));
     if (fd < 0)
@@ -99,7 +101,7 @@ bool vb_secret_read(const char *path, struct vb_secret *secret, char why[VB_SENT
 
     bool good = read_open(fd, name, secret, why);
 
-    vb_close(fd);
+    vb_fd_close(fd);
     return good;
 }
 

@@ -105,8 +105,8 @@ static int open_file(const char *path, bool starts_anew, char why[VB_SENTENCE_MA
 {
     char quoted[VB_SENTENCE_MAX / 2];
     char reason[VB_SENTENCE_MAX];
-    int fd =
-        (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    int fd = vb_fd_make(
+        syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
 
     if (fd >= 0)
         lock_bytes(fd, F_OFD_SETLKW, F_WRLCK, 0, 1);
@@ -116,7 +116,7 @@ static int open_file(const char *path, bool starts_anew, char why[VB_SENTENCE_MA
         return fd;
     }
     if (fd >= 0)
-        vb_close(fd);
+        vb_fd_close(fd);
     vb_because(why, "the trace cannot be written to %s: %s", vb_quote(path, quoted, sizeof(quoted)),
                reason);
     return -1;
@@ -127,7 +127,7 @@ bool vb_trace_begin(const char *path, char why[VB_SENTENCE_MAX])
     int fd = open_file(path, true, why);
 
     if (fd >= 0)
-        vb_close(fd);
+        vb_fd_close(fd);
     return fd >= 0;
 }
 
@@ -139,7 +139,7 @@ int vb_trace_open(void)
     vb_on_stop(VB_STOP_MEMORY, close_trace);
     vb_trace_lock();
     if (!trace.is_open)
-        trace.fd = vb_fd_keep(open_file(vb_settings()->trace_file, false, why));
+        trace.fd = open_file(vb_settings()->trace_file, false, why);
 
     bool is_open = trace.is_open = trace.fd >= 0;
 

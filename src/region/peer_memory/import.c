@@ -107,15 +107,24 @@ static int try_reading(const struct vb_import *import)
 {
     int ends[2];
 
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return errno;
+    vb_forks_exclude();
+
+    int error = pipe2(ends, O_CLOEXEC) == 0 ? 0 : errno;
+
+    if (!error) {
+        ends[0] = vb_fd_keep(ends[0]);
+        ends[1] = vb_fd_keep(ends[1]);
+    }
+    vb_forks_admit();
+    if (error)
+        return error;
 
     bool readable =
         syscall(SYS_write, ends[1], import->aperture.base, 1UL) == 1 &&
         syscall(SYS_write, ends[1], import->aperture.base + import->length - 1, 1UL) == 1;
 
-    vb_close(ends[0]);
-    vb_close(ends[1]);
+    vb_fd_close(ends[0]);
+    vb_fd_close(ends[1]);
     return readable ? 0 : EFAULT;
 }
 
