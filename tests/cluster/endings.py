@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tests.cluster.fixture import ClusterCase
@@ -33,6 +34,11 @@ def is_alive(pid: int) -> bool:
 
 def named(pids: list[int], name: str) -> list[int]:
     return [pid for pid in pids if Path(f"/proc/{pid}/comm").read_text() == f"{name}\n"]
+
+
+def kill_if_there(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
 
 
 class On(ClusterCase):
@@ -154,9 +160,11 @@ class On(ClusterCase):
 
 
 class Leftovers(ClusterCase):
-    def check_after(self, end: Callable[[int, list[int]], None], options: str = "") -> None:
+    def check_after(
+        self, end: Callable[[int, list[int]], None], options: str = "", first: str = DAEMONS
+    ) -> None:
         """`end` gets the command's pid, and those of all its descendants."""
-        with self.running(options, DAEMONS) as cluster:
+        with self.running(options, first) as cluster:
             process = cluster.process
             process.wait_until(lambda: process.output.count("daemon") == 2, "start its daemons")
             pids = procfs.descendants(process.pid)
@@ -181,9 +189,40 @@ class Leftovers(ClusterCase):
         def kill(command: int, pids: list[int]) -> None:
             called = [p for p in pids if b"verbatim" in Path(f"/proc/{p}/cmdline").read_bytes()]
             for pid in command, *called, *named(pids, "vb-cluster"):
-                os.kill(pid, signal.SIGKILL)
+                kill_if_there(pid)
 
         self.check_after(kill)
+
+    def await_death(self, pids: list[int]) -> None:
+        deadline = time.monotonic() + 20
+        while any(map(is_alive, pids)):
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.001)
+
+    def test_when_the_keeper_is_killed_as_soon_as_the_hosts_are_gone(self) -> None:
+        def kill(command: int, pids: list[int]) -> None:
+            (keeper,) = named(pids, "vb-cluster")
+            hosts = named(pids, "vb-h1") + named(pids, "vb-h2")
+            # The folder then takes a while to remove.
+            (folder,) = self.site.home.iterdir()
+            for number in range(2000):
+                os.link(folder / "cluster", folder / str(number))
+            os.kill(command, signal.SIGKILL)
+            self.await_death(hosts)
+            kill_if_there(keeper)
+
+        self.check_after(kill)
+
+    def test_when_the_keeper_is_killed_while_it_waits_for_daemons(self) -> None:
+        def kill(command: int, pids: list[int]) -> None:
+            (keeper,), obedient = named(pids, "vb-cluster"), named(pids, "tail")
+            self.assertTrue(obedient)
+            os.kill(command, signal.SIGTERM)
+            self.await_death(obedient)
+            kill_if_there(keeper)
+
+        obey = "tail -f /dev/null & until grep -qx tail /proc/$!/comm; do sleep 0.01; done"
+        self.check_after(kill, first=DAEMONS + obey)
 
     def test_the_next_cluster_removes_the_folder_of_one_that_was_killed_whole(self) -> None:
         with self.running() as living, self.running() as dead:

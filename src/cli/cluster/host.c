@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/cluster/folder.h"
@@ -18,9 +19,6 @@
 #include "cli/cluster/sockets.h"
 #include "cli/cluster/switch.h"
 #include "cli/cluster/variables.h"
-
-/* Sent by the kernel when the keeper dies. */
-#define ORPHANED SIGHUP
 
 struct host {
     pid_t keeper;
@@ -49,7 +47,7 @@ static int watch_signals(void)
     sigemptyset(&watched);
     sigaddset(&watched, SIGCHLD);
     sigaddset(&watched, SIGTERM);
-    sigaddset(&watched, ORPHANED);
+    sigaddset(&watched, VB_HOST_CLEAN_UP);
     return signalfd(-1, &watched, SFD_CLOEXEC);
 }
 
@@ -62,7 +60,7 @@ static bool boot(struct host *host, char *why)
     host->signals = watch_signals();
     host->listener = vb_unix_listen(vb_cluster_path(number, VB_LAUNCH_SOCKET));
     if (host->signals < 0 || host->listener < 0 || !vb_cluster_set_host_variables() ||
-        prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || prctl(PR_SET_PDEATHSIG, ORPHANED) != 0)
+        prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || prctl(PR_SET_PDEATHSIG, VB_HOST_CLEAN_UP) != 0)
         return vb_because(why, "h%u cannot be started: %m", number);
     return true;
 }
@@ -78,27 +76,48 @@ static void start_session(const struct host *host)
     close(socket);
 }
 
-/* Returns false if the keeper is ending the cluster. It takes over the host's processes then. */
-static bool take_signal(const struct host *host)
+/* Gives its number if the keeper has sent it, and otherwise 0. */
+static int take_signal(const struct host *host)
 {
     struct signalfd_siginfo news;
 
     if (read(host->signals, &news, sizeof(news)) != sizeof(news))
-        return true;
-    while (vb_child_reap(NULL) > 0)
-        continue;
-    return news.ssi_signo != SIGTERM || (pid_t)news.ssi_pid != host->keeper;
+        return 0;
+    return (pid_t)news.ssi_pid == host->keeper ? (int)news.ssi_signo : 0;
 }
 
+/* Returns whether any child is left. How one ends is of no interest once the cluster is ending. */
+static bool reap_in_silence(void)
+{
+    pid_t reaped;
+
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) > 0)
+        continue;
+    return reaped == 0;
+}
+
+/* A host outlasts its processes, so that they end even if the keeper is killed. */
 static void serve(const struct host *host)
 {
     struct pollfd watched[] = {{host->signals, POLLIN}, {host->listener, POLLIN}};
+    bool is_ending = false;
 
     while (getppid() == host->keeper) {
-        poll(watched, VB_COUNT(watched), -1);
-        if (watched[0].revents && !take_signal(host))
+        poll(watched, is_ending ? 1 : VB_COUNT(watched), -1);
+
+        int order = watched[0].revents ? take_signal(host) : 0;
+
+        if (order == VB_HOST_CLEAN_UP)
+            break;
+        while (!is_ending && vb_child_reap(NULL) > 0)
+            continue;
+        if (order == SIGTERM && !is_ending) {
+            close(host->listener);
+            is_ending = true;
+        }
+        if (is_ending && !reap_in_silence())
             return;
-        if (watched[1].revents)
+        if (!is_ending && watched[1].revents)
             start_session(host);
     }
     vb_descendants_kill(NULL, 0);

@@ -4,7 +4,15 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "base/report.h"
+
+/*
+ * Makes a host kill its processes, remove the cluster's folder and end. The keeper sends it, or the
+ * kernel when the keeper dies.
+ */
+#define VB_HOST_CLEAN_UP SIGHUP
 
 /* What a new process tells the one that started it. */
 struct vb_boot_report {

@@ -145,7 +145,7 @@ static _Noreturn void keep(int lifeline)
     if (vb_unix_send(lifeline, &report, sizeof(report)) && report.is_up && serve(&keeper))
         vb_power_shut_down();
     if (keeper.has_folder) {
-        vb_descendants_kill(NULL, 0);
+        vb_power_off();
         vb_folder_remove();
     }
     _exit(EXIT_SUCCESS);

@@ -117,15 +117,13 @@ bool vb_power_reap(void)
     return was_killed;
 }
 
-void vb_power_shut_down(void)
+static void await_children(void)
 {
     uint64_t end = vb_now() + TIME_TO_SHUT_DOWN;
     sigset_t only;
 
     sigemptyset(&only);
     sigaddset(&only, SIGCHLD);
-    vb_descendants_signal(SIGTERM);
-    vb_descendants_signal(SIGCONT);
     for (uint64_t now; (now = vb_now()) < end;) {
         struct timespec left = vb_timespec(end - now);
         pid_t reaped = waitpid(-1, NULL, WNOHANG);
@@ -134,5 +132,28 @@ void vb_power_shut_down(void)
             return;
         if (reaped == 0)
             sigtimedwait(&only, NULL, &left);
+        for (unsigned host = 1; host <= vb_cluster()->host_count; host++)
+            hosts[host] = hosts[host] == reaped ? 0 : hosts[host];
     }
+}
+
+void vb_power_shut_down(void)
+{
+    vb_descendants_signal(SIGTERM);
+    vb_descendants_signal(SIGCONT);
+    await_children();
+}
+
+/* If the keeper killed the hosts first and then were killed itself, nobody would clean up. */
+void vb_power_off(void)
+{
+    vb_descendants_kill(hosts, VB_COUNT(hosts));
+    for (unsigned host = 1; host <= vb_cluster()->host_count; host++) {
+        if (hosts[host]) {
+            kill(hosts[host], VB_HOST_CLEAN_UP);
+            kill(hosts[host], SIGCONT);
+        }
+    }
+    await_children();
+    vb_descendants_kill(NULL, 0);
 }

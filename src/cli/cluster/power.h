@@ -21,3 +21,6 @@ bool vb_power_reap(void);
 
 /* Asks every process of every host to end, and gives them a moment. */
 void vb_power_shut_down(void);
+
+/* Kills every process of every host. The hosts that are still up remove the folder as they end. */
+void vb_power_off(void);
