@@ -22,6 +22,7 @@ drop_ins += {
         'facts.c',
         'fork.c',
         'host/seeming.c',
+        'host/tables.c',
         'interpose.c',
         'netlink/calls.c',
         'netlink/message.c',

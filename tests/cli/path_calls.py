@@ -33,8 +33,9 @@ def openers() -> Iterator[tuple[str, bool]]:
         yield name, os.read(libc[name](FILE, os.O_RDONLY), 99) == CONTENTS
     for name in ("openat", "openat64", "__openat_2", "__openat64_2"):
         yield name, os.read(libc[name](HERE, FILE, os.O_RDONLY), 99) == CONTENTS
-    for name in ("fopen", "fopen64"):
-        file, text = pointer_from(name, FILE, b"r"), fresh()
+    for name in ("fopen", "fopen64", "freopen", "freopen64"):
+        old = [pointer_from("fopen", b"/dev/null", b"r")] if "reopen" in name else []
+        file, text = pointer_from(name, FILE, b"r", *old), fresh()
         yield name, bool(file and libc.fgets(text, 99, file)) and text.value == CONTENTS
 
 

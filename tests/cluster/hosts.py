@@ -90,6 +90,14 @@ class Namespaces(ClusterCase):
         self.assertFalse(Path("/dev/shm/mine").exists())
 
 
+class Loopback(ClusterCase):
+    kinds = ("loopback",)
+
+    def test_proc_shows_the_hosts_network(self) -> None:
+        output = self.script(f"{PYTHON} {self.added('on_h1_tables.py')}", "--devices 2")
+        self.assertRegex(output, r"Ran 4 tests.*\n\nOK")
+
+
 class Programs(ClusterCase):
     def pingpong(self, server: str, client: str) -> str:
         command = "ibv_rc_pingpong -e -n 10"

@@ -82,9 +82,14 @@ DEFINE(int, __openat_2, int folder, const char *path, int flags)
     return filled(path, flags, NEXT(__openat_2)(folder, vb_redirect_at(folder, path), flags));
 }
 
+static bool is_mode_forbidden(const char *path, const char *mode)
+{
+    return vb_tree_is_read_only(path) && (*mode != 'r' || strchr(mode, '+'));
+}
+
 DEFINE(FILE *, fopen, const char *path, const char *mode)
 {
-    if (vb_tree_is_read_only(path) && (*mode != 'r' || strchr(mode, '+'))) {
+    if (is_mode_forbidden(path, mode)) {
         errno = EACCES;
         return NULL;
     }
@@ -99,6 +104,22 @@ DEFINE(FILE *, fopen, const char *path, const char *mode)
     if (!error)
         return file;
     fclose(file);
+    errno = error;
+    return NULL;
+}
+
+DEFINE(FILE *, freopen, const char *path, const char *mode, FILE *file)
+{
+    int error = is_mode_forbidden(path, mode) ? EACCES : 0;
+
+    if (!error && !NEXT(freopen)(vb_redirect(path), mode, file))
+        return NULL;
+    if (!error && path)
+        error = vb_tree_fill(path, fileno(file));
+    if (!error)
+        return file;
+    /* A failure closes the stream but does not free it, and an empty path always fails. */
+    NEXT(freopen)("", mode, file);
     errno = error;
     return NULL;
 }
@@ -320,6 +341,7 @@ ALIAS(__openat64_2, __openat_2);
 ALIAS(__xstat64, __xstat);
 ALIAS(eaccess, euidaccess);
 ALIAS(fopen64, fopen);
+ALIAS(freopen64, freopen);
 ALIAS(fstatat64, fstatat);
 ALIAS(glob64, glob);
 ALIAS(lstat64, lstat);

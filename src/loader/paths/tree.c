@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/compiler.h"
+#include "loader/host/tables.h"
 #include "loader/interpose.h"
 #include "loader/paths/attributes.h"
 #include "loader/paths/host_files.h"
@@ -401,8 +402,26 @@ static VB_NOINLINE int fill_if_ours(int fd)
     return error;
 }
 
+static VB_NOINLINE int fill_if_host_table(int fd)
+{
+    char *text;
+    int saved_errno = errno;
+    int error = vb_host_table_read(fd, &text);
+
+    if (text && !error)
+        error = replace_contents(fd, text);
+    free(text);
+    errno = saved_errno;
+    return error;
+}
+
 int vb_tree_fill(const char *path, int fd)
 {
+    int error = vb_may_be_host_table(path) ? fill_if_host_table(fd) : 0;
+
+    if (error)
+        return error;
+
     const char *slash = strrchr(path, '/');
 
     /* A program that walks the tree opens files by their last names alone. */

@@ -50,7 +50,8 @@ bool vb_tree_shows_entry(int folder, char *name);
 bool vb_tree_is_read_only(const char *path);
 
 /*
- * Called for whatever has just been opened, by any name. If that is a file of the tree, it puts the
- * contents behind the descriptor. Returns 0 or an errno value, and leaves errno alone.
+ * Called for whatever has just been opened, by any name. If that is a file of the tree or one of a
+ * host's tables, it puts the contents behind the descriptor. Returns 0 or an errno value, and
+ * leaves errno alone.
  */
 int vb_tree_fill(const char *path, int fd);
