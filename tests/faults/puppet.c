@@ -48,7 +48,7 @@ static void require(int holds, const char *what)
 static struct rdma_cm_id *new_id(void)
 {
     struct rdma_event_channel *channel = rdma_create_event_channel();
-    struct rdma_cm_id *id;
+    struct rdma_cm_id *id = NULL;
 
     require(channel && rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0, "rdma_create_id");
     return id;
