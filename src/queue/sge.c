@@ -54,7 +54,8 @@ static VB_NOINLINE bool copy_slowly(struct vb_sges sges, uint32_t domain, uint32
 
     if (!vb_sges_resolve(sges, domain, flags, piece.total, &buffers, why))
         return false;
-    for (const struct ibv_sge *sge = sges.items; piece.length; sge++) {
+    for (const struct ibv_sge *sge = sges.items;
+         piece.length && item < buffers.items + buffers.count; sge++) {
         if (!sge->length)
             continue;
 
