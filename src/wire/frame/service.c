@@ -83,38 +83,40 @@ VB_INLINE void dispatch(const struct vb_arrival *arrival)
 }
 
 /* The arrival has its payload, and its offset within the frame's. */
-VB_INLINE void act_on(struct vb_link *link, const void *header, struct vb_arrival *arrival)
+VB_INLINE void act_on(struct vb_link *link, const void *header, struct vb_arrival arrival)
 {
     struct vb_frame frame;
 
     memcpy(&frame, header, sizeof(frame));
-    arrival->frame = &frame;
-    arrival->offset += vb_frame_offset(&frame);
-    arrival->path = vb_path_of(link);
+    arrival.frame = &frame;
+    arrival.offset += vb_frame_offset(&frame);
+    arrival.path = vb_path_of(link);
     /* There may be memory for a path later. */
-    if (vb_unlikely(!arrival->path)) {
+    if (vb_unlikely(!arrival.path)) {
         vb_link_defer(link);
         return;
     }
     /* Another host's tags mean nothing here, but its link has come to one of our addresses. */
-    if (arrival->path->is_distant)
-        frame.to_port = arrival->path->port_tag;
-    if ((!arrival->is_part || frame.kind == VB_FRAME_REQUEST || frame.kind == VB_FRAME_RESPONSE) &&
-        !vb_ask_observers(frame_arriving, arrival))
-        dispatch(arrival);
+    if (arrival.path->is_distant)
+        frame.to_port = arrival.path->port_tag;
+    if ((!arrival.is_part || frame.kind == VB_FRAME_REQUEST || frame.kind == VB_FRAME_RESPONSE) &&
+        !vb_ask_observers(frame_arriving, &arrival))
+        dispatch(&arrival);
 }
 
 static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
 {
-    act_on(link, header, &(struct vb_arrival){.payload = payload, .length = length});
+    act_on(link, header, (struct vb_arrival){.payload = payload, .length = length});
 }
 
 /* A part is a shorter piece of its message. */
 static void receive_part(struct vb_link *link, const void *header, const struct vb_part *part)
 {
     act_on(link, header,
-           &(struct vb_arrival){
-               .payload = part->bytes, .length = part->length, .offset = part->offset, true});
+           (struct vb_arrival){.payload = part->bytes,
+                               .length = part->length,
+                               .offset = part->offset,
+                               .is_part = true});
 }
 
 /* A requester that fills the ring goes to the back, and the link says when there is room again. */
