@@ -126,23 +126,32 @@ void vb_observer_add(enum vb_observer_id id, const struct vb_observer *observer)
 /* Other threads may still be in its hooks afterwards. */
 void vb_observer_remove(enum vb_observer_id id);
 
+VB_INLINE bool vb_has_observers(void)
+{
+    return vb_unlikely(vb_load_relaxed(&vb_is_observed));
+}
+
 /* Calls a hook of each observer. */
 #define vb_observe(hook, ...)                                                                      \
-    for (unsigned id_ = 0;                                                                         \
-         vb_unlikely(vb_load_relaxed(&vb_is_observed)) && id_ < VB_OBSERVER_COUNT; id_++)          \
-        if (vb_observers[id_] && vb_observers[id_]->hook)                                          \
-    vb_observers[id_]->hook(__VA_ARGS__)
+    do {                                                                                           \
+        if (!vb_has_observers())                                                                   \
+            break;                                                                                 \
+        for (unsigned id_ = 0; id_ < VB_OBSERVER_COUNT; id_++) {                                   \
+            const struct vb_observer *observer_ = vb_observers[id_];                               \
+            if (observer_ && observer_->hook)                                                      \
+                observer_->hook(__VA_ARGS__);                                                      \
+        }                                                                                          \
+    } while (0)
 
 /* Calls a hook of each observer, and has the greatest of their answers, or 0. */
 #define vb_ask_observers(hook, ...)                                                                \
-    __extension__({                                                                                \
+    (!vb_has_observers() ? 0 : __extension__({                                                     \
         __typeof__(vb_observers[0]->hook(__VA_ARGS__)) greatest_ = 0;                              \
-        for (unsigned id_ = 0;                                                                     \
-             vb_unlikely(vb_load_relaxed(&vb_is_observed)) && id_ < VB_OBSERVER_COUNT; id_++) {    \
+        for (unsigned id_ = 0; id_ < VB_OBSERVER_COUNT; id_++) {                                   \
             const struct vb_observer *observer_ = vb_observers[id_];                               \
             __typeof__(greatest_) answer_ =                                                        \
                 observer_ && observer_->hook ? observer_->hook(__VA_ARGS__) : 0;                   \
             greatest_ = answer_ > greatest_ ? answer_ : greatest_;                                 \
         }                                                                                          \
         greatest_;                                                                                 \
-    })
+    }))

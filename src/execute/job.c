@@ -203,7 +203,7 @@ static enum vb_syndrome touch_memory(struct vb_job *job, struct vb_operands oper
 
     char *memory = (char *)start + job->piece.offset;
 
-    if (vb_unlikely(vb_load_relaxed(&vb_is_observed)))
+    if (vb_has_observers())
         return touch_observed(&(struct touch){job, operands, response}, memory);
     if (vb_unlikely(vb_key_is_indirect(job->key)))
         return touch_indirectly(&(struct touch){job, operands, response}, memory);

@@ -377,9 +377,8 @@ int vb_qp_end_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
     int error = 0;
 
     if (vb_likely(list))
-        error = vb_unlikely(vb_load_relaxed(&vb_is_observed))
-                    ? post_observed_batch(qp, list)
-                    : post_batch(qp, list, "ibv_wr_complete", false);
+        error = vb_has_observers() ? post_observed_batch(qp, list)
+                                   : post_batch(qp, list, "ibv_wr_complete", false);
     vb_unlock(&qp->batch_lock);
     return error;
 }

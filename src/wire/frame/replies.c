@@ -154,7 +154,7 @@ void vb_frames_take_answer(struct vb_requester *requester, const struct vb_arriv
                        frame->source, frame->psn);
         return;
     }
-    if (vb_unlikely(vb_load_relaxed(&vb_is_observed)) && keep_back(requester, frame))
+    if (vb_has_observers() && keep_back(requester, frame))
         return;
     complete_before(requester, frame->psn);
     if (frame->kind == VB_FRAME_ACK || !vb_requester_is_busy(requester) ||

@@ -304,7 +304,7 @@ static enum vb_syndrome respond(struct request *request)
     reply.immediate = request->qpc->attr.max_dest_rd_atomic;
     vb_frames_acknowledge(link);
     vb_fence(); /* a read must not pass the writes before it */
-    if (job->piece.length >= VB_LOAN_MIN && !vb_is_observed && lend_response(request, &reply))
+    if (job->piece.length >= VB_LOAN_MIN && !vb_has_observers() && lend_response(request, &reply))
         return VB_ACK;
 
     void *response = vb_link_reserve(link, job->piece.length, true);

@@ -83,7 +83,7 @@ static VB_NOINLINE bool lend_piece(struct vb_requester *requester, const struct 
     struct vb_piece piece = {(uint32_t)wqe->length, requester->sent_offset, length};
     struct vb_frame frame = frame_for(requester, wqe);
 
-    return requester->ops->is_reliable && !vb_is_observed &&
+    return requester->ops->is_reliable && !vb_has_observers() &&
            vb_lend_from_sges(requester->path->link, &frame, wqe->sges, requester->qpc->domain,
                              piece, requester);
 }
