@@ -42,12 +42,26 @@ VB_INLINE struct vb_sges vb_receive_sges(const struct vb_recv_wqe *receive)
     return (struct vb_sges){receive->sges, receive->count};
 }
 
+/* A sender reads an SRQ's entry before it claims it, so the entry may be being written anew. */
+VB_INLINE struct ibv_sge vb_sge_load(const struct ibv_sge *shared)
+{
+    return (struct ibv_sge){__atomic_load_n(&shared->addr, __ATOMIC_RELAXED),
+                            __atomic_load_n(&shared->length, __ATOMIC_RELAXED),
+                            __atomic_load_n(&shared->lkey, __ATOMIC_RELAXED)};
+}
+
+VB_INLINE void vb_sge_store(struct ibv_sge *shared, const struct ibv_sge *sge)
+{
+    __atomic_store_n(&shared->addr, sge->addr, __ATOMIC_RELAXED);
+    __atomic_store_n(&shared->length, sge->length, __ATOMIC_RELAXED);
+    __atomic_store_n(&shared->lkey, sge->lkey, __ATOMIC_RELAXED);
+}
+
 VB_INLINE void vb_receive_entry_write(struct vb_receive_entry *entry, struct vb_sges sges,
                                       bool needs_owner)
 {
     for (uint32_t i = 0; i < sges.count; i++)
-        entry->sges[i] =
-            (struct ibv_sge){sges.items[i].addr, sges.items[i].length, sges.items[i].lkey};
+        vb_sge_store(&entry->sges[i], &sges.items[i]);
     vb_store_relaxed(&entry->count, sges.count);
     vb_store_relaxed(&entry->needs_owner, needs_owner);
 }
@@ -76,8 +90,7 @@ VB_INLINE uint32_t vb_receive_entry_read(const struct vb_receive_entry *entry, u
     uint32_t count = VB_MIN(given, max_sge);
 
     for (uint32_t i = 0; i < count; i++)
-        sges[i] = entry->sges[i];
-    atomic_signal_fence(memory_order_seq_cst);
+        sges[i] = vb_sge_load(&entry->sges[i]);
     return count;
 }
 

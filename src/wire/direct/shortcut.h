@@ -74,12 +74,12 @@ VB_INLINE bool vb_shortcut_receive(const struct vb_direct *direct,
                                    const struct vb_receive_entry *receive, uint32_t length,
                                    struct vb_access *access)
 {
-    const volatile struct ibv_sge *first = receive->sges;
+    const struct ibv_sge first = vb_sge_load(receive->sges);
 
     if (vb_unlikely(vb_load_relaxed(&receive->needs_owner) || !vb_load_relaxed(&receive->count) ||
-                    first->length < length))
+                    first.length < length))
         return false;
-    *access = vb_shortcut_access(direct, first->lkey, VB_LOCAL_WRITE, first->addr, length);
+    *access = vb_shortcut_access(direct, first.lkey, VB_LOCAL_WRITE, first.addr, length);
     return true;
 }
 
