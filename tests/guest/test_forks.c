@@ -72,6 +72,14 @@ static void *keep_listing_addresses(void *unused)
     return NULL;
 }
 
+/* To refuse a page that is not there, it looks through the loader's list for a GPU's runtime. */
+static void *keep_listing_libraries(void *unused)
+{
+    while (!is_over)
+        check_refused(ibv_reg_mr(end.pd, (void *)page_size(), 8, 0), EFAULT);
+    return NULL;
+}
+
 static void keep_connecting(struct peer parent)
 {
     unsigned port = (unsigned)hear_number(parent);
@@ -124,8 +132,9 @@ static void fork_in_a_storm(void)
     end_open(&end);
     tell_number(client, port_of(listen_on(create_event_channel(), RDMA_PS_TCP, parent_ip())));
 
-    pthread_t thread = start_thread(keep_making_objects, NULL);
-    pthread_t lister = start_thread(keep_listing_addresses, NULL);
+    pthread_t threads[] = {start_thread(keep_making_objects, NULL),
+                           start_thread(keep_listing_addresses, NULL),
+                           start_thread(keep_listing_libraries, NULL)};
     uint64_t start = now_ms();
 
     for (unsigned round = 0; round < 8 || now_ms() - start < STORM_MS; round++) {
@@ -139,8 +148,8 @@ static void fork_in_a_storm(void)
         close(terminal);
     }
     is_over = true;
-    join_thread(thread);
-    join_thread(lister);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        join_thread(threads[i]);
     meet(client);
 }
 

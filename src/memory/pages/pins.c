@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/fork.h"
 #include "memory/pages/maps.h"
 #include "memory/pages/sys.h"
 
@@ -38,7 +39,10 @@ void vb_pins_look_for_gpu(void)
 {
     const char *found = NULL;
 
+    /* A child would find the loader's list locked. */
+    vb_forks_exclude();
     dl_iterate_phdr(is_gpu_runtime, &found);
+    vb_forks_admit();
     vb_store_relaxed(&gpu_runtime, found);
 }
 
