@@ -14,7 +14,7 @@ _verbatim_options_of() {
     local settings='--device --devices --ports --name --route --quiet --verbose --fabric --dmabuf
         --rpma --key --listen --port --encrypt --fault --fault-file --seed --check --error-exitcode
         --skip-rules --suppressions --write-suppressions
-        --require-traffic --trace --log --mtu --memlock --share'
+        --require-traffic --trace --log --mtu --memlock --share --wire --peers'
     local chaos='--chaos --chaos-time --chaos-faults --chaos-kinds --chaos-file --chaos-save
         --shrink --timeout'
 
@@ -42,6 +42,7 @@ _verbatim_offer_values() {
     --mtu) _verbatim_offer -W 'auto 256 512 1024 2048 4096 interface' ;;
     --kind) _verbatim_offer -W 'auto namespaces loopback' ;;
     --share) _verbatim_offer -W 'auto always' ;;
+    --wire) _verbatim_offer -W 'auto roce' ;;
     --route) _verbatim_offer -W 'auto copy message' ;;
     --chaos-kinds) _verbatim_offer -W 'partition delay loss rate port unplug power' ;;
     --chaos-file | --chaos-save) _verbatim_offer_files ;;
@@ -50,7 +51,7 @@ _verbatim_offer_values() {
     --rpma) _verbatim_offer -W 'verbatim system' ;;
     --listen) _verbatim_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
     --suppressions | --write-suppressions) _verbatim_offer_files ;;
-    --skip-rules | --pid) COMPREPLY=() ;;
+    --skip-rules | --pid | --peers) COMPREPLY=() ;;
     --host | --between | --from | --to) _verbatim_offer_hosts ;;
     --program) _verbatim_offer -c ;;
     --key | --fault-file | --trace | --log | --output | --junit) _verbatim_offer_files ;;

@@ -34,6 +34,8 @@ local -a settings=(
     '--listen=[go by this address, and listen there]:address or interface:_net_interfaces'
     '--port=[the TCP port]:port:'
     '--encrypt[encrypt all that goes to other hosts]'
+    '--wire=[whether to speak RoCE v2 to the peers]:wire:(auto roce)'
+    '*--peers=[the addresses that RoCE reaches and is open to]:subnets:'
     '*--fault=[cause a fault]:WHAT\:WHEN\:RESULT:'
     '--fault-file=[read faults from a file]:file of faults:_files'
     '--seed=[repeat the random choices of a run]:seed:'

@@ -102,11 +102,11 @@ static int find_neighbour(const struct vb_gid *source, const struct ibv_global_r
                          "address, and the destination GID %s is another host's",
                          call, vb_gid_text(&source->value), route->sgid_index,
                          vb_gid_text(&route->dgid));
-    if (!vb_settings()->secret_file)
+    if (!vb_host_is_within_reach(&ends.remote))
         return vb_refuse(ETIMEDOUT,
                          "%s was refused: GID %s is not one of this host's, and to reach "
-                         "another, " VB_SECRET_ADVICE,
-                         call, vb_gid_text(&route->dgid));
+                         "another, %s",
+                         call, vb_gid_text(&route->dgid), vb_reach_advice());
 
     int error = vb_next_hop_find(&ends, source->interface_index, &hop);
 

@@ -34,6 +34,18 @@ static const char *const names[VB_COUNTER_COUNT] = {
     [VB_COUNT_REFUSED_ACCESSES] = "resp_remote_access_errors",
     [VB_COUNT_TIMEOUTS] = "local_ack_timeout_err",
     [VB_COUNT_RNR_FAILURES] = "rnr_nak_retry_err",
+    [VB_COUNT_BAD_SOURCES] = "rx_bad_source",
+    [VB_COUNT_BAD_LENGTHS] = "rx_bad_length",
+    [VB_COUNT_BAD_ICRCS] = "rx_bad_icrc",
+    [VB_COUNT_BAD_PKEYS] = "rx_bad_pkey",
+    [VB_COUNT_BAD_OPCODES] = "rx_bad_opcode",
+    [VB_COUNT_DUPLICATES] = "duplicate_request",
+    [VB_COUNT_SEQUENCE_NAKS_SENT] = "out_of_sequence",
+    [VB_COUNT_SEQUENCE_NAKS_TAKEN] = "packet_seq_err",
+    [VB_COUNT_IMPLIED_NAKS] = "implied_nak_seq_err",
+    [VB_COUNT_EARLY_RESENDS] = "roce_adp_retrans",
+    [VB_COUNT_CNPS_SENT] = "np_cnp_sent",
+    [VB_COUNT_CNPS_TAKEN] = "rp_cnp_handled",
 };
 
 /* In the tables, so that a child starts from nothing. */

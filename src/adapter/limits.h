@@ -10,6 +10,8 @@
 #define VB_MAX_QP_WR 32768
 #define VB_MAX_SGE 32
 #define VB_MAX_RD_ATOMIC 16
+/* What a queue pair can follow a RoCE peer to. It is Soft-RoCE's limit. */
+#define VB_ROCE_MAX_RD_ATOMIC 128
 #define VB_MAX_CQ 131072
 #define VB_MAX_CQE ((1 << 22) - 1)
 #define VB_MAX_MR 500000

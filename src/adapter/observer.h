@@ -20,6 +20,7 @@ struct vb_executor;
 struct vb_frame;
 struct vb_job;
 struct vb_link;
+struct vb_packet;
 struct vb_path;
 struct vb_piece;
 struct vb_qp;
@@ -105,7 +106,15 @@ struct vb_observer {
     /* Before a path's requesters hear that it is lost. Holds only the progress lock. */
     void (*path_going)(const struct vb_path *path);
 
-    /* A message of the connection manager's. `id` is that of this end, or NULL. */
+    /* Packets of the RoCE wire, under the progress lock. True takes one from the wire. */
+    bool (*packet_leaving)(const struct vb_packet *packet);
+    bool (*packet_arriving)(const struct vb_packet *packet);
+    /* One that has not been taken, or has been given back. */
+    void (*packet_passing)(const struct vb_packet *packet, bool is_sent);
+    /* True if it has said in `obstacle` why no reply comes. Holds the queue pair's lock too. */
+    bool (*explains_silence)(struct vb_requester *requester);
+
+    /* A message of the connection manager's, on a link. `id` is that of this end, or NULL. */
     void (*cm_message)(const struct vb_link *link, bool is_sent, const struct vb_cm_id *id,
                        const struct vb_cm_header *header, const struct vb_cm_body *body);
 };

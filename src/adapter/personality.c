@@ -71,7 +71,7 @@
     .keeps_spare_srq_slot = true,                                                                  \
     .lacks_srq_resizing = true,                                                                    \
     .lacks_sqd = true,                                                                             \
-    .rounds_read_depths = true,                                                                    \
+    .rounds_read_depths = true, .keeps_read_limit = true,                                                                    \
     .takes_early_posts = true,                                                                     \
     .takes_foreign_opcodes = true,                                                                 \
     .fails_long_datagrams = true,                                                                  \

@@ -52,6 +52,7 @@ struct vb_personality {
     bool lacks_srq_resizing;
     bool lacks_sqd;
     bool rounds_read_depths;     /* up to a power of two, and a max_rd_atomic of 0 to 1 */
+    bool keeps_read_limit;       /* even towards a RoCE peer that has a higher one */
     bool takes_early_posts;      /* it drops a send before RTS, and keeps a receive in RESET */
     bool takes_foreign_opcodes;  /* one that the QP's type lacks is posted, and then fails */
     bool fails_long_datagrams;   /* where others send nothing and report success */

@@ -58,6 +58,7 @@ static struct vb_remote_host *add(const struct vb_ends *ends)
     if (host == MAP_FAILED)
         return NULL;
     host->ends = *ends;
+    host->is_roce_peer = vb_host_is_roce_peer(&ends->remote);
     host->next = *bucket_of(ends);
     *bucket_of(ends) = host;
     hosts.count++;
@@ -72,7 +73,7 @@ static struct vb_remote_host *host_at(const struct vb_ends *ends)
 
     if (!host && vb_host_is_local(&ends->remote))
         host = &vb_this_host;
-    else if (!host && vb_settings()->secret_file)
+    else if (!host && vb_host_is_within_reach(&ends->remote))
         host = add(ends);
     pthread_mutex_unlock(&hosts.mutex);
     return host;
@@ -137,8 +138,9 @@ void vb_route_describe_dead_end(const struct vb_route *route, const struct ibv_a
         vb_append(why, VB_SENTENCE_MAX,
                   ", nor in the subnet of GID %u, which is for RoCE v1 and crosses no router",
                   address->grh.sgid_index);
-    else if (!vb_settings()->secret_file)
-        vb_append(why, VB_SENTENCE_MAX, "; to reach %s, " VB_SECRET_ADVICE, vb_host_text(&host));
+    else if (!vb_host_is_within_reach(&host))
+        vb_append(why, VB_SENTENCE_MAX, "; to reach %s, %s", vb_host_text(&host),
+                  vb_reach_advice());
     else
         vb_append(why, VB_SENTENCE_MAX, ", and there is no room for more than %u other hosts",
                   hosts.count);

@@ -13,6 +13,7 @@
 struct vb_remote_host {
     struct vb_remote_host *next;
     struct vb_ends ends;
+    bool is_roce_peer;
     _Atomic(struct vb_path *) paths[VB_PATHS_PER_HOST]; /* see wire/path.h */
 };
 
@@ -37,6 +38,12 @@ VB_INLINE bool vb_route_is_roce_v1(const struct vb_route *route)
     return route->source && route->source->is_roce_v1;
 }
 
+/* Whether the types of queue pair that RoCE v2 has go that way. */
+VB_INLINE bool vb_route_is_by_roce(const struct vb_route *route)
+{
+    return route->host && route->host->is_roce_peer && !vb_route_is_roce_v1(route);
+}
+
 /* Says why a route leads nowhere, and what to do about it. */
 void vb_route_describe_dead_end(const struct vb_route *route, const struct ibv_ah_attr *address,
                                 char why[VB_SENTENCE_MAX]);
@@ -46,6 +53,7 @@ enum vb_whereabouts {
     VB_ON_THIS_HOST,
     VB_ON_ANOTHER_HOST,
     VB_ANYWHERE,
+    VB_ACROSS_ROCE, /* on another host, from which no frame is taken */
 };
 
 /* Where a queue pair's peer is, in a form that other processes can read. */

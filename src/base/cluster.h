@@ -26,6 +26,8 @@
 /* A rail is one subnet, which joins the ports in the same slot of every host. */
 #define VB_MAX_RAILS (VB_MAX_DEVICES * VB_MAX_PORTS_PER_DEVICE)
 #define VB_RAIL_PREFIX_LENGTH 24
+/* It has them all. */
+#define VB_CLUSTER_SUBNET "198.18.0.0/16"
 /* A rail's interface is this and the rail's number. */
 #define VB_RAIL_NAME "eth"
 #define VB_RAIL_MTU 1500

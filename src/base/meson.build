@@ -28,6 +28,7 @@ base_sources = files(
     'run/suppressions.c',
     'run/symbols.c',
     'settings.c',
+    'subnets.c',
     'table.c',
     'text_file.c',
     'thread.c',

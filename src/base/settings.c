@@ -16,6 +16,7 @@ static const char *const devices[] = {"ib", "roce", "mlx5", "mlx5-roce", NULL};
 static const char *const mtus[] = {"auto", "256", "512", "1024", "2048", "4096", "interface", NULL};
 static const char *const routes[] = {"auto", "copy", "message", NULL};
 static const char *const sharing[] = {"auto", "always", NULL};
+static const char *const wires[] = {"auto", "roce", NULL};
 static const char *const on_or_off[] = {"on", "off", NULL};
 static const char *const rpma_libraries[] = {"verbatim", "system", NULL};
 /* In pairs: off, then on. */
@@ -40,6 +41,11 @@ static bool is_name_prefix(const char *text)
 static bool is_rule_list(const char *text)
 {
     return vb_rules_parse(text, &(uint32_t){0});
+}
+
+static bool is_subnet_list(const char *text)
+{
+    return vb_subnets_parse(text, &(struct vb_subnets){0});
 }
 
 static void list_rules(char *text, size_t size)
@@ -82,6 +88,12 @@ const struct vb_setting vb_setting_table[VB_SETTING_COUNT] = {
                          UINT16_MAX, 4791, 1},
     [VB_SETTING_ENCRYPT] = {"encrypt", "VERBATIM_ENCRYPT", NULL,
                             "encrypt and authenticate all that goes to other hosts"},
+    [VB_SETTING_WIRE] = {"wire", "VERBATIM_WIRE", wires,
+                         "roce: speak RoCE v2 to --peers on UDP port 4791, with no key"},
+    [VB_SETTING_PEERS] = {"peers", "VERBATIM_PEERS", NULL,
+                          "the addresses that --wire roce reaches and is open to; may be repeated",
+                          "CIDR,...", .is_valid = is_subnet_list,
+                          "up to 256 IP addresses or subnets, as in 10.0.0.0/24,fd00::2"},
     [VB_SETTING_FAULT] = {"fault", "VERBATIM_FAULT", NULL,
                           "make something fail, as in ibv_reg_mr:nth=2:ENOMEM; may be repeated",
                           "WHAT:WHEN:RESULT"},
@@ -202,6 +214,12 @@ static const char *read_text(enum vb_setting_id id, char *copy, size_t size)
     return *copy ? copy : NULL;
 }
 
+enum vb_device_kind vb_device_on_ethernet(enum vb_device_kind device)
+{
+    return device == VB_DEVICE_MLX5 || device == VB_DEVICE_MLX5_ROCE ? VB_DEVICE_MLX5_ROCE
+                                                                     : VB_DEVICE_ROCE;
+}
+
 const char *vb_usual_name_prefix(enum vb_device_kind device)
 {
     return device == VB_DEVICE_MLX5_ROCE ? "mlx5_" : VB_USUAL_NAME_PREFIX;
@@ -245,6 +263,24 @@ static void read_checker_settings(void)
                                               sizeof(new_suppression_file));
 }
 
+/* After the device and the MTU, which it changes. */
+static void read_wire_settings(void)
+{
+    const char *peers = secure_getenv(vb_setting_table[VB_SETTING_PEERS].variable);
+
+    read_variable(VB_SETTING_PEERS); /* which complains of a bad one */
+    settings.speaks_roce = read_variable(VB_SETTING_WIRE);
+    if (!settings.speaks_roce)
+        return;
+    if (vb_subnets_parse(peers ? peers : "", &settings.roce_peers) && !settings.roce_peers.count) {
+        vb_print("VERBATIM_WIRE=roce needs VERBATIM_PEERS, the addresses that it is open to");
+        settings.error = EINVAL;
+    }
+    settings.device = vb_device_on_ethernet(settings.device);
+    if (settings.mtu == VB_MTU_AUTO)
+        settings.mtu = VB_MTU_OF_INTERFACE;
+}
+
 static void read_environment(void)
 {
     /* A value that does not fit its buffer is too long to name a file or an interface. */
@@ -254,11 +290,12 @@ static void read_environment(void)
     char seed[2];
 
     settings.device = (enum vb_device_kind)read_variable(VB_SETTING_DEVICE);
+    settings.mtu = (enum vb_mtu_choice)read_variable(VB_SETTING_MTU);
+    read_wire_settings();
     settings.device_count = (uint32_t)read_variable(VB_SETTING_DEVICES);
     settings.ports_per_device = (uint32_t)read_variable(VB_SETTING_PORTS);
     settings.name_prefix = read_name_prefix();
     settings.enforces_memlock = read_variable(VB_SETTING_MEMLOCK);
-    settings.mtu = (enum vb_mtu_choice)read_variable(VB_SETTING_MTU);
     settings.route = (enum vb_route_kind)read_variable(VB_SETTING_ROUTE);
     if (settings.route == VB_ROUTE_MAPPED)
         settings.route = fastest_route();

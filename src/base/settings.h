@@ -1,7 +1,7 @@
 /* The VERBATIM_* variables. The command's options are made from the same table. */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/subnets.h"
 
 /* From fastest to slowest. As a setting, the fastest route that may be taken. */
 enum vb_route_kind {
@@ -51,6 +51,8 @@ struct vb_settings {
     const char *listen;      /* NULL: everywhere */
     uint16_t port;
     bool encrypt;
+    bool speaks_roce;
+    struct vb_subnets roce_peers; /* none unless it does */
     bool has_seed;
     uint64_t seed;
     bool checks;
@@ -81,6 +83,8 @@ enum vb_setting_id {
     VB_SETTING_LISTEN,
     VB_SETTING_PORT,
     VB_SETTING_ENCRYPT,
+    VB_SETTING_WIRE,
+    VB_SETTING_PEERS,
     VB_SETTING_FAULT,
     VB_SETTING_FAULT_FILE,
     VB_SETTING_SEED,
@@ -120,6 +124,9 @@ int vb_setting_parse(const struct vb_setting *setting, const char *text, uint64_
 /* Writes one line, without a newline, saying that `name` cannot be `text` and what it can be. */
 void vb_setting_complaint(const struct vb_setting *setting, const char *name, const char *text,
                           char *line, size_t size);
+
+/* The same adapter on Ethernet, which --wire roce implies. */
+enum vb_device_kind vb_device_on_ethernet(enum vb_device_kind device);
 
 /* The prefix of that kind's names, unless --name gives another. */
 const char *vb_usual_name_prefix(enum vb_device_kind device);

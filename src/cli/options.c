@@ -13,6 +13,7 @@
 #include "link/host.h"
 #include "link/tcp/inheritance.h"
 #include "observe/trace/trace.h"
+#include "packet/icrc.h"
 
 #define LONGEST_TIME 86400
 
@@ -155,6 +156,19 @@ static const char *take_rules(const char *text, struct vb_options *options)
     return list;
 }
 
+/* These add up too. Gives the whole list, or NULL having said that it is too long. */
+static const char *take_peers(const char *text, struct vb_options *options)
+{
+    char *list = options->peer_list;
+    bool fits = strlen(list) + strlen(text) + 1 < sizeof(options->peer_list);
+
+    vb_append(list, sizeof(options->peer_list), "%s%s", *list ? "," : "", text);
+    if (fits && vb_subnets_parse(list, &(struct vb_subnets){0}))
+        return list;
+    vb_print("--peers has more than %d addresses and subnets", VB_SUBNETS_MAX);
+    return NULL;
+}
+
 static int take_list(enum vb_own_option id, const char *text, struct vb_options *options)
 {
     char *list = options->texts[id];
@@ -211,6 +225,8 @@ static int take_value(const struct vb_setting *setting, const char *text,
         vb_print("--suppressions takes one file: join several with cat");
         return EINVAL;
     }
+    if (id == VB_SETTING_PEERS && !(text = take_peers(text, options)))
+        return EINVAL;
     if (id == VB_SETTING_SKIP_RULES)
         text = take_rules(text, options);
     else if (setting->choices)
@@ -395,6 +411,8 @@ static int check_keyless(const struct vb_options *options)
                                                VB_SETTING_ENCRYPT};
 
     for (size_t i = 0; i < VB_COUNT(needy); i++) {
+        if (needy[i] == VB_SETTING_LISTEN && vb_options_value(options, VB_SETTING_WIRE))
+            continue;
         if (options->values[needy[i]] && strcmp(options->values[needy[i]], "0") != 0) {
             vb_print("--%s means nothing without --key, and verbatim keygen makes one",
                      vb_setting_table[needy[i]].option);
@@ -444,6 +462,36 @@ static int check_cluster(const struct vb_options *options)
         vb_print("clusters do not nest, and this is h%u of one", vb_cluster()->host);
     else
         return check_files_of_cluster(options);
+    return EINVAL;
+}
+
+static int check_wire(struct vb_options *options)
+{
+    enum vb_device_kind device = (enum vb_device_kind)vb_options_value(options, VB_SETTING_DEVICE);
+    const char *peers = text_in_force(options, VB_SETTING_PEERS);
+    struct vb_subnets subnets;
+    char why[VB_SENTENCE_MAX];
+
+    if (!vb_options_value(options, VB_SETTING_WIRE)) {
+        if (!options->values[VB_SETTING_PEERS])
+            return 0;
+        vb_print("--peers means nothing without --wire roce");
+        return EINVAL;
+    }
+    if (!peers && options->is_for_cluster)
+        peers = options->values[VB_SETTING_PEERS] = VB_CLUSTER_SUBNET;
+    if (!peers || !vb_subnets_parse(peers, &subnets) || !subnets.count) {
+        vb_because(why, "--wire roce needs --peers, since RoCE trusts whoever can reach it");
+    } else if (options->values[VB_SETTING_DEVICE] && device == VB_DEVICE_IB) {
+        vb_because(why, "--wire roce cannot be used with --device ib, which is not on Ethernet");
+    } else if (vb_crc32_load(why) &&
+               (options->is_for_cluster || vb_home_find(text_in_force(options, VB_SETTING_LISTEN),
+                                                        &(struct vb_home){0}, why))) {
+        options->values[VB_SETTING_DEVICE] =
+            vb_setting_table[VB_SETTING_DEVICE].choices[vb_device_on_ethernet(device)];
+        return 0;
+    }
+    vb_print("%s", why);
     return EINVAL;
 }
 
@@ -535,6 +583,8 @@ int vb_options_check(struct vb_options *options)
 {
     int error = check_variables(options);
 
+    if (!error)
+        error = check_wire(options);
     if (!error)
         error = gather_faults(options);
     if (!error)

@@ -61,6 +61,7 @@ struct vb_options {
     char fault_list[VB_FAULTS_MAX * VB_SPEC_MAX];
     uint32_t skipped_rules; /* a bit for each enum vb_rule */
     char rule_list[VB_SENTENCE_MAX];
+    char peer_list[VB_SUBNETS_MAX * 64];
     /* Absolute, since programs change directory. */
     char secret_file[PATH_MAX];
     char trace_file[PATH_MAX];

@@ -10,7 +10,7 @@
 #include "base/cluster.h"
 #include "base/settings.h"
 
-const char *const vb_stats_route_names[4] = {"mapped", "copy", "message", "tcp"};
+const char *const vb_stats_route_names[5] = {"mapped", "copy", "message", "tcp", "roce"};
 
 #define bound(text) ((text)[sizeof(text) - 1] = '\0', vb_make_printable(text))
 

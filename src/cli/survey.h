@@ -53,7 +53,7 @@ struct vb_label vb_stats_peer(const struct vb_stats *stats);
 /* Those that it has sent by, such as "mapped+copy", or "-". */
 struct vb_label vb_stats_routes(const struct vb_stats *stats);
 
-extern const char *const vb_stats_route_names[4];
+extern const char *const vb_stats_route_names[5];
 
 /* How many requests have not completed. */
 uint32_t vb_stats_sends(const struct vb_stats *stats);

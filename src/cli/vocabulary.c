@@ -16,6 +16,7 @@ static const struct family {
     {VB_ON_CALL, "Calls", "ERRNO delay=TIME"},
     {VB_ON_REQUEST, "Work requests", "delay=TIME"},
     {VB_ON_RECEIVE, "Receives"},
+    {VB_ON_PACKET, "Packets of --wire roce"},
     {VB_ON_FABRIC, "libfabric's operations", "FI_ERRNO delay=TIME"},
     {VB_ON_CM_STEP, "The connection manager"},
     {VB_ON_LINK, "Links", "delay=TIME loss=1% rate=100Mbit"},

@@ -149,7 +149,7 @@ int vb_cm_send_request(struct vb_cm_id *id)
 {
     char why[VB_SENTENCE_MAX];
     struct vb_cm_remote *remote;
-    const struct vb_cm_service service = {id->space, id->remote, id->peer.shares_port};
+    const struct vb_cm_service service = {id->space, id->remote, id->qp_type, id->peer.shares_port};
 
     if (vb_cm_is_cut_off(id)) {
         vb_explain("a connection request to %s was lost: the port is down%s",

@@ -7,40 +7,30 @@
 #include "packet/mad.h"
 #include "qp/qp.h"
 
-/* The statuses that InfiniBand gives a failed datagram lookup. */
-enum {
-    LOOKUP_UNSUPPORTED = 1,
-    LOOKUP_REJECTED = 2,
-    LOOKUP_NO_QP = 3,
-    LOOKUP_UNSUPPORTED_VERSION = 5,
-};
-
 static const struct rejection {
-    uint8_t datagram_status;
     bool deliberate;
     const char *clause;
 } rejections[VB_CM_CAUSE_COUNT] = {
-    [VB_CM_BY_PROGRAM] = {LOOKUP_REJECTED, true, "the peer called rdma_reject"},
-    [VB_CM_OVER_ECE] = {LOOKUP_REJECTED, true, "the peer called rdma_reject_ece"},
-    [VB_CM_ID_DESTROYED] = {LOOKUP_REJECTED, false,
+    [VB_CM_BY_PROGRAM] = {true, "the peer called rdma_reject"},
+    [VB_CM_OVER_ECE] = {true, "the peer called rdma_reject_ece"},
+    [VB_CM_ID_DESTROYED] = {false,
                             "the peer destroyed its id before the connection was established"},
-    [VB_CM_WITHDRAWN] = {LOOKUP_REJECTED, false, "the peer stopped waiting"},
-    [VB_CM_NO_LISTENER] = {LOOKUP_UNSUPPORTED, false, "nobody listens on that port"},
+    [VB_CM_WITHDRAWN] = {false, "the peer stopped waiting"},
+    [VB_CM_NO_LISTENER] = {false, "nobody listens on that port"},
     [VB_CM_ONLY_BOUND] =
-        {LOOKUP_UNSUPPORTED, false,
+        {false,
          "nobody listens on that port: the id that is bound to it has not called rdma_listen"},
-    [VB_CM_OTHER_ADDRESS] = {LOOKUP_REJECTED, false, "the listener on that port is bound to"},
-    [VB_CM_OTHER_QP_TYPE] = {LOOKUP_REJECTED, false, "the listener's QP type is"},
-    [VB_CM_NO_RESOURCES] = {LOOKUP_NO_QP, false, "the listener has no room for another request"},
-    [VB_CM_NOT_UNDERSTOOD] = {LOOKUP_UNSUPPORTED_VERSION, false,
-                              "the peer could not understand the message"},
-    [VB_CM_OTHER_DEVICE] = {LOOKUP_UNSUPPORTED, false, "the listener on that port is bound to"},
-    [VB_CM_OTHER_PROCESS] = {LOOKUP_UNSUPPORTED, false, "nobody listens on that port"},
-    [VB_CM_BACKLOG_FULL] = {LOOKUP_REJECTED, false, "the listener's backlog is full"},
-    [VB_CM_STALE] = {LOOKUP_REJECTED, false,
+    [VB_CM_OTHER_ADDRESS] = {false, "the listener on that port is bound to"},
+    [VB_CM_OTHER_QP_TYPE] = {false, "the listener's QP type is"},
+    [VB_CM_NO_RESOURCES] = {false, "the listener has no room for another request"},
+    [VB_CM_NOT_UNDERSTOOD] = {false, "the peer could not understand the message"},
+    [VB_CM_OTHER_DEVICE] = {false, "the listener on that port is bound to"},
+    [VB_CM_OTHER_PROCESS] = {false, "nobody listens on that port"},
+    [VB_CM_BACKLOG_FULL] = {false, "the listener's backlog is full"},
+    [VB_CM_STALE] = {false,
                      "it is stale, since the peer still has a connection with this QP number"},
-    [VB_CM_FAILED_CALL] = {LOOKUP_REJECTED, false,
-                           "the peer's rdma_accept or rdma_establish was refused"},
+    [VB_CM_FAILED_CALL] = {false, "the peer's rdma_accept or rdma_establish was refused"},
+    [VB_CM_OTHER_REASON] = {false, "the peer's connection manager gave the reason"},
 };
 
 static const struct vb_cm_body no_body;
@@ -96,8 +86,8 @@ static void report_rejection(struct vb_cm_id *id, enum vb_cm_cause cause,
     const struct rejection *rejection = &rejections[cause];
     struct vb_cm_event *event =
         vb_cm_is_datagram(id)
-            ? vb_cm_event_new(RDMA_CM_EVENT_UNREACHABLE, rejection->datagram_status)
-            : vb_cm_event_new(RDMA_CM_EVENT_REJECTED, vb_cm_reject_reason(cause));
+            ? vb_cm_event_new(RDMA_CM_EVENT_UNREACHABLE, body->reason ?: vb_cm_lookup_status(cause))
+            : vb_cm_event_new(RDMA_CM_EVENT_REJECTED, body->reason ?: vb_cm_reject_reason(cause));
     char sentence[2 * VB_SENTENCE_MAX];
 
     snprintf(sentence, sizeof(sentence), "%s %s was rejected: %s",
@@ -196,6 +186,8 @@ static void receive_reject(struct vb_cm_id *id, enum vb_cm_cause cause,
     vb_append(why, sizeof(why), "%s", rejections[cause].clause);
     if (cause == VB_CM_OTHER_ADDRESS || cause == VB_CM_OTHER_DEVICE)
         vb_append(why, sizeof(why), " %s", vb_cm_address_text(&body->source));
+    if (cause == VB_CM_OTHER_REASON)
+        vb_append(why, sizeof(why), " %u", body->reason);
     if (cause == VB_CM_OTHER_QP_TYPE)
         vb_append(why, sizeof(why), " %s, and this id's is %s", vb_cm_type_name(body->qp_type),
                   vb_cm_type_name(id->qp_type));

@@ -126,10 +126,12 @@ struct vb_cm_id {
     struct {
         struct vb_cm_remote *remote;
         struct vb_node node; /* among the ids of that remote */
+        struct vb_node by_stamp;
         struct vb_node by_handle;
         struct vb_node by_qp;
         uint64_t local_handle;
         uint64_t remote_handle;
+        uint64_t transaction;   /* that a MAD of ours answers */
         bool disconnect_is_due; /* as soon as the connection is established */
         bool has_disconnected;  /* before this side established the connection */
         bool shares_port;       /* its port is not one process's, so its address is dialled */
@@ -301,6 +303,9 @@ bool vb_cm_is_connected_with(enum rdma_port_space space, const struct vb_cm_addr
 
 /* messages.c */
 
+/* Readies for messages, which by RoCE can come to a process that has no id. Under any lock. */
+void vb_cm_prepare(void);
+
 /* Starts the wire. It takes the lock itself. */
 int vb_cm_start(void);
 
@@ -366,7 +371,7 @@ bool vb_cm_step_fails(const struct vb_port *port, enum vb_cm_step step, int *typ
 
 /* link_faults.c. Each of its functions that holds something returns whether it has. */
 
-/* Holds no lock. */
+/* Under any lock. */
 void vb_cm_link_faults_start(void);
 
 /* Whether nothing can leave for the id's peer. It times the id if either way is down. */

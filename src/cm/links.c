@@ -1,10 +1,14 @@
-/* The wire that carries messages as frames on links. All ids between two processes share one. */
+/* All ids between two processes share one link. */
 #include "cm/links.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "adapter/observer.h"
+#include "cm/roce.h"
+
+/* In place of a kind, for a frame that has a struct vb_cm_relayed. */
+#define RELAYED 0xfe
 
 _Static_assert(sizeof(struct vb_cm_header) == VB_HEADER_SIZE, "a link's headers have one size");
 
@@ -30,14 +34,13 @@ static struct linked_remote *kept_with(struct vb_link *link)
     return *vb_link_state(link, VB_SERVICE_CM);
 }
 
-struct vb_cm_remote *vb_cm_remote_get(struct vb_cm_remote *remote)
+static void get(struct vb_cm_remote *remote)
 {
     own(remote)->references++;
     vb_link_get(own(remote)->link);
-    return remote;
 }
 
-void vb_cm_remote_put(struct vb_cm_remote *remote)
+static void put(struct vb_cm_remote *remote)
 {
     struct vb_link *link = vb_cm_link_of(remote);
 
@@ -45,6 +48,37 @@ void vb_cm_remote_put(struct vb_cm_remote *remote)
         free(own(remote));
     vb_link_put(link);
 }
+
+static const char *name_of(const struct vb_cm_remote *remote)
+{
+    return vb_link_peer(own(remote)->link);
+}
+
+static const char *loss_of(const struct vb_cm_remote *remote)
+{
+    return vb_link_loss(own(remote)->link);
+}
+
+static uint32_t body_size(const struct vb_cm_header *header)
+{
+    return vb_cm_has_body(header->kind) ? sizeof(struct vb_cm_body) : 0;
+}
+
+static void send_message(struct vb_cm_remote *remote, const struct vb_cm_id *id,
+                         const struct vb_cm_header *header, const struct vb_cm_body *body)
+{
+    struct vb_link *link = vb_cm_link_of(remote);
+
+    vb_observe(cm_message, link, true, id, header, body);
+    vb_link_send(link, VB_SERVICE_CM, header, body, body_size(header));
+}
+
+static uint32_t stamp(uint32_t serial)
+{
+    return serial ?: 1;
+}
+
+static const struct vb_cm_wire wire = {send_message, get, put, name_of, loss_of, stamp};
 
 /* Gives a reference, or NULL without memory. */
 static struct vb_cm_remote *remote_of(struct vb_link *link)
@@ -57,23 +91,13 @@ static struct vb_cm_remote *remote_of(struct vb_link *link)
     if (!linked)
         return NULL;
     *linked = (struct linked_remote){
-        .remote.is_distant = vb_link_is_distant(link),
+        .remote = {&wire, .is_distant = vb_link_is_distant(link)},
         .link = link,
         .is_kept = !vb_link_loss(link),
     };
     if (linked->is_kept)
         *vb_link_state(link, VB_SERVICE_CM) = linked;
     return vb_cm_remote_get(&linked->remote);
-}
-
-const char *vb_cm_remote_name(const struct vb_cm_remote *remote)
-{
-    return vb_link_peer(own(remote)->link);
-}
-
-const char *vb_cm_remote_loss(const struct vb_cm_remote *remote)
-{
-    return vb_link_loss(own(remote)->link);
 }
 
 static struct vb_name name_of_port(enum rdma_port_space space, uint16_t number)
@@ -142,8 +166,8 @@ static int dial_address(const struct vb_ends *ends, const struct vb_cm_service *
                            link, why);
 }
 
-int vb_cm_wire_dial(const struct vb_ends *ends, const struct vb_cm_service *service,
-                    struct vb_cm_remote **remote, char why[VB_SENTENCE_MAX])
+int vb_cm_links_dial(const struct vb_ends *ends, const struct vb_cm_service *service,
+                     struct vb_cm_remote **remote, char why[VB_SENTENCE_MAX])
 {
     char unused[VB_SENTENCE_MAX];
     struct vb_link *link;
@@ -161,21 +185,28 @@ int vb_cm_wire_dial(const struct vb_ends *ends, const struct vb_cm_service *serv
     return *remote ? 0 : ENOMEM;
 }
 
-static uint32_t body_size(const struct vb_cm_header *header)
+/* The sender is not known to be listed, so nothing is kept for a holder that has no room. */
+bool vb_cm_links_relay(const struct vb_cm_service *service, const struct vb_cm_relayed *relayed)
 {
-    return vb_cm_has_body(header->kind) ? sizeof(struct vb_cm_body) : 0;
+    char why[VB_SENTENCE_MAX];
+    struct vb_link *link;
+
+    if (dial_address(NULL, service, &link, why) != 0 && dial_port(NULL, service, &link, why) != 0)
+        return false;
+
+    bool is_near = !vb_link_is_far(link);
+    void *room = is_near ? vb_link_reserve(link, sizeof(*relayed), false) : NULL;
+
+    if (room) {
+        memcpy(room, relayed, sizeof(*relayed));
+        vb_link_commit(link, VB_SERVICE_CM, &(struct vb_cm_header){VB_CM_VERSION, RELAYED});
+    }
+    vb_link_put(link);
+    return is_near;
 }
 
-void vb_cm_wire_send(struct vb_cm_remote *remote, const struct vb_cm_id *id,
-                     const struct vb_cm_header *header, const struct vb_cm_body *body)
-{
-    struct vb_link *link = vb_cm_link_of(remote);
-
-    vb_observe(cm_message, link, true, id, header, body);
-    vb_link_send(link, VB_SERVICE_CM, header, body, body_size(header));
-}
-
-static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
+static void take_message(struct vb_link *link, const void *header, const void *payload,
+                         uint32_t length)
 {
     struct vb_cm_remote *remote = remote_of(link);
     struct vb_cm_body body = {0};
@@ -198,6 +229,17 @@ static void receive(struct vb_link *link, const void *header, const void *payloa
     vb_cm_remote_put(remote);
 }
 
+static void receive(struct vb_link *link, const void *header, const void *payload, uint32_t length)
+{
+    struct vb_cm_relayed relayed;
+
+    if (((const struct vb_cm_header *)header)->kind == RELAYED && length == sizeof(relayed) &&
+        !vb_link_is_far(link))
+        vb_cm_roce_take_relayed(memcpy(&relayed, payload, sizeof(relayed)));
+    else
+        take_message(link, header, payload, length);
+}
+
 static void lose(struct vb_link *link)
 {
     struct linked_remote *linked = kept_with(link);
@@ -218,7 +260,7 @@ static enum vb_interest report_silence(struct vb_link *link, const struct vb_sil
     return VB_INDIFFERENT;
 }
 
-int vb_cm_wire_start(void)
+int vb_cm_links_start(void)
 {
     static const struct vb_service service = {
         .receive = receive, .lose = lose, .note_silence = report_silence};

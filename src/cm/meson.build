@@ -16,6 +16,8 @@ core_sources += files(
     'peers.c',
     'ports.c',
     'qp_attributes.c',
+    'roce.c',
     'route.c',
     'waits.c',
+    'wire.c',
 )

@@ -33,11 +33,19 @@ static void send_message(struct vb_cm_remote *remote, const struct vb_cm_id *id,
         vb_cm_wire_send(remote, id, &header, body ? body : &empty);
 }
 
+/* Linux finds a REJECT's id by this, and a request is past rejecting once it has been answered. */
+static enum vb_cm_kind subject_of(const struct vb_cm_id *id)
+{
+    if (!id->is_passive)
+        return VB_CM_REPLY;
+    return id->state == VB_CM_REPLY_SENT ? VB_CM_READY : VB_CM_REQUEST;
+}
+
 static struct vb_cm_header header_from(const struct vb_cm_id *id, enum vb_cm_kind kind)
 {
     return (struct vb_cm_header){
         .kind = kind,
-        .subject = id->is_passive ? VB_CM_REQUEST : VB_CM_REPLY,
+        .subject = subject_of(id),
         .destination = id->remote.ip,
         .to = id->peer.remote_handle,
         .from = id->peer.local_handle,
@@ -76,6 +84,7 @@ void vb_cm_turn_away(struct vb_cm_remote *remote, const struct vb_cm_header *hea
     struct vb_cm_header answer = {
         .kind = VB_CM_REJECT,
         .cause = cause,
+        .subject = header->kind,
         .to = header->from,
         .from = header->to,
     };
@@ -212,12 +221,17 @@ static void forget_parent(void)
     vb_cm_waits_forget();
 }
 
-int vb_cm_start(void)
+void vb_cm_prepare(void)
 {
     vb_on_fork(forget_parent);
     vb_cm_link_faults_start();
     vb_on_stop(VB_STOP_MEMORY, vb_cm_ports_close);
     vb_on_device_loss(VB_LOSS_OF_IDS, vb_cm_lose_device);
+}
+
+int vb_cm_start(void)
+{
+    vb_cm_prepare();
 
     int error = vb_cm_wire_start();
 

@@ -5,12 +5,14 @@
 #include "base/random.h"
 #include "base/table.h"
 #include "cm/id.h"
+#include "packet/mad.h"
 
 #define BUCKET_COUNT 1024
 
 static struct peers {
     struct vb_table ids; /* those that are attached to a remote */
     uint32_t serial;
+    struct vb_list by_stamp[BUCKET_COUNT];
     struct vb_list by_handle[BUCKET_COUNT];
     struct vb_list by_qp[BUCKET_COUNT];
 } peers;
@@ -20,25 +22,29 @@ static struct vb_list *handle_bucket(const struct vb_cm_remote *remote, uint64_t
     return &peers.by_handle[vb_mix((uintptr_t)remote, remote_handle) % BUCKET_COUNT];
 }
 
+static struct vb_list *stamp_bucket(uint64_t local_handle)
+{
+    return &peers.by_stamp[vb_communication_id(local_handle) % BUCKET_COUNT];
+}
+
 static struct vb_list *qp_bucket(uint32_t qp_number)
 {
     return &peers.by_qp[qp_number % BUCKET_COUNT];
 }
 
-/* A handle is an index in the table, under a serial number that makes a stale handle miss. */
+/* A handle is an index in the table, under a stamp that makes a stale handle miss. */
 int vb_cm_peer_attach(struct vb_cm_id *id, struct vb_cm_remote *remote)
 {
     uint32_t index;
 
     if (vb_table_add(&peers.ids, id, &index) != 0)
         return vb_refuse(ENOMEM, "there is no memory for another connection");
-    if (++peers.serial == 0)
-        peers.serial = 1;
     if (!vb_cm_remote_loss(remote))
         vb_list_append(&remote->ids, &id->peer.node);
     id->peer.remote = vb_cm_remote_get(remote);
-    id->peer.local_handle = (uint64_t)peers.serial << 32 | index;
+    id->peer.local_handle = (uint64_t)remote->wire->stamp(++peers.serial) << 32 | index;
     id->peer.remote_handle = 0;
+    vb_list_append(stamp_bucket(id->peer.local_handle), &id->peer.by_stamp);
     return 0;
 }
 
@@ -57,11 +63,23 @@ void vb_cm_peer_detach(struct vb_cm_id *id)
     if (!id->peer.remote)
         return;
     vb_table_remove(&peers.ids, (uint32_t)id->peer.local_handle);
+    vb_list_remove(stamp_bucket(id->peer.local_handle), &id->peer.by_stamp);
     vb_list_remove(handle_bucket(id->peer.remote, id->peer.remote_handle), &id->peer.by_handle);
     vb_list_remove(qp_bucket(id->terms.remote_qp_number), &id->peer.by_qp);
     vb_list_remove(&id->peer.remote->ids, &id->peer.node);
     vb_cm_remote_put(id->peer.remote);
     id->peer.remote = NULL;
+}
+
+struct vb_cm_id *vb_cm_find_by_stamp(const struct vb_cm_remote *remote, uint32_t stamp)
+{
+    vb_list_each (node, stamp_bucket((uint64_t)stamp << 32)) {
+        struct vb_cm_id *id = vb_container_of(node, struct vb_cm_id, peer.by_stamp);
+
+        if (id->peer.remote == remote && vb_communication_id(id->peer.local_handle) == stamp)
+            return id;
+    }
+    return NULL;
 }
 
 struct vb_cm_id *vb_cm_find_by_handle(const struct vb_cm_remote *remote, uint64_t remote_handle)

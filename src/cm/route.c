@@ -4,7 +4,6 @@
 #include "adapter/personality.h"
 #include "base/cluster.h"
 #include "base/fd.h"
-#include "base/settings.h"
 #include "cm/id.h"
 #include "link/interfaces.h"
 
@@ -147,6 +146,7 @@ static struct vb_cm_address default_source(uint16_t family)
 struct route {
     int error;
     bool is_distant;
+    bool is_within_reach; /* if it is distant */
     struct vb_cm_address source;
 };
 
@@ -165,7 +165,8 @@ static struct route route_to(const struct vb_cm_address *destination)
         route.source = vb_cm_loopback(AF_INET);
     } else if (!is_ours(destination)) {
         route.is_distant = true;
-        route.error = vb_settings()->secret_file ? vb_host_source_for(&host, &host) : 0;
+        route.is_within_reach = vb_host_is_within_reach(&host);
+        route.error = route.is_within_reach ? vb_host_source_for(&host, &host) : 0;
         memcpy(&route.source.ip, &host, sizeof(host));
     }
     return route;
@@ -196,12 +197,12 @@ static void aim_at(struct vb_cm_id *id, const struct vb_cm_address *destination,
 }
 
 /* On hardware a host that does not answer is an event too. */
-static int fail_without_secret(struct vb_cm_id *id, const struct vb_cm_address *destination)
+static int fail_out_of_reach(struct vb_cm_id *id, const struct vb_cm_address *destination)
 {
     id->remote = *destination; /* programs print it */
     vb_explain("rdma_resolve_addr failed: %s is not an address of this host, and to reach "
-               "another, " VB_SECRET_ADVICE,
-               vb_cm_address_text(destination));
+               "another, %s",
+               vb_cm_address_text(destination), vb_reach_advice());
     return vb_cm_report(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
 }
 
@@ -216,8 +217,8 @@ static int resolve_bound(struct vb_cm_id *id, struct vb_cm_address destination, 
         return vb_refuse(route.error, "rdma_resolve_addr was refused: there is no route to %s: %m",
                          vb_cm_address_text(&destination));
     }
-    if (route.is_distant && !vb_settings()->secret_file)
-        return fail_without_secret(id, &destination);
+    if (route.is_distant && !route.is_within_reach)
+        return fail_out_of_reach(id, &destination);
     if (vb_cm_step_fails(port, VB_CM_RESOLVING_ADDRESS, &failure, &status)) {
         id->remote = destination;
         return vb_cm_report(id, failure, status);

@@ -1,7 +1,7 @@
 /*
  * What carries the connection manager's messages. The states know a wire only by this interface,
- * which links.c implements. A wire may lose or repeat a message, since the states send again what
- * is not answered. It says so if it learns that the other end is lost.
+ * which links.c and roce.c implement. A wire may lose or repeat a message, since the states send
+ * again what is not answered. It says so if it learns that the other end is lost.
  *
  * Every function here holds the progress lock unless it says otherwise.
  */
@@ -15,8 +15,23 @@
 
 struct vb_cm_id;
 
+struct vb_cm_remote;
+
+/* The functions of these names below say what each does. */
+struct vb_cm_wire {
+    void (*send)(struct vb_cm_remote *remote, const struct vb_cm_id *id,
+                 const struct vb_cm_header *header, const struct vb_cm_body *body);
+    void (*get)(struct vb_cm_remote *remote);
+    void (*put)(struct vb_cm_remote *remote);
+    const char *(*name)(const struct vb_cm_remote *remote);
+    const char *(*loss)(const struct vb_cm_remote *remote);
+    /* Makes the high half of a handle, which is never 0, from a serial number. */
+    uint32_t (*stamp)(uint32_t serial);
+};
+
 /* Another connection manager, or this one, as one wire reaches it. */
 struct vb_cm_remote {
+    const struct vb_cm_wire *wire;
     struct vb_list ids; /* those that are attached to it, until it is lost */
     bool is_distant;    /* it is on another host */
     bool has_spoken;
@@ -29,6 +44,7 @@ int vb_cm_wire_start(void);
 struct vb_cm_service {
     enum rdma_port_space space;
     struct vb_cm_address address;
+    enum ibv_qp_type qp_type;
     bool is_shared; /* look for a claim of the address, and not for that of the whole port */
 };
 
@@ -83,6 +99,9 @@ bool vb_cm_message_is_sound(const struct vb_cm_header *header, const struct vb_c
 /* The id that a message is for, or NULL. */
 struct vb_cm_id *vb_cm_addressee(const struct vb_cm_remote *remote,
                                  const struct vb_cm_header *header);
+
+/* The id whose handle has that high half, or NULL. */
+struct vb_cm_id *vb_cm_find_by_stamp(const struct vb_cm_remote *remote, uint32_t stamp);
 
 void vb_cm_on_message(struct vb_cm_remote *remote, const struct vb_cm_header *header,
                       const struct vb_cm_body *body);

@@ -59,14 +59,16 @@ static enum vb_syndrome check_rights(struct vb_job *job)
 static enum vb_syndrome find_receive(struct vb_job *job)
 {
     struct vb_executor *executor = job->executor;
+    /* On RoCE only the last packet of a WRITE shows that it has an immediate. */
+    bool has_begun = job->piece.offset && (executor->holds_receive || !job->operation->right);
 
-    if (job->piece.offset && (!executor->holds_receive || executor->receive.srq != job->srq))
+    if (has_begun && (!executor->holds_receive || executor->receive.srq != job->srq))
         return vb_job_refuse(job, VB_NAK_INVALID_REQUEST,
                              "its receive went away in the middle of it");
     if (!vb_executor_find_receive(executor, job->srq))
         return vb_job_refuse(job, VB_RNR_NAK, "QP %#x has no receive posted%s",
                              executor->qpc->number, job->srq ? " on its SRQ" : "");
-    if (job->piece.offset || !(job->receive_status = vb_ask_observers(receive_found, executor)))
+    if (has_begun || !(job->receive_status = vb_ask_observers(receive_found, executor)))
         return VB_ACK;
     return vb_job_refuse(job,
                          job->receive_status == IBV_WC_LOC_LEN_ERR ? VB_NAK_RECEIVE_TOO_SMALL

@@ -71,6 +71,13 @@ void vb_descriptor_close(struct vb_descriptor *descriptor)
     vb_fd_close(descriptor->fd);
 }
 
+void vb_descriptor_mute(struct vb_descriptor *descriptor, bool is_muted)
+{
+    struct epoll_event event = {is_muted ? 0 : EPOLLIN, {.u32 = descriptor->index}};
+
+    epoll_ctl(epoll_fd, EPOLL_CTL_MOD, descriptor->fd, &event);
+}
+
 bool vb_descriptors_wait(struct vb_readiness *readiness, int milliseconds)
 {
     readiness->count =
@@ -118,7 +125,7 @@ int vb_send_with_descriptor(int socket, const void *message, size_t size, int fd
     return syscall(SYS_sendmsg, socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ? 0 : errno;
 }
 
-long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
+static long receive(int socket, void *message, size_t size, int *fd, int flags)
 {
     union one_descriptor control = {0};
     struct iovec data = {message, size};
@@ -130,8 +137,7 @@ long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
 
     vb_forks_exclude();
 
-    long length =
-        syscall(SYS_recvmsg, socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
+    long length = syscall(SYS_recvmsg, socket, &header, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
     *fd = -1;
     if (length >= 0 && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
@@ -140,4 +146,14 @@ long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
     *fd = vb_fd_keep(*fd);
     vb_forks_admit();
     return length;
+}
+
+long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd)
+{
+    return receive(socket, message, size, fd, MSG_TRUNC);
+}
+
+long vb_peek_with_descriptor(int socket, void *message, size_t size, int *fd)
+{
+    return receive(socket, message, size, fd, MSG_PEEK);
 }

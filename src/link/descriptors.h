@@ -27,6 +27,9 @@ int vb_descriptor_register(struct vb_descriptor *descriptor, bool on_edges);
 void vb_descriptor_unregister(struct vb_descriptor *descriptor);
 void vb_descriptor_close(struct vb_descriptor *descriptor);
 
+/* Stops waiting for one that is registered without edges, or begins again. It cannot fail. */
+void vb_descriptor_mute(struct vb_descriptor *descriptor, bool is_muted);
+
 struct vb_readiness {
     int count;
     struct epoll_event events[32];
@@ -44,3 +47,6 @@ int vb_send_with_descriptor(int socket, const void *message, size_t size, int fd
 
 /* Receives one message. `fd` is -1 if no descriptor came. It never waits, and needs no lock. */
 long vb_receive_with_descriptor(int socket, void *message, size_t size, int *fd);
+
+/* As vb_receive_with_descriptor(), but the message stays, and `fd` is a copy. */
+long vb_peek_with_descriptor(int socket, void *message, size_t size, int *fd);

@@ -11,8 +11,6 @@
 #include "base/system.h"
 #include "link/interfaces.h"
 
-static const uint8_t ipv4_prefix[VB_HOST_IPV4_AT] = {[10] = 0xff, 0xff};
-
 static struct vb_home home;
 static pthread_once_t home_found = PTHREAD_ONCE_INIT;
 
@@ -25,16 +23,10 @@ bool vb_ends_share_subnet(const struct vb_ends *ends, const struct vb_host *netm
     return true;
 }
 
-bool vb_host_is_ipv4(const struct vb_host *host)
-{
-    return memcmp(host->ip, ipv4_prefix, sizeof(ipv4_prefix)) == 0;
-}
-
 struct vb_host vb_host_of_ipv4(const void *address)
 {
-    struct vb_host host;
+    struct vb_host host = {{[10] = 0xff, 0xff}};
 
-    memcpy(host.ip, ipv4_prefix, sizeof(ipv4_prefix));
     memcpy(&host.ip[VB_HOST_IPV4_AT], address, sizeof(struct in_addr));
     return host;
 }
@@ -50,11 +42,6 @@ bool vb_host_is_loopback(const struct vb_host *host)
 {
     return vb_host_is_ipv4(host) ? host->ip[VB_HOST_IPV4_AT] == IN_LOOPBACKNET
                                  : memcmp(host, &in6addr_loopback, sizeof(*host)) == 0;
-}
-
-bool vb_host_is_link_local(const struct vb_host *host)
-{
-    return host->ip[0] == 0xfe && (host->ip[1] & 0xc0) == 0x80;
 }
 
 bool vb_host_import(const struct sockaddr *address, struct vb_host *host)
@@ -125,7 +112,7 @@ static unsigned merit_of(const struct ifaddrs *entry, const struct vb_host *host
     if (vb_host_is_ipv4(host))
         return 3;
     /* Programs expect an IPv4 GID, which loopback can be until other hosts are to reach it. */
-    if (!listen && !vb_settings()->secret_file)
+    if (!listen && !vb_settings()->secret_file && !vb_settings()->speaks_roce)
         return 0;
     return vb_host_is_link_local(host) ? 1 : 2;
 }
@@ -219,6 +206,22 @@ bool vb_host_is_local(const struct vb_host *host)
     if (all)
         freeifaddrs(all);
     return found;
+}
+
+bool vb_host_is_roce_peer(const struct vb_host *host)
+{
+    return vb_subnets_have(&vb_settings()->roce_peers, host->ip);
+}
+
+bool vb_host_is_within_reach(const struct vb_host *host)
+{
+    return vb_settings()->secret_file || vb_host_is_roce_peer(host);
+}
+
+const char *vb_reach_advice(void)
+{
+    return vb_settings()->speaks_roce ? "list it in --peers, or " VB_SECRET_ADVICE
+                                      : VB_SECRET_ADVICE;
 }
 
 /* Not the bare system call: a cluster without namespaces has its addresses made real on the way. */

@@ -27,9 +27,17 @@ struct vb_ends {
 
 bool vb_ends_share_subnet(const struct vb_ends *ends, const struct vb_host *netmask);
 
-bool vb_host_is_ipv4(const struct vb_host *host);
+static inline bool vb_host_is_ipv4(const struct vb_host *host)
+{
+    return memcmp(host->ip, &(struct vb_host){{[10] = 0xff, 0xff}}, VB_HOST_IPV4_AT) == 0;
+}
+
+static inline bool vb_host_is_link_local(const struct vb_host *host)
+{
+    return host->ip[0] == 0xfe && (host->ip[1] & 0xc0) == 0x80;
+}
+
 bool vb_host_is_loopback(const struct vb_host *host);
-bool vb_host_is_link_local(const struct vb_host *host);
 bool vb_host_is_wildcard(const struct vb_host *host);
 struct vb_host vb_host_of_ipv4(const void *address);
 
@@ -75,6 +83,12 @@ static inline struct vb_host vb_host_own(void)
 /* Whether an address is one of this host's at present. It may have to ask the kernel. */
 bool vb_host_is_local(const struct vb_host *host);
 
+/* Whether --peers lists it. */
+bool vb_host_is_roce_peer(const struct vb_host *host);
+
+/* Whether another host may be spoken to at all: by RoCE, or with the secret. */
+bool vb_host_is_within_reach(const struct vb_host *host);
+
 /* As connect(2), but no cancellation point. False and errno on failure. */
 bool vb_host_connect(int fd, const struct sockaddr_storage *address, socklen_t length);
 
@@ -92,3 +106,6 @@ struct vb_host vb_host_netmask_of(const struct ifaddrs *entry);
 
 /* What to tell a user who aims at another host without the secret. */
 #define VB_SECRET_ADVICE "run both ends with one --key, which verbatim keygen makes"
+
+/* The same, for traffic that RoCE could carry too. */
+const char *vb_reach_advice(void);

@@ -15,6 +15,7 @@ core_sources += files(
     'shm/dial.c',
     'shm/receiving.c',
     'shm/sending.c',
+    'source.c',
     'tally.c',
 )
 

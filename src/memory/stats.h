@@ -13,6 +13,7 @@ enum vb_stats_route {
     VB_USED_COPY = 1 << 1,
     VB_USED_MESSAGE = 1 << 2,
     VB_USED_TCP = 1 << 3,
+    VB_USED_ROCE = 1 << 4,
 };
 
 struct vb_flow {

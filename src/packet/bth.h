@@ -46,3 +46,10 @@ VB_INLINE uint32_t vb_psn_add(uint32_t psn, uint32_t packets)
 {
     return (psn + packets) & VB_PSN_MASK;
 }
+
+/* How far one PSN is ahead of another. Half of all PSNs are behind, which gives a negative number.
+ */
+VB_INLINE int32_t vb_psn_lead(uint32_t psn, uint32_t other)
+{
+    return (int32_t)((psn - other) << 8) >> 8;
+}

@@ -47,6 +47,7 @@ enum vb_cm_cause {
     VB_CM_BACKLOG_FULL,
     VB_CM_STALE,
     VB_CM_FAILED_CALL,
+    VB_CM_OTHER_REASON, /* a MAD gave a number that none of the others has */
     VB_CM_CAUSE_COUNT,
 };
 
@@ -55,7 +56,7 @@ struct vb_cm_header {
     uint8_t version;
     uint8_t kind;
     uint8_t cause;   /* of a REJECT */
-    uint8_t subject; /* the kind that a RECEIPT is for */
+    uint8_t subject; /* the kind that a RECEIPT or a REJECT is for */
     uint8_t unused[4];
     union ibv_gid destination; /* the IP address that it is sent to */
     uint64_t to;               /* 0 until the active side has heard from the passive */
@@ -86,7 +87,8 @@ struct vb_cm_body {
     uint8_t service_level;
     uint8_t traffic_class;
     uint8_t ack_timeout; /* that the path calls for */
-    uint8_t unused[9];
+    uint8_t unused[7];
+    uint16_t reason; /* of a REJECT, as its MAD has it, or 0 for that of its cause */
     uint8_t private_data[VB_CM_PRIVATE_DATA_MAX];
 };
 

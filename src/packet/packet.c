@@ -1,134 +1,186 @@
-/* The headers under the transport: Ethernet, IP, UDP and the base header, and the checksum. */
 #include "packet/packet.h"
 
-#include <pthread.h>
-
-#define ROCE_PORT 4791
-#define FIRST_SOURCE_PORT 0xc000
-#define ETHERNET_SIZE 14
-#define IPV4_SIZE 20
-#define IPV6_SIZE 40
-#define UDP_SIZE 8
-#define BASE_HEADER_SIZE 12
-#define CRC_SIZE 4
-#define HOP_LIMIT 64
+#define SOLICITED 0x80
 #define MIGRATED 0x40
+#define VERSION_BITS 0x0f
+#define FULL_MEMBER 0x8000
+#define DEFAULT_PARTITION 0x7fff
+#define BACKWARD_CONGESTION 0x40
+#define ACK_REQUESTED 0x80
+#define CNP_FILLER_SIZE 16
 
-static uint32_t crc_table[256];
+#define FIRST (VB_HAS_PAYLOAD | VB_BEGINS)
+#define MIDDLE VB_HAS_PAYLOAD
+#define LAST (VB_HAS_PAYLOAD | VB_ENDS)
+#define ONLY (VB_HAS_PAYLOAD | VB_BEGINS | VB_ENDS)
+#define BARE (VB_BEGINS | VB_ENDS)
 
-static void make_crc_table(void)
+static const uint16_t operations[VB_OP_COUNT] = {
+    [VB_OP_SEND_FIRST] = FIRST,
+    [VB_OP_SEND_MIDDLE] = MIDDLE,
+    [VB_OP_SEND_LAST] = LAST,
+    [VB_OP_SEND_LAST_IMMEDIATE] = LAST | VB_HAS_IMMEDIATE,
+    [VB_OP_SEND_ONLY] = ONLY,
+    [VB_OP_SEND_ONLY_IMMEDIATE] = ONLY | VB_HAS_IMMEDIATE,
+    [VB_OP_WRITE_FIRST] = FIRST | VB_HAS_RETH,
+    [VB_OP_WRITE_MIDDLE] = MIDDLE,
+    [VB_OP_WRITE_LAST] = LAST,
+    [VB_OP_WRITE_LAST_IMMEDIATE] = LAST | VB_HAS_IMMEDIATE,
+    [VB_OP_WRITE_ONLY] = ONLY | VB_HAS_RETH,
+    [VB_OP_WRITE_ONLY_IMMEDIATE] = ONLY | VB_HAS_RETH | VB_HAS_IMMEDIATE,
+    [VB_OP_READ_REQUEST] = BARE | VB_HAS_RETH,
+    [VB_OP_READ_RESPONSE_FIRST] = VB_IS_REPLY | FIRST | VB_HAS_AETH,
+    [VB_OP_READ_RESPONSE_MIDDLE] = VB_IS_REPLY | MIDDLE,
+    [VB_OP_READ_RESPONSE_LAST] = VB_IS_REPLY | LAST | VB_HAS_AETH,
+    [VB_OP_READ_RESPONSE_ONLY] = VB_IS_REPLY | ONLY | VB_HAS_AETH,
+    [VB_OP_ACKNOWLEDGE] = VB_IS_REPLY | BARE | VB_HAS_AETH,
+    [VB_OP_ATOMIC_ACKNOWLEDGE] = VB_IS_REPLY | BARE | VB_HAS_AETH | VB_HAS_ATOMICACKETH,
+    [VB_OP_COMPARE_SWAP] = BARE | VB_HAS_ATOMICETH,
+    [VB_OP_FETCH_ADD] = BARE | VB_HAS_ATOMICETH,
+    [VB_OP_SEND_LAST_INVALIDATE] = LAST | VB_HAS_IMMEDIATE,
+    [VB_OP_SEND_ONLY_INVALIDATE] = ONLY | VB_HAS_IMMEDIATE,
+    [VB_OP_FLUSH] = BARE | VB_HAS_FETH | VB_HAS_RETH,
+    [VB_OP_ATOMIC_WRITE] = ONLY | VB_HAS_RETH,
+};
+
+uint32_t vb_opcode_traits(uint8_t opcode)
 {
-    for (uint32_t byte = 0; byte < VB_COUNT(crc_table); byte++) {
-        uint32_t crc = byte;
+    uint32_t operation = opcode % VB_OP_COUNT;
+    uint32_t traits = operations[operation];
 
-        for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
-        crc_table[byte] = crc;
+    switch (vb_service_of(opcode)) {
+    case VB_OP_RC:
+        return traits;
+    case VB_OP_UC:
+        return operation < VB_OP_READ_REQUEST ? traits : 0;
+    case VB_OP_UD:
+        return operation == VB_OP_SEND_ONLY || operation == VB_OP_SEND_ONLY_IMMEDIATE
+                   ? traits | VB_HAS_DETH
+                   : 0;
+    case VB_OP_XRC:
+        return traits && !(traits & VB_IS_REPLY) ? traits | VB_HAS_XRCETH : traits;
+    default:
+        return opcode == VB_OP_CNP ? BARE | VB_HAS_CNP_FILLER : 0;
     }
 }
 
-static uint32_t add_to_crc(uint32_t crc, const uint8_t *bytes, size_t length)
+uint32_t vb_packet_headers_size(uint8_t opcode)
 {
-    for (size_t i = 0; i < length; i++)
-        crc = crc >> 8 ^ crc_table[(crc ^ bytes[i]) & 0xff];
-    return crc;
+    static const uint8_t sizes[] = {8, 4, 4, 16, 28, 4, 8, 4, CNP_FILLER_SIZE};
+    uint32_t size = VB_BTH_SIZE;
+
+    for (uint32_t headers = vb_opcode_traits(opcode) % VB_HAS_PAYLOAD; headers;
+         headers &= headers - 1)
+        size += sizes[__builtin_ctz(headers)];
+    return size;
 }
 
-/* It covers ones in place of a local route header, and of each field that a router may change. */
-static uint32_t invariant_crc(const uint8_t *ip, size_t ip_size, size_t length)
+static uint8_t *write_extensions(const struct vb_packet *packet, uint8_t *place)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    uint8_t masked[8 + IPV6_SIZE + UDP_SIZE + BASE_HEADER_SIZE];
-    uint8_t *header = masked + 8;
-    size_t headers_size = ip_size + UDP_SIZE + BASE_HEADER_SIZE;
+    uint32_t traits = vb_opcode_traits(packet->opcode);
 
-    pthread_once(&once, make_crc_table);
-    memset(masked, 0xff, 8);
-    memcpy(header, ip, headers_size);
-    if (ip_size == IPV4_SIZE) {
-        header[1] = header[8] = header[10] = header[11] = 0xff;
-    } else {
-        vb_put(header, 0x6fffffff, 4);
-        header[7] = 0xff;
-    }
-    header[ip_size + 6] = header[ip_size + 7] = header[ip_size + UDP_SIZE + 4] = 0xff;
-    return ~add_to_crc(add_to_crc(UINT32_MAX, masked, 8 + headers_size), ip + headers_size,
-                       length - headers_size);
-}
-
-static uint8_t *put_bytes(uint8_t *place, const void *bytes, size_t size)
-{
-    return size ? mempcpy(place, bytes, size) : place;
-}
-
-/* Locally administered, and ending as the IP address does. */
-static uint8_t *put_mac(uint8_t *place, const struct vb_host *host)
-{
-    return put_bytes(vb_put(place, 0x0276, 2), &host->ip[VB_HOST_IPV4_AT], 4);
-}
-
-/* The Internet checksum of an even number of bytes, and of `sum`. */
-static uint16_t checksum(uint32_t sum, const uint8_t *start, const uint8_t *end)
-{
-    for (const uint8_t *word = start; word < end; word += 2)
-        sum += (uint32_t)word[0] << 8 | word[1];
-    sum = (sum & 0xffff) + (sum >> 16);
-    return (uint16_t) ~(sum + (sum >> 16));
-}
-
-static uint8_t *put_ipv4(uint8_t *start, const struct vb_packet *packet, size_t carried)
-{
-    uint8_t *place = vb_put(start, 0x4500, 2);
-
-    place = vb_put(place, IPV4_SIZE + carried, 2);
-    place = vb_put(place, 0x4000, 4); /* no identification, and not to be fragmented */
-    place = vb_put(place, (uint32_t)HOP_LIMIT << 24 | IPPROTO_UDP << 16, 4);
-    place = put_bytes(place, &packet->from.ip[VB_HOST_IPV4_AT], 4);
-    place = put_bytes(place, &packet->to.ip[VB_HOST_IPV4_AT], 4);
-    vb_put(start + 10, checksum(0, start, place), 2);
+    if (traits & VB_HAS_DETH)
+        place = vb_put(vb_put(place, packet->qkey, 4), packet->source_qp & VB_QPN_MASK, 4);
+    if (traits & VB_HAS_XRCETH)
+        place = vb_put(place, packet->srq & VB_QPN_MASK, 4);
+    if (traits & VB_HAS_FETH)
+        place = vb_put(place, packet->flush, 4);
+    if (traits & (VB_HAS_RETH | VB_HAS_ATOMICETH))
+        place = vb_put(vb_put(place, packet->address, 8), packet->rkey, 4);
+    if (traits & VB_HAS_RETH)
+        place = vb_put(place, packet->dma_length, 4);
+    if (traits & VB_HAS_ATOMICETH)
+        place = vb_put(vb_put(place, packet->swap_or_add, 8), packet->compare, 8);
+    if (traits & VB_HAS_AETH)
+        place = vb_put(vb_put(place, packet->syndrome, 1), packet->msn, 3);
+    if (traits & VB_HAS_ATOMICACKETH)
+        place = vb_put(place, packet->original, 8);
+    if (traits & VB_HAS_IMMEDIATE)
+        place = vb_put(place, packet->immediate, 4);
+    if (traits & VB_HAS_CNP_FILLER)
+        place = (uint8_t *)memset(place, 0, CNP_FILLER_SIZE) + CNP_FILLER_SIZE;
     return place;
 }
 
-static uint8_t *put_ipv6(uint8_t *place, const struct vb_packet *packet, size_t carried)
+void vb_packet_write(const struct vb_packet *packet, uint8_t *bytes)
 {
-    place = vb_put(place, 0x60000000, 4);
-    place = vb_put(place, carried << 16 | IPPROTO_UDP << 8 | HOP_LIMIT, 4);
-    place = put_bytes(place, &packet->from, sizeof(packet->from));
-    return put_bytes(place, &packet->to, sizeof(packet->to));
+    uint32_t padding = -packet->length % 4;
+
+    bytes[0] = packet->opcode;
+    bytes[1] = (uint8_t)((packet->is_solicited ? SOLICITED : 0) | MIGRATED | padding << 4);
+    vb_put(bytes + 2, FULL_MEMBER | DEFAULT_PARTITION, 2);
+    bytes[4] = packet->opcode == VB_OP_CNP ? BACKWARD_CONGESTION : 0;
+    vb_put(bytes + 5, packet->target_qp, 3);
+    bytes[8] = packet->asks_for_ack ? ACK_REQUESTED : 0;
+    vb_put(bytes + 9, packet->psn, 3);
+
+    uint8_t *payload = write_extensions(packet, bytes + VB_BTH_SIZE);
+
+    if (packet->length && packet->payload != payload)
+        memcpy(payload, packet->payload, packet->length);
+    for (uint32_t i = 0; i < padding; i++)
+        payload[packet->length + i] = 0;
 }
 
-size_t vb_packet_encode(const struct vb_packet *packet, uint8_t bytes[VB_LONGEST_PACKET])
+VB_INLINE uint64_t take(const uint8_t **place, size_t size)
 {
-    bool is_ipv4 = vb_host_is_ipv4(&packet->from) && vb_host_is_ipv4(&packet->to);
-    uint32_t padding = -packet->length % 4;
-    size_t carried =
-        UDP_SIZE + BASE_HEADER_SIZE + packet->extension_size + packet->length + padding + CRC_SIZE;
-    uint8_t *ip =
-        vb_put(put_mac(put_mac(bytes, &packet->to), &packet->from), is_ipv4 ? 0x0800 : 0x86dd, 2);
-    uint8_t *place = (is_ipv4 ? put_ipv4 : put_ipv6)(ip, packet, carried);
+    *place += size;
+    return vb_get(*place - size, size);
+}
 
-    place = vb_put(place, FIRST_SOURCE_PORT | (packet->source_qp ^ packet->source_qp >> 12), 2);
-    place = vb_put(place, ROCE_PORT, 2);
-    place = vb_put(place, carried << 16, 4);
+static void read_extensions(const uint8_t *place, uint32_t traits, struct vb_packet *packet)
+{
+    if (traits & VB_HAS_DETH) {
+        packet->qkey = (uint32_t)take(&place, 4);
+        packet->source_qp = take(&place, 4) & VB_QPN_MASK;
+    }
+    if (traits & VB_HAS_XRCETH)
+        packet->srq = take(&place, 4) & VB_QPN_MASK;
+    if (traits & VB_HAS_FETH)
+        packet->flush = (uint32_t)take(&place, 4);
+    if (traits & (VB_HAS_RETH | VB_HAS_ATOMICETH)) {
+        packet->address = take(&place, 8);
+        packet->rkey = (uint32_t)take(&place, 4);
+    }
+    if (traits & VB_HAS_RETH)
+        packet->dma_length = (uint32_t)take(&place, 4);
+    if (traits & VB_HAS_ATOMICETH) {
+        packet->swap_or_add = take(&place, 8);
+        packet->compare = take(&place, 8);
+    }
+    if (traits & VB_HAS_AETH) {
+        packet->syndrome = (uint8_t)take(&place, 1);
+        packet->msn = (uint32_t)take(&place, 3);
+    }
+    if (traits & VB_HAS_ATOMICACKETH)
+        packet->original = take(&place, 8);
+    if (traits & VB_HAS_IMMEDIATE)
+        packet->immediate = (uint32_t)take(&place, 4);
+}
 
-    place = vb_put(place, packet->opcode, 1);
-    place = vb_put(place, (uint32_t)packet->is_solicited << 7 | MIGRATED | padding << 4, 1);
-    place = vb_put(place, 0xffff, 2);
-    place = vb_put(place, packet->target_qp & 0xffffff, 4);
-    place = vb_put(place, (uint32_t)packet->asks_for_acknowledgement << 7, 1);
-    place = vb_put(place, packet->psn, 3);
+enum vb_defect vb_packet_read(const uint8_t *bytes, size_t size, struct vb_packet *packet)
+{
+    if (size < VB_BTH_SIZE + VB_ICRC_SIZE || size % 4 != 0)
+        return VB_BAD_LENGTH;
 
-    place = put_bytes(place, packet->extension, packet->extension_size);
-    place = vb_put(put_bytes(place, packet->payload, packet->length), 0, padding);
+    uint32_t traits = vb_opcode_traits(bytes[0]);
+    uint32_t start = vb_packet_headers_size(bytes[0]);
+    uint32_t around = start + (bytes[1] >> 4 & 3) + VB_ICRC_SIZE;
 
-    uint32_t crc = invariant_crc(ip, is_ipv4 ? IPV4_SIZE : IPV6_SIZE, (size_t)(place - ip));
-
-    place = vb_put(place, __builtin_bswap32(crc), CRC_SIZE);
-    /*
-     * RoCE needs no UDP checksum, but over IPv6 Wireshark wants one. It covers the addresses too.
-     */
-    if (!is_ipv4)
-        vb_put(ip + IPV6_SIZE + 6,
-               checksum(IPPROTO_UDP + (uint32_t)carried, ip + 8, place) ?: 0xffff, 2);
-    return (size_t)(place - bytes);
+    if (!traits || (bytes[1] & VERSION_BITS))
+        return VB_BAD_OPCODE;
+    if (size < around || size - around > (traits & VB_HAS_PAYLOAD ? VB_LONGEST_PAYLOAD : 0))
+        return VB_BAD_LENGTH;
+    /* A full member of a partition hears its limited members too. */
+    if ((vb_get(bytes + 2, 2) & ~FULL_MEMBER) != DEFAULT_PARTITION)
+        return VB_BAD_PKEY;
+    packet->opcode = bytes[0];
+    packet->is_solicited = bytes[1] & SOLICITED;
+    packet->target_qp = (uint32_t)vb_get(bytes + 5, 3);
+    packet->asks_for_ack = bytes[8] & ACK_REQUESTED;
+    packet->psn = (uint32_t)vb_get(bytes + 9, 3);
+    read_extensions(bytes + VB_BTH_SIZE, traits, packet);
+    packet->payload = bytes + start;
+    packet->length = (uint32_t)(size - around);
+    return VB_NO_DEFECT;
 }

@@ -4,7 +4,7 @@
 
 #include "adapter/port_state.h"
 #include "packet/grh.h"
-#include "wire/frame/multicast.h"
+#include "wire/multicast.h"
 
 static int destroy(struct vb_object *object)
 {

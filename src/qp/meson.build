@@ -7,6 +7,7 @@ core_sources += files(
     'sender.c',
     'state.c',
     'transitions.c',
+    'wires.c',
 )
 
 subdir('types')

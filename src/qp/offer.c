@@ -4,7 +4,8 @@
 static enum vb_closure closure_of(const struct vb_qp *qp)
 {
     if (vb_settings()->route == VB_ROUTE_MESSAGE || vb_qpc_is_offline(&qp->qpc) ||
-        qp->qpc.attr.path_mtu > vb_port_mtu(qp->qpc.port))
+        qp->qpc.attr.path_mtu > vb_port_mtu(qp->qpc.port) ||
+        qp->receiver.responder.origin.whereabouts == VB_ACROSS_ROCE)
         return VB_ALL_CLOSED;
     return vb_ask_observers(closure_of, qp);
 }

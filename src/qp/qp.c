@@ -7,7 +7,7 @@
 #include "adapter/hotplug.h"
 #include "adapter/port_state.h"
 #include "qp/caps.h"
-#include "wire/frame/multicast.h"
+#include "wire/multicast.h"
 
 #define KNOWN_MASKS                                                                                \
     (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |                 \
@@ -196,7 +196,7 @@ static int bring_up(struct vb_qp *qp, const struct ibv_qp_cap *asked,
     if (!error && qp->type->prepare)
         error = qp->type->prepare(qp, options);
     if (!error)
-        error = vb_progress_start();
+        error = vb_progress_start() ?: vb_roce_start();
     if (!error) {
         vb_on_ports_change(vb_qps_review_routes);
         vb_on_device_loss(VB_LOSS_OF_QPS, break_qps_of);
@@ -387,8 +387,12 @@ int vb_qp_destroy(struct vb_qp *qp)
         return vb_refuse(EBUSY,
                          "QP %#x: %s was refused: the QP is still attached to %u multicast group%s",
                          qp->qpc.number, call, groups, vb_plural(groups));
-    if (groups)
+    if (groups) {
         vb_multicast_leave_all(&qp->receiver.responder);
+        vb_progress_lock();
+        vb_roce_leave_empty_groups();
+        vb_progress_unlock();
+    }
     (qp->type->close ?: close_here)(qp);
     vb_log_about(VB_LOG_STATE, "DESTROYED", "QP %#x is destroyed", qp->qpc.number);
     vb_object_settle(&qp->object, call);

@@ -4,12 +4,14 @@
 #include "qp/type.h"
 #include "queue/receive_queue.h"
 #include "wire/frame/responder.h"
+#include "wire/roce/responder.h"
 
 /* A responder, with room for the part of any wire. */
 struct vb_receiver {
     union {
         struct vb_responder responder;
         struct vb_frame_responder frames;
+        struct vb_roce_responder roce;
     };
 };
 

@@ -199,6 +199,8 @@ bool vb_sender_send(struct vb_sender *sender, bool has_progress_lock)
         else
             step = requester->wire->transmit(requester, wqe, has_progress_lock);
     }
+    if (vb_unlikely(requester->has_unflushed))
+        requester->wire->flush(requester);
     return step != VB_NEED_PROGRESS_LOCK;
 }
 

@@ -7,12 +7,14 @@
 
 #include "wire/direct/direct.h"
 #include "wire/frame/requester.h"
+#include "wire/roce/requester.h"
 
 struct vb_sender {
     /* It has room for the part of any wire. */
     union {
         struct vb_requester requester;
         struct vb_frame_requester frames;
+        struct vb_roce_requester roce;
     };
     struct vb_direct direct;
     uint32_t last_allowance;

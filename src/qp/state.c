@@ -8,12 +8,6 @@
 #define LOOK_AGAIN (2 * VB_MILLISECOND)
 #define LONG_PATIENCE (100 * VB_MILLISECOND)
 
-/* Every route has frames so far. */
-const struct vb_wire *vb_wire_for(const struct vb_qp_type *type, const struct vb_route *route)
-{
-    return type->transport.is_datagram ? &vb_datagram_wire : &vb_frame_wire;
-}
-
 void vb_qp_raise_event(struct vb_qpc *qpc, enum ibv_event_type type)
 {
     struct vb_qp *qp = vb_qp_with(qpc);
@@ -225,6 +219,8 @@ static void take_address(struct vb_qp *qp)
     requester->peer = (struct vb_destination){
         attr->ah_attr, vb_route_find(qp->qpc.port->device, &attr->ah_attr), attr->dest_qp_num};
     qp->receiver.responder.origin = vb_route_far_end(&requester->peer.route, &attr->ah_attr);
+    if (!vb_wire_for(qp->type, &requester->peer.route)->uses_links)
+        qp->receiver.responder.origin.whereabouts = VB_ACROSS_ROCE;
     /* A type that sends to many peers takes each request's GID from its address handle. */
     if (qp->type->transport.has_one_peer || !qp->type->has_send_queue)
         qp->qpc.gid = requester->peer.route.source;
@@ -252,11 +248,14 @@ static void open_halves(struct vb_qp *qp)
     struct vb_requester *requester = &qp->sender.requester;
     const struct vb_wire *wire = vb_wire_for(qp->type, &requester->peer.route);
 
+    /* Another wire may have had their parts before. */
+    memset(requester + 1, 0, offsetof(struct vb_sender, direct) - sizeof(*requester));
+    memset(&qp->receiver.responder + 1, 0, sizeof(qp->receiver) - sizeof(qp->receiver.responder));
     vb_responder_open(&qp->receiver.responder, wire,
                       (struct vb_introduction){attr->dest_qp_num, attr->rq_psn,
                                                far_lid(&requester->peer), attr->ah_attr.sl});
     vb_requester_open(requester, wire);
-    if (qp->type->transport.has_one_peer && qp->type->has_send_queue)
+    if (wire->uses_links && qp->type->transport.has_one_peer && qp->type->has_send_queue)
         vb_requester_find_path(requester);
 }
 
@@ -344,7 +343,22 @@ static int resolve_peer(const struct vb_qp *qp, const struct ibv_ah_attr *addres
     if (!qp->type->transport.has_one_peer)
         return 0;
     vb_because(call, "QP %#x: ibv_modify_qp", qp->qpc.number);
-    return vb_address_resolve(vb_device_of(qp->public.qp.context), address, call);
+
+    const struct vb_device *device = vb_device_of(qp->public.qp.context);
+    const struct vb_wire *wire = qp->sender.requester.wire;
+    int error = vb_address_resolve(device, address, call);
+
+    if (error || !wire)
+        return error;
+
+    struct vb_route route = vb_route_find(device, address);
+
+    if (vb_wire_for(qp->type, &route) == wire)
+        return 0;
+    return vb_refuse(EINVAL,
+                     "%s was refused: only one of its old and new peers is reached by RoCE "
+                     "(--peers), so it has to go through RESET",
+                     call);
 }
 
 /* What has to wait for other processes, and so comes before the locks are taken. */

@@ -122,9 +122,21 @@ static int check_path_mtu(const struct vb_port *port, enum ibv_mtu mtu, const ch
                      vb_port_describe_mtu(port, active));
 }
 
+/* librdmacm and perftest give a queue pair its peer's limit, without a look at the device's own. */
+static uint32_t deepest_reads(const struct ibv_ah_attr *address)
+{
+    const struct vb_host peer = vb_gid_address(&address->grh.dgid);
+
+    return vb_host_is_roce_peer(&peer) && !vb_personality()->keeps_read_limit &&
+                   !vb_settings()->checks
+               ? VB_ROCE_MAX_RD_ATOMIC
+               : VB_MAX_RD_ATOMIC;
+}
+
 static int check_values(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr, int mask,
                         const char *call)
 {
+    uint32_t depth = deepest_reads(mask & IBV_QP_AV ? &attr->ah_attr : &qpc->attr.ah_attr);
     const struct {
         int bit;
         const char *name;
@@ -138,9 +150,8 @@ static int check_values(const struct vb_qpc *qpc, const struct ibv_qp_attr *attr
         {IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, VB_QPN_MASK},
         {IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, LONGEST_TIMER},
         {IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0, LONGEST_TIMER},
-        {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0, VB_MAX_RD_ATOMIC},
-        {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
-         VB_MAX_RD_ATOMIC},
+        {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0, depth},
+        {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0, depth},
     };
 
     for (size_t i = 0; i < VB_COUNT(ranges); i++) {

@@ -14,6 +14,7 @@ struct vb_qp_type {
     bool has_receives; /* of its own, or from the SRQ that it is created with */
     bool needs_srq;
     bool goes_direct;     /* as a requester */
+    bool goes_by_roce;    /* as a connection, to a host that --peers lists */
     bool shares_receives; /* with a peer that goes direct */
     struct vb_rules rules;
 

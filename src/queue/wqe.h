@@ -38,6 +38,7 @@ struct vb_wqe {
     uint32_t psn;   /* of its first packet, once it has been sent */
     uint32_t srq;   /* the number of the SRQ that it names */
     uint16_t stream;
+    bool has_left_host; /* a multicast, which may still wait for the members on this one */
     uint64_t access_key;
     struct vb_verdict verdict; /* for observers */
     uint64_t not_before;       /* for observers */
@@ -51,6 +52,12 @@ struct vb_wqe {
 VB_INLINE uint32_t vb_wqe_traits(const struct vb_wqe *wqe)
 {
     return vb_operations[wqe->opcode].traits;
+}
+
+/* A datagram's qkey with the highest bit set stands for its queue pair's own. */
+VB_INLINE uint32_t vb_datagram_qkey(const struct vb_wqe *wqe, uint32_t own)
+{
+    return wqe->key >> 31 ? own : wqe->key;
 }
 
 VB_INLINE bool vb_opcode_has_list(uint32_t opcode)

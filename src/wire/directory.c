@@ -21,6 +21,13 @@ static struct vb_qp_directory *directory_in(char *tables)
     return (struct vb_qp_directory *)(tables + VB_AT_QUEUE_PAIRS);
 }
 
+void vb_directory_keep_to_seat(uint32_t seat)
+{
+    vb_on_fork(forget_numbers);
+    vb_on_stop(VB_STOP_MEMORY, free_numbers);
+    vb_qp_numbers.seat = seat;
+}
+
 int vb_directory_add(struct vb_endpoint *endpoint, uint32_t *number)
 {
     struct vb_qp_directory *directory = directory_in(vb_tables);

@@ -78,6 +78,9 @@ struct vb_endpoint {
 int vb_directory_add(struct vb_endpoint *endpoint, uint32_t *number);
 void vb_directory_remove(uint32_t number);
 
+/* Until the core stops, gives only numbers that are steered to a seat. Holds the progress lock. */
+void vb_directory_keep_to_seat(uint32_t seat);
+
 extern struct vb_numbers vb_qp_numbers VB_HIDDEN;
 
 /* Safe for any number, of which it ignores the bits beyond 24. Holds the progress lock. */

@@ -21,13 +21,16 @@ static int claim_block(struct vb_numbers *numbers, enum vb_space space, uint16_t
 
     for (uint32_t tried = 0; tried < USABLE_BLOCKS && error == EADDRINUSE; tried++) {
         *block = (uint16_t)(1 + (start + tried) % USABLE_BLOCKS);
+        if (numbers->seat && *block % VB_SEATS != numbers->seat)
+            continue;
         error =
             vb_name_claim((struct vb_name){space, *block}, &numbers->claims[numbers->row_count]);
     }
     if (error != EADDRINUSE)
         return error;
-    return vb_refuse(ENOMEM, "other processes hold all %d blocks of queue numbers on this host",
-                     USABLE_BLOCKS);
+    return vb_refuse(ENOMEM, "other processes hold all %d blocks of queue numbers on this host%s",
+                     numbers->seat ? VB_BLOCK_NAMES / VB_SEATS : USABLE_BLOCKS,
+                     numbers->seat ? " that RoCE can steer to this one" : "");
 }
 
 static int add_row(struct vb_numbers *numbers, enum vb_space space)
@@ -45,7 +48,9 @@ static int add_row(struct vb_numbers *numbers, enum vb_space space)
         free(row);
         return error;
     }
-    numbers->next = numbers->row_count * VB_BLOCK_SIZE;
+    /* A seat has few blocks, so they alone would not make a stale number miss. */
+    numbers->next = numbers->row_count * VB_BLOCK_SIZE +
+                    (numbers->seat ? (uint32_t)(vb_random() % VB_BLOCK_SIZE) : 0);
     numbers->blocks[numbers->row_count] = block;
     numbers->rows[numbers->row_count] = row;
     numbers->row_of_block[block] = (uint8_t)++numbers->row_count;

@@ -10,6 +10,8 @@
 #define VB_BLOCK_SIZE (1 << VB_BLOCK_BITS)
 #define VB_BLOCK_NAMES (1 << (24 - VB_BLOCK_BITS))
 #define VB_BLOCKS_HELD 24
+/* The kernel steers a RoCE packet to the seat that is its block modulo this. */
+#define VB_SEATS 128
 
 static inline uint32_t vb_block_of(uint32_t number)
 {
@@ -21,6 +23,7 @@ struct vb_numbers {
     uint32_t count;
     uint32_t next; /* the place to try first */
     uint32_t row_count;
+    uint32_t seat; /* that its blocks must be steered to, or 0 for any */
     uint16_t blocks[VB_BLOCKS_HELD];
     void **rows[VB_BLOCKS_HELD];
     struct vb_claim *claims[VB_BLOCKS_HELD];

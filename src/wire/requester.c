@@ -205,7 +205,7 @@ void vb_requester_flush(struct vb_requester *requester)
 {
     struct vb_send_queue *sq = &requester->sq;
 
-    if (requester->wire)
+    if (requester->wire && requester->wire->settle)
         requester->wire->settle(requester);
     vb_requester_stop(requester);
     while (sq->completed != sq->posted) {

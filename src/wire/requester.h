@@ -12,6 +12,7 @@ enum vb_pause {
     VB_NOT_PAUSED,
     VB_PAUSED_FOR_RECEIVE,
     VB_PAUSED_FOR_RETRY,
+    VB_PAUSED_FOR_ROOM,   /* in the network */
     VB_PAUSED_ON_PURPOSE, /* by an observer */
     VB_HALTED,            /* by a failure that its queue pair has yet to deal with */
 };
@@ -52,6 +53,10 @@ struct vb_requester {
     uint32_t sent_offset;  /* into the request at `sent` */
     uint32_t fetching;     /* bytes asked for and not yet come */
     uint32_t fetches;      /* READs and atomics in flight */
+    bool has_unflushed;    /* its wire has kept some of it back, to send with what follows */
+    uint32_t timeouts;
+    uint64_t stuck_since;     /* when the oldest request began to wait, or 0 */
+    uint64_t explained_stall; /* the last `stuck_since` that has been explained */
     struct vb_pace pace;
     struct vb_stall stall;
 

@@ -46,7 +46,7 @@ void vb_responder_note_contact(struct vb_responder *responder)
 void vb_responder_resume(struct vb_responder *responder)
 {
     vb_progress_lock();
-    if (responder->wire)
+    if (responder->wire && responder->wire->resume)
         responder->wire->resume(responder);
     vb_progress_unlock();
 }

@@ -21,12 +21,18 @@ enum vb_step {
 
 /* A wire's operations. All hold the QPC's lock. */
 struct vb_wire {
-    /* Readies the wire's own part of a requester, at RTR. */
+    bool uses_links;
+
+    /* Readies the wire's own part of a requester, at RTR. That part and the responder's are zeroed.
+     */
     void (*open)(struct vb_requester *requester);
 
     /* Sends the request at `sent`, or its next piece. */
     enum vb_step (*transmit)(struct vb_requester *requester, struct vb_wqe *wqe,
                              bool has_progress_lock);
+
+    /* No more follows for now. Only if `has_unflushed` is set. Holds the progress lock too. */
+    void (*flush)(struct vb_requester *requester);
 
     /* Does what follows from one try of that request being lost. `obstacle` says why it was. */
     enum vb_step (*lose_try)(struct vb_requester *requester, struct vb_wqe *wqe);
@@ -34,19 +40,20 @@ struct vb_wire {
     /* Gives the oldest request a fresh budget of retries. */
     void (*renew)(struct vb_requester *requester);
 
-    /* Completes the requests whose acknowledgement has come and been kept back. */
+    /* Completes the requests whose acknowledgement has come and been kept back. May be NULL. */
     void (*settle)(struct vb_requester *requester);
 
     /* Forgets what is in flight, so that it counts as not sent. */
     void (*go_back)(struct vb_requester *requester);
 
-    /* The requester's path has been lost. Holds the progress lock too. */
+    /* The requester's path has been lost. Holds the progress lock too. Only if it uses links. */
     void (*lose_path)(struct vb_requester *requester);
 
     /* Its queue pair has gone offline, or is back. Holds the progress lock too. May be NULL. */
     void (*follow_port)(struct vb_requester *requester);
 
-    /* A receive has been posted that a message waited for. Holds only the progress lock. */
+    /* A receive has been posted that a message waited for. Holds only the progress lock. May be
+     * NULL. */
     void (*resume)(struct vb_responder *responder);
 
     /* Drops what it keeps for a responder. Holds the progress lock too. */

@@ -163,7 +163,8 @@ static bool is_on_verbs(const struct vb_spec *spec)
 
     if (target == VB_ON_CALL)
         return is_in_tables_of_calls(spec->subject);
-    return target == VB_ON_REQUEST || target == VB_ON_RECEIVE || target >= VB_ON_PORT;
+    return target == VB_ON_REQUEST || target == VB_ON_RECEIVE || target == VB_ON_PACKET ||
+           target >= VB_ON_PORT;
 }
 
 /* Follows a change of the faults. Holds the lock. */

@@ -508,6 +508,7 @@ static bool read_result(const struct parser *parser, struct word whole)
         [VB_ON_CALL] = "use an error such as ENOMEM, or delay=TIME",
         [VB_ON_REQUEST] = "use a status such as RETRY_EXC_ERR, or drop, reorder or delay=TIME",
         [VB_ON_RECEIVE] = "use a status such as LOC_LEN_ERR",
+        [VB_ON_PACKET] = "use drop, reorder or duplicate",
         [VB_ON_FABRIC] = "use an error such as FI_ECANCELED, or drop or delay=TIME",
         [VB_ON_CM_STEP] = "use an event such as REJECTED, UNREACHABLE or DISCONNECTED",
         [VB_ON_LINK] = "use down, delay=TIME, loss=1% or rate=100Mbit",
@@ -587,6 +588,7 @@ static bool can_name_port(const struct vb_spec *spec)
     switch (spec->result.target) {
     case VB_ON_REQUEST:
     case VB_ON_RECEIVE:
+    case VB_ON_PACKET:
     case VB_ON_CM_STEP:
     case VB_ON_PORT:
     case VB_ON_QP:

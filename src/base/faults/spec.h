@@ -11,6 +11,7 @@ enum vb_target {
     VB_ON_CALL,
     VB_ON_REQUEST,
     VB_ON_RECEIVE,
+    VB_ON_PACKET,
     VB_ON_FABRIC,
     VB_ON_CM_STEP,
     VB_ON_LINK,
@@ -29,6 +30,7 @@ enum vb_effect {
     VB_DELAY,
     VB_DROP,
     VB_REORDER,
+    VB_DUPLICATE,
     VB_THROTTLE,
     VB_UNPLUG,
 };

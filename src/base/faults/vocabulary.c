@@ -23,6 +23,9 @@ const struct vb_subject vb_subjects[] = {
     {"xrc", VB_ON_REQUEST, CONNECTED},
     {"dc", VB_ON_REQUEST, CONNECTED},
     {"recv", VB_ON_RECEIVE, 0, "receive "},
+    {"packet", VB_ON_PACKET},
+    {"tx_packet", VB_ON_PACKET},
+    {"rx_packet", VB_ON_PACKET},
     {"fi_send", VB_ON_FABRIC, VB_IS_DATAGRAM, "fi_tsend fi_inject fi_tinject "},
     {"fi_recv", VB_ON_FABRIC, 0, "fi_trecv "},
     {"fi_write", VB_ON_FABRIC},
@@ -171,6 +174,10 @@ const struct vb_result vb_results[] = {
     STATUS(REM_INV_RD_REQ_ERR, 0),
     STATUS(INV_EECN_ERR, 0),
     STATUS(INV_EEC_STATE_ERR, 0),
+
+    {"drop", VB_ON_PACKET, VB_DROP},
+    {"reorder", VB_ON_PACKET, VB_REORDER},
+    {"duplicate", VB_ON_PACKET, VB_DUPLICATE},
 
     {"drop", VB_ON_FABRIC, VB_DROP, 0, VB_IS_DATAGRAM},
 

@@ -7,6 +7,7 @@
  */
 #include "base/clock.h"
 #include "link/service/service.h"
+#include "link/source.h"
 #include "link/tcp/tcp.h"
 
 /* A departure goes on for as long as frames move, and waits this long for each to do so. */
@@ -82,8 +83,10 @@ static void enter(enum stage stage)
 void vb_departure_step(bool is_exit)
 {
     departure.steps++;
-    if (departure.stage == ASKED)
+    if (departure.stage == ASKED) {
+        vb_source_depart();
         enter(DIALLING);
+    }
     if (departure.stage == DIALLING && !(vb_dials_hold_frames() && is_worth_waiting())) {
         vb_network_say_goodbye(is_exit);
         enter(DRAINING);

@@ -29,7 +29,10 @@ static int find_or_dial(const struct vb_ends *ends, struct vb_name name,
     if (ends && !vb_host_is_local(&ends->remote)) {
         if (vb_settings()->secret_file)
             return vb_tcp_dial(ends, name, fallback, link, why);
-        vb_because(why, "%s is another host: " VB_SECRET_ADVICE, vb_host_text(&ends->remote));
+        vb_because(why, "%s is another host%s: " VB_SECRET_ADVICE, vb_host_text(&ends->remote),
+                   vb_host_is_roce_peer(&ends->remote)
+                       ? ", and --wire roce carries only RC, UC and UD, from GIDs for RoCE v2"
+                       : "");
         return EHOSTUNREACH;
     }
 

@@ -19,6 +19,7 @@
 #include "base/users.h"
 #include "link/service/service.h"
 #include "link/shm/shm.h"
+#include "link/source.h"
 #include "link/tcp/tcp.h"
 #include "memory/guard.h"
 #include "memory/pages.h"
@@ -60,7 +61,8 @@ static struct vb_hooks beginners;
 
 VB_INLINE bool links_are_active(void)
 {
-    return vb_shm_is_active() || vb_hot_count(&vb_hot_streams);
+    return vb_shm_is_active() || vb_hot_count(&vb_hot_streams) ||
+           vb_load_relaxed(&vb_source_is_hot);
 }
 
 /* Holds the lock. Acts on a batch from each link that has frames, and returns whether any had. */
@@ -72,6 +74,8 @@ VB_INLINE bool receive_batches(enum vb_reader reader)
 
     if (vb_unlikely(vb_hot_count(&vb_hot_streams)))
         count += vb_streams_receive(reader, &progress.deferred);
+    if (vb_unlikely(vb_load_relaxed(&vb_source_is_hot)))
+        count += vb_source_receive(reader == VB_POLLER);
     return count != 0;
 }
 
@@ -116,6 +120,11 @@ static VB_NOINLINE void wait_politely(unsigned idle)
         vb_streams_discover();
         vb_progress_unlock();
     }
+    if (vb_load_relaxed(&vb_source_is_open) && !vb_load_relaxed(&vb_source_is_hot) &&
+        vb_progress_trylock()) {
+        vb_source_receive(true);
+        vb_progress_unlock();
+    }
     if (idle >= POLLS_TO_YIELD)
         sched_yield();
 }
@@ -142,6 +151,7 @@ static void ask_to_be_rung(void)
     vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, ++progress.sleeps | UINT32_C(1) << 31);
     vb_shm_rest();
     vb_streams_rest();
+    vb_source_rest();
     vb_fence(); /* pairs with the one in alert_peer() */
 }
 

@@ -111,6 +111,8 @@ static int open_socket(void)
     beacon.socket = (struct vb_descriptor){.fd = fd, .ready = read_beacons};
 
     bool joined = setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+                  /* The RoCE wire shares its port in this way only. */
+                  setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int)) == 0 &&
                   setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &membership.gr_interface,
                              sizeof(membership.gr_interface)) == 0 &&
                   bind(fd, (struct sockaddr *)&membership.gr_group, length) == 0 &&

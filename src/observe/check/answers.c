@@ -7,7 +7,7 @@
  */
 #include "memory/guard.h"
 #include "observe/check/check.h"
-#include "packet/bth.h"
+#include "wire/roce/opcodes.h"
 
 /* For a peer that has lost its core in the middle of a write. */
 #define PATIENCE_WITH_WRITER (100 * VB_MILLISECOND)
@@ -80,4 +80,13 @@ void vb_check_hear_frame(const struct vb_frame *arriving)
     qp->audit->psn_after_frame =
         vb_psn_add(arriving->psn, vb_packets(arriving->length, arriving->mtu));
     vb_unlock(&qp->qpc.lock);
+}
+
+void vb_check_hear_packet(const struct vb_packet *arriving)
+{
+    const struct vb_qp *qp = vb_qp_find(arriving->target_qp);
+
+    if (qp && !(vb_opcode_traits(arriving->opcode) & VB_IS_REPLY) &&
+        arriving->opcode != VB_OP_CNP && vb_operations[vb_roce_work_of(arriving->opcode)].right)
+        ++*count_of(qp);
 }

@@ -89,7 +89,7 @@ void vb_check_polled(const struct ibv_wc *wcs, int count);
 /* Whether WRITEs may take the direct routes, to it and from it. */
 static inline bool vb_check_goes_direct(const struct vb_qp *qp)
 {
-    return qp->type->transport.transport == VB_RC;
+    return qp->type->transport.transport == VB_RC && qp->sender.requester.wire != &vb_roce_wire;
 }
 
 /* A count that rises when the program may have heard from the peer. Holds the queue pair's lock. */
@@ -101,8 +101,9 @@ void vb_check_await_answer(const struct vb_qp *qp);
 /* A receive has been polled. `qp` may be NULL. Holds the progress lock. */
 void vb_check_hear_receive(const struct vb_qp *qp, const struct ibv_wc *wc);
 
-/* A frame is about to be acted on. Holds the progress lock. */
+/* A frame or a packet is about to be acted on. Holds the progress lock. */
 void vb_check_hear_frame(const struct vb_frame *arriving);
+void vb_check_hear_packet(const struct vb_packet *arriving);
 
 /*
  * A request has been posted. Returns whether a fence makes it wait for a fetch, which may be going
@@ -116,9 +117,10 @@ void vb_check_read_depth(const struct vb_qp *qp, const struct vb_wqe *wqe, uint3
 /* Stores the relaxed writes that were kept back. Holds the progress lock. */
 void vb_check_land(void);
 
-/* Stores the writes that were kept back, unless the frame may pass them. Holds the progress lock.
+/* Stores the writes that were kept back, unless this may pass them. Holds the progress lock.
  */
 void vb_check_order(const struct vb_frame *arriving);
+void vb_check_order_packet(const struct vb_packet *arriving);
 
 /* Stores the writes that were kept back, and keeps no more for a key. Holds the progress lock. */
 void vb_check_stop_relaxing(uint32_t key);

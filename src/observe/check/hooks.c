@@ -37,6 +37,17 @@ static bool note_arrival(const struct vb_arrival *arrival)
     return false;
 }
 
+/* Whatever leaves may acknowledge the writes that were kept back. */
+static void note_packet(const struct vb_packet *packet, bool is_sent)
+{
+    if (is_sent) {
+        vb_check_land();
+        return;
+    }
+    vb_check_order_packet(packet);
+    vb_check_hear_packet(packet);
+}
+
 const struct vb_observer vb_checker = {
     .qp_creating = vb_check_create,
     .qp_leaving_reset = vb_check_leave_reset,
@@ -62,4 +73,5 @@ const struct vb_observer vb_checker = {
     .reply_sending = vb_check_reply,
     .ack_leaving = vb_check_keep_ack,
     .frame_arriving = note_arrival,
+    .packet_passing = note_packet,
 };

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "observe/check/check.h"
+#include "wire/roce/opcodes.h"
 
 #define MOST_WRITES 16
 #define MOST_ACKS 64
@@ -149,6 +150,17 @@ void vb_check_order(const struct vb_frame *arriving)
 {
     if (arriving->kind != VB_FRAME_ACK &&
         !(arriving->kind == VB_FRAME_REQUEST && is_relaxed_write(arriving->code, arriving->key)))
+        vb_check_land();
+}
+
+/* Only the first packet of a write names its key, and the others follow where that went. */
+void vb_check_order_packet(const struct vb_packet *arriving)
+{
+    uint32_t traits = vb_opcode_traits(arriving->opcode);
+    uint32_t opcode = vb_roce_work_of(arriving->opcode);
+
+    if (!(traits & VB_IS_REPLY) && (traits & VB_HAS_RETH ? !is_relaxed_write(opcode, arriving->rkey)
+                                                         : opcode != IBV_WR_RDMA_WRITE))
         vb_check_land();
 }
 

@@ -27,6 +27,22 @@ void vb_replies_lose_path(const struct vb_path *path);
 /* A step of vb_links_review(). */
 void vb_replies_review(void);
 
+/* packets.c has the hooks for the RoCE wire. */
+
+bool vb_packets_leave(const struct vb_packet *packet);
+bool vb_packets_arrive(const struct vb_packet *packet);
+bool vb_packets_explain_silence(struct vb_requester *requester);
+
+/* A step of vb_links_review(). */
+void vb_packets_review(void);
+
+/* Whether a request goes that way. Holds its queue pair's lock. */
+static inline bool vb_goes_by_roce(const struct vb_requester *requester, const struct vb_wqe *wqe)
+{
+    return requester->ops->is_datagram ? vb_route_is_by_roce(&wqe->destination.route)
+                                       : requester->wire == &vb_roce_wire;
+}
+
 /*
  * moments.c has the faults of ports, devices, queues and connections, which strike at a moment.
  * Its functions hold no lock unless they say so.

@@ -71,7 +71,7 @@ enum vb_fate vb_links_start(struct vb_requester *requester, struct vb_wqe *wqe)
     uint32_t traits = vb_wqe_traits(wqe);
     struct vb_link_faults faults;
 
-    if ((traits & VB_LOCAL) ||
+    if ((traits & VB_LOCAL) || vb_goes_by_roce(requester, wqe) ||
         !faults_towards(requester->ops->has_one_peer ? &requester->peer : &wqe->destination,
                         &faults))
         return VB_PROCEEDS;
@@ -122,5 +122,6 @@ void vb_links_review(void)
 {
     vb_qps_review_routes();
     vb_replies_review();
+    vb_packets_review();
     vb_requesters_reconsider();
 }

@@ -2,6 +2,7 @@ core_sources += files(
     'links.c',
     'moments.c',
     'orders.c',
+    'packets.c',
     'replies.c',
     'requests.c',
 )

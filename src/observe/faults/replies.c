@@ -127,7 +127,7 @@ static enum turn go_unanswered(struct waiter *waiter, struct vb_requester *reque
     struct held_reply *first = reply_at(waiter->held.first);
 
     if (!waiter->timeout_at)
-        waiter->timeout_at = vb_now() + vb_frames_patience(requester);
+        waiter->timeout_at = vb_now() + vb_retries_patience(requester);
     *until = waiter->timeout_at;
     if (vb_now() < waiter->timeout_at)
         return WAIT;
@@ -138,7 +138,7 @@ static enum turn go_unanswered(struct waiter *waiter, struct vb_requester *reque
                faults->out.down_since    ? "the link to its peer is down"
                : faults->back.down_since ? "the link from its peer is down"
                                          : "the link has lost its reply");
-    if (!vb_frames_count_time_out(requester))
+    if (!vb_retries_count(requester))
         vb_requester_advance(requester, true);
     return LOOK_AGAIN;
 }

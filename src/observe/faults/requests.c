@@ -143,11 +143,27 @@ static bool is_dropped(const struct vb_requester *requester, struct vb_verdict *
     return false;
 }
 
+/* A packet has no room for such an order, but any adapter refuses a key with the wrong tag. */
+static bool makes_peer_refuse(const struct vb_requester *requester, struct vb_wqe *wqe)
+{
+    const uint32_t tag = 0xff;
+
+    if (!order_for_peer(wqe) || !vb_goes_by_roce(requester, wqe))
+        return order_for_peer(wqe);
+    if (order_for_peer(wqe) != VB_NAK_REMOTE_ACCESS || !vb_operations[wqe->opcode].right ||
+        !wqe->length)
+        return false;
+    if (!wqe->passage.tries)
+        wqe->key ^= tag;
+    wqe->passage.tries = 1;
+    return true;
+}
+
 static enum vb_fate carry_out_verdict(struct vb_requester *requester, struct vb_wqe *wqe)
 {
     struct vb_verdict *verdict = &wqe->verdict;
 
-    if (order_for_peer(wqe))
+    if (makes_peer_refuse(requester, wqe))
         return VB_NEEDS_WIRE;
     if (verdict->effect != VB_FAIL && verdict->effect != VB_DROP)
         return VB_PROCEEDS;
@@ -207,4 +223,7 @@ const struct vb_observer vb_injector = {
     .frame_arriving = vb_replies_intercept,
     .is_cut_off = vb_links_cut_off,
     .path_going = vb_replies_lose_path,
+    .packet_leaving = vb_packets_leave,
+    .packet_arriving = vb_packets_arrive,
+    .explains_silence = vb_packets_explain_silence,
 };

@@ -14,7 +14,6 @@
 #include "base/system.h"
 #include "base/users.h"
 #include "observe/trace/trace.h"
-#include "packet/packet.h"
 
 #define NANOSECOND_PCAP 0xa1b23c4d
 #define ETHERNET 1
@@ -182,7 +181,7 @@ void vb_trace_add(const struct vb_packet *packet)
         flush();
 
     uint32_t size =
-        (uint32_t)vb_packet_encode(packet, pending + trace.used + sizeof(struct record));
+        (uint32_t)vb_ethernet_write(packet, pending + trace.used + sizeof(struct record));
 
     clock_gettime(CLOCK_REALTIME, &now);
     memcpy(pending + trace.used,

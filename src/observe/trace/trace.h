@@ -1,5 +1,6 @@
 /*
- * --trace: frames, written to a pcap file as the RoCE v2 packets that an adapter would send.
+ * --trace: a pcap file with the RoCE wire's packets, and those that an adapter would send for
+ * frames.
  *
  * A process records what it sends, and what it gets from a process that is not writing the same
  * file. Its lock is taken under any other.
@@ -9,7 +10,7 @@
 #include "adapter/observer.h"
 #include "cm/cm.h"
 #include "link/link.h"
-#include "packet/packet.h"
+#include "packet/ethernet.h"
 
 /*
  * For the command: makes an empty trace, unless a program is writing this one. False and a clause.

@@ -1,199 +1,100 @@
 /* Requests, replies and datagrams, cut into packets at the path's MTU. */
-#include <endian.h>
 #include <stdlib.h>
 
 #include "observe/trace/trace.h"
 #include "packet/grh.h"
-#include "packet/packet.h"
 #include "qp/qp.h"
+#include "wire/roce/opcodes.h"
 
-enum opcode {
-    SEND_FIRST = 0x00,
-    WRITE_FIRST = 0x06,
-    READ_REQUEST = 0x0c,
-    READ_RESPONSE_FIRST = 0x0d,
-    ACKNOWLEDGE = 0x11,
-    ATOMIC_ACKNOWLEDGE = 0x12,
-    COMPARE_SWAP = 0x13,
-    FETCH_ADD = 0x14,
-    SEND_LAST_WITH_INVALIDATE = 0x16,
-    FLUSH = 0x1c,
-    ATOMIC_WRITE = 0x1d,
-
-    UC = 0x20,
-    UD = 0x60,
-    XRC = 0xa0,
-};
-
-/* What to add to the opcode of a first packet. An immediate adds 1 to LAST and ONLY. */
-enum position {
-    FIRST = 0,
-    MIDDLE = 1,
-    LAST = 2,
-    ONLY = 4,
-};
-
-enum syndrome {
-    ACK_WITHOUT_CREDITS = 0x1f,
-    RNR_NAK = 0x20,
-    NAK_INVALID_REQUEST = 0x61,
-    NAK_ACCESS = 0x62,
-    NAK_OPERATION = 0x63,
-};
-
-/* Part of a message, with the packet that each of its own starts from. */
+/* Part of a message. Messages are not numbered here, so the MSN is 0. */
 struct piece {
-    struct vb_packet blank;
+    struct vb_packet packet;
     const struct vb_frame *frame;
     const char *bytes;
     uint32_t length;
     uint32_t offset; /* in the message */
 };
 
-static void add_remote_address(struct vb_packet *packet, const struct vb_frame *frame)
+static struct vb_wqe request_of(const struct vb_frame *frame)
 {
-    vb_packet_extend(packet, frame->address, 8);
-    vb_packet_extend(packet, frame->key, 4);
+    return (struct vb_wqe){
+        .length = frame->length,
+        .opcode = frame->code,
+        .flags = frame->solicited ? IBV_SEND_SOLICITED : 0,
+        .key = frame->key,
+        .immediate = frame->immediate,
+        .address = frame->address,
+    };
 }
 
-static void add_reth(struct vb_packet *packet, const struct vb_frame *frame, uint64_t length)
-{
-    add_remote_address(packet, frame);
-    vb_packet_extend(packet, length, 4);
-}
-
-/* Messages are not numbered here, so the MSN is 0. */
-static void add_aeth(struct vb_packet *packet, uint32_t syndrome)
-{
-    vb_packet_extend(packet, syndrome << 24, 4);
-}
-
-static void head_data(struct vb_packet *packet, const struct vb_frame *frame,
-                      enum position position)
-{
-    const struct vb_operation *operation = &vb_operations[frame->code];
-    bool is_last = position >= LAST;
-    bool has_immediate = is_last && (operation->traits & VB_IMMEDIATE);
-
-    if (operation->right && (position == FIRST || position == ONLY))
-        add_reth(packet, frame, frame->length);
-    if (frame->code == VB_WR_ATOMIC_WRITE) {
-        packet->opcode += ATOMIC_WRITE;
-    } else if (is_last && (operation->traits & VB_INVALIDATES)) {
-        packet->opcode += SEND_LAST_WITH_INVALIDATE + (position == ONLY);
-        vb_packet_extend(packet, frame->immediate, 4);
-    } else {
-        packet->opcode += (operation->right ? WRITE_FIRST : SEND_FIRST) + position + has_immediate;
-    }
-    if (has_immediate)
-        vb_packet_extend(packet, be32toh(frame->immediate), 4);
-    packet->is_solicited = is_last && frame->solicited;
-    packet->asks_for_acknowledgement = is_last && vb_is_reliable(frame->transport);
-}
-
-static void head_response(struct vb_packet *packet, const struct vb_frame *frame,
-                          enum position position)
-{
-    packet->opcode += READ_RESPONSE_FIRST + position - (position == ONLY);
-    if (position != MIDDLE)
-        add_aeth(packet, ACK_WITHOUT_CREDITS);
-}
-
-static void cut(const struct piece *piece,
-                void (*head)(struct vb_packet *, const struct vb_frame *, enum position))
+/* `request` is NULL for a READ's response. */
+static void cut(struct piece *piece, const struct vb_wqe *request)
 {
     const struct vb_frame *frame = piece->frame;
+    struct vb_packet *packet = &piece->packet;
     uint32_t mtu = vb_mtu_bytes(VB_MIN((uint32_t)frame->mtu, VB_MAX_MTU));
     uint32_t done = 0;
 
     do {
-        struct vb_packet packet = piece->blank;
-        uint32_t offset = piece->offset + done;
+        struct vb_piece part = {frame->length, piece->offset + done,
+                                VB_MIN(piece->length - done, mtu)};
 
-        packet.payload = piece->length ? piece->bytes + done : NULL;
-        packet.length = VB_MIN(piece->length - done, mtu);
-        packet.psn = vb_psn_add(frame->psn, offset / mtu);
-        done += packet.length;
-        if (offset + packet.length >= frame->length)
-            head(&packet, frame, offset ? LAST : ONLY);
+        if (request)
+            vb_roce_describe_request(packet, request, part.offset, part.length);
         else
-            head(&packet, frame, offset ? MIDDLE : FIRST);
-        vb_trace_add(&packet);
+            vb_roce_describe_response(packet, part);
+        packet->payload = piece->length ? piece->bytes + done : NULL;
+        packet->psn = vb_psn_add(frame->psn, part.offset / mtu);
+        packet->asks_for_ack = request && vb_is_reliable(frame->transport) &&
+                               (vb_opcode_traits(packet->opcode) & VB_ENDS);
+        vb_trace_add(packet);
+        done += part.length;
     } while (done < piece->length);
 }
 
 static void add_request(struct piece *piece)
 {
-    const struct vb_frame *frame = piece->frame;
-    struct vb_packet *packet = &piece->blank;
-    struct vb_operands operands = {0};
+    struct vb_wqe request = request_of(piece->frame);
 
-    if (frame->transport == VB_XRC_SEND)
-        vb_packet_extend(packet, frame->srq, 4);
-    if (vb_operations[frame->code].traits & VB_CARRIES_DATA) {
-        cut(piece, head_data);
+    if (vb_wqe_traits(&request) & VB_CARRIES_DATA) {
+        cut(piece, &request);
         return;
     }
-    if (piece->length == sizeof(operands))
-        memcpy(&operands, piece->bytes, sizeof(operands));
-    packet->asks_for_acknowledgement = true;
-    if (frame->code == IBV_WR_RDMA_READ) {
-        packet->opcode += READ_REQUEST;
-        add_reth(packet, frame, frame->length);
-    } else if (frame->code == VB_WR_FLUSH) {
-        packet->opcode += FLUSH;
-        vb_packet_extend(packet, (operands.second >> 8 & 3) << 4 | (operands.second & 15), 4);
-        add_reth(packet, frame, operands.first);
-    } else {
-        bool swaps = frame->code == IBV_WR_ATOMIC_CMP_AND_SWP;
-
-        packet->opcode += swaps ? COMPARE_SWAP : FETCH_ADD;
-        add_remote_address(packet, frame);
-        vb_packet_extend(packet, swaps ? operands.second : operands.first, 8);
-        vb_packet_extend(packet, swaps ? operands.first : 0, 8);
-    }
+    if (piece->length == sizeof(request.operands))
+        memcpy(&request.operands, piece->bytes, sizeof(request.operands));
+    vb_roce_describe_request(&piece->packet, &request, 0, piece->frame->length);
+    piece->packet.asks_for_ack = true;
     /* A long read is asked for piece by piece, where an adapter asks once. */
     if (piece->offset == 0)
-        vb_trace_add(packet);
+        vb_trace_add(&piece->packet);
 }
 
 static void add_response(struct piece *piece)
 {
-    uint64_t before = 0;
-
     if (piece->frame->code == IBV_WR_RDMA_READ) {
-        cut(piece, head_response);
+        cut(piece, NULL);
         return;
     }
-    if (piece->length == sizeof(before))
-        memcpy(&before, piece->bytes, sizeof(before));
-    piece->blank.opcode += ATOMIC_ACKNOWLEDGE;
-    add_aeth(&piece->blank, ACK_WITHOUT_CREDITS);
-    vb_packet_extend(&piece->blank, before, 8);
-    vb_trace_add(&piece->blank);
+    if (piece->length == sizeof(piece->packet.original))
+        memcpy(&piece->packet.original, piece->bytes, piece->length);
+    piece->packet.opcode += VB_OP_ATOMIC_ACKNOWLEDGE;
+    piece->packet.syndrome = VB_AETH_ACK;
+    vb_trace_add(&piece->packet);
 }
 
 static void add_acknowledgement(struct piece *piece)
 {
-    static const uint8_t syndromes[VB_SYNDROME_COUNT] = {
-        [VB_RNR_NAK] = RNR_NAK,
-        [VB_NAK_INVALID_REQUEST] = NAK_INVALID_REQUEST,
-        [VB_NAK_REMOTE_ACCESS] = NAK_ACCESS,
-        [VB_NAK_RECEIVE_TOO_SMALL] = NAK_INVALID_REQUEST,
-        [VB_NAK_RECEIVE_UNUSABLE] = NAK_OPERATION,
-        [VB_NAK_NOT_DURABLE] = NAK_OPERATION,
-    };
     const struct vb_frame *frame = piece->frame;
-    uint32_t syndrome = frame->code < VB_SYNDROME_COUNT ? syndromes[frame->code] : 0;
+    struct vb_packet *packet = &piece->packet;
 
-    if (frame->kind == VB_FRAME_ACK) {
-        syndrome = ACK_WITHOUT_CREDITS;
-        piece->blank.psn = vb_psn_add(frame->psn, VB_PSN_MASK);
-    }
-    piece->blank.opcode += ACKNOWLEDGE;
-    add_aeth(&piece->blank, syndrome | (syndrome == RNR_NAK ? frame->immediate % 32 : 0));
-    if (syndrome)
-        vb_trace_add(&piece->blank);
+    packet->opcode += VB_OP_ACKNOWLEDGE;
+    packet->syndrome = vb_roce_aeth_of(frame->kind == VB_FRAME_ACK ? VB_ACK : frame->code);
+    if (frame->kind == VB_FRAME_ACK)
+        packet->psn = vb_psn_add(frame->psn, VB_PSN_MASK);
+    if (packet->syndrome == VB_AETH_RNR_NAK)
+        packet->syndrome |= frame->immediate % 32;
+    if (packet->syndrome)
+        vb_trace_add(packet);
 }
 
 static uint32_t prefix_of(const struct vb_frame *frame)
@@ -205,34 +106,40 @@ static uint32_t prefix_of(const struct vb_frame *frame)
 static void add_datagram(struct piece *piece)
 {
     const struct vb_frame *frame = piece->frame;
-    struct vb_packet *packet = &piece->blank;
-    bool has_immediate = frame->code == IBV_WR_SEND_WITH_IMM;
+    struct vb_packet *packet = &piece->packet;
+    struct vb_wqe request = request_of(frame);
 
-    if (frame->length > VB_MAX_MTU_BYTES || piece->length != prefix_of(frame) + frame->length)
+    if (frame->length > VB_MAX_MTU_BYTES || piece->length != prefix_of(frame) + frame->length ||
+        !vb_opcode_is_in(VB_DATAGRAM_OPCODES, frame->code))
         return;
     if (frame->kind == VB_FRAME_MULTICAST)
-        memcpy(&packet->to, piece->bytes, sizeof(packet->to));
-    packet->opcode = UD + ONLY + has_immediate;
-    packet->is_solicited = frame->solicited;
+        memcpy(&packet->envelope.to, piece->bytes, sizeof(packet->envelope.to));
+    packet->opcode = VB_OP_UD;
+    vb_roce_describe_request(packet, &request, 0, frame->length);
     packet->payload = piece->bytes + prefix_of(frame);
-    packet->length = frame->length;
-    vb_packet_extend(packet, frame->key, 4);
-    vb_packet_extend(packet, frame->source, 4);
-    if (has_immediate)
-        vb_packet_extend(packet, be32toh(frame->immediate), 4);
+    packet->qkey = frame->key;
+    packet->source_qp = frame->source;
     vb_trace_add(packet);
+}
+
+static uint8_t service_of(enum vb_transport transport)
+{
+    return transport == VB_UC ? VB_OP_UC : transport == VB_XRC_SEND ? VB_OP_XRC : VB_OP_RC;
 }
 
 static void add(struct vb_host from, struct vb_host to, const struct vb_frame *frame,
                 const void *payload, uint32_t length)
 {
-    struct piece piece = {{from, to, frame->source, frame->target, frame->psn},
+    struct piece piece = {{.envelope = {from, to, .source_port = vb_source_port_of(frame->source)},
+                           .opcode = service_of(frame->transport),
+                           .target_qp = frame->target,
+                           .psn = frame->psn,
+                           .srq = frame->srq},
                           frame,
                           payload,
                           length,
                           vb_frame_offset(frame)};
 
-    piece.blank.opcode = frame->transport == VB_UC ? UC : frame->transport == VB_XRC_SEND ? XRC : 0;
     vb_trace_lock();
     if (frame->kind == VB_FRAME_REQUEST && frame->code < VB_WR_COUNT)
         add_request(&piece);
@@ -318,6 +225,20 @@ static bool trace_arrival(const struct vb_arrival *arrival)
     return false;
 }
 
+/* All the hosts of a cluster write one file. A multicast is recorded as its frame. */
+static void trace_packet(const struct vb_packet *packet, bool is_sent)
+{
+    unsigned host;
+    unsigned rail;
+
+    if (is_sent ? packet->target_qp == VB_MULTICAST_QP
+                : vb_host_is_in_cluster(&packet->envelope.from, &host, &rail))
+        return;
+    vb_trace_lock();
+    vb_trace_add(packet);
+    vb_trace_unlock();
+}
+
 /* What goes direct makes no frames. */
 static enum vb_closure close_all(const struct vb_qp *qp)
 {
@@ -330,5 +251,6 @@ const struct vb_observer vb_tracer = {
     .request_sending = trace_request,
     .reply_sending = trace_reply,
     .frame_arriving = trace_arrival,
+    .packet_passing = trace_packet,
     .cm_message = vb_trace_cm,
 };

@@ -21,6 +21,7 @@ const struct vb_qp_type vb_uc = {
     .has_send_queue = true,
     .has_receives = true,
     .goes_direct = true,
+    .goes_by_roce = true,
     .shares_receives = true,
     .rules.masks =
         {

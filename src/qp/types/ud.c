@@ -5,7 +5,7 @@
 
 #include "qp/ah.h"
 #include "qp/types/types.h"
-#include "wire/frame/multicast.h"
+#include "wire/multicast.h"
 
 #define AT_INIT (VB_QP_PLACE | IBV_QP_QKEY)
 #define AT_RTS (IBV_QP_CUR_STATE | IBV_QP_QKEY)
@@ -31,6 +31,7 @@ static void read_request(struct vb_wqe *wqe, const struct ibv_send_wr *wr)
 {
     wqe->destination = vb_ah_destination(wr->wr.ud.ah, wr->wr.ud.remote_qpn);
     wqe->key = wr->wr.ud.remote_qkey;
+    wqe->has_left_host = false;
 }
 
 static void query(struct vb_qp *qp, struct ibv_qp_attr *attr)
@@ -155,6 +156,7 @@ static void leave_if_detached(struct vb_qp *qp, const union ibv_gid *gid)
 {
     if (!find_attachment(qp->part, gid, NULL))
         vb_multicast_leave(&qp->receiver.responder, gid);
+    vb_roce_leave_empty_groups();
 }
 
 int vb_ud_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
@@ -164,7 +166,7 @@ int vb_ud_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
     if (error)
         return error;
     vb_progress_lock();
-    error = vb_multicast_join(&qp->receiver.responder, gid) ?: add_attachment(qp, gid, lid);
+    error = vb_multicast_join(&qp->receiver.responder, gid) ?: vb_roce_join_group(qp->qpc.port, gid) ?: add_attachment(qp, gid, lid);
     if (error)
         leave_if_detached(qp, gid);
     vb_progress_unlock();

@@ -7,7 +7,7 @@
 #include "execute/datagram.h"
 #include "wire/directory.h"
 #include "wire/frame/backlog.h"
-#include "wire/frame/multicast.h"
+#include "wire/multicast.h"
 
 /* For another datagram to overtake one, after which that is only late. */
 #define PATIENCE (100 * VB_MILLISECOND)

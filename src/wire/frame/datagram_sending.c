@@ -2,13 +2,11 @@
 #include <inttypes.h>
 
 #include "adapter/traffic.h"
+#include "packet/packet.h"
 #include "wire/frame/datagram.h"
-#include "wire/frame/multicast.h"
 #include "wire/frame/requester.h"
+#include "wire/multicast.h"
 
-#define MULTICAST_QP 0xffffff
-/* In a request's qkey, it stands for the queue pair's own. */
-#define OWN_QKEY (UINT32_C(1) << 31)
 #define CONGESTION_PATIENCE (500 * VB_MILLISECOND)
 #define DIAL_PATIENCE (5 * VB_SECOND)
 
@@ -28,7 +26,7 @@ static struct vb_frame frame_for(const struct vb_requester *requester, const str
         .slid = qpc->port->lid,
         .sl = to->address.sl,
         .has_grh = to->address.is_global != 0,
-        .key = wqe->key & OWN_QKEY ? qpc->attr.qkey : wqe->key,
+        .key = vb_datagram_qkey(wqe, qpc->attr.qkey),
         .immediate = wqe->immediate,
         .length = (uint32_t)wqe->length,
         .from_port = qpc->port->tag,
@@ -53,9 +51,9 @@ static bool write_payload(struct vb_requester *requester, const struct vb_wqe *w
 
 static void stop_waiting(struct vb_requester *requester)
 {
-    if (vb_unlikely(vb_frames_of(requester)->stuck_since))
+    if (vb_unlikely(requester->stuck_since))
         vb_timer_cancel(&requester->timer);
-    vb_frames_of(requester)->stuck_since = 0;
+    requester->stuck_since = 0;
 }
 
 /* It has been sent, or is lost for good. */
@@ -89,10 +87,10 @@ static VB_COLD enum vb_step refuse_too_long(struct vb_requester *requester,
 
 static enum vb_step wait_for_room(struct vb_requester *requester)
 {
-    if (!vb_frames_of(requester)->stuck_since) {
+    if (!requester->stuck_since) {
         bool is_connecting = vb_link_is_connecting(requester->path->link);
 
-        vb_frames_of(requester)->stuck_since = vb_now();
+        requester->stuck_since = vb_now();
         vb_timer_start(&requester->timer, is_connecting ? DIAL_PATIENCE : CONGESTION_PATIENCE);
     }
     return VB_WAIT;
@@ -109,10 +107,18 @@ struct fan_out {
     } payload;
 };
 
+/* NULL for a host that gets its copy by RoCE. */
+static struct vb_path *path_to_members(struct vb_link *link)
+{
+    struct vb_host host = vb_link_host(link);
+
+    return vb_link_is_distant(link) && vb_host_is_roce_peer(&host) ? NULL : vb_path_of(link);
+}
+
 static void look_for_room(struct vb_link *link, void *context)
 {
     struct fan_out *fan = context;
-    struct vb_path *path = fan->is_blocked ? NULL : vb_path_of(link);
+    struct vb_path *path = fan->is_blocked ? NULL : path_to_members(link);
 
     if (!path)
         return;
@@ -126,7 +132,7 @@ static void look_for_room(struct vb_link *link, void *context)
 static void send_copy(struct vb_link *link, void *context)
 {
     const struct fan_out *fan = context;
-    const struct vb_path *path = vb_path_of(link);
+    const struct vb_path *path = path_to_members(link);
 
     if (path && !vb_load_relaxed(&path->congested))
         vb_frame_send(path, &fan->frame, &fan->payload, fan->size);
@@ -140,7 +146,7 @@ static enum vb_step send_to_group(struct vb_requester *requester, const struct v
     struct vb_traffic *traffic = vb_traffic(requester->qpc->port);
     char why[VB_SENTENCE_MAX];
 
-    if (fan.frame.target != MULTICAST_QP)
+    if (fan.frame.target != VB_MULTICAST_QP)
         return drop(requester, wqe, "its address is a group's, so its remote_qpn must be 0xffffff");
     if (!write_payload(requester, wqe, fan.payload.datagram, why))
         return vb_requester_fail_in_turn(requester, IBV_WC_LOC_PROT_ERR, why);
@@ -215,9 +221,9 @@ static void end_wait(struct vb_timer *timer)
     struct vb_requester *requester = vb_container_of(timer, struct vb_requester, timer);
 
     vb_lock(&requester->qpc->lock);
-    if (vb_frames_of(requester)->stuck_since && requester->path)
+    if (requester->stuck_since && requester->path)
         vb_store_relaxed(&requester->path->congested, true);
-    vb_frames_of(requester)->stuck_since = 0;
+    requester->stuck_since = 0;
     requester->pause = VB_NOT_PAUSED;
     vb_requester_advance(requester, true);
     vb_unlock(&requester->qpc->lock);
@@ -234,7 +240,7 @@ static void lose_path(struct vb_requester *requester)
 {
     const struct vb_link *link = requester->path->link;
 
-    vb_frames_of(requester)->stuck_since = 0;
+    requester->stuck_since = 0;
     vb_requester_end_pause(requester);
     vb_requester_set_path(requester, NULL);
     if (vb_link_dial_error(link) && vb_requester_has_requests(requester)) {
@@ -246,9 +252,10 @@ static void lose_path(struct vb_requester *requester)
 }
 
 const struct vb_wire vb_datagram_wire = {
+    .uses_links = true,
     .open = open_requester,
     .transmit = transmit,
-    .lose_try = vb_frames_lose_try,
+    .lose_try = vb_retries_lose_try,
     .renew = vb_frames_renew,
     .settle = vb_frames_settle,
     .go_back = vb_frames_go_back,

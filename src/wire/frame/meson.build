@@ -4,7 +4,6 @@ core_sources += files(
     'datagram_sending.c',
     'frames.c',
     'lending.c',
-    'multicast.c',
     'outage.c',
     'replies.c',
     'requests.c',

@@ -65,8 +65,8 @@ static void time_out(struct vb_timer *timer)
     vb_lock(&requester->qpc->lock);
     if (frames->is_in_outage && vb_requester_is_busy(requester)) {
         vb_requester_describe_outage(requester);
-        if (vb_frames_count_time_out(requester))
-            vb_timer_start(timer, vb_frames_patience(requester));
+        if (vb_retries_count(requester))
+            vb_timer_start(timer, vb_retries_patience(requester));
         vb_requester_advance(requester, true);
     }
     vb_unlock(&requester->qpc->lock);
@@ -86,7 +86,7 @@ static void begin_outage(struct vb_requester *requester)
     }
     frames->is_in_outage = true;
     frames->outage_timer.expire = time_out;
-    vb_timer_start(&frames->outage_timer, vb_frames_patience(requester));
+    vb_timer_start(&frames->outage_timer, vb_retries_patience(requester));
 }
 
 void vb_frames_follow_port(struct vb_requester *requester)

@@ -8,12 +8,9 @@
 
 static void complete_oldest(struct vb_requester *requester)
 {
-    struct vb_frame_requester *frames = vb_frames_of(requester);
-
     requester->sequence = VB_IN_SEQUENCE;
     requester->course = VB_ON_COURSE;
-    frames->timeouts = 0;
-    frames->stuck_since = 0;
+    vb_retries_renew(requester);
     vb_note_traffic();
     requester->ops->complete(requester, IBV_WC_SUCCESS);
 }
@@ -136,7 +133,7 @@ static void take_nak(struct vb_requester *requester, const struct vb_arrival *na
     copy_clause(requester->obstacle, nak);
     vb_frames_go_back(requester);
     if (syndrome == VB_NOT_READY)
-        vb_frames_time_out(requester);
+        vb_retries_time_out(requester);
     else if (syndrome == VB_RNR_NAK)
         vb_frames_await_receive(requester, nak->frame->immediate);
     else
@@ -172,7 +169,7 @@ static VB_COLD void take_pause(struct vb_requester *requester, const struct vb_f
         requester->pause == VB_PAUSED_ON_PURPOSE)
         return;
     /* The timer may have been timing a wait for room, which begins again afterwards. */
-    vb_frames_of(requester)->stuck_since = 0;
+    requester->stuck_since = 0;
     vb_requester_pause(requester, VB_PAUSED_FOR_RECEIVE,
                        VB_MIN(pause->immediate * VB_MICROSECOND, LONGEST_PAUSE));
 }

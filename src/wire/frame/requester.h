@@ -2,7 +2,7 @@
 #pragma once
 
 #include "wire/frame/frames.h"
-#include "wire/requester.h"
+#include "wire/retries.h"
 
 /* In place of a PSN, which has only 24 bits. */
 #define VB_NO_PSN UINT32_MAX
@@ -10,10 +10,7 @@
 struct vb_frame_requester {
     struct vb_requester common;
     uint32_t fetched_offset; /* into the oldest request */
-    uint32_t timeouts;
-    uint64_t stuck_since;     /* when the oldest request began to wait, or 0 */
-    uint64_t explained_stall; /* the last `stuck_since` that has been explained */
-    uint64_t idle_until;      /* a silence of the peer's host counts against it from here on */
+    uint64_t idle_until;     /* a silence of the peer's host counts against it from here on */
     uint64_t idle_in;  /* when the silence began in which it was last seen with nothing to send */
     uint32_t late_psn; /* of an ACK that an observer keeps back, or VB_NO_PSN */
     struct vb_timer late_timer;
@@ -46,20 +43,10 @@ enum vb_step vb_frames_transmit(struct vb_requester *requester, struct vb_wqe *w
                                 bool has_progress_lock);
 void vb_frames_go_back(struct vb_requester *requester);
 void vb_frames_open(struct vb_requester *requester);
-enum vb_step vb_frames_lose_try(struct vb_requester *requester, struct vb_wqe *wqe);
 void vb_frames_renew(struct vb_requester *requester);
 void vb_frames_lose_path(struct vb_requester *requester);
 void vb_frames_settle(struct vb_requester *requester);
 void vb_frames_follow_port(struct vb_requester *requester);
-
-/* Counts a try that got no answer, and pauses for the ACK time-out. `obstacle` says why. */
-void vb_frames_time_out(struct vb_requester *requester);
-
-/* How long it waits for an answer before vb_frames_count_time_out() is due. */
-uint64_t vb_frames_patience(const struct vb_requester *requester);
-
-/* Counts a try that is still in flight as lost. Returns false if that has failed the request. */
-bool vb_frames_count_time_out(struct vb_requester *requester);
 
 /* Keeps a reply that has come during an outage of the requester's own port. */
 void vb_frames_keep_reply(struct vb_requester *requester, const struct vb_arrival *reply);

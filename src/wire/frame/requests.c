@@ -118,6 +118,12 @@ static VB_COLD enum vb_syndrome refuse_stranger(struct request *request)
         return refuse(request, VB_NOT_READY,
                       "QP %#x is on port %u of %s, and the request was addressed to another port",
                       qpc->number, qpc->port->number, qpc->port->device->ibv.name);
+    if (origin->whereabouts == VB_ACROSS_ROCE)
+        return refuse(
+            request, VB_NOT_READY,
+            "QP %#x reaches its peer, %s, by RoCE (--peers), and the request came from %s "
+            "another way",
+            qpc->number, vb_host_text(&origin->address), vb_path_peer(path));
     if (origin->whereabouts == VB_NOWHERE)
         return refuse(request, VB_NOT_READY,
                       "QP %#x cannot answer, since its own address vector is unreachable",

@@ -7,9 +7,10 @@
 #include "wire/frame/requester.h"
 
 const struct vb_wire vb_frame_wire = {
+    .uses_links = true,
     .open = vb_frames_open,
     .transmit = vb_frames_transmit,
-    .lose_try = vb_frames_lose_try,
+    .lose_try = vb_retries_lose_try,
     .renew = vb_frames_renew,
     .settle = vb_frames_settle,
     .go_back = vb_frames_go_back,
@@ -147,7 +148,9 @@ static enum vb_interest tell_of_silence(const struct vb_list *requesters, size_t
 
         vb_lock(&requester->qpc->lock);
 
-        enum vb_interest interest = vb_frames_count_silence(requester, link, silence);
+        enum vb_interest interest = requester->wire->uses_links
+                                        ? vb_frames_count_silence(requester, link, silence)
+                                        : VB_INDIFFERENT;
 
         vb_unlock(&requester->qpc->lock);
         greatest = VB_MAX(greatest, interest);

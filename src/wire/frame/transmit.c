@@ -169,7 +169,7 @@ enum vb_step vb_frames_transmit(struct vb_requester *requester, struct vb_wqe *w
         if (!has_progress_lock)
             return VB_NEED_PROGRESS_LOCK;
         if (!vb_requester_find_path(requester))
-            return vb_frames_lose_try(requester, wqe);
+            return vb_retries_lose_try(requester, wqe);
         vb_frames_of(requester)->idle_until = vb_now();
     }
     if (vb_unlikely(requester->ops->connect) && !requester->sent_offset)

@@ -71,7 +71,7 @@ static int destroy(struct vb_object *object)
 int vb_dc_reserve_number(struct ibv_context *context, uint32_t *number)
 {
     struct reservation *made = vb_object_new(struct reservation, context, VB_KIND_QP, destroy);
-    int error = made ? vb_progress_start() : ENOMEM;
+    int error = made ? vb_progress_start() ?: vb_roce_start() : ENOMEM;
 
     if (!error) {
         vb_progress_lock();

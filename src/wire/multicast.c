@@ -1,10 +1,9 @@
-#include "wire/frame/multicast.h"
+#include "wire/multicast.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/users.h"
-#include "wire/frame/frames.h"
 
 #define PROCESSES_MAX 512
 #define BUCKETS 1024
@@ -64,7 +63,6 @@ static int take_seat(void)
     int error = EADDRINUSE;
 
     vb_progress_lock();
-    vb_frames_serve();
     for (uint16_t seat = 0; seat < PROCESSES_MAX && error == EADDRINUSE; seat++)
         error = vb_name_claim((struct vb_name){VB_SPACE_MULTICASTERS, seat}, &multicast.seat);
     vb_progress_unlock();

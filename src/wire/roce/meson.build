@@ -1,0 +1,18 @@
+core_sources += files(
+    'acks.c',
+    'datagram.c',
+    'groups.c',
+    'inbox.c',
+    'opcodes.c',
+    'outbox.c',
+    'outlets.c',
+    'port.c',
+    'replies.c',
+    'requests.c',
+    'responses.c',
+    'retransmit.c',
+    'sequence.c',
+    'service.c',
+    'sockets.c',
+    'transmit.c',
+)
