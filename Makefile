@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 # These are the quickest to build and run, and a sanitizer's report needs only line numbers.
 SANITIZED = -Dtests=enabled -Doptimization=g -Ddebug=false -Dc_args=-g1
 
-.PHONY: all demo test test-reference test-exporters soak bench lint format install clean
+.PHONY: all demo test test-reference test-wire test-exporters soak bench lint format install clean
 .PHONY: deb dist test-packages test-fresh test-headers test-aarch64
 .NOTPARALLEL:
 
@@ -36,6 +36,12 @@ test-reference:
 	@tools/install-packages build test reference
 	@tools/build "$(BUILD)" test-programs -Dtests=enabled
 	@$(PYTHON) -m tests.upstream.reference --build "$(BUILD)" $(ARGS)
+
+# Programs and tests between Verbatim and Soft-RoCE, in QEMU. ARGS picks some: ARGS='rping test_ud'
+test-wire:
+	@tools/install-packages build programs test reference
+	@tools/build "$(BUILD)" test-programs -Dtests=enabled
+	@TEST_BUILD="$(BUILD)" $(PYTHON) -m tests.roce.with_soft_roce $(ARGS)
 
 # Traffic through the kernel's own dma-bufs, in QEMU.
 test-exporters:

@@ -7,10 +7,12 @@ unit_tests = []
 # Those of them that are also run under ThreadSanitizer.
 thread_tests = []
 # Programs that use public interfaces only, and are run under `verbatim run` on each route, and in
-# the plain build also between two hosts.
+# the plain build also between two hosts, on each wire.
 device_tests = []
 # Those that are run between two hosts alone.
 network_tests = []
+# And those that are run between two hosts that speak RoCE.
+roce_tests = []
 # More options of `verbatim run` for some of those, by name.
 run_options = {}
 # Python modules, run in the plain build only. Each has 'module', and may have 'arguments', 'needs'
@@ -26,6 +28,7 @@ known_traits = [
     'alone', # it needs the machine to itself, under a sanitizer too
     'no data path', # the route makes little difference, so the sanitizers see only the first
     'one host', # its subject is not found between hosts
+    'frames', # nor by RoCE
 ]
 
 routes = ['auto', 'copy', 'message']
@@ -49,6 +52,7 @@ foreach folder : [
     'host',
     'middleware',
     'network',
+    'roce',
     'cluster',
     'chaos',
     'guest',
@@ -66,6 +70,7 @@ if sanitizer == 'thread'
     unit_tests = thread_tests
     device_tests = []
     network_tests = []
+    roce_tests = []
     script_tests = []
 elif sanitizer != 'none'
     test_variables += {
@@ -84,9 +89,16 @@ endforeach
 
 fs = import('fs')
 python = find_program('python3')
-test_programs = unit_tests + device_tests + network_tests + (sanitizer == 'thread' ? [] : product)
+programs_by_kind = {
+    'unit': unit_tests,
+    'device': device_tests,
+    'tcp': network_tests,
+    'roce': roce_tests,
+}
+test_programs = sanitizer == 'thread' ? [] : product
 
-foreach kind, programs : {'unit': unit_tests, 'device': device_tests, 'network': network_tests}
+foreach kind, programs : programs_by_kind
+    test_programs += programs
     foreach program : programs
         name = fs.name(fs.parent(program.full_path())) / program.name()
         its_traits = traits.get(name, [])
@@ -103,17 +115,24 @@ foreach kind, programs : {'unit': unit_tests, 'device': device_tests, 'network':
             continue
         endif
         run = run_options.get(program.name(), []) + ['--', program]
-        if kind == 'network' or (sanitizer == 'none' and 'one host' not in its_traits)
+        wires = []
+        if kind != 'device'
+            wires = [kind]
+        elif sanitizer == 'none' and 'one host' not in its_traits
+            by_roce = name.split('/')[0] in ['verbs', 'cm'] and 'frames' not in its_traits
+            wires = by_roce ? ['tcp', 'roce'] : ['tcp']
+        endif
+        foreach wire : wires
             test(
-                '@0@ [@1@]'.format(name, ','.join(['tcp'] + variant)),
+                '@0@ [@1@]'.format(name, ','.join([wire] + variant)),
                 python,
-                args: ['-m', 'tools.on_two_hosts', command] + run,
+                args: ['-m', 'tools.on_two_hosts', wire, command] + run,
                 workdir: meson.project_source_root(),
                 depends: product,
-                kwargs: options + (kind == 'network' ? {} : {'is_parallel': 'alone' not in its_traits}),
+                kwargs: options + (kind == 'device' ? {'is_parallel': 'alone' not in its_traits} : {}),
             )
-        endif
-        if kind == 'network'
+        endforeach
+        if kind != 'device'
             continue
         endif
         foreach route : sanitizer != 'none' and 'no data path' in its_traits ? [routes[0]] : routes

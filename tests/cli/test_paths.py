@@ -86,11 +86,11 @@ class Paths(unittest.TestCase):
         counters = {name: text for name, text in attributes("mlx5").items() if folder in name}
         manual = "".join(
             Path(page).read_text().partition("## Counters")[2].partition("\n## ")[0]
-            for page in ("docs/mlx5.md", "docs/faults.md")
+            for page in ("docs/mlx5.md", "docs/faults.md", "docs/roce.md")
         )
         rows = (line.split("|")[1] for line in manual.splitlines() if line.startswith("| `"))
         names = [name for row in rows for name in re.findall(r"`(\w+)`", row)]
-        self.assertEqual(len(names), 25)
+        self.assertEqual(len(names), 37)
         self.assertEqual(counters, {folder + name: "0" for name in names})
 
     def test_every_form_of_every_call_is_redirected(self) -> None:

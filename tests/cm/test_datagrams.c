@@ -190,10 +190,8 @@ static void synchronous_lookups_wait_on_the_active_side_only(void)
 static struct sockaddr *own_group(bool ipv6, unsigned number)
 {
     static char text[INET6_ADDRSTRLEN];
-    static unsigned pid;
+    unsigned pid = (unsigned)getpgrp();
 
-    if (!pid)
-        pid = getpid();
     if (ipv6)
         snprintf(text, sizeof(text), "ff15::%x:%x:%x", number, pid >> 16, pid & 0xffff);
     else
@@ -282,10 +280,11 @@ static void members_receive_until_they_leave(void)
 
     if (ipv6)
         require_infiniband();
-    own_group(ipv6, 0);
 
     bool receives = fork_peer(&peer);
-    struct rdma_cm_id *id = open_member(create_event_channel(), ipv6 ? "::1" : LOOPBACK, &end);
+    /* No packet leaves a host from a loopback address. */
+    const char *own_ip = !is_by_roce() ? LOOPBACK : receives ? server_ip(LOOPBACK) : parent_ip();
+    struct rdma_cm_id *id = open_member(create_event_channel(), ipv6 ? "::1" : own_ip, &end);
     uint32_t flag = receives ? RDMA_MC_JOIN_FLAG_FULLMEMBER : RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
     struct rdma_ud_param groups[] = {join(id, own_group(ipv6, 0), flag),
                                      join(id, own_group(ipv6, 1), flag)};

@@ -152,7 +152,7 @@ static void a_listener_of_another_type_rejects(void)
         struct rdma_cm_id *id = route_to(NULL, RDMA_PS_IB, server_ip(LOOPBACK), hear_number(peer));
 
         check_fails(rdma_connect(id, bare_terms()), ECONNREFUSED);
-        expect_explanation("rdma_connect", "is UC", "is RC");
+        expect_relayed_explanation("rdma_connect", "is UC", "is RC");
     }
     meet(peer);
 }
@@ -191,6 +191,7 @@ static void xrc_endpoints_get_a_default_domain(void)
     struct peer peer;
 
     require_feature(query_device(open_device()).device_cap_flags & IBV_DEVICE_XRC, "XRC");
+    require_frames("there is no XRC");
     if (fork_peer(&peer)) {
         struct rdma_cm_id *id = serve_one(peer, IBV_QPT_XRC_RECV, &(struct ibv_qp_init_attr){0});
         struct ibv_srq_init_attr shared = {.attr = {.max_wr = 4, .max_sge = 1}};
@@ -269,9 +270,9 @@ static void a_failed_endpoint_leaves_nothing(void)
     route_to(NULL, RDMA_PS_TCP, LOOPBACK, 7);
 
     size_t descriptors = count_descriptors();
+    bool asks_kernel = !is_verbatim() || (is_between_hosts() && !is_by_roce());
 
-    check_fails(rdma_create_ep(&id, &info, NULL, NULL),
-                is_between_hosts() || !is_verbatim() ? ENETUNREACH : EHOSTUNREACH);
+    check_fails(rdma_create_ep(&id, &info, NULL, NULL), asks_kernel ? ENETUNREACH : EHOSTUNREACH);
     check(!id);
     check_equal(count_descriptors(), descriptors);
 }

@@ -97,7 +97,7 @@ static void a_request_waits_a_moment_for_an_id_that_is_only_bound(void)
         meet(peer);
         expect_failure(channel, REJECTED, row->status);
         if (row->explanation)
-            expect_explanation(decimal(port), row->explanation);
+            expect_relayed_explanation(decimal(port), row->explanation);
     }
     meet(peer);
 }
@@ -211,7 +211,7 @@ static void destroying_a_request_rejects_it(void)
     } else {
         check_ok(rdma_connect(side.id, bare_terms()));
         expect_failure(side.channel, REJECTED, REJECT_BY_CONSUMER);
-        expect_explanation("rdma_connect", "destroyed its id");
+        expect_relayed_explanation("rdma_connect", "destroyed its id");
     }
     meet(side.peer);
 }
@@ -300,9 +300,13 @@ static void a_killed_peer_is_disconnected(void)
     if (side.is_server)
         meet(side.peer);
     kill_child(side.peer);
-    expect_event(side.channel, DISCONNECTED);
+    /* By RoCE nothing speaks for it, until its host turns a packet away. */
+    if (!is_by_roce())
+        expect_event(side.channel, DISCONNECTED);
     prepare(&side.end, IBV_WR_RDMA_WRITE, 8);
     complete(&side.end, IBV_WC_RETRY_EXC_ERR);
+    if (is_by_roce())
+        expect_event(side.channel, DISCONNECTED);
     check_ok(rdma_disconnect(side.id));
     expect_event(side.channel, TIMEWAIT_EXIT);
 }
@@ -318,8 +322,9 @@ static void a_peer_killed_before_it_answers_a_disconnect(void)
     check_ok(rdma_disconnect(side.id));
     expect_no_event(side.channel);
     kill_child(side.peer);
-    /* No kernel on the other host answers for it. */
-    expect_failure(side.channel, DISCONNECTED, is_between_hosts() ? -ETIMEDOUT : 0);
+    /* Over TCP, no kernel on the other host answers for it. */
+    expect_failure(side.channel, DISCONNECTED,
+                   is_between_hosts() && !is_by_roce() ? -ETIMEDOUT : 0);
 }
 
 static void a_listener_killed_before_it_answers(void)
@@ -335,7 +340,8 @@ static void a_listener_killed_before_it_answers(void)
     expect_failure(side.channel, REJECTED,
                    is_between_hosts() ? REJECT_NO_SERVICE : REJECT_BY_CONSUMER);
     if (is_between_hosts())
-        expect_explanation("rdma_connect", server_ip(LOOPBACK), "no process runs there");
+        expect_explanation("rdma_connect", server_ip(LOOPBACK),
+                           is_by_roce() ? "nothing has its UDP port" : "no process runs there");
     else
         expect_explanation("rdma_connect", decimal(side.peer.pid), "exited");
 }

@@ -146,7 +146,7 @@ static void connect_all(struct side *client, struct rdma_cm_id **ids, size_t cou
 static void ten_thousand_connections_fit_in_1024_open_files(void)
 {
     static struct rdma_cm_id *ids[10000];
-    size_t count = is_sanitized() ? 2 * OPEN_FILES : COUNT_OF(ids);
+    size_t count = is_sanitized() || is_by_roce() ? 2 * OPEN_FILES : COUNT_OF(ids);
 
     check_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){OPEN_FILES, OPEN_FILES}));
 

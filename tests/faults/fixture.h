@@ -36,5 +36,3 @@ static inline const char *port_file(const char *name)
     fclose(file);
     return text;
 }
-
-#define counter(name) strtoull(port_file("hw_counters/" name), NULL, 10)

@@ -286,7 +286,7 @@ static void a_reliable_connection_outlasts_losses(void)
             check_equal(*(uint64_t *)initiator->buffer, i);
         }
         check(verbatim_fault_fired(fault) >= 20 && verbatim_fault_fired(fault) <= 80);
-        check_equal(counter("local_ack_timeout_err"), verbatim_fault_fired(fault));
+        check_equal(hw_counter("local_ack_timeout_err"), verbatim_fault_fired(fault));
         add_fault("link:now:loss=100%%");
         fail_write(initiator);
     }

@@ -69,9 +69,9 @@ static void a_status_has_its_real_consequences(void)
         expect_id(initiator->cq, IBV_WC_WR_FLUSH_ERR, write_word(initiator, 2));
         expect_state(initiator->qp, IBV_QPS_ERR);
         check_equal(verbatim_fault_fired(fault), 1);
-        check_equal(counter("req_cqe_error"), 2);
-        check_equal(counter("req_remote_access_errors"), row->status == IBV_WC_REM_ACCESS_ERR);
-        check_equal(counter("req_cqe_flush_error"), 1 + (row->status == IBV_WC_WR_FLUSH_ERR));
+        check_equal(hw_counter("req_cqe_error"), 2);
+        check_equal(hw_counter("req_remote_access_errors"), row->status == IBV_WC_REM_ACCESS_ERR);
+        check_equal(hw_counter("req_cqe_flush_error"), 1 + (row->status == IBV_WC_WR_FLUSH_ERR));
         expect_explanation("strikes", row->name, hex(initiator->card.qp_num));
     }
     on (target) {
@@ -82,7 +82,7 @@ static void a_status_has_its_real_consequences(void)
             expect_completion(target->cq, IBV_WC_WR_FLUSH_ERR);
         }
         expect_state(target->qp, row->target_event == NO_EVENT ? IBV_QPS_RTS : IBV_QPS_ERR);
-        check_equal(counter("resp_remote_access_errors"), row->status == IBV_WC_REM_ACCESS_ERR);
+        check_equal(hw_counter("resp_remote_access_errors"), row->status == IBV_WC_REM_ACCESS_ERR);
     }
     reconnect_pair();
     on (initiator)
@@ -192,8 +192,8 @@ static void a_receive_fails_at_both_ends(void)
             expect_completion(target->cq, IBV_WC_SUCCESS);
         expect_completion(target->cq, row->status);
         expect_completion(target->cq, IBV_WC_WR_FLUSH_ERR);
-        check_equal(counter("resp_cqe_error"), 2);
-        check_equal(counter("resp_cqe_flush_error"), 1);
+        check_equal(hw_counter("resp_cqe_error"), 2);
+        check_equal(hw_counter("resp_cqe_flush_error"), 1);
     }
 }
 
@@ -228,9 +228,9 @@ static void a_reliable_request_is_sent_again_until_its_retries_are_spent(void)
         prepare(initiator, IBV_WR_ATOMIC_FETCH_AND_ADD, 8)->wr.atomic.compare_add = 5;
         complete(initiator, IBV_WC_SUCCESS);
         check(now_ms() - start >= 16);
-        check_equal(counter("local_ack_timeout_err"), 1);
+        check_equal(hw_counter("local_ack_timeout_err"), 1);
         expect_id(initiator->cq, IBV_WC_RETRY_EXC_ERR, write_word(initiator, 0));
-        check_equal(counter("local_ack_timeout_err"), 1 + 3);
+        check_equal(hw_counter("local_ack_timeout_err"), 1 + 3);
     }
     on (target)
         check_equal(*(uint64_t *)target->buffer, 5);

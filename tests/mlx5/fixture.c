@@ -12,19 +12,6 @@ int run_mlx5_cases(int argc, char **argv, const struct test_case *cases, size_t 
     return run_cases(argc, argv, cases, count);
 }
 
-uint64_t counter(const char *name)
-{
-    char text[128];
-
-    snprintf(text, sizeof(text), "/sys/class/infiniband/vbt0/ports/1/hw_counters/%s", name);
-
-    FILE *file = fopen(text, "r");
-
-    check(file && fgets(text, sizeof(text), file));
-    fclose(file);
-    return strtoull(text, NULL, 10);
-}
-
 bool uses_lanes(void)
 {
     const char *route = getenv("VERBATIM_ROUTE");

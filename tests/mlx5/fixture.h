@@ -11,9 +11,6 @@
 /* As run_cases(), on the mlx5 device. */
 int run_mlx5_cases(int argc, char **argv, const struct test_case *cases, size_t count);
 
-/* One of this process's, from hw_counters. */
-uint64_t counter(const char *name);
-
 /* Whether senders write completions themselves, which is where lanes have their formats. */
 bool uses_lanes(void);
 

@@ -73,9 +73,9 @@ static void sends_writes_and_reads_move_their_bytes(void)
             move_bytes(to, rc_operations[i].opcode, LARGE, 0);
     }
     on (initiator)
-        check_equal(counter("dci_target_changes"), 1);
+        check_equal(hw_counter("dci_target_changes"), 1);
     on (target)
-        check_equal(counter("rx_dct_connect"), 1);
+        check_equal(hw_counter("rx_dct_connect"), 1);
     expect_silence();
 }
 
@@ -101,7 +101,7 @@ static void atomics_work_on_memory_that_is_paged_on_demand_or_not(void)
         check_equal(apply(to, IBV_WR_ATOMIC_FETCH_AND_ADD, 5, 0), 0);
         check_equal(apply(to, IBV_WR_ATOMIC_CMP_AND_SWP, 4, 8), 5);
         check_equal(apply(to, IBV_WR_ATOMIC_CMP_AND_SWP, 5, 9), 5);
-        check_equal(counter("dci_requests"), 3);
+        check_equal(hw_counter("dci_requests"), 3);
     }
     on (target)
         check_equal(*(uint64_t *)target->buffer, 9);
@@ -214,7 +214,7 @@ static void one_initiator_addresses_a_target_in_each_request(void)
     }
     for (uint64_t id = 1; id <= end.last_id; id++)
         expect_id(end.cq, IBV_WC_SUCCESS, id);
-    check_equal(counter("dci_target_changes"), PEERS * ROUNDS);
+    check_equal(hw_counter("dci_target_changes"), PEERS * ROUNDS);
     for (size_t i = 0; i < PEERS; i++)
         meet(peers[i]);
 }
@@ -266,7 +266,7 @@ static void one_target_keeps_its_initiators_apart(void)
     }
     for (size_t i = 0; i < PEERS; i++)
         join_child(peers[i]);
-    check_equal(counter("rx_dct_connect"), PEERS);
+    check_equal(hw_counter("rx_dct_connect"), PEERS);
 }
 
 enum mistake {
@@ -350,7 +350,7 @@ static void a_failure_ends_the_initiator_and_spares_the_target(void)
             expect_completion(target->cq, IBV_WC_LOC_LEN_ERR);
         check_zeros(target->buffer, 8);
         check_equal(qp_state(target->qp), IBV_QPS_RTR);
-        check_equal(counter("rx_dct_key_violations"), row->mistake == WRONG_ACCESS_KEY);
+        check_equal(hw_counter("rx_dct_key_violations"), row->mistake == WRONG_ACCESS_KEY);
     }
     move_bytes(to, IBV_WR_SEND, 8, 0);
 }
@@ -494,7 +494,7 @@ static void a_request_without_a_target_is_refused(void)
     check_equal(try_post_to(&end, (struct dc_address){NULL, to.number}), EINVAL);
     check_equal(count_explanations("mlx5dv_wr_set_dc_addr"), 3);
     check_equal(try_post_receive(&end, NULL, 0), EINVAL);
-    check_equal(counter("dci_requests"), 0);
+    check_equal(hw_counter("dci_requests"), 0);
 }
 
 static void an_address_maps_to_a_qp_that_exists(void)
@@ -509,7 +509,7 @@ static void an_address_maps_to_a_qp_that_exists(void)
     check_equal(mlx5dv_map_ah_to_qp(ah, end.qp->qp_num | 1 << 24), EINVAL);
     check_equal(mlx5dv_map_ah_to_qp(ah, end.qp->qp_num ^ 1), EINVAL);
     expect_explanation("no QP", hex(end.qp->qp_num ^ 1));
-    check_equal(counter("ah_mappings"), 1);
+    check_equal(hw_counter("ah_mappings"), 1);
 }
 
 static void a_reserved_number_is_its_contexts_until_it_is_released(void)

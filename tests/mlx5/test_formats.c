@@ -76,7 +76,7 @@ static void scatter_to_cqe_carries_what_fits(void)
             check_pattern(target->buffer, length, step);
             check_zeros(target->buffer + length, SLOT);
             memset(target->buffer, 0, length);
-            check_equal(counter("rx_scatter_to_cqe"), carried);
+            check_equal(hw_counter("rx_scatter_to_cqe"), carried);
         }
     }
 }
@@ -104,9 +104,9 @@ static void entries_have_their_size_and_only_padded_ones_are_written_whole(void)
         perform(initiator, IBV_WR_SEND, 8);
     on (target) {
         expect_completion(target->cq, IBV_WC_SUCCESS);
-        check_equal(counter("rx_cqe_64"), in_lanes(dv->cqe_size == 64));
-        check_equal(counter("rx_cqe_128"), in_lanes(dv->cqe_size == 128));
-        check_equal(counter("rx_cqe_padded"), in_lanes(dv->flags));
+        check_equal(hw_counter("rx_cqe_64"), in_lanes(dv->cqe_size == 64));
+        check_equal(hw_counter("rx_cqe_128"), in_lanes(dv->cqe_size == 128));
+        check_equal(hw_counter("rx_cqe_padded"), in_lanes(dv->flags));
         if (uses_lanes() && dv->cqe_size == 128)
             check_equal(((uint8_t *)vb_qp_of(target->qp)->lane.entries)[127], dv->flags ? 0 : 0xee);
     }
@@ -185,10 +185,10 @@ static void a_burst_is_a_title_and_small_entries(void)
         exchange(messages, COUNT_OF(messages), round * 100);
     on (target) {
         /* 200 in bursts of at most 64, which take the lane round more than once. */
-        check_equal(counter("rx_cqe_titles"), in_lanes(4));
+        check_equal(hw_counter("rx_cqe_titles"), in_lanes(4));
         for (const struct compression *each = compressions; each < compressions + 3; each++)
-            check_equal(counter(each->name), in_lanes(each == row ? 196 : 0));
-        check_equal(counter("rx_scatter_to_cqe"), in_lanes(200));
+            check_equal(hw_counter(each->name), in_lanes(each == row ? 196 : 0));
+        check_equal(hw_counter("rx_scatter_to_cqe"), in_lanes(200));
     }
 }
 
@@ -210,8 +210,8 @@ static void an_unlike_completion_starts_a_new_burst(void)
     exchange(messages, COUNT_OF(messages), 1);
     on (target) {
         if (is_route_auto()) {
-            check_equal(counter("rx_cqe_titles"), 6);
-            check_equal(counter(compressions[0].name), 3);
+            check_equal(hw_counter("rx_cqe_titles"), 6);
+            check_equal(hw_counter(compressions[0].name), 3);
         }
     }
 }
@@ -279,7 +279,7 @@ static void a_small_entry_answers_an_arming_and_precedes_a_flush(void)
         move_qp(target->qp, IBV_QPS_ERR);
         check_message(next_completion(target->cq), eight, 0, 2);
         expect_id(target->cq, IBV_WC_WR_FLUSH_ERR, target->last_id);
-        check_equal(counter(compressions[1].name), in_lanes(1));
+        check_equal(hw_counter(compressions[1].name), in_lanes(1));
     }
 }
 

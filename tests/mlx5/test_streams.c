@@ -78,7 +78,7 @@ static void a_stream_passes_one_that_waits_but_completes_in_its_turn(void)
     expect_id(dci.cq, IBV_WC_SUCCESS, first);
     expect_id(dci.cq, IBV_WC_SUCCESS, second);
     if (!row->overlaps)
-        check_equal(counter("dci_stream_overlaps"), 0);
+        check_equal(hw_counter("dci_stream_overlaps"), 0);
 }
 
 static void overlaps_are_counted(void)
@@ -98,13 +98,13 @@ static void overlaps_are_counted(void)
             prepare(initiator, IBV_WR_SEND, 8);
             post_to(initiator, address);
         }
-        check_equal(counter("dci_stream_overlaps"), 3);
+        check_equal(hw_counter("dci_stream_overlaps"), 3);
         resume_child(target_process());
         for (uint64_t id = 2; id <= 5; id++)
             expect_id(initiator->cq, IBV_WC_SUCCESS, id);
     }
     on (target)
-        check_equal(counter("rx_dct_connect"), 4);
+        check_equal(hw_counter("rx_dct_connect"), 4);
 }
 
 static void a_failed_stream_is_flushed_until_it_is_reset(void)
@@ -136,8 +136,8 @@ static void a_failed_stream_is_flushed_until_it_is_reset(void)
     add_on(1, 0, 0, false);
     expect_completion(dci.cq, IBV_WC_SUCCESS);
     check_equal(word_of(0, 0), 1);
-    check_equal(counter("dci_stream_errors"), 1);
-    check_equal(counter("dci_stream_resets"), 1);
+    check_equal(hw_counter("dci_stream_errors"), 1);
+    check_equal(hw_counter("dci_stream_resets"), 1);
 }
 
 static void fail_on(uint16_t stream)

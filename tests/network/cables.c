@@ -2,12 +2,9 @@
 
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <spawn.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #include "network/fixture.h"
 
@@ -26,47 +23,25 @@ const char *cable_address(unsigned cable, bool on_other_host)
     return addresses[laid][cable][on_other_host];
 }
 
-static __attribute__((format(printf, 2, 3))) void run_script(bool on_other_host, const char *format,
-                                                             ...)
-{
-    char script[1024];
-    char namespace[64];
-    char path[4096];
-    char *entering[] = {"nsenter", namespace, "sh", "-ec", script, NULL};
-    char **command = on_other_host ? entering : entering + 2;
-    va_list arguments;
-    int status;
-    pid_t pid;
-
-    va_start(arguments, format);
-    vsnprintf(script, sizeof(script), format, arguments);
-    va_end(arguments);
-    snprintf(namespace, sizeof(namespace), "--net=%s", getenv("TEST_OTHER_HOST"));
-    snprintf(path, sizeof(path), "PATH=%s", getenv("PATH"));
-    check_equal(posix_spawnp(&pid, command[0], NULL, NULL, command, (char *[]){path, NULL}), 0);
-    check_equal(waitpid(pid, &status, 0), pid);
-    if (status)
-        fail_case("this failed: %s", script);
-}
-
 static void configure(bool other)
 {
     /* An interface that has been down has lost its IPv6 address. */
-    run_script(other,
-               "ip link set eth0 up; ip address replace %s/64 dev eth0 nodad; "
-               "ip address add %s/%s dev eth1; ip link set eth1 up; ip neighbour flush nud all",
-               addresses[OVER_IPV6][0][other], cable_address(1, other),
-               laid == OVER_IPV6 ? "64 nodad" : "24");
+    run_on_host(other,
+                "ip link set eth0 up; ip address replace %s/64 dev eth0 nodad; "
+                "ip address add %s/%s dev eth1; ip link set eth1 up; ip neighbour flush nud all",
+                addresses[OVER_IPV6][0][other], cable_address(1, other),
+                laid == OVER_IPV6 ? "64 nodad" : "24");
     if (laid == ONE_SUBNET_ROUTED_BY_SOURCE)
-        run_script(other, "ip route add 10.77.0.0/24 dev eth1 table 1; ip rule add from %s table 1",
-                   cable_address(1, other));
+        run_on_host(other,
+                    "ip route add 10.77.0.0/24 dev eth1 table 1; ip rule add from %s table 1",
+                    cable_address(1, other));
 }
 
 /* The kernel takes up to a second to notice a carrier. */
 static void await_carrier(bool other)
 {
-    run_script(other, "for try in $(seq 500); do ip -brief link | grep -q '^eth[^ ]*  *[^U ]' || "
-                      "exit 0; sleep 0.02; done; exit 1");
+    run_on_host(other, "for try in $(seq 500); do ip -brief link | grep -q '^eth[^ ]*  *[^U ]' || "
+                       "exit 0; sleep 0.02; done; exit 1");
 }
 
 void lay_cables(enum addressing addressing)
@@ -75,10 +50,10 @@ void lay_cables(enum addressing addressing)
 
     check(other_host);
     laid = addressing;
-    run_script(false,
-               "ip link delete eth1 2>/dev/null || true; "
-               "ip link add eth1 type veth peer name eth1 netns %ld",
-               strtol(other_host + strlen("/proc/"), NULL, 10));
+    run_on_host(false,
+                "ip link delete eth1 2>/dev/null || true; "
+                "ip link add eth1 type veth peer name eth1 netns %ld",
+                strtol(other_host + strlen("/proc/"), NULL, 10));
     configure(false);
     configure(true);
     await_carrier(false);
@@ -87,24 +62,24 @@ void lay_cables(enum addressing addressing)
 
 void pull_cable(unsigned cable)
 {
-    run_script(false, "ip link set eth%u down", cable);
+    run_on_host(false, "ip link set eth%u down", cable);
 }
 
 void plug_cable(unsigned cable)
 {
-    run_script(false, "ip link set eth%u up", cable);
+    run_on_host(false, "ip link set eth%u up", cable);
 }
 
 /* The far end drops frames that are for another MAC address. */
 void damage_cable(unsigned cable)
 {
-    run_script(false, "ip neighbour replace %s lladdr 02:00:00:00:00:01 nud permanent dev eth%u",
-               cable_address(cable, true), cable);
+    run_on_host(false, "ip neighbour replace %s lladdr 02:00:00:00:00:01 nud permanent dev eth%u",
+                cable_address(cable, true), cable);
 }
 
 void mend_cable(unsigned cable)
 {
-    run_script(false, "ip neighbour delete %s dev eth%u", cable_address(cable, true), cable);
+    run_on_host(false, "ip neighbour delete %s dev eth%u", cable_address(cable, true), cable);
 }
 
 static bool is_on_cable(const struct sockaddr_storage *address, unsigned cable)

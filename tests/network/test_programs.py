@@ -14,7 +14,16 @@ from tests.network.test_keys import DIGITS, PASTED
 from tests.programs.table import PROGRAMS, Program, Side, pingpong
 from tests.programs.test_programs import NAPS, PROGRAM_SECONDS, ProgramCase
 from tools.harness import procfs, tap
-from tools.harness.hosts import INTERFACE, SUBNET, Host, Network, NoNamespaces, make_key, network
+from tools.harness.hosts import (
+    INTERFACE,
+    SUBNET,
+    USUAL_MTU,
+    Host,
+    Network,
+    NoNamespaces,
+    make_key,
+    network,
+)
 from tools.harness.installation import Installation, installed
 from tools.harness.pair import Meeting, finish_pair, running_pair
 from tools.harness.process import Command, Process
@@ -26,9 +35,11 @@ RPING = ROWS["rping -V"]
 
 
 @contextmanager
-def hosts(count: int, ipv4: bool = True, mounts: Sequence[str] = ()) -> Iterator[Network]:
+def hosts(
+    count: int, ipv4: bool = True, mounts: Sequence[str] = (), mtu: int = USUAL_MTU
+) -> Iterator[Network]:
     try:
-        with network(count, ipv4, mounts) as made:
+        with network(count, ipv4, mounts, mtu) as made:
             yield made
     except NoNamespaces as reason:
         raise unittest.SkipTest(f"network namespaces cannot be made: {reason}") from None
@@ -40,6 +51,7 @@ class Row:
     options: str = ""  # of `verbatim run`, in which {own} is the host's address
     over_ipv6: bool = False
     has_ipv4: bool = True
+    mtu: int = USUAL_MTU
 
 
 def fi_pingpong(options: str, last_size: str) -> Program:
@@ -76,28 +88,40 @@ def rows() -> Iterator[Row]:
 class RowCase(ProgramCase):
     def __init__(self, site: Installation, row: Row) -> None:
         super().__init__(site, "auto", row.program)
-        self.row, self.key = row, site.home / "key"
+        self.row = row
+        self.reach: Command = ["--key", site.home / "key"]
         self.hosts: Sequence[Host] = []
 
     def id(self) -> str:
         family = ["IPv6" if self.row.has_ipv4 else "IPv6 alone"] if self.row.over_ipv6 else []
-        return ", ".join(filter(None, [self.program.name, self.row.options, *family]))
+        mtu = [f"MTU {self.row.mtu}"] if self.row.mtu != USUAL_MTU else []
+        return ", ".join(filter(None, [self.program.name, self.row.options, *family, *mtu]))
 
     def isolate(self, stack: ExitStack) -> list[int]:
         if "--fabric" in self.row.options:
             require_provider()
-        self.hosts = stack.enter_context(hosts(2, self.row.has_ipv4, self.scratch.mounts)).hosts
+        made = hosts(2, self.row.has_ipv4, self.scratch.mounts, self.row.mtu)
+        self.hosts = stack.enter_context(made).hosts
         return [host.pid for host in self.hosts]
 
     def address_of(self, host: Host) -> str:
         return host.ipv6 if self.row.over_ipv6 else host.ipv4
 
+    def port(self) -> int:
+        return getattr(self.program, "fixed_port", None) or PORT
+
+    def meeting(self) -> Meeting:
+        return self.program.meeting
+
+    def run_at(self, host: Host) -> Command:
+        options = self.row.options.format(own=self.address_of(host)).split()
+        return [self.site.command, "run", *self.reach, *options, "--"]
+
     def start_at(self, host: Host, side: Side, server: Host) -> Process:
         # The pingpong programs swap their addresses over IPv4, whatever those are.
         address = self.address_of(server) if self.program.meeting is Meeting.CM else server.ipv4
-        options = self.row.options.format(own=self.address_of(host)).split()
-        run: Command = [self.site.command, "run", "--key", self.key, *options, "--"]
-        command = side.command.format(address=address, port=PORT).split()
+        command = side.command.format(address=address, port=self.port()).split()
+        run = self.run_at(host)
         return host.start(self.site, [*run, *command], PROGRAM_SECONDS, self.variables())
 
     def outputs(self) -> list[tuple[Side, str]]:
@@ -106,7 +130,7 @@ class RowCase(ProgramCase):
         here, there = self.hosts
         places = (there, server), (here, client)
         starts = [partial(self.start_at, *place, there) for place in places]
-        with running_pair(starts[0], starts[1], self.program.meeting, PORT, there.pid) as pair:
+        with running_pair(starts[0], starts[1], self.meeting(), self.port(), there.pid) as pair:
             return list(zip((server, client), finish_pair(*pair)))
 
 

@@ -12,6 +12,7 @@
 
 #include <cmocka.h>
 
+#include "support/across.h"
 #include "support/explanation.h"
 #include "support/hosts.h"
 #include "support/process.h"
@@ -35,6 +36,11 @@ static const struct run *current;
 /* cmocka's handlers for these would resume the runner's loop in a child, and hide a sanitizer's. */
 static const int caught[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS};
 static struct sigaction first_handlers[COUNT_OF(caught)];
+
+const char *case_name(void)
+{
+    return current->name;
+}
 
 const void *case_row(void)
 {
@@ -62,6 +68,7 @@ static int run_in_child(int capture)
         capture_stderr(capture);
         case_set_deadline(DEADLINE_SECONDS);
         current->function();
+        require_both_devices();
         finish_process();
     }
     check_equal(waitpid(pid, &status, 0), pid);
@@ -93,8 +100,19 @@ static void run_one(void **state)
         fail_msg("Exit status %d", WEXITSTATUS(status));
 }
 
+static bool is_picked(const char *name, char **patterns)
+{
+    if (resumed_case())
+        return strcmp(name, resumed_case()) == 0;
+    for (char **pattern = patterns; *pattern; pattern++) {
+        if (fnmatch(*pattern, name, 0) == 0)
+            return true;
+    }
+    return !*patterns;
+}
+
 static void add_run(const struct test_case *test, const void *row, bool in_one_process,
-                    const char *pattern)
+                    char **patterns)
 {
     check(run_count < MAX_RUNS);
 
@@ -103,31 +121,34 @@ static void add_run(const struct test_case *test, const void *row, bool in_one_p
     *run = (struct run){.function = test->run, .row = row, .in_one_process = in_one_process};
     snprintf(run->name, sizeof(run->name), "%s%s%s%s", test->name, row ? ": " : "",
              row ? *(const char *const *)row : "", in_one_process ? " (one process)" : "");
-    if (fnmatch(pattern, run->name, 0) == 0)
+    if (is_picked(run->name, patterns))
         tests[run_count++] =
             (struct CMUnitTest){.name = run->name, .test_func = run_one, .initial_state = run};
 }
 
-static void add_runs(const struct test_case *test, const char *pattern)
+static void add_runs(const struct test_case *test, char **patterns)
 {
     for (size_t i = 0; i < (test->rows ? test->row_count : 1); i++) {
         const void *row = test->rows ? (const char *)test->rows + i * test->row_size : NULL;
 
-        add_run(test, row, false, pattern);
+        add_run(test, row, false, patterns);
         if (test->in_both_layouts && !is_between_hosts())
-            add_run(test, row, true, pattern);
+            add_run(test, row, true, patterns);
     }
 }
 
 int run_cases(int argc, char **argv, const struct test_case *cases, size_t count)
 {
-    const char *pattern = argc > 1 ? argv[1] : "*";
-
     for (size_t i = 0; i < count; i++)
-        add_runs(&cases[i], pattern);
+        add_runs(&cases[i], argv + 1);
     if (run_count == 0) {
-        fprintf(stderr, "%s: no case matches \"%s\"\n", argv[0], pattern);
+        fprintf(stderr, "%s: no case matches \"%s\"\n", argv[0], argv[argc - 1]);
         return 2;
+    }
+    if (resumed_case()) {
+        current = &runs[0];
+        current->function();
+        finish_process();
     }
     for (size_t i = 0; i < COUNT_OF(caught); i++)
         sigaction(caught[i], NULL, &first_handlers[i]);

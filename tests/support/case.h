@@ -9,7 +9,7 @@
  *         return run_cases(argc, argv, cases, COUNT_OF(cases));
  *     }
  *
- * An argument picks cases by name, with * and ? as wildcards. TEST_SHOW_STDERR=1 shows all stderr.
+ * Arguments pick cases by name, with * and ? as wildcards. TEST_SHOW_STDERR=1 shows all stderr.
  */
 #pragma once
 
@@ -38,6 +38,7 @@ struct test_case {
 /* Returns the program's exit status. */
 int run_cases(int argc, char **argv, const struct test_case *cases, size_t count);
 
+const char *case_name(void);
 const void *case_row(void);
 bool case_is_in_one_process(void);
 

@@ -1,7 +1,7 @@
 /* What the device said on stderr, in any process of the running case. */
 #pragma once
 
-#include "support/check.h"
+#include "support/hosts.h"
 
 /*
  * Waits for one line that holds all the facts, in any order and letter case. A fact may list
@@ -9,6 +9,9 @@
  * explain nothing, so there it checks nothing.
  */
 #define expect_explanation(...) TRACED(await_explanation((const char *const[]){__VA_ARGS__, NULL}))
+
+/* For facts that one end has from the other. A RoCE packet has no room for them. */
+#define expect_relayed_explanation(...) (is_by_roce() ? (void)0 : expect_explanation(__VA_ARGS__))
 
 /* How many lines so far hold all the facts. With "", how many lines there are. */
 #define count_explanations(...) count_lines_with((const char *const[]){__VA_ARGS__, NULL})

@@ -2,10 +2,15 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <spawn.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+#include "support/across.h"
 
 bool is_between_hosts(void)
 {
@@ -16,6 +21,17 @@ void require_one_host(const char *what)
 {
     if (is_between_hosts())
         skip_case("between hosts, %s", what);
+}
+
+bool is_by_roce(void)
+{
+    return getenv("VERBATIM_PEERS") || is_across_devices();
+}
+
+void require_frames(const char *what)
+{
+    if (is_by_roce())
+        skip_case("by RoCE, %s", what);
 }
 
 void move_to_other_host(void)
@@ -29,6 +45,28 @@ void move_to_other_host(void)
 
     check_equal(setns(fd, CLONE_NEWNET), 0);
     close(fd);
+}
+
+void run_on_host(bool on_other_host, const char *format, ...)
+{
+    char script[1024];
+    char namespace[64];
+    char path[4096];
+    char *entering[] = {"nsenter", namespace, "sh", "-ec", script, NULL};
+    char **command = on_other_host ? entering : entering + 2;
+    va_list arguments;
+    int status;
+    pid_t pid;
+
+    va_start(arguments, format);
+    vsnprintf(script, sizeof(script), format, arguments);
+    va_end(arguments);
+    snprintf(namespace, sizeof(namespace), "--net=%s", getenv("TEST_OTHER_HOST"));
+    snprintf(path, sizeof(path), "PATH=%s", getenv("PATH"));
+    check_equal(posix_spawnp(&pid, command[0], NULL, NULL, command, (char *[]){path, NULL}), 0);
+    check_equal(waitpid(pid, &status, 0), pid);
+    if (status)
+        fail_case("this failed: %s", script);
 }
 
 void write_setting(const char *path, const char *text)

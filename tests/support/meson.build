@@ -2,6 +2,7 @@
 
 support_library = static_library(
     'support',
+    'across.c',
     'builders.c',
     'case.c',
     'check.c',

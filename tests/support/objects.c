@@ -1,11 +1,12 @@
 #include "support/objects.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support/process.h"
+#include "support/across.h"
 
 static struct ibv_device **list_devices(void)
 {
@@ -19,6 +20,8 @@ static struct ibv_device **list_devices(void)
 /* One kind has a ConnectX's name, and any can be removed. */
 bool is_verbatim(void)
 {
+    if (is_across_devices())
+        return false;
     if (getenv("VERBATIM_DEVICE"))
         return true;
 
@@ -80,6 +83,30 @@ struct ibv_port_attr query_port(struct ibv_context *context)
 
     check_equal(ibv_query_port(context, PORT, &attr), 0);
     return attr;
+}
+
+uint64_t hw_counter(const char *name)
+{
+    char text[128];
+
+    snprintf(text, sizeof(text), "/sys/class/infiniband/vbt0/ports/1/hw_counters/%s", name);
+
+    FILE *file = fopen(text, "re");
+
+    check(file && fgets(text, sizeof(text), file));
+    fclose(file);
+    return strtoull(text, NULL, 10);
+}
+
+uint8_t ipv6_gid_index(struct ibv_context *context)
+{
+    for (int index = 0; index < query_port(context).gid_tbl_len; index++) {
+        union ibv_gid gid;
+
+        if (ibv_query_gid(context, PORT, index, &gid) == 0 && gid.raw[0] == 0xfd)
+            return (uint8_t)index;
+    }
+    fail_case("the port has no GID for its IPv6 address");
 }
 
 uint8_t gid_index(struct ibv_context *context)

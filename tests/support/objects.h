@@ -12,7 +12,7 @@
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define FULL_ACCESS (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS)
 
-/* Whether the first device is Verbatim's. The tests also run on Soft-RoCE and on adapters. */
+/* Whether the case's devices are Verbatim's. The tests also run on Soft-RoCE and on adapters. */
 bool is_verbatim(void);
 void require_verbatim(const char *because);
 /* Verbatim must have the feature. On another device that lacks it, the case is skipped. */
@@ -23,8 +23,12 @@ bool is_route_auto(void);
 struct ibv_context *open_device(void);
 struct ibv_device_attr query_device(struct ibv_context *context);
 struct ibv_port_attr query_port(struct ibv_context *context);
+/* One of this process's, from the port's hw_counters. */
+uint64_t hw_counter(const char *name);
 /* The GID to send from: RDMA_GID_INDEX, or else 1 on Ethernet and 0 on InfiniBand. */
 uint8_t gid_index(struct ibv_context *context);
+/* That of the host's address in fd00::/8, which tools/on_two_hosts.py gives it. */
+uint8_t ipv6_gid_index(struct ibv_context *context);
 
 struct ibv_pd *create_pd(struct ibv_context *context);
 struct ibv_comp_channel *create_channel(struct ibv_context *context);

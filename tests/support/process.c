@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/across.h"
 #include "support/hosts.h"
 
 #define MAX_CHILDREN 128
@@ -58,6 +59,8 @@ bool fork_peer(struct peer *peer)
 {
     int sockets[2];
 
+    if (resume_as_child(peer))
+        return true;
     check(child_count < MAX_CHILDREN);
     check_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), 0);
 
@@ -70,6 +73,8 @@ bool fork_peer(struct peer *peer)
         move_to_other_host();
     else
         children[child_count++] = *peer;
+    if (in_child && is_across_devices())
+        restart_as_child(*peer);
     return in_child;
 }
 

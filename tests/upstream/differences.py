@@ -219,6 +219,11 @@ DIFFERENCES = [
         ["srq/srq_may_be_in_another_pd"],
     ),
     Difference(
+        "ibv_modify_srq does not give back the size that the SRQ has got",
+        "Not settled: ibv_modify_srq(3) is silent. Verbatim does as ibv_create_srq(3) says",
+        ["srq/resizing_keeps_the_receives", "srq/resizing_under_traffic"],
+    ),
+    Difference(
         "A qkey with its high bit set is sent as it is",
         "The specification then sends the QP's own qkey",
         ["ud/high_bit_of_a_qkey_means_the_senders_own"],

@@ -67,4 +67,5 @@ traits += {
     'verbs/test_states': ['shares', 'no data path'],
     'verbs/test_ud': ['shares'],
     'verbs/test_uverbs': ['shares', 'no data path', 'one host'],
+    'verbs/test_xrc': ['frames'],
 }

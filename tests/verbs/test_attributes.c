@@ -90,7 +90,7 @@ static void unequal_path_mtus_fail_long_messages(void)
         perform(initiator, IBV_WR_RDMA_WRITE, 256);
         prepare(initiator, IBV_WR_RDMA_WRITE, 257);
         complete(initiator, IBV_WC_REM_INV_REQ_ERR);
-        expect_explanation("path_mtu", "512", "256");
+        expect_relayed_explanation("path_mtu", "512", "256");
     }
 }
 
@@ -155,6 +155,7 @@ static void there_is_no_alternate_path(void)
 
     setenv("VERBATIM_DEVICE", link_layer->name, true);
     require_verbatim("InfiniBand adapters have them");
+    require_frames("the link layer is always Ethernet");
 
     struct end end = open_in_rts();
 

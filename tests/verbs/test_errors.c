@@ -310,6 +310,8 @@ static void refused_write_with_immediate_fails_its_receive(void)
     const struct refused_write *row = case_row();
 
     require_verbatim("an adapter may find the fault before it has taken the receive");
+    if (row->length > KIB)
+        require_frames("only the last packet of a WRITE says that it has an immediate");
     if (row->qp_lacks_right)
         target->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
     start_pair();

@@ -24,8 +24,9 @@ static void failure_names_the_request(void)
     initiator->last_id = 776;
     connect_pair();
     provoke_remote_error();
-    expect_explanation(hex(initiator->card.qp_num), "WRITE", decimal(777), "remote access error",
-                       hex(target->card.rkey), hex(target->card.address), decimal(target->size));
+    expect_relayed_explanation(hex(initiator->card.qp_num), "WRITE", decimal(777),
+                               "remote access error", hex(target->card.rkey),
+                               hex(target->card.address), decimal(target->size));
 }
 
 static void flushes_do_not_repeat_the_cause(void)

@@ -66,7 +66,9 @@ static void fields_are_those_of_a_plain_completion(void)
         check_equal(ibv_wc_read_qp_num(cq), target->qp->qp_num);
         check_equal(ibv_wc_read_src_qp(cq), initiator->card.qp_num);
         check_equal(ibv_wc_read_slid(cq), initiator->card.lid);
-        check_equal(ibv_wc_read_sl(cq), 0);
+        /* RoCE has the packet's type there. */
+        if (initiator->card.lid)
+            check_equal(ibv_wc_read_sl(cq), 0);
         check_equal(ibv_wc_read_dlid_path_bits(cq), 0);
         check_pattern(target->buffer + GRH_SIZE, 10, 1);
         ibv_end_poll(cq);

@@ -89,7 +89,7 @@ static void be_executioner(struct peer survivor)
         struct peer victim = spawn(be_victim);
 
         hear_number(survivor);
-        pause_at_random(&random, 1000);
+        pause_at_random(&random, is_by_roce() ? 20000 : 1000);
         /* Some die stopped, with whatever they held at that moment. */
         if (round % 4 == 0)
             stop_child(victim);
@@ -129,7 +129,9 @@ static uint64_t outlive_victim(struct rdma_event_channel *channel, struct traffi
     /* A kernel may take a dying process's regions away before its QPs. */
     if (is_verbatim())
         check_equal(doomed.failure, IBV_WC_RETRY_EXC_ERR);
-    check(expect_cm_event(channel, RDMA_CM_EVENT_DISCONNECTED, NULL) == id);
+    /* By RoCE, nothing speaks for a process that was killed. */
+    if (!is_by_roce())
+        check(expect_cm_event(channel, RDMA_CM_EVENT_DISCONNECTED, NULL) == id);
     traffic_check_guard(&doomed);
 
     rdma_destroy_qp(id);

@@ -32,6 +32,8 @@ static struct end open_member(void)
     end.remote.qp_num = GROUP_QP;
     end.attr.ah_attr = address_of(end.context, &card);
     end.attr.ah_attr.is_global = 1;
+    if (is_by_roce())
+        end.attr.ah_attr.grh.sgid_index = ipv6_gid_index(end.context);
     end.ah = keep_ah(ibv_create_ah(end.pd, &end.attr.ah_attr));
     end_raise(&end, IBV_QPS_RTS);
     for (size_t i = 1; i <= 4; i++)

@@ -176,6 +176,7 @@ static const char *wrong_qp_number(void)
 static const char *target_connected_elsewhere(void)
 {
     require_verbatim("a packet does not name its source QP, so adapters cannot tell");
+    require_frames("a packet does not name its source QP");
     target->attr.dest_qp_num = target->card.qp_num;
     connect_pair();
     return hex(target->card.qp_num);
@@ -229,7 +230,8 @@ static void unanswered_request_fails_and_says_why(void)
         prepare(initiator, IBV_WR_RDMA_WRITE, 8);
         complete(initiator, IBV_WC_RETRY_EXC_ERR);
         check_equal(qp_state(initiator->qp), IBV_QPS_ERR);
-        expect_explanation(hex(initiator->qp->qp_num), "retr", silence->cause, fact);
+        expect_explanation(hex(initiator->qp->qp_num), "retr", fact);
+        expect_relayed_explanation(hex(initiator->qp->qp_num), "retr", silence->cause, fact);
     }
     on (target)
         check_zeros(target->buffer, 8);
@@ -251,7 +253,7 @@ static void exited_peer_is_named(void)
         wait_until((post_send(initiator, opcode, 8),
                     status = next_completion(initiator->cq).status) != IBV_WC_SUCCESS);
         check_equal(status, IBV_WC_RETRY_EXC_ERR);
-        expect_explanation(decimal((uint64_t)pid), "exited|died|gone");
+        expect_relayed_explanation(decimal((uint64_t)pid), "exited|died|gone");
     }
 }
 

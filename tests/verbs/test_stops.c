@@ -43,6 +43,7 @@ static void stopped_target_does_not_time_out(void)
 {
     enum ibv_wr_opcode opcode = ((const struct operation *)case_row())->opcode;
 
+    require_frames("a process that is stopped answers nothing");
     initiator->attr.timeout = ACK_1_MS;
     initiator->attr.retry_cnt = 1;
     connect_pair();

@@ -255,10 +255,15 @@ static void qp_outlives_its_creators_handle(void)
 /* The connection is in order, whichever processes its requests go to. */
 static void requests_for_two_processes_complete_in_order(void)
 {
+    struct peer neighbour = {0};
+
     shared_file = domain_file();
+    start_pair();
+    /* Later, a leak checker in the child could miss what the service thread had in its hands. */
+    on (initiator)
+        neighbour = spawn(be_deaf_neighbour);
     connect_xrc_pair(shared_file);
     on (initiator) {
-        struct peer neighbour = spawn(be_deaf_neighbour);
         struct card cards[2] = {target->card};
 
         hear(neighbour, &cards[1], sizeof(cards[1]));

@@ -17,6 +17,10 @@ LIFETIME = 1800
 INTERFACE = "eth0"
 SUBNET = "10.77.0"
 PREFIX = "fd77::"
+# The options of `verbatim run` with which all hosts speak RoCE to each other.
+BY_ROCE = ("--wire", "roce", "--peers", f"{SUBNET}.0/24,{PREFIX}/64")
+USUAL_MTU = 1500
+JUMBO_MTU = 9000
 
 
 class NoNamespaces(Exception):
@@ -110,6 +114,10 @@ def _make_hosts(
     return [Host(_hold(stack, unshare, mounts), bool(mounts), n) for n in range(1, count + 1)]
 
 
+def _cable(name: str, to: Host, mtu: int) -> str:
+    return f"link add {name} mtu {mtu} type veth peer name {INTERFACE} mtu {mtu} netns {to.pid}"
+
+
 def _bring_up(host: Host, ipv4: bool) -> None:
     host.ip(
         "link set lo up",
@@ -130,7 +138,9 @@ def _await_carrier(host: Host) -> None:
 
 
 @contextmanager
-def network(count: int, ipv4: bool = True, mounts: Sequence[str] = ()) -> Iterator[Network]:
+def network(
+    count: int, ipv4: bool = True, mounts: Sequence[str] = (), mtu: int = USUAL_MTU
+) -> Iterator[Network]:
     """Each host runs the commands of `mounts`. Raises NoNamespaces if there can be no hosts."""
     with ExitStack() as stack:
         switch = _make_first(stack)
@@ -138,7 +148,7 @@ def network(count: int, ipv4: bool = True, mounts: Sequence[str] = ()) -> Iterat
         hosts = _make_hosts(stack, switch, count, mounts)
         for host in hosts:
             switch.ip(
-                f"link add {host.port} type veth peer name {INTERFACE} netns {host.pid}",
+                _cable(host.port, host, mtu),
                 f"link set {host.port} master switch up",
             )
             _bring_up(host, ipv4)
@@ -146,17 +156,29 @@ def network(count: int, ipv4: bool = True, mounts: Sequence[str] = ()) -> Iterat
 
 
 @contextmanager
-def cabled_pair() -> Iterator[Sequence[Host]]:
+def cabled_pair(mtu: int = USUAL_MTU) -> Iterator[Sequence[Host]]:
     """The two ends of one veth pair, each with a /sys in which UCX can find its interface."""
     with ExitStack() as stack:
         mounts = ["mount -t sysfs sysfs /sys"]
         one, other = hosts = _make_hosts(stack, _make_first(stack), 2, mounts)
-        one.ip(f"link add {INTERFACE} type veth peer name {INTERFACE} netns {other.pid}")
+        one.ip(_cable(INTERFACE, other, mtu))
         for host in hosts:
             _bring_up(host, ipv4=True)
         for host in hosts:
             _await_carrier(host)
         yield hosts
+
+
+@contextmanager
+def cabled_to_this_host(mtu: int) -> Iterator[Sequence[Host]]:
+    """This host, and another. It changes this one's interfaces, so it is for a virtual machine."""
+    with ExitStack() as stack:
+        this = Host(os.getpid(), has_own_mounts=False, number=1)
+        other = Host(_make_first(stack).pid, has_own_mounts=False, number=2)
+        this.ip(_cable(INTERFACE, other, mtu))
+        for host in this, other:
+            _bring_up(host, ipv4=True)
+        yield this, other
 
 
 @dataclass(frozen=True)

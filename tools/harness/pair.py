@@ -6,6 +6,7 @@ import itertools
 import random
 import re
 import socket
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -26,6 +27,7 @@ class Meeting(enum.Enum):
 
     TCP = enum.auto()
     CM = enum.auto()
+    KERNEL_CM = enum.auto()
 
 
 def _cm_port_is_taken(port: int, host: int | None = None) -> bool:
@@ -56,6 +58,9 @@ def free_port() -> int:
 def _is_listening(server: Process, meeting: Meeting, port: int, host: int | None) -> bool:
     if meeting is Meeting.TCP:
         return port in procfs.listening_tcp_ports(host)
+    if meeting is Meeting.KERNEL_CM:
+        ids = subprocess.run(["rdma", "resource", "show", "cm_id"], capture_output=True, text=True)
+        return bool(re.search(rf"state LISTEN .* src-addr \S+:{port} ", ids.stdout))
     # The name appears when the port is bound, and the server falls asleep once it also listens.
     return _cm_port_is_taken(port, host) and procfs.is_asleep(server.pid)
 
