@@ -11,7 +11,18 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import cluster, fabric, guest, injection, mlx5, network, peer_memory, report, rpma
+from bench import (
+    cluster,
+    fabric,
+    guest,
+    injection,
+    mlx5,
+    network,
+    peer_memory,
+    report,
+    rpma,
+    soft_roce,
+)
 from bench.report import Comparison, Sample
 from bench.rig import Rig, ucx_folders
 from bench.scale import SCALE_ROW, print_scale
@@ -28,7 +39,8 @@ OTHER_ROWS = [
     cluster.ROW,
     injection.ROW,
     FABRIC_ROW,
-    network.NETWORK_ROW,
+    *network.ROWS,
+    soft_roce.ROW,
     mlx5.MLX5_ROW,
     peer_memory.ROW,
     rpma.RPMA_ROW,
@@ -132,9 +144,11 @@ def run(site: Installation, arguments: argparse.Namespace) -> None:
             arguments.rounds,
             arguments.build / "libfabric.svg",
         )
-    if network.NETWORK_ROW in chosen:
+    for wire in (wire for name, wire in network.ROWS.items() if name in chosen):
         ucx = ucx_folders(arguments.ucx_prefix)[0]
-        network.run(site, arguments.build, ucx, arguments.cores, is_near, arguments.rounds)
+        network.run(wire, site, arguments.build, ucx, arguments.cores, is_near, arguments.rounds)
+    if soft_roce.ROW in chosen:
+        soft_roce.run(arguments.build)
     if rpma.RPMA_ROW in chosen:
         rpma.run(site, arguments.build, arguments.cores, arguments.rounds)
     if mlx5.MLX5_ROW in chosen:

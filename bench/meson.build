@@ -1,6 +1,6 @@
 bench_programs = [
     executable('floors', 'floors.c', include_directories: includes, dependencies: threads),
-    executable('tcp_floor', 'tcp_floor.c', include_directories: includes),
+    executable('socket_floor', 'socket_floor.c', include_directories: includes),
     executable('without', '../tests/cli/without.c', include_directories: includes),
     executable('puppet', '../tests/faults/puppet.c', include_directories: includes, dependencies: [dependency('libibverbs'), dependency('librdmacm')]),
     shared_module('sleepers', 'sleepers.c', dependencies: threads),

@@ -1,4 +1,4 @@
-"""Two hosts on a veth pair: Verbatim through perftest, beside bare TCP, iperf3 and UCX."""
+"""Two hosts on a veth pair: Verbatim through perftest, beside bare sockets, iperf3 and UCX."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -11,12 +11,19 @@ from bench.rig import SECONDS, last_numbers, perftest_command, read_perftest, re
 from bench.sampling import median_of, take_samples
 from bench.scale import verdict
 from bench.table import MIB, Unit, Work
-from tools.harness.hosts import INTERFACE, Host, NoNamespaces, cabled_pair, make_key
+from tools.harness.hosts import (
+    BY_ROCE,
+    INTERFACE,
+    JUMBO_MTU,
+    USUAL_MTU,
+    Host,
+    NoNamespaces,
+    cabled_pair,
+    make_key,
+)
 from tools.harness.installation import Installation
 from tools.harness.pair import Meeting, finish_pair, free_port, running_pair
 from tools.harness.process import Command
-
-NETWORK_ROW = "network"
 
 LATENCY = Work(Unit.NANOSECONDS, 8, 30_000)
 RATE = Work(Unit.MESSAGES, 8, 1_000_000)
@@ -28,7 +35,7 @@ BANDWIDTH = Work(Unit.BYTES, MIB, 2_000)
 class Subject:
     program: str
     work: Work
-    variant: str = ""  # a test of UCX's, or an option of `verbatim run`
+    variant: str = ""  # a test of UCX's, a floor's protocol, or an option of `verbatim run`
 
     def __str__(self) -> str:
         size = "1 MiB" if self.work.size == MIB else f"{self.work.size} B"
@@ -54,8 +61,8 @@ OURS = SEND_LATENCY, WRITE_BANDWIDTH, WRITE_RATE = (
     Subject("ib_write_bw", BANDWIDTH),
     Subject("ib_write_bw", RATE),
 )
-GOALS = [
-    Goal(SEND_LATENCY, Subject("tcp_floor", LATENCY), 1.3),
+TCP_GOALS = [
+    Goal(SEND_LATENCY, Subject("socket_floor", LATENCY, "tcp"), 1.3),
     Goal(SEND_LATENCY, Subject("ucx_perftest", LATENCY, "tag_lat"), 0.95),
     Goal(WRITE_BANDWIDTH, Subject("iperf3", BANDWIDTH), 0.9),
     Goal(WRITE_RATE, Subject("ucx_perftest", UCX_RATE, "ucp_put_bw"), 5),
@@ -65,25 +72,50 @@ GOALS = [
         for each, bound in zip(OURS, [None, 0.6, None])
     ),
 ]
+ROCE_GOALS = [
+    Goal(SEND_LATENCY, Subject("socket_floor", LATENCY, "udp"), 1.3),
+    Goal(WRITE_BANDWIDTH, Subject("iperf3", BANDWIDTH), 0.6),
+    Goal(Subject("ib_read_bw", BANDWIDTH), Subject("iperf3", BANDWIDTH)),
+    Goal(WRITE_RATE, Subject("ucx_perftest", UCX_RATE, "ucp_put_bw")),
+]
+
+
+@dataclass(frozen=True)
+class Wire:
+    title: str
+    mtu: int
+    goals: Sequence[Goal]
+    options: Sequence[str] = ()  # of `verbatim run`, in place of a key
+
+
+ROWS = {
+    "network": Wire("Between hosts", USUAL_MTU, TCP_GOALS),
+    "roce": Wire("Between hosts by RoCE", JUMBO_MTU, ROCE_GOALS, BY_ROCE),
+}
 
 
 class NetworkRig:
     def __init__(
-        self, site: Installation, build: Path, ucx: Path, ends: Sequence[tuple[Host, int]]
+        self,
+        site: Installation,
+        build: Path,
+        ucx: Path,
+        wire: Wire,
+        ends: Sequence[tuple[Host, int]],
     ) -> None:
         """`ends` has the server's host and core, and then the client's."""
         self._site = site
-        self._tcp_floor = site.add(build / "bench/tcp_floor")
+        self._floor = site.add(build / "bench/socket_floor")
         self._ucx_perftest = ucx / "ucx_perftest"
-        self._key = make_key(site)
+        self._reach = wire.options or ["--key", str(make_key(site))]
         self._ends = ends
         self._server = ends[0][0]
 
     def measure(self, subject: Subject) -> float:
         port, work, address = free_port(), subject.work, self._server.ipv4
         server: Command
-        if subject.program == "tcp_floor":
-            server = [self._tcp_floor, str(port)]
+        if subject.program == "socket_floor":
+            server = [self._floor, subject.variant, str(port)]
             return last_numbers(self._run(server, [address], port), 1)[0]
         if subject.program == "iperf3":
             return self._measure_iperf(work, port)
@@ -91,7 +123,7 @@ class NetworkRig:
             server = [self._ucx_perftest, "-p", str(port)]
             output = self._run(server, [address, *ucx_options(subject.variant, work)], port)
             return read_ucx(output, work.unit)
-        server = [self._site.command, "run", "--key", self._key, *subject.variant.split(), "--"]
+        server = [self._site.command, "run", *self._reach, *subject.variant.split(), "--"]
         server = [*server, *perftest_command(subject.program, work, port)]
         return read_perftest(self._run(server, [address], port), work.unit)
 
@@ -124,6 +156,7 @@ def describe(goal: Goal, series: dict[Subject, list[float]], placement: Placemen
 
 
 def run(
+    wire: Wire,
     site: Installation,
     build: Path,
     ucx: Path,
@@ -131,15 +164,15 @@ def run(
     is_near: Callable[[], bool],
     rounds: int,
 ) -> None:
-    subjects = list(dict.fromkeys(each for g in GOALS for each in (g.subject, g.reference)))
+    subjects = list(dict.fromkeys(each for g in wire.goals for each in (g.subject, g.reference)))
     try:
-        with cabled_pair() as hosts:
-            rig = NetworkRig(site, build, ucx, list(zip(hosts, cores)))
+        with cabled_pair(wire.mtu) as hosts:
+            rig = NetworkRig(site, build, ucx, wire, list(zip(hosts, cores)))
             samples = take_samples(subjects, rig.measure, is_near, rounds)
     except NoNamespaces as reason:
-        print(f"Between hosts: not measured, since network namespaces cannot be made: {reason}\n")
+        print(f"{wire.title}: not measured, since network namespaces cannot be made: {reason}\n")
         return
     for placement, series in samples.items():
-        print(f"Between hosts. {placement.value}:\n")
-        heading = ["", "median", "", "ratio", "to", "", "target", ""]
-        print_table([heading, *(describe(each, series, placement) for each in GOALS)], "<><><><<")
+        print(f"{wire.title}. {placement.value}:\n")
+        rows = [describe(each, series, placement) for each in wire.goals]
+        print_table([["", "median", "", "ratio", "to", "", "target", ""], *rows], "<><><><<")

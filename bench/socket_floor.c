@@ -1,9 +1,9 @@
 /*
- * A ping-pong of 8 bytes over TCP, in which both sides poll without pause. The client prints the
- * mean nanoseconds one way.
+ * A ping-pong of 8 bytes over TCP or UDP, in which both sides poll without pause. The client prints
+ * the mean nanoseconds one way.
  *
- *     tcp_floor PORT            the server
- *     tcp_floor PORT ADDRESS    the client
+ *     socket_floor tcp|udp PORT            the server
+ *     socket_floor tcp|udp PORT ADDRESS    the client
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 
@@ -38,6 +39,24 @@ static int meet(const char *port, const char *server)
         setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) != 0)
         err(1, "the connection");
     return connection;
+}
+
+/* Each end has the addresses of its TCP connection. Neither sends before both are bound. */
+static int change_to_udp(int connection)
+{
+    struct sockaddr_in own;
+    struct sockaddr_in other;
+    socklen_t length = sizeof(own);
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    char token = 0;
+
+    if (fd < 0 || getsockname(connection, (struct sockaddr *)&own, &length) != 0 ||
+        getpeername(connection, (struct sockaddr *)&other, &length) != 0 ||
+        bind(fd, (struct sockaddr *)&own, length) != 0 ||
+        connect(fd, (struct sockaddr *)&other, length) != 0 ||
+        send(connection, &token, 1, 0) != 1 || recv(connection, &token, 1, 0) != 1)
+        err(1, "the UDP socket");
+    return fd;
 }
 
 static void hit(int fd)
@@ -72,12 +91,14 @@ static void play(int fd, bool serves, unsigned trips)
 
 int main(int argc, char **argv)
 {
-    if (argc != 2 && argc != 3)
-        errx(2, "give a port, and for the client an address");
+    if (argc != 3 && argc != 4)
+        errx(2, "give tcp or udp, a port, and for the client an address");
 
-    int fd = meet(argv[1], argv[2]);
-    bool serves = argc == 2;
+    int fd = meet(argv[2], argv[3]);
+    bool serves = argc == 3;
 
+    if (strcmp(argv[1], "udp") == 0)
+        fd = change_to_udp(fd);
     play(fd, serves, WARMING_TRIPS);
 
     uint64_t start = vb_now();
