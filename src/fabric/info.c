@@ -274,7 +274,7 @@ static bool describe(const struct wishes *wishes, enum fi_ep_type type, struct f
     describe_domain(wishes, info->domain_attr);
     info->fabric_attr->fabric = wishes->fabric.fabric;
     info->fabric_attr->name = strdup(VB_FI_NAME);
-    info->domain_attr->name = strdup(vb_fi_domain_name(wishes->device));
+    info->domain_attr->name = strdup(wishes->domain.name ?: vb_fi_domain_name(wishes->device));
     return info->fabric_attr->name && info->domain_attr->name &&
            give_address(&wishes->source, &info->src_addr, &info->src_addrlen) &&
            give_address(&wishes->destination, &info->dest_addr, &info->dest_addrlen);
@@ -346,13 +346,12 @@ static bool check_domain_name(const char *name, char *why)
            vb_because(why, "no domain has that name: the first is called %s", found);
 }
 
-/* As a domain's name, the provider's own stands for any device. */
+/* The provider's own name stands for the first. libfabric 2 drops offers that have another name. */
 static bool is_wanted(const struct wishes *wishes, const struct vb_device *device)
 {
     const char *name = wishes->domain.name;
 
-    return !device->is_removed &&
-           (!is_other(name) || strcmp(name, vb_fi_domain_name(device)) == 0) &&
+    return !device->is_removed && (!name || vb_fi_device_named(name) == device) &&
            (!wishes->source.family || vb_fi_device_has(device, &wishes->source));
 }
 

@@ -48,7 +48,6 @@ static void check_all_offered(const struct fi_info *offer, uint16_t port)
 static void each_device_is_offered_with_its_address(void)
 {
     check_all_offered(offers_for(NULL, NULL, NULL), 0);
-    check_all_offered(offers_for("verbatim", NULL, NULL), 0);
     check_all_offered(offers_for(NULL, NULL, "7000"), 7000);
 }
 
@@ -60,6 +59,14 @@ static void a_name_or_a_source_selects_one(void)
     check(!offers_for("vbt1", NULL, NULL)->next);
     check(!offers_for("vbt1", node_of(2), NULL));
     check(!offers_for("vbt3", NULL, NULL));
+}
+
+static void the_providers_name_stands_for_the_first(void)
+{
+    const struct fi_info *offer = offers_for("verbatim", NULL, NULL);
+
+    check(offer && !offer->next && strcmp(offer->domain_attr->name, "verbatim") == 0);
+    check_equal(source_of(offer)->sin_addr.s_addr, inet_addr(node_of(0)));
 }
 
 static void an_endpoint_takes_the_address_of_its_domain(void)
@@ -108,6 +115,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(each_device_is_offered_with_its_address),
         CASE(a_name_or_a_source_selects_one),
+        CASE(the_providers_name_stands_for_the_first),
         CASE(an_endpoint_takes_the_address_of_its_domain),
         PAIR_CASE(endpoints_of_two_devices_exchange_messages),
     };
