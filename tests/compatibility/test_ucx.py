@@ -97,9 +97,11 @@ class Perftest(Traffic):
         server: Command = [PREFIX / "bin/ucx_perftest", "-p", str(port)]
         client = [*APART, *server, LOOPBACK, *self.options, "-n", "300", "-w", "10"]
         if self.is_one_sided:
-            # The target would sleep until its memory changes, which no adapter raises an event for.
+            # Each end would sleep until its memory changes, which no adapter raises an event for.
+            # Only the options of a batch file are not passed on to the other end.
             (self.site.home / "target").write_text("polling -E poll\n")
-            server = [*server, "-b", "target"]
+            (self.site.home / "initiator").write_text("sleeping -o\n")
+            server, client = [*server, "-b", "target"], [*client, "-b", "initiator"]
         starts = (partial(self.site.start, self.site.on_device(c), 30) for c in (server, client))
         with running_pair(next(starts), next(starts), Meeting.TCP, port) as pair:
             served, measured = finish_pair(*pair)
