@@ -206,4 +206,4 @@ class Mpi(ClusterCase):
         self.assertEqual(peers, set("1234"))
 
     def test_on_its_own_sockets(self) -> None:
-        self.run_job("", "--mca pml ob1 --mca btl self,vader,tcp --mca osc pt2pt")
+        self.run_job("", "--mca pml ob1 --mca btl self,vader,tcp --mca osc ^ucx")

@@ -154,7 +154,7 @@ class Waiting(unittest.TestCase):
         self.assertIn("never fired", outcome.output)
 
     def test_a_second_signal_ends_the_wait_for_one_that_ignores_them(self) -> None:
-        script = "trap '' TERM; sleep 50 & echo daemon $!"
+        script = "trap '' TERM ALRM; sleep 50 & echo daemon $!"
         with start(["run", "--linger=50", "sh", "-c", script]) as run:
             self.daemon_of(run)
             run.wait_until(lambda: "waits for" in run.output, "wait")

@@ -176,7 +176,7 @@ static void one_packet_can_be_picked(void)
     setenv("VERBATIM_FAULT", "rx_packet:nth=3:drop", true);
     connect_pair();
     check_transfer(IBV_WR_RDMA_WRITE, 8 * KIB);
-    expect_explanation("rx_packet:nth=3:drop", "PSN", hex((initiator->card.psn + 2) & 0xffffff));
+    expect_explanation("rx_packet:nth=3:drop", "opcode 0x7", hex(target->card.qp_num));
     on(target) check_equal(hw_counter("out_of_sequence"), 1);
 }
 

@@ -53,6 +53,7 @@ EXPECTED_SKIPS = [
         "no huge pages",
         always=False,
     ),
+    Skip("a ConnectX cannot resize an SRQ", ["test_srq.*.test_resize_srq"], "SRQ resize", ["mlx5"]),
     Skip(
         "importing a context is unsupported",
         ["test_shared_pd.*", "test_device.SharedDMTest.*"],
