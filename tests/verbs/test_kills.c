@@ -139,7 +139,8 @@ static uint64_t outlive_victim(struct rdma_event_channel *channel, struct traffi
     dispose_since(mark);
     tell_number(executioner, 0);
     traffic_advance(flows, 1, 2);
-    return doomed.received;
+    /* By RoCE, a victim whose first SEND beat the receives waits out an RNR timer of 655 ms. */
+    return is_by_roce() ? doomed.completed : doomed.received;
 }
 
 static void random_kills_never_harm_the_survivor(void)
