@@ -43,6 +43,18 @@ def perftest(wrapper: str) -> str:
     """
 
 
+def cluster(command: str) -> str:
+    """A script that runs perftest between two hosts, and prints the server's name and library."""
+    inside = """
+        verbatim on h2 -- timeout 60 ib_write_bw -p 20480 >/dev/null &
+        until verbatim on h2 'grep -qs ":5000 0*:0000 0A" /proc/net/tcp*'; do sleep .1; done
+        ib_write_bw -p 20480 h2
+        wait $!
+        verbatim on h2 'echo "$(uname -n): $(grep -om1 "/.*/libibverbs.so.1" /proc/self/maps)"'
+    """
+    return f"timeout 90 {command} cluster --hosts 2 -- sh -ec {shlex.quote(inside)}"
+
+
 @cache
 def builder() -> System:
     """Here a user with no sudo has built it all from a clone, and then deleted the clone."""
@@ -83,6 +95,12 @@ class Installing(unittest.TestCase):
         self.assertRegex(output, BANDWIDTH)
         self.assertIn(f"user {ORDINARY_USER} on {prefix}/lib/verbatim/libibverbs.so.1\n", output)
 
+    def assert_works(self, system: System, command: str, prefix: str) -> None:
+        self.assert_ran(system.as_user(perftest(f"{command} run --")), prefix)
+        output = system.as_user(cluster(command))
+        self.assertRegex(output, BANDWIDTH)
+        self.assertIn(f"h2: {prefix}/lib/verbatim/libibverbs.so.1\n", output)
+
     def assert_compiles(self, prefix: str, search: str) -> None:
         for module, folders, source, printed in [
             ("verbatim", search, USES_MAILBOXES, "22\n"),
@@ -97,13 +115,13 @@ class Installing(unittest.TestCase):
 
     def test_from_a_clone(self) -> None:
         prefix = f"{HOME}/.local"
-        self.assert_ran(builder().as_user(perftest(f"{prefix}/bin/verbatim run --")), prefix)
+        self.assert_works(builder(), f"{prefix}/bin/verbatim", prefix)
         self.assert_compiles(prefix, f"{prefix}/lib/pkgconfig")
 
     def test_from_the_tarball(self) -> None:
         prefix = f"{HOME}/moved"
         bare().as_user("tar -xf /packages/verbatim-*.tar.gz; mv verbatim-*/ moved")
-        self.assert_ran(bare().as_user(perftest("moved/bin/verbatim run --")), prefix)
+        self.assert_works(bare(), "moved/bin/verbatim", prefix)
 
         builder().as_user("tar -xf packages/verbatim-*.tar.gz; mv verbatim-*/ moved")
         self.assert_compiles(prefix, f"{prefix}/lib/pkgconfig")
@@ -114,7 +132,7 @@ class Installing(unittest.TestCase):
         before = system.as_root(state).splitlines()
 
         system.install(file)
-        self.assert_ran(system.as_user(perftest("verbatim run --")), "/usr")
+        self.assert_works(system, "verbatim", "/usr")
         self.assertNotIn("verbatim", system.as_user("ldd /usr/bin/ib_write_bw; /sbin/ldconfig -p"))
         self.assertEqual(set(before) - set(system.as_root(state).splitlines()), set())
         self.assertEqual(system.as_root("dpkg --verify"), "")
