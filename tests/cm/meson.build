@@ -54,3 +54,5 @@ traits += {
     'cm/test_scale': ['shares'],
     'cm/test_sharing': ['shares', 'no data path'],
 }
+
+subdir('rsockets')

@@ -1,7 +1,6 @@
 /* Binding, resolving, options, and looking up names. */
 #include <net/if.h>
 #include <netdb.h>
-#include <rdma/rsocket.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -353,15 +352,6 @@ static void getaddrinfo_takes_addresses_from_hints_and_refuses_nonsense(void)
     check_equal(rdma_getaddrinfo(LOOPBACK, "1", &hints, &info), EAI_SOCKTYPE);
 }
 
-static void rsockets_refuse(void)
-{
-    require_verbatim("upstream's library has them");
-    check_fails(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
-    expect_explanation("rsocket", "not supported");
-    check_fails(rsend(3, "x", 1, 0), EOPNOTSUPP);
-    check_fails(riowrite(3, "x", 1, 0, 0), EOPNOTSUPP);
-}
-
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -382,7 +372,6 @@ int main(int argc, char **argv)
         CASE(bad_options_are_refused),
         CASE_FOR_EACH(getaddrinfo_follows_its_hints, lookups),
         CASE(getaddrinfo_takes_addresses_from_hints_and_refuses_nonsense),
-        CASE(rsockets_refuse),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
