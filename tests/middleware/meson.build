@@ -1,5 +1,7 @@
 open_mpi = dependency('ompi-c', required: get_option('tests'), include_type: 'system')
 
+script_tests += {'module': 'middleware.test_preload', 'sleeps': true}
+
 if open_mpi.found()
     mpi_exchange = executable('mpi_exchange', 'mpi_exchange.c', dependencies: open_mpi)
 

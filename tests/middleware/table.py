@@ -5,6 +5,7 @@ told to use no other and prints which it used.
 """
 
 import subprocess
+import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ class Middleware(Program):
     ready: str | None = None  # what a server prints once it is ready, if it has no port to watch
     fixed_port: int | None = None
     endless_server: bool = False
+    copies: tuple[str, str] | None = None  # a file, and the copy that the row must make of it
 
 
 DROPPED = r"was dropped: "
@@ -40,6 +42,45 @@ def pingpongs(device: str) -> Iterator[Program]:
             Side(command, prints),
             variables={"VERBATIM_CHECK": "1"} if prefix else {},
             leaves=["/tmp/xrc_domain"],
+        )
+
+
+def iperf3(flags: str) -> Middleware:
+    """Its server has no port of the kernel's, so the client cannot fall back on TCP."""
+    folder = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/rsocket"
+    return Middleware(
+        f"iperf3 {flags} under librspreload",
+        Side(f"iperf3 -c {{address}} -p {{port}} -n 8M {flags}", [r"[1-9]\S* MBytes .* receiver$"]),
+        Side("iperf3 -s -1 -p {port}", [r"[1-9]\S* MBytes .* (receiver|sender)$"]),
+        Meeting.CM,
+        variables={"LD_PRELOAD": f"{folder}/librspreload.so"},
+    )
+
+
+def rsocket_examples() -> Iterator[Program]:
+    yield iperf3("-P 2")
+    yield iperf3("-R")
+    yield Middleware(
+        "rcopy",
+        Side("rcopy /bin/bash {address}:copy -p {port}", [r"^\d+ bytes in "]),
+        Side("rcopy -p {port}", [r"^opening: copy, transferring"]),
+        Meeting.CM,
+        leaves=["copy"],
+        endless_server=True,
+        copies=("/bin/bash", "copy"),
+    )
+    # The server counts what has come, or echoes it. It may answer repeats after the client's exit.
+    for manner, count in ("blocking", 200), ("echo", 400):
+        yield Middleware(
+            f"udpong -T {manner}",
+            Side(
+                f"udpong -s {{address}} -p {{port}} -S 1000 -C 200 -T {manner}",
+                [rf"^custom +1000 +{count} "],
+            ),
+            Side("udpong -b {address} -p {port} -T blocking", []),
+            Meeting.CM,
+            explains=DROPPED,
+            endless_server=True,
         )
 
 
@@ -199,6 +240,7 @@ def rows(device: str) -> list[Program]:
     return [
         *qperfs(device),
         *rdmacm_examples(),
+        *rsocket_examples(),
         *pingpongs(device),
         *perftests(),
         *map(fio, ["write", "read", "send"]),

@@ -1,5 +1,6 @@
 """Runs each row of the table. Usage: test_middleware.py DEVICE ROUTE [PART-OF-A-NAME...]"""
 
+import filecmp
 import sys
 import unittest
 from collections.abc import Iterator
@@ -57,6 +58,12 @@ class MiddlewareCase(ProgramCase):
             return super().outputs()
         with self.running(self.row.server) as pair:
             return list(zip((self.row.server, self.row.client), self.finish(*pair)))
+
+    def check_outputs(self) -> None:
+        super().check_outputs()
+        if self.row.copies:
+            original, copy = self.row.copies
+            self.assertTrue(filecmp.cmp(original, self.site.home / copy, shallow=False))
 
 
 def main() -> None:

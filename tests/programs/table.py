@@ -63,6 +63,18 @@ def perftests() -> Iterator[Program]:
                     yield perftest(operation, kind, flags)
 
 
+def rsocket_test(program: str, size: int, count: int, manner: str) -> Program:
+    """It checks every byte. The server blocks, since one that polls is never seen to be ready."""
+    command = f"{program} -p {{port}} -S {size} -C {count} -I 3 -T verify"
+    prints = [rf"^custom +\S+ +{count} +3 "]
+    return Program(
+        f"{program} -S {size} -T {manner}",
+        Side(f"{command} -T {manner} -s {{address}}", prints),
+        Side(f"{command} -T blocking -b {{address}}", prints),
+        Meeting.CM,
+    )
+
+
 DEVINFO = [
     r"^hca_id:\s+vbt0$",
     r"transport:\s+InfiniBand",
@@ -102,4 +114,7 @@ PROGRAMS = [
         Side("rdma_server -s {address} -p {port}", [r"^rdma_server: end 0$"]),
         Meeting.CM,
     ),
+    rsocket_test("rstream", 1_000_000, 1, "async"),
+    rsocket_test("rstream", 60, 500, "nonblocking"),
+    rsocket_test("riostream", 300_000, 2, "blocking"),
 ]
