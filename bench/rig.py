@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.table import LINE, Floor, Pattern, Perftest, Subject, Ucx, Unit, Work
+from bench.table import LINE, Floor, Pattern, Perftest, Rstream, Subject, Ucx, Unit, Work
 from tools.harness.installation import Installation
 from tools.harness.pair import LOOPBACK, Meeting, finish_pair, free_port, running_pair
 from tools.harness.process import Command, Process, ProgramError
@@ -49,6 +49,22 @@ def read_perftest(output: str, unit: Unit) -> float:
     return 1000 * figure if unit is Unit.NANOSECONDS else unit.from_rate(figure * 1e6)
 
 
+def rstream_command(rstream: Rstream, port: int) -> list[str]:
+    """A round of it is so many messages one way, and then as many back."""
+    work = rstream.work
+    rounds, messages = (work.count, 1) if work.unit is Unit.NANOSECONDS else (1, work.count)
+    counts = ["-S", str(work.size), "-I", str(rounds), "-C", str(messages)]
+    return ["rstream", "-p", str(port), *counts, *["-T", "sockets"] * rstream.over_tcp]
+
+
+def read_rstream(output: str, work: Work) -> float:
+    found = re.search(r"^custom .* ([\d.]+)$", output, re.MULTILINE)
+    if not found:
+        raise ProgramError(f"rstream printed no result:\n{output}")
+    nanoseconds = 1000 * float(found[1])
+    return nanoseconds if work.unit is Unit.NANOSECONDS else work.size / nanoseconds
+
+
 class Rig:
     def __init__(self, site: Installation, build: Path, cores: Sequence[int]) -> None:
         self._site = site
@@ -78,6 +94,8 @@ class Rig:
             return self._measure_ucx(subject)
         if isinstance(subject, Pattern):
             return self._measure_pattern(subject)
+        if isinstance(subject, Rstream):
+            return self._measure_rstream(subject)
         return self._measure_perftest(subject)
 
     def resident_bytes(self) -> list[float]:
@@ -122,19 +140,32 @@ class Rig:
             output = self._run_pair(server, [*server, LOOPBACK], port, variables)
         return read_perftest(output, work.unit)
 
+    def _measure_rstream(self, rstream: Rstream) -> float:
+        port = free_port()
+        server: Command = rstream_command(rstream, port)
+        server = server if rstream.over_tcp else self._site.on_device(server)
+        meeting = Meeting.TCP if rstream.over_tcp else Meeting.POLLING_CM
+        output = self._run_pair(server, [*server, "-s", LOOPBACK], port, {}, meeting)
+        return read_rstream(output, rstream.work)
+
     def _start_top(self) -> Process:
         """On the core of the server, which sleeps while it is written to."""
         top: Command = [self._site.command, "top", "--interval", "0.01"]
         return self._site.start(["taskset", "-c", self._server_core, *top], SECONDS)
 
     def _run_pair(
-        self, server: Command, client: Command, port: int, variables: Mapping[str, str]
+        self,
+        server: Command,
+        client: Command,
+        port: int,
+        variables: Mapping[str, str],
+        meeting: Meeting = Meeting.TCP,
     ) -> str:
         def pinned(command: Command, core: str) -> Callable[[], Process]:
             return lambda: self._site.start(["taskset", "-c", core, *command], SECONDS, variables)
 
         starts = pinned(server, self._server_core), pinned(client, self._client_core)
-        with running_pair(*starts, Meeting.TCP, port) as pair:
+        with running_pair(*starts, meeting, port) as pair:
             return finish_pair(*pair)[1]
 
 

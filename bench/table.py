@@ -68,7 +68,13 @@ class Pattern:
     route: str = "auto"
 
 
-Subject = Floor | Ucx | Perftest | Pattern
+@dataclass(frozen=True)
+class Rstream:
+    work: Work
+    over_tcp: bool = False
+
+
+Subject = Floor | Ucx | Perftest | Pattern | Rstream
 
 
 def label(subject: Subject) -> str:
@@ -78,6 +84,8 @@ def label(subject: Subject) -> str:
     if isinstance(subject, Ucx):
         manner = ", again" * subject.again + ", on the device" * subject.on_device
         return f"UCX {subject.version} {subject.test} {size}{manner}"
+    if isinstance(subject, Rstream):
+        return f"rstream {size}" + ", loopback TCP" * subject.over_tcp
     route = f", {subject.route} route" * (subject.route != "auto")
     if isinstance(subject, Pattern):
         return f"patterns {subject.test} {subject.number}{route}"
@@ -123,6 +131,8 @@ TAG_BANDWIDTH = Ucx("tag_bw", BANDWIDTH)
 WRITE_LATENCY = Perftest("ib_write_lat", LATENCY)
 WRITE_RATE = Perftest("ib_write_bw", RATE)
 WRITE_BANDWIDTH = Perftest("ib_write_bw", BANDWIDTH)
+STREAM_LATENCY = Work(Unit.NANOSECONDS, 64, 50_000)
+STREAM_BANDWIDTH = Work(Unit.BYTES, MIB, 500)
 LARGE = Target(MEMCPY, at_least=0.8), Target(TAG_BANDWIDTH, at_least=2.5)
 
 
@@ -201,6 +211,16 @@ ROWS = [
         "top_write_rate",
         Perftest("ib_write_bw", RATE, under_top=True),
         Target(WRITE_RATE, at_least=1 - NOISE),
+    ),
+    row(
+        "rstream_lat",
+        Rstream(STREAM_LATENCY),
+        Target(Rstream(STREAM_LATENCY, over_tcp=True), at_most=0.2),
+    ),
+    row(
+        "rstream_bw",
+        Rstream(STREAM_BANDWIDTH),
+        Target(Rstream(STREAM_BANDWIDTH, over_tcp=True), at_least=2),
     ),
     row(
         "method",

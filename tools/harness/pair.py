@@ -27,6 +27,7 @@ class Meeting(enum.Enum):
 
     TCP = enum.auto()
     CM = enum.auto()
+    POLLING_CM = enum.auto()  # without ever sleeping
     KERNEL_CM = enum.auto()
 
 
@@ -61,6 +62,9 @@ def _is_listening(server: Process, meeting: Meeting, port: int, host: int | None
     if meeting is Meeting.KERNEL_CM:
         ids = subprocess.run(["rdma", "resource", "show", "cm_id"], capture_output=True, text=True)
         return bool(re.search(rf"state LISTEN .* src-addr \S+:{port} ", ids.stdout))
+    # A request for a port that is only bound waits half a second for the listener.
+    if meeting is Meeting.POLLING_CM:
+        return _cm_port_is_taken(port, host)
     # The name appears when the port is bound, and the server falls asleep once it also listens.
     return _cm_port_is_taken(port, host) and procfs.is_asleep(server.pid)
 
