@@ -47,6 +47,7 @@ foreach folder : [
     'costs',
     'cli',
     'programs',
+    'efa',
     'faults',
     'devices',
     'host',

@@ -38,7 +38,7 @@ _verbatim_offer_hosts() {
 # Fails if the option takes no value.
 _verbatim_offer_values() {
     case $1 in
-    --device) _verbatim_offer -W 'ib roce mlx5 mlx5-roce' ;;
+    --device) _verbatim_offer -W 'ib roce mlx5 mlx5-roce efa' ;;
     --mtu) _verbatim_offer -W 'auto 256 512 1024 2048 4096 interface' ;;
     --kind) _verbatim_offer -W 'auto namespaces loopback' ;;
     --share) _verbatim_offer -W 'auto always' ;;

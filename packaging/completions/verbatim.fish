@@ -65,7 +65,7 @@ complete $first -l version -d 'Print the version'
 complete -c verbatim -n 'not __verbatim_program >/dev/null' -l help -d 'List the commands and options'
 
 set -l setting -c verbatim -n '__verbatim_takes_options_of run env cluster sweep doctor'
-complete $setting -l device -xa 'ib roce mlx5 mlx5-roce' -d 'The kind of adapter to be'
+complete $setting -l device -xa 'ib roce mlx5 mlx5-roce efa' -d 'The kind of adapter to be'
 complete $setting -l memlock -d 'Count registrations against ulimit -l'
 complete $setting -l mtu -xa 'auto 256 512 1024 2048 4096 interface' -d 'The active MTU of the ports'
 complete $setting -l devices -x -d 'How many devices there are'

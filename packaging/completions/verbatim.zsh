@@ -17,7 +17,7 @@ local -a actions=(
     'keygen:write a new key'
 )
 local -a settings=(
-    '--device=[the kind of adapter to be]:adapter:(ib roce mlx5 mlx5-roce)'
+    '--device=[the kind of adapter to be]:adapter:(ib roce mlx5 mlx5-roce efa)'
     '--memlock[count registrations against ulimit -l]'
     '--mtu=[the active MTU of the ports]:MTU:(auto 256 512 1024 2048 4096 interface)'
     '--devices=[how many devices there are]:count:'

@@ -66,6 +66,12 @@ int vb_address_check(const struct vb_device *device, const struct ibv_ah_attr *a
                          "%s was refused: RoCE needs a GRH, so set is_global and the GIDs in the "
                          "address vector",
                          call);
+    if (vb_personality()->has_only_gids &&
+        (!address->is_global || vb_address_is_multicast(address)))
+        return vb_refuse(EINVAL,
+                         "%s was refused: this adapter needs is_global and the GID of one port, "
+                         "since it has neither LIDs nor multicast",
+                         call);
     if (!address->is_global && vb_address_is_multicast(address))
         return vb_refuse(EINVAL,
                          "%s was refused: multicast LID %#x needs a GRH with the group's GID", call,

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "adapter/event_log.h"
+#include "adapter/personality.h"
 #include "base/fd.h"
 #include "base/lock.h"
 #include "base/run/holdings.h"
@@ -254,6 +255,20 @@ int vb_check_limit(const char *call, const char *field, uint64_t value, uint64_t
                      field, value, limit);
 }
 
+uint32_t vb_most_of(enum vb_kind kind)
+{
+    const struct vb_limits *limits = &vb_personality()->limits;
+    const uint32_t lowered[VB_KIND_COUNT] = {
+        [VB_KIND_QP] = limits->qps,
+        [VB_KIND_MR] = limits->regions,
+        [VB_KIND_AH] = limits->address_handles,
+        [VB_KIND_CQ] = limits->cqs,
+        [VB_KIND_PD] = limits->pds,
+    };
+
+    return lowered[kind] ?: kinds[kind].limit;
+}
+
 void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t size, size_t offset,
                        int (*destroy)(struct vb_object *object))
 {
@@ -266,6 +281,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
 
     struct vb_object *object = (struct vb_object *)(whole + offset);
     uint32_t device = vb_device_of(context)->index;
+    uint32_t limit = vb_most_of(kind);
 
     *object = (struct vb_object){
         .context = vb_context_of(context),
@@ -276,7 +292,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
     };
     begin_change();
 
-    bool allowed = counts[device][kind] < kinds[kind].limit;
+    bool allowed = counts[device][kind] < limit;
 
     if (allowed) {
         counts[device][kind]++;
@@ -291,7 +307,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
     }
     free(whole);
     vb_explain("another %s was refused: this process has %u on the device, which is the limit (%s)",
-               kinds[kind].name, kinds[kind].limit, kinds[kind].limit_name);
+               kinds[kind].name, limit, kinds[kind].limit_name);
     return NULL;
 }
 

@@ -103,6 +103,9 @@ int vb_context_check(struct ibv_context *context, const char *call);
 /* False once the program has closed its descriptor. */
 bool vb_context_is_intact(const struct vb_context *context);
 
+/* How many objects of a kind a process may have on a device. */
+uint32_t vb_most_of(enum vb_kind kind);
+
 /*
  * Allocates `size` zeroed bytes with an object at `offset`, unless there are as many of its kind as
  * the device allows. NULL means ENOMEM, which has been explained.

@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "adapter/personality.h"
 #include "base/fork.h"
 #include "base/run/holdings.h"
 
@@ -20,6 +22,8 @@ static void restore_devices(void)
 
 static void name_devices(void)
 {
+    bool is_unnamed = vb_personality()->has_only_gids;
+
     vb_on_fork(restore_devices);
     for (uint32_t index = 0; index < vb_device_count(); index++) {
         struct ibv_device *ibv = &devices[index].ibv;
@@ -27,8 +31,8 @@ static void name_devices(void)
 
         devices[index].index = index;
         devices[index].port_count = vb_settings()->ports_per_device;
-        ibv->node_type = IBV_NODE_CA;
-        ibv->transport_type = IBV_TRANSPORT_IB;
+        ibv->node_type = is_unnamed ? IBV_NODE_UNSPECIFIED : IBV_NODE_CA;
+        ibv->transport_type = is_unnamed ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IB;
         snprintf(ibv->name, sizeof(ibv->name), "%s%u", prefix, index);
         snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index);
         snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
@@ -65,8 +69,20 @@ struct vb_device *vb_device_find(const struct ibv_device *device)
     return NULL;
 }
 
+static bool is_missing(const char *call)
+{
+    for (const char *const *name = vb_personality()->missing_calls; name && *name; name++) {
+        if (!strcmp(*name, call))
+            return true;
+    }
+    return false;
+}
+
 int vb_inject_on(const struct vb_device *device, const char *call)
 {
+    if (is_missing(call))
+        return vb_refuse(EOPNOTSUPP, "%s was refused: --device %s does not have it", call,
+                         vb_setting_table[VB_SETTING_DEVICE].choices[vb_settings()->device]);
     if (device && device->is_removed)
         return vb_refuse(ENODEV, "%s was refused: %s has been removed", call, device->ibv.name);
     if (device && device->is_lost && !vb_is_own_work())

@@ -17,7 +17,7 @@ static uint32_t entries_per_address(void)
 
 uint32_t vb_gid_table_size(void)
 {
-    return VB_GID_ADDRESSES * entries_per_address();
+    return vb_personality()->has_only_gids ? 1 : VB_GID_ADDRESSES * entries_per_address();
 }
 
 static bool is_like(const struct vb_gid *gid, const union ibv_gid *value, bool is_roce_v1)

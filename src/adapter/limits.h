@@ -26,9 +26,17 @@
 #define VB_MAX_PD 1048576
 #define VB_MAX_MESSAGE (UINT32_C(1) << 31)
 #define VB_COMPLETION_VECTORS 16
+#define VB_MAX_CLIENTS 65536 /* of one DCT or SRD queue pair */
+
+/* Those of an Elastic Fabric Adapter that only the efadv calls report. */
+#define VB_EFA_LEAST_SEND_WR 32
+#define VB_EFA_RECEIVE_SGE 3
+#define VB_EFA_RECEIVE_SGES 32768 /* in a whole queue */
+#define VB_EFA_RDMA_SGE 1
+#define VB_EFA_INLINE 32
+#define VB_EFA_RDMA_SIZE (UINT32_C(1) << 30)
 
 /* Those of the direct verbs. */
 #define VB_LONGEST_BURST 64 /* of compressed completions, with its title */
 #define VB_MAX_LOG_STREAMS 4
 #define VB_MAX_LOG_FAILED_STREAMS 4
-#define VB_MAX_DC_CONNECTIONS 65536 /* to one target */

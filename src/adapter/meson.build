@@ -1,5 +1,6 @@
 core_sources += files(
     'address.c',
+    'address_numbers.c',
     'census.c',
     'context.c',
     'counters.c',

@@ -74,6 +74,7 @@ struct vb_observer {
     void (*qp_resetting)(struct vb_qp *qp);
     void (*slot_needed)(struct vb_qp *qp);
     void (*wqe_posted)(struct vb_qp *qp, struct vb_wqe *wqe);
+    void (*requests_swapped)(struct vb_qp *qp, uint32_t one, uint32_t other); /* see vb_sq_swap() */
     enum vb_fate (*wqe_starting)(struct vb_requester *requester, struct vb_wqe *wqe);
     bool (*piece_loading)(struct vb_requester *requester, const struct vb_wqe *wqe,
                           const struct vb_piece *piece, char why[VB_SENTENCE_MAX]);

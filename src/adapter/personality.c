@@ -79,7 +79,61 @@
     .omits_invalidation_nak = true,                                                                \
     .omits_failed_opcode = true
 
+/* An Elastic Fabric Adapter. See docs/efa.md for why it has the first generation's id. */
+#define EFA                                                                                        \
+    .vendor_id = 0x1d0f, .part_id = 0xefa0, .part_prefix = "EFA",                                  \
+    .limits = {                                                                                    \
+        .qp_wr = 4096,                                                                             \
+        .sge = 2,                                                                                  \
+        .message = 8928,                                                                           \
+        .qps = 256,                                                                                \
+        .cqs = 512,                                                                                \
+        .cqes = 1 << 20,                                                                           \
+        .regions = 1 << 18,                                                                        \
+        .pds = 256,                                                                                \
+        .address_handles = 32768,                                                                  \
+    },                                                                                             \
+    .errnos = {                                                                                    \
+        .oversized_request = EINVAL,                                                               \
+        .unknown_cq_flags = EOPNOTSUPP,                                                            \
+    },                                                                                             \
+    .syndromes.of_request = {                                                                      \
+        [IBV_WC_WR_FLUSH_ERR] = 1,                                                                 \
+        [IBV_WC_LOC_QP_OP_ERR] = 2,                                                                \
+        [IBV_WC_LOC_PROT_ERR] = 5,                                                                 \
+        [IBV_WC_LOC_LEN_ERR] = 6,                                                                  \
+        [IBV_WC_REM_ACCESS_ERR] = 7,                                                               \
+        [IBV_WC_REM_ABORT_ERR] = 8,                                                                \
+        [IBV_WC_REM_INV_RD_REQ_ERR] = 9,                                                           \
+        [IBV_WC_RNR_RETRY_EXC_ERR] = 10,                                                           \
+        [IBV_WC_REM_INV_REQ_ERR] = 11,                                                             \
+        [IBV_WC_BAD_RESP_ERR] = 12,                                                                \
+        [IBV_WC_RESP_TIMEOUT_ERR] = 13,                                                            \
+        [IBV_WC_REM_OP_ERR] = 14,                                                                  \
+    },                                                                                             \
+    .syndromes.of_receive = {                                                                      \
+        [IBV_WC_WR_FLUSH_ERR] = 1,                                                                 \
+        [IBV_WC_LOC_PROT_ERR] = 5,                                                                 \
+        [IBV_WC_LOC_LEN_ERR] = 6,                                                                  \
+    },                                                                                             \
+    .missing_calls = missing_from_efa,                                                             \
+    .fails_long_datagrams = true,                                                                  \
+    .has_srd = true, \
+    .vouches_for_opcodes = true, \
+    .has_only_gids = true,                                                                         \
+    .has_short_numbers = true,                                                                     \
+    .numbers_addresses = true,                                                                     \
+    .has_plain_requests = true,                                                                    \
+    .lacks_extensions = true,                                                                      \
+    .writes_in_any_order = true
+
 /* clang-format on */
+
+static const char *const missing_from_efa[] = {
+    "ibv_alloc_dm", "ibv_alloc_mw",   "ibv_alloc_null_mr", "ibv_attach_mcast",    "ibv_create_srq",
+    "ibv_open_qp",  "ibv_open_xrcd",  "ibv_rereg_mr",      "ibv_resize_cq",       "rdma_accept",
+    "rdma_connect", "rdma_create_qp", "rdma_create_srq",   "rdma_join_multicast", NULL,
+};
 
 static const struct vb_personality personalities[] = {
     [VB_DEVICE_IB] = {PLAIN},
@@ -87,6 +141,7 @@ static const struct vb_personality personalities[] = {
     [VB_DEVICE_MLX5] = {CONNECTX},
     [VB_DEVICE_MLX5_ROCE] = {CONNECTX, .is_roce = true, .has_roce_v1 = true,
                              .mtu_follows_interface = true},
+    [VB_DEVICE_EFA] = {EFA},
 };
 
 const struct vb_personality *vb_personality(void)

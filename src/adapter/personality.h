@@ -14,6 +14,13 @@ struct vb_limits {
     uint32_t message;
     uint32_t multicast_qps;
     uint64_t window; /* its length */
+    /* Of each object on a device. 0 leaves the limit as adapter/limits.h has it. */
+    uint32_t qps;
+    uint32_t cqs;
+    uint32_t cqes;
+    uint32_t regions;
+    uint32_t pds;
+    uint32_t address_handles;
 };
 
 /* For the refusals on which providers disagree. */
@@ -36,6 +43,7 @@ struct vb_personality {
     struct vb_limits limits;
     struct vb_errnos errnos;
     struct vb_syndromes syndromes;
+    const char *const *missing_calls; /* that would make an object; NULL, or ends with NULL */
 
     /* The link layer is Ethernet, which has no LIDs and gives every packet a GRH. */
     bool is_roce;
@@ -59,6 +67,16 @@ struct vb_personality {
     bool checks_binds_early;     /* ibv_bind_mw refuses zero-based windows and regions itself */
     bool omits_invalidation_nak; /* for a SEND whose key cannot be invalidated */
     bool omits_failed_opcode;    /* from a completion */
+
+    /* It has the efadv calls. Its transports are SRD and UD, and its queues as qp/caps.c says. */
+    bool has_srd;
+    bool has_only_gids;       /* one for each port, on a link layer that has no name */
+    bool has_short_numbers;   /* see wire/numbers.h */
+    bool numbers_addresses;   /* see adapter/address_numbers.h */
+    bool has_plain_requests;  /* each is signalled, none is fenced or solicited, none goes to ERR */
+    bool lacks_extensions;    /* atomics, flushes, paging on demand, timestamps and the like */
+    bool vouches_for_opcodes; /* of failed completions too, so the checker leaves them */
+    bool writes_in_any_order; /* as if every region had IBV_ACCESS_RELAXED_ORDERING */
 };
 
 /* All of a process's devices have the same one. */

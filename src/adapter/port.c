@@ -68,7 +68,7 @@ uint16_t vb_port_lid_of(const struct vb_port *port, const struct vb_host *addres
 {
     uint16_t bits = (address->ip[14] << 8 | address->ip[15]) & lid_mask(port, port->slot == 0);
 
-    if (vb_personality()->is_roce)
+    if (vb_personality()->is_roce || vb_personality()->has_only_gids)
         return 0;
     return port->slot ? LATER_SLOT | port->slot << SLOT_SHIFT | bits : VB_MAX(bits, 1);
 }
@@ -368,6 +368,15 @@ const char *vb_port_describe_outage(const struct vb_port *port, char text[VB_SEN
         vb_because(text, ", since its interface, %s, %s", interface_name(port, name),
                    port->netdev == VB_NETDEV_IS_DISABLED ? "is down" : "has no carrier");
     return text;
+}
+
+uint32_t vb_port_datagram_room(const struct vb_port *port)
+{
+    const struct vb_personality *personality = vb_personality();
+
+    return personality->has_srd && vb_port_mtu(port) == VB_MAX_MTU
+               ? personality->limits.message
+               : vb_mtu_bytes(vb_port_mtu(port));
 }
 
 const char *vb_port_describe_mtu(const struct vb_port *port, char text[VB_SENTENCE_MAX])

@@ -90,6 +90,9 @@ VB_INLINE bool vb_port_carries(const struct vb_port *port, uint32_t path_mtu, ui
     return path_mtu <= vb_port_mtu(port) || length <= vb_mtu_bytes(vb_port_mtu(port));
 }
 
+/* The most that a datagram holds. An Elastic Fabric Adapter's is more than its active_mtu. */
+uint32_t vb_port_datagram_room(const struct vb_port *port);
+
 /* Says what its active_mtu is, and why. Returns `text`. */
 const char *vb_port_describe_mtu(const struct vb_port *port, char text[VB_SENTENCE_MAX]);
 

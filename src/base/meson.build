@@ -11,6 +11,7 @@ base_sources = files(
     'faults/vocabulary.c',
     'fd.c',
     'fork.c',
+    'index.c',
     'json.c',
     'lock.c',
     'log.c',

@@ -12,6 +12,7 @@ const char *const vb_rule_names[VB_RULE_COUNT] = {
     [VB_RULE_LEFTOVER] = "leftover",        [VB_RULE_DELAYS] = "delays",
     [VB_RULE_CQ_ORDER] = "cq-order",        [VB_RULE_UNDEFINED_FIELDS] = "undefined-fields",
     [VB_RULE_RNR_TIMER] = "rnr-timer",      [VB_RULE_RELAXED_ORDERING] = "relaxed-ordering",
+    [VB_RULE_SRD_ORDER] = "srd-order",
 };
 
 /* Not tolower(3), which follows the program's locale. */

@@ -12,7 +12,7 @@
 #include "base/report.h"
 #include "base/rules.h"
 
-static const char *const devices[] = {"ib", "roce", "mlx5", "mlx5-roce", NULL};
+static const char *const devices[] = {"ib", "roce", "mlx5", "mlx5-roce", "efa", NULL};
 static const char *const mtus[] = {"auto", "256", "512", "1024", "2048", "4096", "interface", NULL};
 static const char *const routes[] = {"auto", "copy", "message", NULL};
 static const char *const sharing[] = {"auto", "always", NULL};
@@ -274,6 +274,10 @@ static void read_wire_settings(void)
         return;
     if (vb_subnets_parse(peers ? peers : "", &settings.roce_peers) && !settings.roce_peers.count) {
         vb_print("VERBATIM_WIRE=roce needs VERBATIM_PEERS, the addresses that it is open to");
+        settings.error = EINVAL;
+    }
+    if (settings.device == VB_DEVICE_EFA) {
+        vb_print("VERBATIM_WIRE=roce cannot be used with VERBATIM_DEVICE=efa");
         settings.error = EINVAL;
     }
     settings.device = vb_device_on_ethernet(settings.device);

@@ -21,6 +21,7 @@ enum vb_device_kind {
     VB_DEVICE_ROCE,
     VB_DEVICE_MLX5,
     VB_DEVICE_MLX5_ROCE,
+    VB_DEVICE_EFA,
     VB_DEVICE_KIND_COUNT,
 };
 

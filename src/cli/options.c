@@ -484,6 +484,8 @@ static int check_wire(struct vb_options *options)
         vb_because(why, "--wire roce needs --peers, since RoCE trusts whoever can reach it");
     } else if (options->values[VB_SETTING_DEVICE] && device == VB_DEVICE_IB) {
         vb_because(why, "--wire roce cannot be used with --device ib, which is not on Ethernet");
+    } else if (device == VB_DEVICE_EFA) {
+        vb_because(why, "--wire roce cannot be used with --device efa, which does not speak RoCE");
     } else if (vb_crc32_load(why) &&
                (options->is_for_cluster || vb_home_find(text_in_force(options, VB_SETTING_LISTEN),
                                                         &(struct vb_home){0}, why))) {

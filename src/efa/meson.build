@@ -1,6 +1,6 @@
 drop_ins += {
     'name': 'efa',
-    'sources': files('refusals.c'),
+    'sources': files('queries.c', 'queues.c', 'refusals.c'),
     'soversion': 1,
     'symbols': meson.current_source_dir() / 'efa.map',
 }

@@ -47,6 +47,12 @@ static void complete(struct vb_executor *executor, const struct vb_datagram *dat
                              (datagram->is_solicited ? VB_CQE_SOLICITED : 0),
                          datagram->immediate};
 
+    if (datagram->has_grh && vb_personality()->numbers_addresses) {
+        union ibv_gid sender;
+
+        memcpy(&sender, datagram->bytes + offsetof(struct ibv_grh, sgid), sizeof(sender));
+        vb_executor_name_sender(executor, &sender, &common);
+    }
     vb_executor_take_receive(executor);
     vb_executor_complete_receive(executor, &common, &cqe);
 }

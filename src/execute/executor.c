@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "adapter/address_numbers.h"
 #include "adapter/counters.h"
 #include "base/run/run.h"
 
@@ -72,6 +73,15 @@ void vb_executor_complete_receive(struct vb_executor *executor, const struct ibv
     else
         vb_count_error(executor->qpc->port, VB_COUNT_RECEIVE_ERRORS);
     vb_receive_complete(&executor->receive, common, cqe, executor->qpc->stats);
+}
+
+void vb_executor_name_sender(struct vb_executor *executor, const union ibv_gid *sender,
+                             struct ibv_wc *common)
+{
+    common->slid = vb_ahn_find(executor->qpc->domain, sender);
+    common->sl = 0;
+    common->wc_flags = 0;
+    executor->receive.detail.sender = *sender;
 }
 
 void vb_executor_abort_receive(struct vb_executor *executor, enum ibv_wc_status status)

@@ -7,6 +7,13 @@
 #include "execute/qpc.h"
 #include "queue/completion.h"
 
+/* How the program hears of a WRITE with immediate. */
+enum vb_write_notice {
+    VB_RECEIVE_AT_START, /* which is spent even if the WRITE is refused */
+    VB_RECEIVE_AT_END,   /* so executors that share a queue complete its receives in order */
+    VB_NO_RECEIVE,       /* an unsolicited completion */
+};
+
 struct vb_executor {
     struct vb_qpc *qpc;
     struct vb_lane *lane; /* the queue pair's own receives, or NULL */
@@ -14,6 +21,7 @@ struct vb_executor {
     struct vb_cq *cq;
     struct ibv_wc common; /* what all its completions say */
     struct vb_pace pace;
+    enum vb_write_notice write_notice;
     bool holds_receive; /* which has left its queue, for a message that has begun */
     struct vb_claimed_receive receive;
 };
@@ -28,6 +36,10 @@ void vb_executor_take_receive(struct vb_executor *executor);
 /* Completes the receive that it holds. `common` stands in for the executor's own. */
 void vb_executor_complete_receive(struct vb_executor *executor, const struct ibv_wc *common,
                                   const struct vb_cqe *cqe);
+
+/* Says in `common` and in the receive who has sent a message, as an adapter with AHNs does. */
+void vb_executor_name_sender(struct vb_executor *executor, const union ibv_gid *sender,
+                             struct ibv_wc *common);
 
 /* Takes the receive that was found, and completes it in error. It explains nothing. */
 void vb_executor_abort_receive(struct vb_executor *executor, enum ibv_wc_status status);

@@ -18,6 +18,7 @@ static VB_COLD enum vb_syndrome blame_access(struct vb_job *job, enum vb_syndrom
 {
     if (syndrome == VB_NAK_REMOTE_ACCESS && job->is_reliable &&
         (job->operation->traits & VB_TAKES_RECEIVE) &&
+        job->executor->write_notice == VB_RECEIVE_AT_START &&
         vb_executor_find_receive(job->executor, job->srq))
         return blame_receive(job, syndrome, IBV_WC_LOC_ACCESS_ERR);
     return syndrome;
@@ -76,11 +77,19 @@ static enum vb_syndrome find_receive(struct vb_job *job)
                          VB_INJECTED " at QP %#x", executor->qpc->number);
 }
 
+static bool is_plain_write_so_far(const struct vb_job *job)
+{
+    enum vb_write_notice notice = job->executor->write_notice;
+
+    return vb_unlikely(notice != VB_RECEIVE_AT_START) &&
+           job->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && (notice == VB_NO_RECEIVE || !job->is_last);
+}
+
 enum vb_syndrome vb_job_admit(struct vb_job *job)
 {
     enum vb_syndrome syndrome;
 
-    job->operation = &vb_operations[job->opcode];
+    job->operation = &vb_operations[is_plain_write_so_far(job) ? IBV_WR_RDMA_WRITE : job->opcode];
     job->needs_sync = false;
     if ((syndrome = find_domain(job)) || (syndrome = check_rights(job)))
         return blame_access(job, syndrome);
@@ -267,6 +276,15 @@ static enum vb_syndrome complete_receive(struct vb_job *job)
     return VB_ACK;
 }
 
+static VB_NOINLINE void complete_unsolicited(const struct vb_job *job)
+{
+    struct vb_executor *executor = job->executor;
+    struct vb_cqe cqe = {job->piece.total, VB_CQE_IMMEDIATE | VB_CQE_WRITE, job->immediate};
+
+    executor->receive = (struct vb_claimed_receive){executor->cq, .detail.is_unsolicited = true};
+    vb_executor_complete_receive(executor, &executor->common, &cqe);
+}
+
 enum vb_syndrome vb_job_store(struct vb_job *job)
 {
     enum vb_syndrome syndrome =
@@ -274,8 +292,11 @@ enum vb_syndrome vb_job_store(struct vb_job *job)
 
     if (vb_unlikely(syndrome))
         return blame_access(job, syndrome);
-    if (!(job->operation->traits & VB_TAKES_RECEIVE))
+    if (!(job->operation->traits & VB_TAKES_RECEIVE)) {
+        if (vb_unlikely(job->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) && job->is_last)
+            complete_unsolicited(job);
         return VB_ACK;
+    }
     vb_executor_take_receive(job->executor);
     return job->is_last ? complete_receive(job) : VB_ACK;
 }

@@ -18,6 +18,9 @@ enum vb_syndrome {
     VB_NAK_RECEIVE_TOO_SMALL,
     VB_NAK_RECEIVE_UNUSABLE,
     VB_NAK_NOT_DURABLE,
+    /* Only SRD has these. */
+    VB_NAK_NO_SUCH_QP,
+    VB_NAK_UNKNOWN_PEER,
     VB_SYNDROME_COUNT,
 };
 

@@ -94,7 +94,7 @@ static int close_domain(struct fid *fid)
     vb_timer_cancel(&domain->tick);
     vb_fi_leave_with_progress(domain);
     vb_fi_eq_release(domain->eq);
-    vb_fi_index_free(&domain->regions);
+    vb_index_free(&domain->regions);
     domain->fabric->users--;
     vb_fi_object_free(domain);
     vb_core_release();

@@ -10,10 +10,10 @@
 
 #include "base/faults/plan.h"
 #include "base/fork.h"
+#include "base/index.h"
 #include "base/lock.h"
 #include "base/run/holdings.h"
 #include "base/timer.h"
-#include "fabric/index.h"
 #include "link/hot.h"
 
 struct vb_fi_fabric {
@@ -42,7 +42,7 @@ struct vb_fi_domain {
     _Atomic uint32_t users;
     int family;  /* of its addresses */
     int mr_mode; /* as bits */
-    struct vb_fi_index regions;
+    struct vb_index regions;
     struct vb_fi_eq *eq;
     bool registers_by_event;
 };

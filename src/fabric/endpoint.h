@@ -44,7 +44,7 @@ struct vb_fi_endpoint {
     size_t receive_count; /* not counting those */
     size_t min_multi_recv;
     struct vb_fi_matcher matchers[2]; /* plain, then tagged */
-    struct vb_fi_index claimed;       /* messages, by the context that claimed them */
+    struct vb_index claimed;          /* messages, by the context that claimed them */
 
     uint64_t caps;
     bool is_datagram;
@@ -52,7 +52,7 @@ struct vb_fi_endpoint {
     bool awaits_addresses; /* a receive may name one that is not inserted yet */
     struct vb_fi_address address;
     struct vb_claim *claim;
-    struct vb_fi_entry in_ports;
+    struct vb_entry in_ports;
     struct vb_node in_av;
     struct vb_list channels;
     struct vb_fi_eq *eq;

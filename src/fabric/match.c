@@ -17,8 +17,8 @@ static struct vb_fi_unexpected *arrival_of(struct vb_node *node)
 static void index_message(struct vb_fi_matcher *matcher, uint32_t mask,
                           struct vb_fi_unexpected *unexpected)
 {
-    vb_fi_index_add(&matcher->unexpected[mask], &unexpected->entries[mask],
-                    unexpected->tag & ~matcher->masks[mask]);
+    vb_index_add(&matcher->unexpected[mask], &unexpected->entries[mask],
+                 unexpected->tag & ~matcher->masks[mask]);
 }
 
 static VB_NOINLINE uint32_t add_mask(struct vb_fi_matcher *matcher, uint64_t ignore)
@@ -49,8 +49,8 @@ void vb_fi_match_post(struct vb_fi_matcher *matcher, struct vb_fi_posted *posted
 
     posted->serial = matcher->serial++;
     posted->index = &matcher->posted[mask];
-    vb_fi_index_add(posted->index, &posted->entry,
-                    mask == OTHER_MASKS ? 0 : pattern->tag & ~pattern->ignore);
+    vb_index_add(posted->index, &posted->entry,
+                 mask == OTHER_MASKS ? 0 : pattern->tag & ~pattern->ignore);
 }
 
 void vb_fi_match_keep(struct vb_fi_matcher *matcher, struct vb_fi_unexpected *unexpected)
@@ -64,12 +64,12 @@ void vb_fi_match_take(struct vb_fi_matcher *matcher, struct vb_fi_unexpected *un
 {
     vb_list_remove(&matcher->arrivals, &unexpected->node);
     for (uint32_t mask = 0; mask < matcher->mask_count; mask++)
-        vb_fi_index_remove(&matcher->unexpected[mask], &unexpected->entries[mask]);
+        vb_index_remove(&matcher->unexpected[mask], &unexpected->entries[mask]);
 }
 
 static struct vb_fi_posted *posted_of(struct vb_node *node)
 {
-    return vb_container_of(vb_fi_entry_of(node), struct vb_fi_posted, entry);
+    return vb_container_of(vb_entry_of(node), struct vb_fi_posted, entry);
 }
 
 /* Gives the first in the bucket that matches, unless `best` is older. */
@@ -92,14 +92,14 @@ struct vb_fi_posted *vb_fi_match_receive(struct vb_fi_matcher *matcher, uint64_t
     struct vb_fi_posted *best = NULL;
 
     for (uint32_t mask = 0; mask < matcher->mask_count; mask++) {
-        struct vb_fi_index *index = &matcher->posted[mask];
+        struct vb_index *index = &matcher->posted[mask];
 
         if (index->count)
-            best = older_match(vb_fi_index_bucket(index, tag & ~matcher->masks[mask]), tag, source,
-                               best);
+            best =
+                older_match(vb_index_bucket(index, tag & ~matcher->masks[mask]), tag, source, best);
     }
     if (vb_unlikely(matcher->posted[OTHER_MASKS].count))
-        best = older_match(vb_fi_index_bucket(&matcher->posted[OTHER_MASKS], 0), tag, source, best);
+        best = older_match(vb_index_bucket(&matcher->posted[OTHER_MASKS], 0), tag, source, best);
     return best;
 }
 
@@ -110,13 +110,13 @@ struct vb_fi_unexpected *vb_fi_match_message(struct vb_fi_matcher *matcher,
     const struct vb_list *list =
         mask == OTHER_MASKS
             ? &matcher->arrivals
-            : vb_fi_index_bucket(&matcher->unexpected[mask], pattern->tag & ~pattern->ignore);
+            : vb_index_bucket(&matcher->unexpected[mask], pattern->tag & ~pattern->ignore);
 
     for (struct vb_node *node = list->first; node; node = node->next) {
         struct vb_fi_unexpected *unexpected =
             mask == OTHER_MASKS
                 ? arrival_of(node)
-                : vb_container_of(vb_fi_entry_of(node) - mask, struct vb_fi_unexpected, entries);
+                : vb_container_of(vb_entry_of(node) - mask, struct vb_fi_unexpected, entries);
 
         if (matches(pattern, unexpected->tag, &unexpected->source))
             return unexpected;
@@ -128,10 +128,10 @@ void vb_fi_match_visit(struct vb_fi_matcher *matcher,
                        void (*visit)(struct vb_fi_posted *posted, void *context), void *context)
 {
     for (uint32_t mask = 0; mask <= OTHER_MASKS; mask++) {
-        struct vb_fi_index *index = &matcher->posted[mask];
+        struct vb_index *index = &matcher->posted[mask];
 
-        for (size_t place = 0; index->count && place < vb_fi_index_size(index); place++) {
-            vb_list_each (node, vb_fi_index_at(index, place))
+        for (size_t place = 0; index->count && place < vb_index_size(index); place++) {
+            vb_list_each (node, vb_index_at(index, place))
                 visit(posted_of(node), context);
         }
     }
@@ -140,7 +140,7 @@ void vb_fi_match_visit(struct vb_fi_matcher *matcher,
 void vb_fi_match_free(struct vb_fi_matcher *matcher)
 {
     for (size_t i = 0; i < VB_COUNT(matcher->posted); i++)
-        vb_fi_index_free(&matcher->posted[i]);
+        vb_index_free(&matcher->posted[i]);
     for (size_t i = 0; i < VB_COUNT(matcher->unexpected); i++)
-        vb_fi_index_free(&matcher->unexpected[i]);
+        vb_index_free(&matcher->unexpected[i]);
 }

@@ -7,8 +7,8 @@
  */
 #pragma once
 
+#include "base/index.h"
 #include "fabric/address.h"
-#include "fabric/index.h"
 
 #define VB_FI_MASKS 6
 
@@ -20,10 +20,10 @@ struct vb_fi_pattern {
 
 /* A posted receive. */
 struct vb_fi_posted {
-    struct vb_fi_entry entry;
+    struct vb_entry entry;
     struct vb_fi_pattern pattern;
     uint64_t serial;
-    struct vb_fi_index *index;
+    struct vb_index *index;
 };
 
 /* A message that came first. */
@@ -31,7 +31,7 @@ struct vb_fi_unexpected {
     struct vb_node node;
     uint64_t tag;
     struct vb_fi_address source;
-    struct vb_fi_entry entries[VB_FI_MASKS];
+    struct vb_entry entries[VB_FI_MASKS];
 };
 
 /* Starts zeroed. */
@@ -40,8 +40,8 @@ struct vb_fi_matcher {
     uint64_t serial;
     struct vb_list arrivals;
     uint64_t masks[VB_FI_MASKS];
-    struct vb_fi_index posted[VB_FI_MASKS + 1]; /* the last is for other masks, under one key */
-    struct vb_fi_index unexpected[VB_FI_MASKS];
+    struct vb_index posted[VB_FI_MASKS + 1]; /* the last is for other masks, under one key */
+    struct vb_index unexpected[VB_FI_MASKS];
 };
 
 void vb_fi_match_post(struct vb_fi_matcher *matcher, struct vb_fi_posted *posted);
@@ -50,7 +50,7 @@ void vb_fi_match_take(struct vb_fi_matcher *matcher, struct vb_fi_unexpected *un
 
 VB_INLINE void vb_fi_match_unpost(struct vb_fi_posted *posted)
 {
-    vb_fi_index_remove(posted->index, &posted->entry);
+    vb_index_remove(posted->index, &posted->entry);
 }
 
 /* Each gives the oldest that matches, or NULL, and leaves it in place. */

@@ -35,7 +35,6 @@ core_sources += files(
     'eq.c',
     'fabric.c',
     'fault.c',
-    'index.c',
     'info.c',
     'match.c',
     'messages.c',

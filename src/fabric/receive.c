@@ -401,10 +401,10 @@ void vb_fi_receive_peek(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
     if (flags & FI_DISCARD)
         deliver(endpoint, message, NULL);
     else if (flags & FI_CLAIM)
-        vb_fi_index_add(&endpoint->claimed, &message->claim, context);
+        vb_index_add(&endpoint->claimed, &message->claim, context);
 }
 
-static struct vb_fi_message *claimed_message(struct vb_fi_entry *entry)
+static struct vb_fi_message *claimed_message(struct vb_entry *entry)
 {
     return vb_container_of(entry, struct vb_fi_message, claim);
 }
@@ -413,14 +413,14 @@ int vb_fi_receive_claim(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
                         uint64_t flags)
 {
     void *context = receive->context;
-    struct vb_fi_entry *entry = vb_fi_index_find(&endpoint->claimed, (uintptr_t)context);
+    struct vb_entry *entry = vb_index_find(&endpoint->claimed, (uintptr_t)context);
 
     if (!entry) {
         vb_fi_receive_drop(endpoint, receive);
         return vb_refuse(FI_EINVAL, "FI_CLAIM was refused: context %p has claimed no message",
                          context);
     }
-    vb_fi_index_remove(&endpoint->claimed, entry);
+    vb_index_remove(&endpoint->claimed, entry);
     if (flags & FI_DISCARD)
         describe(endpoint, receive, claimed_message(entry));
     deliver(endpoint, claimed_message(entry), flags & FI_DISCARD ? NULL : receive);
@@ -552,9 +552,9 @@ void vb_fi_messages_orphan(struct vb_fi_responder *responder, enum vb_fi_fault f
     fail_if_bound(responder, responder->arriving, fault);
     vb_list_each (node, &responder->pulls)
         fail_if_bound(responder, vb_container_of(node, struct vb_fi_message, in_pulls), fault);
-    for (size_t place = 0; place < vb_fi_index_size(&endpoint->claimed); place++) {
-        vb_list_each (node, vb_fi_index_at(&endpoint->claimed, place))
-            orphan(claimed_message(vb_fi_entry_of(node)), responder);
+    for (size_t place = 0; place < vb_index_size(&endpoint->claimed); place++) {
+        vb_list_each (node, vb_index_at(&endpoint->claimed, place))
+            orphan(claimed_message(vb_entry_of(node)), responder);
     }
     for (size_t i = 0; i < VB_COUNT(endpoint->matchers); i++) {
         vb_list_each (node, &endpoint->matchers[i].arrivals) {
@@ -584,9 +584,9 @@ void vb_fi_discard_receives(struct vb_fi_endpoint *endpoint)
             free(vb_container_of(node, struct vb_fi_message, unexpected.node));
         vb_fi_match_free(&endpoint->matchers[i]);
     }
-    for (size_t place = 0; place < vb_fi_index_size(&endpoint->claimed); place++) {
-        vb_list_each (node, vb_fi_index_at(&endpoint->claimed, place))
-            free(claimed_message(vb_fi_entry_of(node)));
+    for (size_t place = 0; place < vb_index_size(&endpoint->claimed); place++) {
+        vb_list_each (node, vb_index_at(&endpoint->claimed, place))
+            free(claimed_message(vb_entry_of(node)));
     }
-    vb_fi_index_free(&endpoint->claimed);
+    vb_index_free(&endpoint->claimed);
 }

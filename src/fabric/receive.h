@@ -28,7 +28,7 @@ struct vb_fi_landing {
 /* One that did not come whole to a posted receive. */
 struct vb_fi_message {
     struct vb_fi_unexpected unexpected;
-    struct vb_fi_entry claim;
+    struct vb_entry claim;
     struct vb_node in_pulls;
     struct vb_fi_responder *responder; /* NULL once its channel has ended */
     enum vb_fi_fault fault;            /* then, if not all of it had come */

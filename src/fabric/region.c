@@ -13,7 +13,7 @@
 
 struct vb_fi_region *vb_fi_region_find(struct vb_fi_domain *domain, uint64_t key)
 {
-    struct vb_fi_entry *entry = vb_fi_index_find(&domain->regions, key);
+    struct vb_entry *entry = vb_index_find(&domain->regions, key);
 
     return entry ? vb_container_of(entry, struct vb_fi_region, entry) : NULL;
 }
@@ -95,8 +95,8 @@ static void close_direct_route(uint32_t key, const char *call)
 /* Gives 0 once no region from bucket `*place` on has one. */
 static uint32_t take_direct_key(struct vb_fi_domain *domain, size_t *place)
 {
-    for (; *place < vb_fi_index_size(&domain->regions); ++*place) {
-        vb_list_each (node, vb_fi_index_at(&domain->regions, *place)) {
+    for (; *place < vb_index_size(&domain->regions); ++*place) {
+        vb_list_each (node, vb_index_at(&domain->regions, *place)) {
             struct vb_fi_region *region = vb_container_of(node, struct vb_fi_region, entry.node);
             uint32_t key = region->direct_key;
 
@@ -142,7 +142,7 @@ static int close_region(struct fid *fid)
     if (error)
         return -error;
     if (region->entry.node.linked)
-        vb_fi_index_remove(&domain->regions, &region->entry);
+        vb_index_remove(&domain->regions, &region->entry);
     vb_fi_leave(domain);
     destroy(region);
     domain->users--;
@@ -242,7 +242,7 @@ static int enlist(struct vb_fi_region *region, uint64_t key)
     if ((region->access & REMOTE_ACCESS) && vb_fi_region_find(domain, region->fid.key))
         error = vb_refuse(FI_ENOKEY, "fi_mr_reg was refused: key %#" PRIx64 " is in use", key);
     else if (region->access & REMOTE_ACCESS)
-        vb_fi_index_add(&domain->regions, &region->entry, region->fid.key);
+        vb_index_add(&domain->regions, &region->entry, region->fid.key);
     vb_fi_leave(domain);
     return error;
 }

@@ -17,7 +17,7 @@
 
 struct vb_fi_region {
     struct fid_mr fid;
-    struct vb_fi_entry entry;
+    struct vb_entry entry;
     struct vb_fi_domain *domain;
     struct vb_key_range range;
     uint64_t access;

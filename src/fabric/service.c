@@ -25,7 +25,7 @@ struct channels {
 
 static struct ports {
     uint32_t epoch;
-    struct vb_fi_index endpoints;
+    struct vb_index endpoints;
 } ports;
 
 static struct channels *channels_of(struct vb_link *link)
@@ -114,7 +114,7 @@ static void finish(struct vb_fi_channel *channel, enum vb_fi_fault fault)
 
 static struct vb_fi_endpoint *endpoint_at(uint16_t port, uint32_t nonce)
 {
-    struct vb_fi_entry *entry = vb_fi_index_find(&ports.endpoints, port);
+    struct vb_entry *entry = vb_index_find(&ports.endpoints, port);
     struct vb_fi_endpoint *endpoint =
         entry ? vb_container_of(entry, struct vb_fi_endpoint, in_ports) : NULL;
 
@@ -348,10 +348,10 @@ static void review_detours_of(struct vb_fi_endpoint *endpoint)
 
 static void review_detours(void)
 {
-    struct vb_fi_index *index = &ports.endpoints;
+    struct vb_index *index = &ports.endpoints;
 
-    for (size_t place = 0; ports.epoch == vb_epoch && place < vb_fi_index_size(index); place++) {
-        vb_list_each (node, vb_fi_index_at(index, place))
+    for (size_t place = 0; ports.epoch == vb_epoch && place < vb_index_size(index); place++) {
+        vb_list_each (node, vb_index_at(index, place))
             review_detours_of(vb_container_of(node, struct vb_fi_endpoint, in_ports.node));
     }
 }
@@ -395,7 +395,7 @@ int vb_fi_service_listen(struct vb_fi_endpoint *endpoint)
         vb_disown(ports);
         ports.epoch = vb_epoch;
     }
-    vb_fi_index_add(&ports.endpoints, &endpoint->in_ports, endpoint->address.port);
+    vb_index_add(&ports.endpoints, &endpoint->in_ports, endpoint->address.port);
     vb_on_link_faults_change(review_detours);
     vb_on_ports_change(review_detours);
     vb_link_serve(VB_SERVICE_FABRIC, &service);
@@ -407,7 +407,7 @@ void vb_fi_service_leave(struct vb_fi_endpoint *endpoint)
 {
     if (!endpoint->claim)
         return;
-    vb_fi_index_remove(&ports.endpoints, &endpoint->in_ports);
+    vb_index_remove(&ports.endpoints, &endpoint->in_ports);
     vb_name_release(endpoint->claim);
     endpoint->claim = NULL;
     for (struct vb_node *node; (node = vb_list_take_first(&endpoint->channels));) {

@@ -15,12 +15,14 @@ enum vb_transport {
     VB_XRC_RECV,
     VB_DCI,
     VB_DCT,
+    VB_SRD,
     VB_TRANSPORT_COUNT,
 };
 
 static inline const char *vb_transport_name(enum vb_transport transport)
 {
-    static const char *const names[] = {"RC", "UC", "UD", "XRC send", "XRC receive", "DCI", "DCT"};
+    static const char *const names[] = {"RC",          "UC",  "UD",  "XRC send",
+                                        "XRC receive", "DCI", "DCT", "SRD"};
 
     return transport < VB_COUNT(names) ? names[transport] : "unknown";
 }

@@ -9,6 +9,7 @@ struct vb_ah {
     struct vb_object object;
     struct ibv_ah_attr attr;
     struct vb_route route;
+    uint32_t domain;
 };
 
 static inline struct vb_ah *vb_ah_of(struct ibv_ah *ah)

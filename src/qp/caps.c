@@ -125,9 +125,35 @@ static int grant_receives(const struct ibv_qp_cap *wanted, struct ibv_qp_cap *ca
     return 0;
 }
 
+/* An Elastic Fabric Adapter counts a receive queue in SGEs. */
+static int grant_for_efa(const struct ibv_qp_cap *wanted, struct ibv_qp_cap *granted)
+{
+    const struct vb_limits *limits = &vb_personality()->limits;
+    uint32_t receive_sge = VB_MAX(wanted->max_recv_sge, 1);
+    int error = vb_check_limit(CALL, "max_send_sge", wanted->max_send_sge, limits->sge);
+
+    if (error || (error = vb_check_limit(CALL, "max_recv_sge", receive_sge, VB_EFA_RECEIVE_SGE)) ||
+        (error = vb_check_limit(CALL, "max_send_wr", wanted->max_send_wr, limits->qp_wr)) ||
+        (error = vb_check_limit(CALL, "max_recv_wr", wanted->max_recv_wr,
+                                VB_EFA_RECEIVE_SGES / receive_sge)) ||
+        (error = check_inline(wanted->max_inline_data, VB_EFA_INLINE)))
+        return error;
+    *granted = (struct ibv_qp_cap){
+        .max_send_wr = power_of_two(VB_MAX(wanted->max_send_wr, VB_EFA_LEAST_SEND_WR)),
+        .max_recv_wr = power_of_two(wanted->max_recv_wr),
+        .max_send_sge = VB_MAX(wanted->max_send_sge, 1),
+        .max_recv_sge = receive_sge,
+        .max_inline_data = wanted->max_inline_data,
+    };
+    return 0;
+}
+
 int vb_caps_grant(const struct vb_qp_type *type, const struct ibv_qp_init_attr_ex *attr,
                   struct ibv_qp_cap *granted)
 {
+    if (vb_personality()->has_srd)
+        return grant_for_efa(&attr->cap, granted);
+
     struct ibv_qp_cap cap = {0};
     int error = grant_sends(type, attr, &cap);
 

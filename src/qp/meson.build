@@ -1,6 +1,7 @@
 core_sources += files(
     'ah.c',
     'caps.c',
+    'clients.c',
     'offer.c',
     'post.c',
     'qp.c',

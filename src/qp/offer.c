@@ -71,6 +71,20 @@ void vb_qp_publish(struct vb_qp *qp)
         offer_terms(qp);
 }
 
+void vb_qps_republish(uint32_t domain)
+{
+    vb_list_each (node, vb_qps()) {
+        struct vb_qp *qp = vb_qp_in_list(node);
+
+        if (qp->qpc.domain != domain)
+            continue;
+        vb_lock(&qp->qpc.lock);
+        if (!qp->is_closing)
+            vb_qp_publish(qp);
+        vb_unlock(&qp->qpc.lock);
+    }
+}
+
 /* Takes the lock only to withdraw the record, since a stopped peer can make the wait long. */
 void vb_qp_shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call)
 {

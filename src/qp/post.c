@@ -82,6 +82,18 @@ VB_INLINE int check_request(const struct vb_qp *qp, const struct ibv_send_wr *wr
     return 0;
 }
 
+/* The provider goes by the state that the program last set or queried. */
+const char *vb_check_plain_request(const struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+    if (qp->public.qp.state == IBV_QPS_ERR || qp->public.qp.state == IBV_QPS_SQE)
+        return "the QP is in an error state, in which this adapter takes no requests";
+    if (!(wr->send_flags & IBV_SEND_SIGNALED) && !vb_qp_sq(qp)->signals_all)
+        return "this adapter needs IBV_SEND_SIGNALED on every request, or sq_sig_all";
+    if (wr->send_flags & ~(unsigned)(IBV_SEND_SIGNALED | IBV_SEND_INLINE))
+        return "this adapter has no send_flags but IBV_SEND_SIGNALED and IBV_SEND_INLINE";
+    return NULL;
+}
+
 /* Whether the specification lets the queue pair take such a request in its state. */
 VB_INLINE bool is_proper(const struct vb_qp *qp, const struct ibv_send_wr *wr)
 {
@@ -106,7 +118,8 @@ VB_INLINE int check_send(const struct vb_qp *qp, const struct ibv_send_wr *wr, u
 
     if (vb_unlikely(!is_proper(qp, wr)))
         return refuse_improper(qp, wr, call);
-    if (vb_unlikely(qp->type->check_request) && (objection = qp->type->check_request(wr, built)))
+    if (vb_unlikely(qp->type->check_request) &&
+        (objection = qp->type->check_request(qp, wr, built)))
         return refuse_request(EINVAL, "%s", objection);
     return check_request(qp, wr, ahead, built, call);
 }
@@ -436,6 +449,14 @@ VB_INLINE int post_receives(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv
 static VB_NOINLINE int post_receives_and_follow_up(struct vb_qp *qp, struct ibv_recv_wr *wr,
                                                    struct ibv_recv_wr **bad)
 {
+    if (wr && qp->public.qp.state == IBV_QPS_ERR && vb_personality()->has_plain_requests) {
+        const char *call = "ibv_post_recv";
+
+        vb_unlock(&qp->qpc.lock);
+        *bad = wr;
+        return refuse_request(EINVAL, "the QP is in %s, in which this adapter takes no receives",
+                              "ERR");
+    }
     /* An unreliable message must not get a receive that was posted after its time. */
     if (qp->lane.is_awaited && !qp->type->transport.is_reliable) {
         vb_unlock(&qp->qpc.lock);

@@ -73,6 +73,8 @@ static uint32_t create_flags_of(const struct ibv_qp_init_attr_ex *attr)
 
 static int check_extensions(const struct ibv_qp_init_attr_ex *attr, const struct vb_qp_type *type)
 {
+    if ((attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && vb_personality()->lacks_extensions)
+        return vb_refuse_probe(EOPNOTSUPP, CALL " was refused: this adapter has no create_flags");
     if (create_flags_of(attr) && !type->transport.is_datagram && type->verbs_type != IBV_QPT_DRIVER)
         return vb_refuse(EINVAL, CALL " was refused: create_flags is %#x, and %s has none",
                          create_flags_of(attr), vb_transport_name(type->transport.transport));

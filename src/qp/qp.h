@@ -133,6 +133,9 @@ void vb_qp_show(struct vb_qp *qp);
 /* Opens a new session to peers if it can offer one, and otherwise ends the last. Holds its lock. */
 void vb_qp_publish(struct vb_qp *qp);
 
+/* Has the queue pairs of a PD publish their terms anew. Holds the progress lock. */
+void vb_qps_republish(uint32_t domain);
+
 /* Ends the session, and waits up to `patience` for peers to leave. Holds no lock. */
 void vb_qp_shut_out_peers(struct vb_qp *qp, uint64_t patience, const char *call);
 

@@ -32,7 +32,7 @@ struct vb_qp_type {
     bool (*offer)(const struct vb_qp *qp, enum vb_closure closure, struct vb_terms *terms);
 
     /* Gives NULL, or a clause that says why a request cannot be posted. `built` is by ibv_wr_*. */
-    const char *(*check_request)(const struct ibv_send_wr *wr, bool built);
+    const char *(*check_request)(const struct vb_qp *qp, const struct ibv_send_wr *wr, bool built);
 
     /* Adds to a WQE what only this type's requests have. */
     void (*read_request)(struct vb_wqe *wqe, const struct ibv_send_wr *wr);
@@ -51,6 +51,9 @@ struct vb_qp_type {
 /* The usual members of struct vb_qpc_ops. */
 void vb_qp_raise_event(struct vb_qpc *qpc, enum ibv_event_type type);
 void vb_qp_enter_error(struct vb_qpc *qpc, const char *cause);
+
+/* As `check_request`, for what an adapter with plain requests refuses of any type. */
+const char *vb_check_plain_request(const struct vb_qp *qp, const struct ibv_send_wr *wr);
 
 /* The `offer` of a type that has one peer, who may fill its receives. */
 bool vb_qp_offer_queues(const struct vb_qp *qp, enum vb_closure closure, struct vb_terms *terms);

@@ -101,6 +101,7 @@ struct vb_claimed_receive {
     _Atomic uint32_t *frees; /* see struct vb_completion */
     uint32_t polled;
     uint32_t domain;
+    union vb_wc_detail detail;
     struct vb_recv_wqe wqe;
 };
 
@@ -114,5 +115,6 @@ VB_INLINE void vb_receive_complete(const struct vb_claimed_receive *receive,
     vb_receive_describe(&completion->wc, common, receive->wqe.wr_id, cqe, stats);
     completion->frees = receive->frees;
     completion->polled = receive->polled;
+    completion->detail = receive->detail;
     vb_completion_end(receive->cq, completion, (cqe->flags & VB_CQE_SOLICITED) || common->status);
 }

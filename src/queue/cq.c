@@ -2,6 +2,7 @@
 #include "queue/cq.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "adapter/observer.h"
 #include "link/progress.h"
@@ -11,12 +12,19 @@
 #define TIMESTAMPS                                                                                 \
     (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
+int vb_cq_most_entries(void)
+{
+    return (int)(vb_personality()->limits.cqes ?: VB_MAX_CQE);
+}
+
 static int check_size(int size, const char *call)
 {
-    if (size >= 1 && size <= VB_MAX_CQE)
+    int most = vb_cq_most_entries();
+
+    if (size >= 1 && size <= most)
         return 0;
     return vb_refuse(EINVAL, "%s was refused: a CQ holds 1 to %d completions (max_cqe), and not %d",
-                     call, VB_MAX_CQE, size);
+                     call, most, size);
 }
 
 /* One less than a power of two, as on adapters, and programs do lean on the difference. */
@@ -28,15 +36,17 @@ static uint32_t capacity_for(int size)
 static int check_attributes(const struct ibv_cq_init_attr_ex *attr, uint32_t flags)
 {
     const char *call = "ibv_create_cq";
+    bool is_basic = vb_personality()->lacks_extensions;
+    uint32_t unknown =
+        flags & ~(uint32_t)(is_basic ? IBV_CREATE_CQ_ATTR_SINGLE_THREADED : KNOWN_FLAGS);
 
     if (attr->comp_mask & ~(uint32_t)KNOWN_MASKS)
         return vb_refuse(EINVAL, "%s was refused: comp_mask %#x has unknown bits", call,
                          attr->comp_mask);
-    if (flags & ~(uint32_t)KNOWN_FLAGS)
+    if (unknown)
         return vb_refuse_probe(vb_personality()->errnos.unknown_cq_flags,
-                               "%s was refused: flags %#x are not supported", call,
-                               flags & ~(uint32_t)KNOWN_FLAGS);
-    if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS))
+                               "%s was refused: flags %#x are not supported", call, unknown);
+    if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | (is_basic ? 0 : TIMESTAMPS)))
         return vb_refuse_probe(EOPNOTSUPP, "%s was refused: it has flags that are not supported",
                                call);
     if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
@@ -62,6 +72,7 @@ static void release(struct vb_cq *cq)
     vb_private_memory_give(&cq->ring_memory);
     vb_queue_memory_give(&cq->page_memory);
     vb_table_free(&cq->lanes);
+    free(cq->vendor_readers);
     vb_object_free(&cq->object, cq);
 }
 

@@ -19,6 +19,12 @@
 
 #define VB_HOT_LANES 4
 
+/* What only the extended calls read of a receive's completion. Its opcode says which. */
+union vb_wc_detail {
+    union ibv_gid sender;
+    bool is_unsolicited; /* a WRITE with immediate has made it, and taken no receive */
+};
+
 struct vb_completion {
     struct ibv_wc wc;
     /* Polling it frees its queue's slots, by storing `polled` there. May be NULL. */
@@ -27,6 +33,7 @@ struct vb_completion {
     /* The kinds of arming that it raises an event for. None, once it has raised one. */
     uint8_t answers;
     uint64_t timestamp;
+    union vb_wc_detail detail;
 };
 
 /* A queue pair's receives, as its CQ sees them. Guarded by the CQ's lock. */
@@ -152,6 +159,9 @@ struct vb_cq {
     struct vb_lock reading;
     struct ibv_wc current;
     uint64_t current_timestamp;
+    union vb_wc_detail current_detail;
+
+    _Atomic(void *) vendor_readers; /* a front's, which are freed with the CQ */
 };
 
 static inline struct vb_cq *vb_cq_of(struct ibv_cq *cq)
@@ -174,6 +184,9 @@ static inline bool vb_cq_mark_overrun(struct vb_cq *cq)
     cq->limit = 0;
     return is_news;
 }
+
+/* What ibv_query_device reports as max_cqe. */
+int vb_cq_most_entries(void);
 
 int vb_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
                  const struct vb_cq_options *options, struct vb_cq **cq);

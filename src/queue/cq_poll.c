@@ -164,8 +164,10 @@ VB_INLINE int take_from_ring(struct vb_cq *cq, int room, struct ibv_wc *wcs, uin
         const struct vb_completion *completion = &cq->ring[(cq->first + i) & cq->mask];
 
         wcs[i] = completion->wc;
-        if (timestamp)
+        if (timestamp) {
             *timestamp = completion->timestamp;
+            cq->current_detail = completion->detail;
+        }
         if (completion->frees)
             vb_store_release(completion->frees, completion->polled);
     }

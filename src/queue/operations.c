@@ -55,6 +55,7 @@ const char *vb_status_phrase(enum ibv_wc_status status)
         [IBV_WC_RNR_RETRY_EXC_ERR] = "RNR retries exceeded",
         [IBV_WC_WR_FLUSH_ERR] = "a flush error",
         [IBV_WC_LOC_ACCESS_ERR] = "a local access error",
+        [IBV_WC_REM_INV_RD_REQ_ERR] = "a bad destination QP",
         [IBV_WC_REM_ABORT_ERR] = "a remote abort",
         [IBV_WC_FATAL_ERR] = "a fatal error",
         [IBV_WC_RESP_TIMEOUT_ERR] = "a response time-out",

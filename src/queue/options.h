@@ -32,6 +32,10 @@ struct vb_qp_options {
     /* Of an initiator: how many streams can be under way, and how many failed ones end it. */
     uint8_t log_streams;
     uint8_t log_failures;
+    /* Of SRD. */
+    bool is_srd;
+    bool has_inline_writes;
+    bool takes_unsolicited_writes;
 };
 
 /* Gives bits of enum vb_lane_format. Returns 0, or EINVAL having explained. */

@@ -59,6 +59,32 @@ struct vb_wqe *vb_sq_push(struct vb_send_queue *sq, const struct ibv_send_wr *wr
     return wqe;
 }
 
+static void settle_in(struct vb_wqe *wqe, uint32_t index)
+{
+    struct ibv_sge *kept = (struct ibv_sge *)(wqe + 1);
+
+    wqe->index = index;
+    wqe->sges.items = kept;
+    if (vb_opcode_has_list(wqe->opcode) && (wqe->flags & IBV_SEND_INLINE))
+        kept[0].addr = (uintptr_t)&kept[1];
+}
+
+void vb_sq_swap(struct vb_send_queue *sq, uint32_t one, uint32_t other)
+{
+    char *left = (char *)vb_sq_at(sq, one);
+    char *right = (char *)vb_sq_at(sq, other);
+    char held[sizeof(struct vb_wqe)];
+
+    for (size_t done = 0, length; done < sq->stride; done += length) {
+        length = VB_MIN(sizeof(held), sq->stride - done);
+        memcpy(held, left + done, length);
+        memcpy(left + done, right + done, length);
+        memcpy(right + done, held, length);
+    }
+    settle_in(vb_sq_at(sq, one), one);
+    settle_in(vb_sq_at(sq, other), other);
+}
+
 uint32_t vb_sq_count_unsignalled(const struct vb_send_queue *sq)
 {
     uint32_t count = sq->completed - sq->signalled;

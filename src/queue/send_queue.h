@@ -53,6 +53,9 @@ VB_INLINE bool vb_sq_has_in_flight(const struct vb_send_queue *sq)
 /* Adds a work request that has been checked, with a copy of its list or inline data. */
 struct vb_wqe *vb_sq_push(struct vb_send_queue *sq, const struct ibv_send_wr *wr);
 
+/* Has two requests that are not complete change places. Each gets the other's `index`. */
+void vb_sq_swap(struct vb_send_queue *sq, uint32_t one, uint32_t other);
+
 /* How many of the latest requests will make no completion. */
 uint32_t vb_sq_count_unsignalled(const struct vb_send_queue *sq);
 

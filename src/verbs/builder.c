@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "qp/types/dc/dc.h"
+#include "qp/types/srd/srd.h"
 #include "qp/types/types.h"
 #include "verbs/front.h"
 
@@ -13,6 +14,7 @@ struct draft {
     union {
         struct ibv_send_wr wr;
         struct vb_dc_wr dc;
+        struct vb_srd_wr srd;
     };
     struct ibv_sge sges[];
 };
@@ -221,6 +223,14 @@ static void set_ud_addr(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t number
     wr->wr.ud.remote_qkey = qkey;
 }
 
+static void set_srd_addr(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t number, uint32_t qkey)
+{
+    struct vb_srd_wr *request = &builder_of(qp)->last->srd;
+
+    request->wr.qp_type.xrc.remote_srqn = VB_SRD_HAS_ADDRESS;
+    request->address = (struct vb_srd_address){ah, number, qkey};
+}
+
 static void set_xrc_srqn(struct ibv_qp_ex *qp, uint32_t number)
 {
     builder_of(qp)->last->wr.qp_type.xrc.remote_srqn = number;
@@ -351,7 +361,7 @@ int builder_attach(struct vb_qp *qp, uint64_t operations)
     ex->wr_atomic_cmp_swp = add_compare_swap;
     ex->wr_atomic_fetch_add = add_fetch_add;
     ex->wr_bind_mw = add_bind;
-    ex->wr_set_ud_addr = set_ud_addr;
+    ex->wr_set_ud_addr = qp->type == &vb_srd ? set_srd_addr : set_ud_addr;
     ex->wr_set_xrc_srqn = set_xrc_srqn;
     ex->wr_set_sge = set_sge;
     ex->wr_set_sge_list = set_sge_list;

@@ -34,6 +34,9 @@ void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
+    if (solicited_only && vb_personality()->has_plain_requests)
+        return as_status(vb_refuse(EOPNOTSUPP, "ibv_req_notify_cq was refused: this adapter has no "
+                                               "solicited events"));
     return as_status(
         vb_unless_injected("ibv_req_notify_cq", vb_cq_arm(vb_cq_of(cq), solicited_only)));
 }

@@ -57,13 +57,26 @@ static struct ibv_mr *listed(struct ibv_mr *mr)
     return mr;
 }
 
+static int check_extensions(unsigned access, const char *call)
+{
+    unsigned extended = access & ~(unsigned)(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                                             IBV_ACCESS_REMOTE_READ | IBV_ACCESS_OPTIONAL_RANGE);
+
+    if (!extended || !vb_personality()->lacks_extensions)
+        return 0;
+    return vb_refuse_probe(EOPNOTSUPP, "%s was refused: this adapter lacks access flags %#x", call,
+                           extended);
+}
+
 static struct ibv_mr *create_region(struct vb_registration wanted)
 {
     const char *call = vb_mr_call(wanted.source);
     struct ibv_mr *mr;
 
+    if (vb_personality()->writes_in_any_order)
+        wanted.access |= IBV_ACCESS_RELAXED_ORDERING;
     return as_pointer(
-        make_on(pd, wanted.pd, call, look_up(dm, wanted.dm, call) ?: vb_mr_create(&wanted, &mr)),
+        make_on(pd, wanted.pd, call, look_up(dm, wanted.dm, call) ?: check_extensions(wanted.access, call) ?: vb_mr_create(&wanted, &mr)),
         listed(mr));
 }
 

@@ -42,6 +42,26 @@ static void give(void *to, size_t room, const void *from, size_t size)
     memcpy(to, from, VB_MIN(room, size));
 }
 
+static void describe_extensions(struct ibv_device_attr *attr)
+{
+    const struct vb_limits *limits = &vb_personality()->limits;
+
+    attr->device_cap_flags = capabilities();
+    attr->max_sge_rd = (int)limits->sge;
+    attr->max_qp_rd_atom = attr->max_qp_init_rd_atom = VB_MAX_RD_ATOMIC;
+    attr->max_res_rd_atom = VB_MAX_RD_ATOMIC * VB_MAX_QP;
+    /* They are atomic with the CPU's too, but on no adapter may a program count on that. */
+    attr->atomic_cap = IBV_ATOMIC_HCA;
+    attr->max_mw = VB_MAX_MW;
+    attr->max_mcast_grp = VB_MAX_MULTICAST_GROUPS;
+    attr->max_mcast_qp_attach = (int)limits->multicast_qps;
+    attr->max_total_mcast_qp_attach = VB_MAX_MULTICAST_GROUPS * (int)limits->multicast_qps;
+    attr->max_srq = VB_MAX_SRQ;
+    attr->max_srq_wr = (int)limits->srq_wr;
+    attr->max_srq_sge = (int)limits->srq_sge;
+    attr->local_ca_ack_delay = VB_ACK_DELAY;
+}
+
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
     const struct vb_device *device = vb_device_of(context);
@@ -58,32 +78,20 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .page_size_cap = ~((uint64_t)vb_page_size() - 1),
         .vendor_id = vb_personality()->vendor_id,
         .vendor_part_id = vb_personality()->part_id,
-        .max_qp = VB_MAX_QP,
+        .max_qp = (int)vb_most_of(VB_KIND_QP),
         .max_qp_wr = (int)limits->qp_wr,
-        .device_cap_flags = capabilities(),
         .max_sge = (int)limits->sge,
-        .max_sge_rd = (int)limits->sge,
-        .max_cq = VB_MAX_CQ,
-        .max_cqe = VB_MAX_CQE,
-        .max_mr = VB_MAX_MR,
-        .max_pd = VB_MAX_PD,
-        .max_qp_rd_atom = VB_MAX_RD_ATOMIC,
-        .max_res_rd_atom = VB_MAX_RD_ATOMIC * VB_MAX_QP,
-        .max_qp_init_rd_atom = VB_MAX_RD_ATOMIC,
-        /* They are atomic with the CPU's too, but on no adapter may a program count on that. */
-        .atomic_cap = IBV_ATOMIC_HCA,
-        .max_mw = VB_MAX_MW,
-        .max_mcast_grp = VB_MAX_MULTICAST_GROUPS,
-        .max_mcast_qp_attach = (int)limits->multicast_qps,
-        .max_total_mcast_qp_attach = VB_MAX_MULTICAST_GROUPS * (int)limits->multicast_qps,
-        .max_ah = VB_MAX_AH,
-        .max_srq = VB_MAX_SRQ,
-        .max_srq_wr = (int)limits->srq_wr,
-        .max_srq_sge = (int)limits->srq_sge,
+        .max_sge_rd = VB_EFA_RDMA_SGE,
+        .max_cq = (int)vb_most_of(VB_KIND_CQ),
+        .max_cqe = vb_cq_most_entries(),
+        .max_mr = (int)vb_most_of(VB_KIND_MR),
+        .max_pd = (int)vb_most_of(VB_KIND_PD),
+        .max_ah = (int)vb_most_of(VB_KIND_AH),
         .max_pkeys = 1,
-        .local_ca_ack_delay = VB_ACK_DELAY,
         .phys_port_cnt = (uint8_t)device->port_count,
     };
+    if (!vb_personality()->lacks_extensions)
+        describe_extensions(device_attr);
     return 0;
 }
 
@@ -102,6 +110,8 @@ static int query_device_ex(struct ibv_context *context,
         .phys_port_cnt_ex = vb_device_of(context)->port_count,
     };
 
+    if (vb_personality()->lacks_extensions)
+        answer = (struct ibv_device_attr_ex){.phys_port_cnt_ex = answer.phys_port_cnt_ex};
     if ((input && input->comp_mask) || size < sizeof(answer.orig_attr))
         return as_status(vb_refuse(EINVAL, "ibv_query_device_ex was refused: comp_mask must be 0"));
 
@@ -118,6 +128,9 @@ static int query_clock(struct ibv_context *context, struct ibv_values_ex *values
 
     if (error)
         return as_status(error);
+    if (vb_personality()->lacks_extensions)
+        return as_status(vb_refuse_probe(
+            EOPNOTSUPP, "ibv_query_rt_values_ex was refused: this adapter has no clock"));
     if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
         return as_status(vb_refuse(EINVAL,
                                    "ibv_query_rt_values_ex was refused: comp_mask %#x has unknown "
@@ -152,6 +165,7 @@ static uint8_t physical_state(const struct vb_port *port)
 static struct ibv_port_attr port_attributes(const struct vb_port *port)
 {
     bool roce = vb_personality()->is_roce;
+    bool is_unnamed = vb_personality()->has_only_gids;
     bool is_down = vb_port_is_down(port);
 
     return (struct ibv_port_attr){
@@ -159,7 +173,7 @@ static struct ibv_port_attr port_attributes(const struct vb_port *port)
         .max_mtu = VB_MAX_MTU,
         .active_mtu = vb_port_mtu(port),
         .gid_tbl_len = (int)vb_gid_table_size(),
-        .port_cap_flags = IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : 0),
+        .port_cap_flags = (is_unnamed ? 0 : IBV_PORT_CM_SUP) | (roce ? IBV_PORT_IP_BASED_GIDS : 0),
         .max_msg_sz = vb_personality()->limits.message,
         .qkey_viol_cntr = port->qkey_violations,
         .pkey_tbl_len = 1,
@@ -169,7 +183,9 @@ static struct ibv_port_attr port_attributes(const struct vb_port *port)
         .active_width = WIDTH_4X,
         .active_speed = SPEED_HDR,
         .phys_state = physical_state(port),
-        .link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
+        .link_layer = roce         ? IBV_LINK_LAYER_ETHERNET
+                      : is_unnamed ? IBV_LINK_LAYER_UNSPECIFIED
+                                   : IBV_LINK_LAYER_INFINIBAND,
         .flags = roce ? IBV_QPF_GRH_REQUIRED : 0,
     };
 }

@@ -23,7 +23,7 @@ static int create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *at
                      const struct vb_qp_options *options, struct vb_qp **qp)
 {
     const struct vb_qp_type *type;
-    int error = vb_qp_type_find(attr->qp_type, options->role, &type);
+    int error = vb_qp_type_find(attr->qp_type, options, &type);
 
     return error ?: look_up_parts(type, attr) ?: vb_qp_create(context, type, attr, options, qp);
 }

@@ -28,8 +28,11 @@ struct vb_terms {
             uint32_t rq_psn;
             uint16_t min_rnr_timer;
             uint16_t is_offline;
-        } xrc;               /* for proxies */
-        uint64_t access_key; /* of one whose origin is VB_ANYWHERE */
+        } xrc;   /* for proxies */
+        struct { /* of one whose origin is VB_ANYWHERE */
+            uint64_t access_key;
+            uint32_t strangers; /* a bit for the slot of each port that must keep out */
+        };
     };
     struct vb_place srq;
     uint32_t srq_size; /* of its ring, or 0 if the receives are the queue pair's own */

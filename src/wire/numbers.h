@@ -1,6 +1,9 @@
 /*
  * The numbers of queue pairs and of shared receive queues, which are unique on a host. A process
  * holds them in blocks that it picks at random and keeps, so that a stale number usually misses.
+ *
+ * An adapter with short numbers has 16 bits for them. A process then holds one small block, so its
+ * numbers differ in their last 8 bits, by which libfabric's efa provider finds a queue pair.
  */
 #pragma once
 
@@ -13,9 +16,15 @@
 /* The kernel steers a RoCE packet to the seat that is its block modulo this. */
 #define VB_SEATS 128
 
+#define VB_SHORT_BLOCK_BITS 8
+#define VB_SHORT_NUMBER_MASK UINT16_MAX
+
+/* VB_BLOCK_BITS, or VB_SHORT_BLOCK_BITS from when a short number is first taken. */
+extern uint8_t vb_block_bits VB_HIDDEN;
+
 static inline uint32_t vb_block_of(uint32_t number)
 {
-    return (number >> VB_BLOCK_BITS) % VB_BLOCK_NAMES;
+    return (number >> vb_block_bits) % VB_BLOCK_NAMES;
 }
 
 /* Ready when zeroed. Guarded by the progress lock. */

@@ -1,5 +1,6 @@
 #include "wire/requester.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "adapter/counters.h"
@@ -88,7 +89,11 @@ bool vb_requester_find_path(struct vb_requester *requester)
         vb_route_describe_dead_end(&peer->route, &peer->address, requester->obstacle);
         return false;
     }
-    if (vb_path_dial_qp(peer->route.host, peer->qp_number, &path, requester->obstacle) == 0) {
+
+    int error = vb_path_dial_qp(peer->route.host, peer->qp_number, &path, requester->obstacle);
+
+    requester->found_nobody = error == ECONNREFUSED;
+    if (!error) {
         vb_requester_set_path(requester, path);
         return true;
     }
@@ -182,9 +187,15 @@ VB_COLD void vb_requester_fail(struct vb_requester *requester, enum ibv_wc_statu
     struct vb_qpc *qpc = requester->qpc;
     char cause[VB_SENTENCE_MAX];
 
+    if (requester->ops->judge)
+        status = requester->ops->judge(requester, status);
     vb_because(cause, "%s (wr_id %" PRIu64 ") failed with %s", vb_opcode_name(wqe->opcode),
                wqe->wr_id, vb_status_phrase(status));
-    vb_explain_within(&allowances[status], "QP %#x: %s: %s", qpc->number, cause, why);
+    /* This is how a program that has limited SRD's retries learns to back off. */
+    if (status == IBV_WC_RNR_RETRY_EXC_ERR && requester->ops->transport == VB_SRD)
+        vb_verbose("QP %#x: %s: %s", qpc->number, cause, why);
+    else
+        vb_explain_within(&allowances[status], "QP %#x: %s: %s", qpc->number, cause, why);
     vb_stats_say(qpc->stats->error, "%s: %s", cause, why);
     count_failure(qpc->port, status);
     vb_requester_stop(requester);

@@ -54,6 +54,7 @@ struct vb_requester {
     uint32_t fetching;     /* bytes asked for and not yet come */
     uint32_t fetches;      /* READs and atomics in flight */
     bool has_unflushed;    /* its wire has kept some of it back, to send with what follows */
+    bool found_nobody;     /* its peer's host has answered a dial, and has no such queue pair */
     uint32_t timeouts;
     uint64_t stuck_since;     /* when the oldest request began to wait, or 0 */
     uint64_t explained_stall; /* the last `stuck_since` that has been explained */

@@ -48,5 +48,7 @@ void vb_responder_resume(struct vb_responder *responder)
     vb_progress_lock();
     if (responder->wire && responder->wire->resume)
         responder->wire->resume(responder);
+    if (responder->ops->resume_responders)
+        responder->ops->resume_responders(responder->executor.qpc);
     vb_progress_unlock();
 }

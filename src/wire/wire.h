@@ -92,6 +92,9 @@ struct vb_transport_ops {
     /* A request is about to begin on the wire. */
     void (*connect)(struct vb_requester *requester);
 
+    /* Gives the status with which the oldest request is to fail, in place of RC's. */
+    enum ibv_wc_status (*judge)(struct vb_requester *requester, enum ibv_wc_status status);
+
     /* Its first piece has been sent. */
     void (*note_start)(struct vb_requester *requester);
 
@@ -101,6 +104,9 @@ struct vb_transport_ops {
     /* For one with several responders. NULL comes with a clause. */
     struct vb_responder *(*find_responder)(struct vb_qpc *qpc, const struct vb_arrival *request,
                                            char why[VB_SENTENCE_MAX]);
+
+    /* Tells those responders that there is a receive. Holds only the progress lock. */
+    void (*resume_responders)(struct vb_qpc *qpc);
 
     /* A last check of a request that is in sequence. */
     enum vb_syndrome (*admit)(struct vb_job *job, bool is_first_piece);

@@ -64,7 +64,8 @@ static void complaint_is_one_line_with_the_choices(void)
     expect_complaint(VB_SETTING_ROUTE, "fast", "X cannot be \"fast\": use auto, copy or message");
     expect_complaint(VB_SETTING_QUIET, "\n\x1b\"%s", "\"\\x0a\\x1b\\\"%s\": use 1 or 0");
     memset(long_text, '\n', sizeof(long_text) - 1);
-    expect_complaint(VB_SETTING_DEVICE, long_text, "\\x0a\"...: use ib, roce, mlx5 or mlx5-roce");
+    expect_complaint(VB_SETTING_DEVICE, long_text,
+                     "\\x0a\"...: use ib, roce, mlx5, mlx5-roce or efa");
 }
 
 static void variables_are_read_once(void)

@@ -2,3 +2,5 @@
 foreach device : ['ib', 'roce', 'mlx5']
     script_tests += {'module': 'upstream.test_suite', 'arguments': [device], 'alone': true}
 endforeach
+# The others need what an Elastic Fabric Adapter lacks, such as RC.
+script_tests += {'module': 'upstream.test_suite', 'arguments': ['efa', 'test_efa'], 'alone': true}

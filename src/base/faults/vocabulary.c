@@ -22,6 +22,7 @@ const struct vb_subject vb_subjects[] = {
     {"ud", VB_ON_REQUEST, VB_IS_SENT | VB_IS_DATAGRAM},
     {"xrc", VB_ON_REQUEST, CONNECTED},
     {"dc", VB_ON_REQUEST, CONNECTED},
+    {"srd", VB_ON_REQUEST, CONNECTED},
     {"recv", VB_ON_RECEIVE, 0, "receive "},
     {"packet", VB_ON_PACKET},
     {"tx_packet", VB_ON_PACKET},

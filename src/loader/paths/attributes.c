@@ -120,7 +120,8 @@ static void say_of_device(char *text, enum attribute attribute, const struct vb_
 
     switch (attribute) {
     case NODE_TYPE:
-        return SAY(text, "%d: CA", IBV_NODE_CA);
+        return SAY(text, "%d: %s", facts->device->node_type,
+                   facts->device->node_type == IBV_NODE_CA ? "CA" : "unspecified");
     case NODE_GUID:
         return say_in_groups(text, &device->node_guid, sizeof(device->node_guid));
     case SYSTEM_GUID:
@@ -156,6 +157,7 @@ static void say_of_device(char *text, enum attribute attribute, const struct vb_
 static void say_of_port(char *text, enum attribute attribute, const struct vb_facts *facts)
 {
     static const char *const physical_states[] = {[2] = "Polling", "Disabled", [5] = "LinkUp"};
+    static const char *const link_layers[] = {"Unknown", "InfiniBand", "Ethernet"};
     const struct ibv_port_attr *port = &facts->port;
 
     switch (attribute) {
@@ -164,7 +166,7 @@ static void say_of_port(char *text, enum attribute attribute, const struct vb_fa
     case PHYSICAL_STATE:
         return SAY(text, "%u: %s", port->phys_state, physical_states[port->phys_state]);
     case LINK_LAYER:
-        return SAY(text, port->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
+        return SAY(text, "%s", link_layers[port->link_layer]);
     case RATE:
         return say_rate(text, port);
     case LID:

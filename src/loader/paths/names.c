@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "adapter/personality.h"
+
 /* Two digits follow each: a device's index, or twice that plus a port's number less 1. */
 #define DEVICE_PLACEHOLDER "verbatim-device-number-"
 #define INTERFACE_PLACEHOLDER "verbatim-interface-"
@@ -15,7 +17,7 @@ _Static_assert(sizeof(INTERFACE_PLACEHOLDER) >= IF_NAMESIZE, "a name fits in its
 bool vb_sees_pci_tree(void)
 {
     return vb_port_count() > 1 || strcmp(vb_settings()->name_prefix, VB_USUAL_NAME_PREFIX) != 0 ||
-           vb_gid_table_size() > VB_GID_ADDRESSES || !vb_device_is_present(0);
+           vb_gid_table_size() != VB_GID_ADDRESSES || !vb_device_is_present(0);
 }
 
 /* What follows `prefix`, or NULL if the name does not begin with it. */
@@ -63,11 +65,14 @@ static bool is_late_gid_index(const char *name)
 bool vb_name_may_vary(const char *stored)
 {
     return device_named(stored) >= 0 || after(stored, INTERFACE_PLACEHOLDER) ||
-           strcmp(stored, "2") == 0 || is_late_gid_index(stored);
+           strcmp(stored, "2") == 0 || strcmp(stored, "net") == 0 || is_late_gid_index(stored);
 }
 
 static bool is_hidden(const char *folder, const char *stored)
 {
+    /* Such an adapter is no network interface. */
+    if (strcmp(stored, "net") == 0)
+        return vb_personality()->has_only_gids;
     if (strcmp(basename(folder), "ports") == 0)
         return number_after(stored, "") > (int)vb_settings()->ports_per_device;
     if (strstr(folder, "/ports/") && is_late_gid_index(stored))

@@ -108,7 +108,8 @@ static void say_cpu_mask(char *text, struct function function)
 
 static void say_class(char *text, struct function function)
 {
-    unsigned own = vb_personality()->is_roce ? CLASS_ETHERNET : CLASS_INFINIBAND;
+    unsigned own = vb_personality()->is_roce || vb_personality()->has_only_gids ? CLASS_ETHERNET
+                                                                                : CLASS_INFINIBAND;
 
     SAY(text, "0x%06x", function.is_root_port ? CLASS_BRIDGE : own);
 }

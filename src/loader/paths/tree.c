@@ -28,6 +28,7 @@ DECLARE(char *, realpath, const char *path, char *resolved);
 
 static const char *const roots[] = {
     "/dev/infiniband",
+    "/sys/bus/pci/drivers/verbatim",
     "/sys/class/infiniband",
     "/sys/class/infiniband_verbs",
     "/sys/class/misc/rdma_cm",

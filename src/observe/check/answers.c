@@ -57,7 +57,7 @@ void vb_check_hear_receive(const struct vb_qp *qp, const struct ibv_wc *wc)
     const struct vb_qp *sender = NULL;
 
     ++*count_of(qp);
-    if (qp && qp->type->transport.is_datagram)
+    if (qp && (qp->type->transport.is_datagram || qp->type->transport.transport == VB_SRD))
         sender = vb_qp_find(wc->src_qp);
     else if (qp && qp->type->transport.has_one_peer)
         sender = vb_qp_find(qp->receiver.responder.peer);

@@ -55,6 +55,7 @@ void vb_check_revocation(uint32_t key, const char *call);
 void vb_check_reset(struct vb_qp *qp);
 void vb_check_retire(struct vb_qp *qp);
 void vb_check_posted(struct vb_qp *qp, struct vb_wqe *wqe);
+void vb_check_swap(struct vb_qp *qp, uint32_t one, uint32_t other);
 enum vb_fate vb_check_start(struct vb_requester *requester, struct vb_wqe *wqe);
 bool vb_check_load(struct vb_requester *requester, const struct vb_wqe *wqe,
                    const struct vb_piece *piece, char why[VB_SENTENCE_MAX]);
@@ -171,6 +172,7 @@ enum vb_choice {
     VB_GARBAGE,
     VB_LANDINGS,
     VB_TURNS,
+    VB_DETOURS,
     VB_CHOICE_COUNT,
 };
 
@@ -185,3 +187,6 @@ bool vb_check_is_turn(_Atomic uint32_t *visits);
 
 /* How long to hold a request back, in microseconds. */
 uint32_t vb_check_hold(void);
+
+/* How long to hold back a request that others may overtake, in microseconds. */
+uint32_t vb_check_detour(void);

@@ -7,6 +7,8 @@
 #define LONGEST_HOLD 300
 /* Longer than a hold, so that the answer to a message can complete before the message does. */
 #define LONGEST_LAG 800
+/* Long enough for a program that posts slowly to overtake itself. */
+#define LONGEST_DETOUR 3000
 /* How far into a CQ a completion may jump from. */
 #define REACH 64
 
@@ -33,6 +35,11 @@ bool vb_check_is_turn(_Atomic uint32_t *visits)
 uint32_t vb_check_hold(void)
 {
     return SHORTEST_HOLD + vb_check_draw(VB_HOLDS, LONGEST_HOLD - SHORTEST_HOLD);
+}
+
+uint32_t vb_check_detour(void)
+{
+    return vb_check_draw(VB_DETOURS, vb_check_draw(VB_DETOURS, 4) ? LONGEST_HOLD : LONGEST_DETOUR);
 }
 
 uint32_t vb_check_lag(const struct vb_requester *requester)
@@ -90,8 +97,9 @@ static void spoil(struct ibv_wc *wc)
     uint32_t garbage = vb_check_draw(VB_GARBAGE, UINT32_MAX) | EVERY_BYTE_SET;
 
     /* It is no opcode at all, and even a test of IBV_WC_RECV misleads. */
-    wc->opcode =
-        (enum ibv_wc_opcode)((garbage & INT32_MAX & ~IBV_WC_RECV) | (~wc->opcode & IBV_WC_RECV));
+    if (!vb_personality()->vouches_for_opcodes)
+        wc->opcode = (enum ibv_wc_opcode)((garbage & INT32_MAX & ~IBV_WC_RECV) |
+                                          (~wc->opcode & IBV_WC_RECV));
     wc->byte_len = wc->imm_data = wc->src_qp = wc->wc_flags = garbage;
     wc->pkey_index = wc->slid = (uint16_t)garbage;
     wc->sl = wc->dlid_path_bits = (uint8_t)garbage;

@@ -62,6 +62,7 @@ const struct vb_observer vb_checker = {
     .qp_resetting = vb_check_reset,
     .slot_needed = vb_check_retire,
     .wqe_posted = vb_check_posted,
+    .requests_swapped = vb_check_swap,
     .wqe_starting = vb_check_start,
     .piece_loading = vb_check_load,
     .response_storing = vb_check_response,

@@ -131,22 +131,38 @@ static void take_sum(const struct vb_qp *qp, const struct vb_wqe *wqe,
 
 /*
  * Requests that are posted while another is held go with it, so that a later one can race a READ.
+ * But SRD lets them overtake it, so there each is held for a time of its own, or none is.
  */
+static void hold_back(const struct vb_qp *qp, struct vb_wqe *wqe, struct vb_audited_request *known)
+{
+    bool is_srd = qp->type->transport.transport == VB_SRD;
+
+    known->is_late = vb_rule_is_on(is_srd ? VB_RULE_SRD_ORDER : VB_RULE_DELAYS) &&
+                     vb_check_is_turn(known->caller ? &known->caller->visits : NULL);
+    if (known->is_late && (is_srd || vb_qp_sq(qp)->sent == wqe->index))
+        wqe->not_before = VB_MAX(wqe->not_before, vb_now()) +
+                          (is_srd ? vb_check_detour() : vb_check_hold()) * VB_MICROSECOND;
+}
+
 void vb_check_posted(struct vb_qp *qp, struct vb_wqe *wqe)
 {
-    uint32_t index = vb_qp_sq(qp)->posted - 1;
-    struct vb_audited_request *known = vb_audited(qp, index);
+    struct vb_audited_request *known = vb_audited(qp, wqe->index);
 
     *known = (struct vb_audited_request){vb_caller()};
     known->was_intact =
         has_buffer(wqe) && vb_check_is_intact(wqe->sges, qp->qpc.domain, (uint32_t)wqe->length);
     if (!vb_check_count_fetch(qp, wqe))
         take_sum(qp, wqe, known);
-    known->is_late = vb_rule_is_on(VB_RULE_DELAYS) &&
-                     vb_check_is_turn(known->caller ? &known->caller->visits : NULL);
-    if (known->is_late && vb_qp_sq(qp)->sent == index)
-        wqe->not_before = VB_MAX(wqe->not_before, vb_now()) + vb_check_hold() * VB_MICROSECOND;
+    hold_back(qp, wqe, known);
     vb_check_count_signal(qp, wqe, 1);
+}
+
+void vb_check_swap(struct vb_qp *qp, uint32_t one, uint32_t other)
+{
+    struct vb_audited_request held = *vb_audited(qp, one);
+
+    *vb_audited(qp, one) = *vb_audited(qp, other);
+    *vb_audited(qp, other) = held;
 }
 
 static void note_sent(const struct vb_qp *qp, struct vb_audited_request *known)

@@ -20,7 +20,8 @@ static const char *const operation_subjects[VB_WR_COUNT] = {
 };
 
 static const char *const transport_subjects[VB_TRANSPORT_COUNT] = {
-    [VB_RC] = "rc", [VB_UC] = "uc", [VB_UD] = "ud", [VB_XRC_SEND] = "xrc", [VB_DCI] = "dc",
+    [VB_RC] = "rc",        [VB_UC] = "uc",  [VB_UD] = "ud",
+    [VB_XRC_SEND] = "xrc", [VB_DCI] = "dc", [VB_SRD] = "srd",
 };
 
 static bool may_strike(enum vb_target target, const struct vb_port *port)

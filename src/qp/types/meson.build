@@ -6,4 +6,5 @@ core_sources += files(
 )
 
 subdir('dc')
+subdir('srd')
 subdir('xrc')

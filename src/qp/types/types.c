@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "qp/types/dc/dc.h"
+#include "qp/types/srd/srd.h"
 #include "qp/types/xrc/xrc.h"
 
 #define REFUSED "ibv_create_qp was refused: "
@@ -20,9 +21,25 @@ static const struct {
     {&vb_dct, VB_DC_TARGET},
 };
 
-int vb_qp_type_find(enum ibv_qp_type verbs_type, enum vb_dc_role role,
+static int find_beside_srd(enum ibv_qp_type verbs_type, const struct vb_qp_options *options,
+                           const struct vb_qp_type **type)
+{
+    if (!options->is_srd && verbs_type != IBV_QPT_UD)
+        return vb_refuse_probe(
+            EOPNOTSUPP,
+            REFUSED "--device efa has no QP type %d, but only UD, and SRD by efadv_create_qp_ex",
+            verbs_type);
+    *type = options->is_srd ? &vb_srd : &vb_ud;
+    return 0;
+}
+
+int vb_qp_type_find(enum ibv_qp_type verbs_type, const struct vb_qp_options *options,
                     const struct vb_qp_type **type)
 {
+    enum vb_dc_role role = options->role;
+
+    if (vb_personality()->has_srd)
+        return find_beside_srd(verbs_type, options, type);
     for (size_t i = 0; i < VB_COUNT(types); i++) {
         if (types[i].type->verbs_type == verbs_type && types[i].role == role) {
             *type = types[i].type;
@@ -38,6 +55,8 @@ int vb_qp_type_find(enum ibv_qp_type verbs_type, enum vb_dc_role role,
 
 uint32_t vb_qp_type_opcodes(enum ibv_qp_type verbs_type)
 {
+    if (verbs_type == IBV_QPT_DRIVER && vb_personality()->has_srd)
+        return vb_srd.transport.opcodes;
     for (size_t i = 0; i < VB_COUNT(types); i++) {
         if (types[i].type->verbs_type == verbs_type)
             return types[i].type->transport.opcodes;

@@ -8,10 +8,10 @@ extern const struct vb_qp_type vb_uc VB_HIDDEN;
 extern const struct vb_qp_type vb_ud VB_HIDDEN;
 
 /* Returns 0, or an error having explained why ibv_create_qp cannot make such a one. */
-int vb_qp_type_find(enum ibv_qp_type verbs_type, enum vb_dc_role role,
+int vb_qp_type_find(enum ibv_qp_type verbs_type, const struct vb_qp_options *options,
                     const struct vb_qp_type **type);
 
-/* The opcodes that a type can post. Of the driver's two types, those of the one that sends. */
+/* The opcodes that a type can post. Of the driver's types, those of the one that sends. */
 uint32_t vb_qp_type_opcodes(enum ibv_qp_type verbs_type);
 
 /* As ibv_attach_mcast and ibv_detach_mcast, which only UD allows. */

@@ -22,9 +22,11 @@ struct attachments {
     struct attachment items[];
 };
 
-static const char *check_request(const struct ibv_send_wr *wr, bool built)
+static const char *check_request(const struct vb_qp *qp, const struct ibv_send_wr *wr, bool built)
 {
-    return wr->wr.ud.ah ? NULL : "it has no address handle";
+    if (!wr->wr.ud.ah)
+        return "it has no address handle";
+    return vb_personality()->has_plain_requests ? vb_check_plain_request(qp, wr) : NULL;
 }
 
 static void read_request(struct vb_wqe *wqe, const struct ibv_send_wr *wr)

@@ -26,7 +26,8 @@ static bool is_partner(const struct vb_direct *direct, const struct vb_requester
         terms->origin.is_roce_v1 != vb_route_is_roce_v1(&requester->peer.route))
         return false;
     if (serves_anyone(terms))
-        return direct->own_cursor && terms->access_key == direct->access_key && !terms->ring_size;
+        return direct->own_cursor && terms->access_key == direct->access_key && !terms->ring_size &&
+               !(terms->strangers >> requester->qpc->port->slot & 1);
     return terms->peer == requester->qpc->number && terms->origin.whereabouts == VB_ON_THIS_HOST &&
            vb_tags_match(terms->origin.tag, requester->qpc->port->tag);
 }

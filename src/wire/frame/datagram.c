@@ -181,7 +181,8 @@ void vb_datagram_receive(const struct vb_arrival *datagram)
     const struct vb_port *port;
     const char *why = NULL;
 
-    if (frame->length > VB_MAX_MTU_BYTES ||
+    if ((frame->length > VB_MAX_MTU_BYTES &&
+         frame->length > vb_port_datagram_room(vb_port_at(0))) ||
         datagram->length != vb_datagram_size(frame) + (to_group ? sizeof(union ibv_gid) : 0))
         why = "it is malformed";
     else if (to_group)

@@ -195,7 +195,8 @@ static enum vb_step transmit(struct vb_requester *requester, struct vb_wqe *wqe,
     const struct vb_destination *to = &wqe->destination;
     char why[VB_SENTENCE_MAX];
 
-    if (vb_unlikely(wqe->length > vb_mtu_bytes(vb_port_mtu(requester->qpc->port))))
+    if (vb_unlikely(wqe->length > vb_mtu_bytes(vb_port_mtu(requester->qpc->port))) &&
+        wqe->length > vb_port_datagram_room(requester->qpc->port))
         return refuse_too_long(requester, wqe);
     if (vb_unlikely(!to->route.host)) {
         vb_route_describe_dead_end(&to->route, &to->address, why);

@@ -33,7 +33,8 @@ enum vb_frame_kind {
     VB_FRAME_EVENT,
 };
 
-_Static_assert(VB_SYNDROME_COUNT <= 8, "it fits in `injected`");
+_Static_assert(VB_NAK_NOT_DURABLE < 8, "those that can be injected fit in `injected`");
+_Static_assert(VB_TRANSPORT_COUNT <= 8, "it fits in `transport`");
 
 /* A reply repeats the transport, MTU and length of its request, and a response its opcode. */
 struct vb_frame {

@@ -127,8 +127,11 @@ static void take_nak(struct vb_requester *requester, const struct vb_arrival *na
         [VB_NAK_RECEIVE_TOO_SMALL] = IBV_WC_REM_INV_REQ_ERR,
         [VB_NAK_RECEIVE_UNUSABLE] = IBV_WC_REM_OP_ERR,
         [VB_NAK_NOT_DURABLE] = IBV_WC_REM_OP_ERR,
+        [VB_NAK_NO_SUCH_QP] = IBV_WC_REM_INV_RD_REQ_ERR,
+        [VB_NAK_UNKNOWN_PEER] = IBV_WC_REM_OP_ERR,
     };
-    uint32_t syndrome = nak->frame->code < VB_SYNDROME_COUNT ? nak->frame->code : VB_ACK;
+    uint32_t known = requester->ops->transport == VB_SRD ? VB_SYNDROME_COUNT : VB_NAK_NO_SUCH_QP;
+    uint32_t syndrome = nak->frame->code < known ? nak->frame->code : VB_ACK;
 
     copy_clause(requester->obstacle, nak);
     vb_frames_go_back(requester);

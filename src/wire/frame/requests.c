@@ -55,7 +55,7 @@ VB_INLINE struct vb_frame reply_to(const struct vb_frame *request, enum vb_frame
         .psn = request->psn,
         .transport = request->transport,
         .mtu = request->mtu,
-        .srq = request->transport == VB_DCI ? request->srq : 0,
+        .srq = request->transport == VB_DCI || request->transport == VB_SRD ? request->srq : 0,
         .length = request->length,
         .piece = request->piece,
     };
@@ -101,6 +101,12 @@ VB_INLINE bool is_of_right_version(const struct request *request)
     return request->frame->is_roce_v1 == request->frames->common.origin.is_roce_v1;
 }
 
+/* For a request whose queue pair is not there for it. Only with SRD does an adapter say so. */
+static enum vb_syndrome absence(const struct request *request)
+{
+    return request->frame->transport == VB_SRD ? VB_NAK_NO_SUCH_QP : VB_NOT_READY;
+}
+
 static VB_COLD enum vb_syndrome refuse_stranger(struct request *request)
 {
     const struct vb_qpc *qpc = request->qpc;
@@ -115,7 +121,7 @@ static VB_COLD enum vb_syndrome refuse_stranger(struct request *request)
             request->frame->source, request->frame->is_roce_v1 ? 1 : 2, qpc->number,
             origin->is_roce_v1 ? 1 : 2);
     if (!is_at_right_port(request))
-        return refuse(request, VB_NOT_READY,
+        return refuse(request, absence(request),
                       "QP %#x is on port %u of %s, and the request was addressed to another port",
                       qpc->number, qpc->port->number, qpc->port->device->ibv.name);
     if (origin->whereabouts == VB_ACROSS_ROCE)
@@ -159,9 +165,9 @@ static VB_COLD enum vb_syndrome refuse_in_state(struct request *request)
     const struct vb_qpc *qpc = request->qpc;
 
     if (qpc->state == IBV_QPS_ERR)
-        return refuse(request, VB_NOT_READY, "QP %#x is in the error state (ERR), since %s",
+        return refuse(request, absence(request), "QP %#x is in the error state (ERR), since %s",
                       qpc->number, qpc->flush.cause);
-    return refuse(request, VB_NOT_READY, "QP %#x is in %s, and not yet in RTR", qpc->number,
+    return refuse(request, absence(request), "QP %#x is in %s, and not yet in RTR", qpc->number,
                   vb_state_name(qpc->state));
 }
 
@@ -180,7 +186,7 @@ VB_INLINE enum vb_syndrome check_sender(struct request *request)
     if (vb_unlikely(!vb_qpc_responds(qpc)))
         return refuse_in_state(request);
     if (vb_unlikely(frame->transport != responder->ops->partner || !responder->ops->served_opcodes))
-        return refuse(request, VB_NOT_READY, "QP %#x is of type %s, and QP %#x of type %s",
+        return refuse(request, absence(request), "QP %#x is of type %s, and QP %#x of type %s",
                       qpc->number, vb_transport_name(responder->ops->transport), frame->source,
                       vb_transport_name(frame->transport));
     if (vb_unlikely(frame->source != responder->peer))
@@ -548,7 +554,7 @@ void vb_frames_execute(const struct vb_arrival *request, const struct vb_frame_c
         answer(&own);
         vb_unlock(&own.qpc->lock);
     } else if (own.job.why[0]) {
-        turn_down(&own, VB_NOT_READY);
+        turn_down(&own, vb_directory_find(request->frame->target) ? VB_NOT_READY : absence(&own));
     }
 }
 

@@ -103,6 +103,7 @@ enum vb_interest vb_frames_count_silence(struct vb_requester *requester, const s
     else
         vb_because(requester->obstacle, "%s %s", vb_link_peer(link), silence->clause);
     if (now - VB_MAX(silence->since, frames->idle_until) >= budget) {
+        requester->found_nobody = silence->is_refusal;
         vb_requester_fail(requester, IBV_WC_RETRY_EXC_ERR, requester->obstacle);
         vb_requester_advance(requester, true);
         return VB_INDIFFERENT;
@@ -153,6 +154,7 @@ void vb_frames_lose_path(struct vb_requester *requester)
     vb_requester_set_path(requester, NULL);
     if (requester->pause == VB_PAUSED_FOR_RECEIVE || requester->pause == VB_PAUSED_ON_PURPOSE)
         vb_requester_end_pause(requester);
+    requester->found_nobody = vb_link_dial_error(link) == ENOENT;
     requester->course = course_after_loss(requester, vb_link_dial_error(link));
     if (vb_link_dial_error(link))
         vb_frames_describe_failed_dial(requester, link, requester->peer.qp_number);

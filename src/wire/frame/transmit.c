@@ -83,6 +83,9 @@ static VB_NOINLINE bool lend_piece(struct vb_requester *requester, const struct 
     struct vb_piece piece = {(uint32_t)wqe->length, requester->sent_offset, length};
     struct vb_frame frame = frame_for(requester, wqe);
 
+    /* What is lent may come in parts, and SRD's senders must each fill a receive at one go. */
+    if (requester->ops->transport == VB_SRD && !vb_operations[wqe->opcode].right)
+        return false;
     return requester->ops->is_reliable && !vb_has_observers() &&
            vb_lend_from_sges(requester->path->link, &frame, wqe->sges, requester->qpc->domain,
                              piece, requester);

@@ -1,21 +1,7 @@
 /* One of a DCI's connections: turning from target to target, and connecting to them. */
 #include "adapter/counters.h"
+#include "qp/clients.h"
 #include "qp/types/dc/initiator.h"
-
-static void tell_target(const struct vb_requester *requester, enum vb_frame_kind kind,
-                        const void *payload, uint32_t length)
-{
-    struct vb_frame frame = {
-        .kind = kind,
-        .target = requester->peer.qp_number,
-        .source = requester->qpc->number,
-        .srq = requester->connection,
-        .slid = requester->qpc->port->lid,
-        .sl = requester->peer.address.sl,
-    };
-
-    vb_frame_send(requester->path, &frame, payload, length);
-}
 
 void vb_dc_count_overlap(struct vb_requester *requester)
 {
@@ -36,7 +22,7 @@ void vb_dc_connect(struct vb_requester *requester)
     /* Again after a NAK, since the target may not have been ready for the last one. */
     if (connection->has_responder && connection->attempt == requester->attempt)
         return;
-    tell_target(requester, VB_FRAME_CONNECT, access_key, sizeof(*access_key));
+    vb_client_announce(requester, VB_FRAME_CONNECT, access_key, sizeof(*access_key));
     connection->has_responder = true;
     connection->attempt = requester->attempt;
 }
@@ -44,7 +30,7 @@ void vb_dc_connect(struct vb_requester *requester)
 void vb_dc_disconnect(struct vb_dc_connection *connection)
 {
     if (connection->has_responder)
-        tell_target(&connection->sender.requester, VB_FRAME_DISCONNECT, NULL, 0);
+        vb_client_announce(&connection->sender.requester, VB_FRAME_DISCONNECT, NULL, 0);
     connection->has_responder = false;
 }
 

@@ -86,7 +86,7 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state from)
         dci->failed_count = 0;
 }
 
-static const char *check_request(const struct ibv_send_wr *wr, bool built)
+static const char *check_request(const struct vb_qp *qp, const struct ibv_send_wr *wr, bool built)
 {
     if (!built)
         return "only ibv_wr_start's requests can name a DCI's target";

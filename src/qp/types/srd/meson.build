@@ -1,0 +1,6 @@
+core_sources += files(
+    'connection.c',
+    'receiving.c',
+    'sending.c',
+    'srd.c',
+)
