@@ -10,6 +10,7 @@
 /* What the specification says, and no more. The ids are locally administered: no vendor has them. */
 #define PLAIN                                                                                      \
     .vendor_id = 0x027662, .part_id = 0x7662, .part_prefix = "VBT",                                \
+    .has_tag_matching = true,                                                                      \
     .limits = {                                                                                    \
         .qp_wr = VB_MAX_QP_WR,                                                                     \
         .sge = 16,                                                                                 \
@@ -118,8 +119,8 @@
     },                                                                                             \
     .missing_calls = missing_from_efa,                                                             \
     .fails_long_datagrams = true,                                                                  \
-    .has_srd = true, \
-    .vouches_for_opcodes = true, \
+    .has_srd = true,                                                                               \
+    .vouches_for_opcodes = true,                                                                   \
     .has_only_gids = true,                                                                         \
     .has_short_numbers = true,                                                                     \
     .numbers_addresses = true,                                                                     \

@@ -45,6 +45,8 @@ struct vb_personality {
     struct vb_syndromes syndromes;
     const char *const *missing_calls; /* that would make an object; NULL, or ends with NULL */
 
+    bool has_tag_matching;
+
     /* The link layer is Ethernet, which has no LIDs and gives every packet a GRH. */
     bool is_roce;
     bool has_roce_v1;           /* so each address has a GID for v1 and then one for v2 */

@@ -15,6 +15,7 @@ base_sources = files(
     'json.c',
     'lock.c',
     'log.c',
+    'patterns.c',
     'random.c',
     'report.c',
     'rules.c',

@@ -18,6 +18,7 @@ struct vb_executor {
     struct vb_qpc *qpc;
     struct vb_lane *lane; /* the queue pair's own receives, or NULL */
     struct vb_srq *srq;
+    struct vb_tagging *tagging; /* NULL unless that SRQ is for tag matching */
     struct vb_cq *cq;
     struct ibv_wc common; /* what all its completions say */
     struct vb_pace pace;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "adapter/observer.h"
+#include "execute/tagging.h"
 #include "execute/windows.h"
 #include "memory/umem.h"
 
@@ -57,7 +58,7 @@ static enum vb_syndrome check_rights(struct vb_job *job)
     return VB_ACK;
 }
 
-static enum vb_syndrome find_receive(struct vb_job *job)
+VB_INLINE enum vb_syndrome find_receive(struct vb_job *job)
 {
     struct vb_executor *executor = job->executor;
     /* On RoCE only the last packet of a WRITE shows that it has an immediate. */
@@ -77,6 +78,11 @@ static enum vb_syndrome find_receive(struct vb_job *job)
                          VB_INJECTED " at QP %#x", executor->qpc->number);
 }
 
+enum vb_syndrome vb_job_find_receive(struct vb_job *job)
+{
+    return find_receive(job);
+}
+
 static bool is_plain_write_so_far(const struct vb_job *job)
 {
     enum vb_write_notice notice = job->executor->write_notice;
@@ -93,10 +99,13 @@ enum vb_syndrome vb_job_admit(struct vb_job *job)
     job->needs_sync = false;
     if ((syndrome = find_domain(job)) || (syndrome = check_rights(job)))
         return blame_access(job, syndrome);
-    return job->operation->traits & VB_TAKES_RECEIVE ? find_receive(job) : VB_ACK;
+    if (!(job->operation->traits & VB_TAKES_RECEIVE))
+        return VB_ACK;
+    return vb_unlikely(job->executor->tagging) && !job->operation->right ? vb_tagging_admit(job)
+                                                                         : find_receive(job);
 }
 
-static enum vb_syndrome fill_receive(struct vb_job *job)
+VB_INLINE enum vb_syndrome fill_receive(struct vb_job *job)
 {
     const struct vb_claimed_receive *receive = &job->executor->receive;
     struct vb_sges sges = vb_receive_sges(&receive->wqe);
@@ -249,7 +258,7 @@ enum vb_syndrome vb_job_fetch(struct vb_job *job, void *response)
     return access_memory(job, response);
 }
 
-static enum vb_syndrome complete_receive(struct vb_job *job)
+VB_INLINE enum vb_syndrome complete_receive(struct vb_job *job, const struct ibv_wc *common)
 {
     struct vb_executor *executor = job->executor;
     const struct vb_operation *operation = job->operation;
@@ -260,7 +269,7 @@ static enum vb_syndrome complete_receive(struct vb_job *job)
                          job->immediate};
 
     if (vb_likely(!(operation->traits & VB_INVALIDATES))) {
-        vb_executor_complete_receive(executor, &executor->common, &cqe);
+        vb_executor_complete_receive(executor, common, &cqe);
         return VB_ACK;
     }
     if (!vb_mw_invalidate(job->immediate, job->domain, executor->qpc->number, job->why))
@@ -268,11 +277,11 @@ static enum vb_syndrome complete_receive(struct vb_job *job)
             job, vb_personality()->omits_invalidation_nak ? VB_NOT_READY : VB_NAK_REMOTE_ACCESS,
             IBV_WC_MW_BIND_ERR);
 
-    struct ibv_wc common = executor->common;
+    struct ibv_wc invalidating = *common;
 
-    common.wc_flags = IBV_WC_WITH_INV;
-    common.invalidated_rkey = job->immediate;
-    vb_executor_complete_receive(executor, &common, &cqe);
+    invalidating.wc_flags |= IBV_WC_WITH_INV;
+    invalidating.invalidated_rkey = job->immediate;
+    vb_executor_complete_receive(executor, &invalidating, &cqe);
     return VB_ACK;
 }
 
@@ -285,8 +294,16 @@ static VB_NOINLINE void complete_unsolicited(const struct vb_job *job)
     vb_executor_complete_receive(executor, &executor->common, &cqe);
 }
 
+enum vb_syndrome vb_job_receive(struct vb_job *job, const struct ibv_wc *common)
+{
+    return fill_receive(job) ?: job->is_last ? complete_receive(job, common) : VB_ACK;
+}
+
 enum vb_syndrome vb_job_store(struct vb_job *job)
 {
+    if (!job->operation->right && vb_unlikely(job->executor->tagging))
+        return vb_tagging_store(job);
+
     enum vb_syndrome syndrome =
         job->operation->right ? access_memory(job, NULL) : fill_receive(job);
 
@@ -298,7 +315,7 @@ enum vb_syndrome vb_job_store(struct vb_job *job)
         return VB_ACK;
     }
     vb_executor_take_receive(job->executor);
-    return job->is_last ? complete_receive(job) : VB_ACK;
+    return job->is_last ? complete_receive(job, &job->executor->common) : VB_ACK;
 }
 
 bool vb_job_fail_receive(const struct vb_job *job, enum vb_syndrome syndrome)

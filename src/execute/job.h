@@ -59,6 +59,10 @@ enum vb_syndrome vb_job_admit(struct vb_job *job);
 /* Does a job that has been admitted and fetches nothing. */
 enum vb_syndrome vb_job_store(struct vb_job *job);
 
+/* What those two do for a SEND, for execute/tagging.c. `common` stands in for the executor's. */
+enum vb_syndrome vb_job_find_receive(struct vb_job *job);
+enum vb_syndrome vb_job_receive(struct vb_job *job, const struct ibv_wc *common);
+
 /* Does one that fetches. `response` has room for the piece. */
 enum vb_syndrome vb_job_fetch(struct vb_job *job, void *response);
 

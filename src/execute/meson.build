@@ -3,6 +3,7 @@ core_sources += files(
     'executor.c',
     'job.c',
     'payload.c',
+    'tagging.c',
     'qpc.c',
     'windows.c',
 )

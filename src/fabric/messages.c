@@ -168,7 +168,7 @@ VB_INLINE int fill(struct vb_fi_endpoint *endpoint, const struct receive *wish,
     receive->flags = wish->flags | endpoint->rx.always;
     receive->posted.pattern.tag = wish->tag;
     receive->posted.pattern.ignore = wish->ignore;
-    find_source(endpoint, wish, &receive->posted.pattern.source);
+    find_source(endpoint, wish, &receive->posted.source);
     return error;
 }
 

@@ -36,7 +36,7 @@ int vb_fi_receive_new(struct vb_fi_endpoint *endpoint, struct vb_fi_receive **re
 
     struct vb_node *spare = vb_list_take_first(&endpoint->spare_receives);
     struct vb_fi_receive *made =
-        vb_likely(spare) ? vb_container_of(spare, struct vb_fi_receive, posted.entry.node)
+        vb_likely(spare) ? vb_container_of(spare, struct vb_fi_receive, posted.pattern.entry.node)
                          : vb_fi_allocate(sizeof(*made), "a receive");
 
     if (!made)
@@ -51,14 +51,14 @@ int vb_fi_receive_new(struct vb_fi_endpoint *endpoint, struct vb_fi_receive **re
 void vb_fi_receive_drop(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *receive)
 {
     endpoint->receive_count--;
-    vb_list_insert_after(&endpoint->spare_receives, NULL, &receive->posted.entry.node);
+    vb_list_insert_after(&endpoint->spare_receives, NULL, &receive->posted.pattern.entry.node);
 }
 
 VB_INLINE void retire(struct vb_fi_receive *receive)
 {
     receive->retired = true;
-    if (receive->posted.entry.node.linked)
-        vb_fi_match_unpost(&receive->posted);
+    if (receive->posted.pattern.entry.node.linked)
+        vb_pattern_remove(&receive->posted.pattern);
 }
 
 VB_INLINE struct vb_fi_landing land(const struct vb_fi_endpoint *endpoint,
@@ -328,8 +328,7 @@ void vb_fi_receive_post(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
     struct vb_fi_matcher *matcher = matcher_for(endpoint, receive->flags & FI_TAGGED);
 
     while (!vb_list_is_empty(&matcher->arrivals)) {
-        struct vb_fi_message *message =
-            message_of(vb_fi_match_message(matcher, &receive->posted.pattern));
+        struct vb_fi_message *message = message_of(vb_fi_match_message(matcher, &receive->posted));
 
         if (!message)
             break;
@@ -388,8 +387,7 @@ void vb_fi_receive_peek(struct vb_fi_endpoint *endpoint, struct vb_fi_receive *r
     /* A program that peeks in a loop always has a completion to read, so its reads do not poll. */
     vb_fi_poll(endpoint->domain);
 
-    struct vb_fi_message *message =
-        message_of(vb_fi_match_message(matcher, &receive->posted.pattern));
+    struct vb_fi_message *message = message_of(vb_fi_match_message(matcher, &receive->posted));
 
     if (!message) {
         fail(endpoint, receive, VB_FI_NO_MESSAGE);
@@ -435,18 +433,19 @@ struct search {
 };
 
 static void search_receives(struct search *search,
-                            void (*visit)(struct vb_fi_posted *posted, void *search))
+                            void (*visit)(struct vb_pattern *pattern, void *search))
 {
-    vb_fi_match_visit(matcher_for(search->endpoint, false), visit, search);
-    vb_fi_match_visit(matcher_for(search->endpoint, true), visit, search);
+    vb_patterns_visit(&matcher_for(search->endpoint, false)->posted, visit, search);
+    vb_patterns_visit(&matcher_for(search->endpoint, true)->posted, visit, search);
 }
 
-static void note_if_wanted(struct vb_fi_posted *posted, void *argument)
+static void note_if_wanted(struct vb_pattern *pattern, void *argument)
 {
+    struct vb_fi_posted *posted = vb_fi_posted_of(pattern);
     struct search *search = argument;
 
     if (receive_of(posted)->context == search->context &&
-        (!search->found || posted->serial < search->found->posted.serial))
+        (!search->found || pattern->serial < search->found->posted.pattern.serial))
         search->found = receive_of(posted);
 }
 
@@ -468,10 +467,10 @@ struct vb_fi_address vb_fi_await_address(struct vb_fi_endpoint *endpoint, fi_add
     return (struct vb_fi_address){.nonce = (uint32_t)VB_MIN(index, UINT32_MAX), .family = AWAITED};
 }
 
-static void fill_in_source(struct vb_fi_posted *posted, void *argument)
+static void fill_in_source(struct vb_pattern *pattern, void *argument)
 {
     struct vb_fi_endpoint *endpoint = ((struct search *)argument)->endpoint;
-    struct vb_fi_address *source = &posted->pattern.source;
+    struct vb_fi_address *source = &vb_fi_posted_of(pattern)->source;
 
     if (source->family != AWAITED)
         return;
@@ -503,12 +502,12 @@ void vb_fi_note_new_addresses(struct vb_fi_endpoint *endpoint)
     }
 }
 
-static void fail_if_directed(struct vb_fi_posted *posted, void *argument)
+static void fail_if_directed(struct vb_pattern *pattern, void *argument)
 {
+    struct vb_fi_posted *posted = vb_fi_posted_of(pattern);
     const struct search *search = argument;
 
-    if (!posted->pattern.source.family ||
-        !vb_fi_addresses_agree(&posted->pattern.source, search->peer))
+    if (!posted->source.family || !vb_fi_addresses_agree(&posted->source, search->peer))
         return;
     vb_explain("a receive from %s failed: %s", vb_fi_spell(search->peer),
                vb_fi_fault_text(VB_FI_PEER_LOST, NULL, 0));
@@ -569,16 +568,16 @@ void vb_fi_messages_orphan(struct vb_fi_responder *responder, enum vb_fi_fault f
     }
 }
 
-static void free_receive(struct vb_fi_posted *posted, void *unused)
+static void free_receive(struct vb_pattern *pattern, void *unused)
 {
-    free(receive_of(posted));
+    free(receive_of(vb_fi_posted_of(pattern)));
 }
 
 void vb_fi_discard_receives(struct vb_fi_endpoint *endpoint)
 {
     search_receives(&(struct search){endpoint}, free_receive);
     vb_list_each (node, &endpoint->spare_receives)
-        free(vb_container_of(node, struct vb_fi_receive, posted.entry.node));
+        free(vb_container_of(node, struct vb_fi_receive, posted.pattern.entry.node));
     for (size_t i = 0; i < VB_COUNT(endpoint->matchers); i++) {
         vb_list_each (node, &endpoint->matchers[i].arrivals)
             free(vb_container_of(node, struct vb_fi_message, unexpected.node));

@@ -63,6 +63,9 @@ static int check_objects(struct ibv_context *context, const struct ibv_qp_init_a
         return error;
     if (attr->srq->context != context || vb_srq_of(attr->srq)->xrcd)
         return vb_refuse(EINVAL, CALL " was refused: the SRQ is for XRC, or of another context");
+    if (vb_srq_of(attr->srq)->tags && !type->for_tags)
+        return vb_refuse(EINVAL, CALL " was refused: tag matching is for RC, and not for %s",
+                         vb_transport_name(type->transport.transport));
     return vb_object_check(&vb_srq_of(attr->srq)->object, CALL);
 }
 
@@ -193,10 +196,10 @@ static int bring_up(struct vb_qp *qp, const struct ibv_qp_cap *asked,
 {
     int error = vb_ask_observers(core_starting);
 
-    if (!error && asked)
-        error = vb_ask_observers(qp_creating, qp, asked);
     if (!error && qp->type->prepare)
         error = qp->type->prepare(qp, options);
+    if (!error && asked)
+        error = vb_ask_observers(qp_creating, qp, asked);
     if (!error)
         error = vb_progress_start() ?: vb_roce_start();
     if (!error) {
@@ -349,6 +352,8 @@ int vb_qp_create(struct ibv_context *context, const struct vb_qp_type *type,
     if (error || (error = check_objects(context, attr, type)) ||
         (error = vb_caps_grant(type, attr, &granted)))
         return error;
+    if (type->for_tags && attr->srq && vb_srq_of(attr->srq)->tags)
+        type = type->for_tags;
 
     struct vb_qp *made = vb_qp_new(context, type, attr->qp_context);
 

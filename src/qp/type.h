@@ -13,10 +13,12 @@ struct vb_qp_type {
     bool has_send_queue;
     bool has_receives; /* of its own, or from the SRQ that it is created with */
     bool needs_srq;
-    bool goes_direct;     /* as a requester */
-    bool goes_by_roce;    /* as a connection, to a host that --peers lists */
-    bool shares_receives; /* with a peer that goes direct */
+    bool goes_direct;       /* as a requester */
+    bool goes_by_roce;      /* as a connection, to a host that --peers lists */
+    bool shares_receives;   /* with a peer that goes direct */
+    bool sends_behind_acks; /* so its SENDs keep to the wire, where they cannot overtake one */
     struct vb_rules rules;
+    const struct vb_qp_type *for_tags; /* what it is on a tag-matching SRQ, or NULL */
 
     /* Any of the operations below may be NULL. */
 

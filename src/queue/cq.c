@@ -37,6 +37,8 @@ static int check_attributes(const struct ibv_cq_init_attr_ex *attr, uint32_t fla
 {
     const char *call = "ibv_create_cq";
     bool is_basic = vb_personality()->lacks_extensions;
+    uint64_t fields = IBV_WC_STANDARD_FLAGS | (is_basic ? 0 : TIMESTAMPS) |
+                      (vb_personality()->has_tag_matching ? IBV_WC_EX_WITH_TM_INFO : 0);
     uint32_t unknown =
         flags & ~(uint32_t)(is_basic ? IBV_CREATE_CQ_ATTR_SINGLE_THREADED : KNOWN_FLAGS);
 
@@ -46,7 +48,7 @@ static int check_attributes(const struct ibv_cq_init_attr_ex *attr, uint32_t fla
     if (unknown)
         return vb_refuse_probe(vb_personality()->errnos.unknown_cq_flags,
                                "%s was refused: flags %#x are not supported", call, unknown);
-    if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | (is_basic ? 0 : TIMESTAMPS)))
+    if (attr->wc_flags & ~fields)
         return vb_refuse_probe(EOPNOTSUPP, "%s was refused: it has flags that are not supported",
                                call);
     if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
@@ -291,10 +293,22 @@ void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number)
     for (uint32_t i = 0; i < vb_load_relaxed(&cq->count); i++) {
         const struct vb_completion *completion = &cq->ring[(cq->first + i) & cq->mask];
 
-        if (completion->wc.qp_num != qp_number)
+        if (completion->wc.qp_num != qp_number || vb_wc_is_of_tags(&completion->wc))
             cq->ring[(cq->first + kept++) & cq->mask] = *completion;
     }
     vb_cq_set_count(cq, kept);
+    vb_unlock(&cq->lock);
+}
+
+void vb_cq_forget_queue(struct vb_cq *cq, const _Atomic uint32_t *polled)
+{
+    vb_lock(&cq->lock);
+    for (uint32_t i = 0; i < vb_load_relaxed(&cq->count); i++) {
+        struct vb_completion *completion = &cq->ring[(cq->first + i) & cq->mask];
+
+        if (completion->frees == polled)
+            completion->frees = NULL;
+    }
     vb_unlock(&cq->lock);
 }
 

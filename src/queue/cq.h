@@ -23,7 +23,14 @@
 union vb_wc_detail {
     union ibv_gid sender;
     bool is_unsolicited; /* a WRITE with immediate has made it, and taken no receive */
+    struct ibv_wc_tm_info tagged;
 };
+
+/* Whether a completion is a tag-matching SRQ's, whichever queue pair it names. */
+static inline bool vb_wc_is_of_tags(const struct ibv_wc *wc)
+{
+    return wc->opcode >= IBV_WC_TM_ADD && wc->opcode <= IBV_WC_TM_NO_TAG;
+}
 
 struct vb_completion {
     struct ibv_wc wc;
@@ -208,8 +215,11 @@ void vb_cq_remove_feeder(struct vb_cq *cq, struct vb_feeder *feeder);
 /* Raises IBV_EVENT_CQ_ERR, and fails the queue pairs. Holds the progress lock. */
 void vb_cq_break(struct vb_cq *cq, const char *cause);
 
-/* Drops a queue pair's completions. */
+/* Drops a queue pair's completions, but not those of tags, which the program keeps count of. */
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_number);
+
+/* A queue is going, so polling its completions must not store to its `polled`. */
+void vb_cq_forget_queue(struct vb_cq *cq, const _Atomic uint32_t *polled);
 
 /* Lets peers fill a lane, which has its cursor and format. */
 int vb_lane_add(struct vb_lane *lane);

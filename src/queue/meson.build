@@ -11,4 +11,5 @@ core_sources += files(
     'sge.c',
     'srq.c',
     'srq_offer.c',
+    'tags.c',
 )

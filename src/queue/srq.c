@@ -5,23 +5,43 @@
 
 #include "adapter/observer.h"
 #include "link/progress.h"
+#include "queue/tags.h"
 
 #define LAST_NOMINAL_NUMBER 4095
 #define XRC_MASKS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
-#define KNOWN_MASKS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC_MASKS)
+#define TAG_MASKS (IBV_SRQ_INIT_ATTR_TM | IBV_SRQ_INIT_ATTR_CQ)
+#define KNOWN_MASKS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC_MASKS | TAG_MASKS)
 
 static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
 {
     return attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
 }
 
+static int check_for_tags(const struct ibv_context *context,
+                          const struct ibv_srq_init_attr_ex *attr, const char *call)
+{
+    if (!vb_personality()->has_tag_matching)
+        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: tag matching needs --device ib or roce",
+                               call);
+    if ((attr->comp_mask & TAG_MASKS) != TAG_MASKS || !attr->cq || attr->cq->context != context)
+        return vb_refuse(
+            EINVAL, "%s was refused: a tag-matching SRQ needs tm_cap, and a CQ of this context",
+            call);
+    return 0;
+}
+
 static int check_attributes(const struct ibv_context *context,
                             const struct ibv_srq_init_attr_ex *attr)
 {
     const char *call = "ibv_create_srq";
+    int error = type_of(attr) == IBV_SRQT_TM ? check_for_tags(context, attr, call) : 0;
 
-    if ((attr->comp_mask & ~(uint32_t)KNOWN_MASKS) || type_of(attr) > IBV_SRQT_XRC)
-        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: tag matching is not supported", call);
+    if (error)
+        return error;
+    if ((attr->comp_mask & ~(uint32_t)KNOWN_MASKS) || type_of(attr) > IBV_SRQT_TM)
+        return vb_refuse_probe(EOPNOTSUPP,
+                               "%s was refused: comp_mask %#x or srq_type %d is unknown", call,
+                               attr->comp_mask, type_of(attr));
     if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)
         return vb_refuse(EINVAL, "%s was refused: it was given no PD of this context", call);
     if (type_of(attr) == IBV_SRQT_XRC &&
@@ -33,10 +53,8 @@ static int check_attributes(const struct ibv_context *context,
                          call);
     if (attr->attr.max_wr == 0 && !vb_personality()->allows_empty_srq)
         return vb_refuse(EINVAL, "%s was refused: max_wr is 0", call);
-
-    int error = vb_check_limit(call, "max_wr", attr->attr.max_wr, vb_personality()->limits.srq_wr);
-
-    if (!error && type_of(attr) == IBV_SRQT_XRC)
+    error = vb_check_limit(call, "max_wr", attr->attr.max_wr, vb_personality()->limits.srq_wr);
+    if (!error && type_of(attr) != IBV_SRQT_BASIC)
         error = vb_object_check(&vb_cq_of(attr->cq)->object, call);
     return error ? error
                  : vb_check_limit(call, "max_sge", attr->attr.max_sge,
@@ -149,13 +167,14 @@ static void list(struct vb_srq *srq)
 
     if (!record)
         return;
-    record->type = srq->xrcd ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
+    record->type = srq->xrcd ? IBV_SRQT_XRC : srq->tags ? IBV_SRQT_TM : IBV_SRQT_BASIC;
     record->parent = vb_pd_id(srq->ibv.pd);
     record->srq_cq = srq->cq ? vb_resource_id(&srq->cq->object.listing) : 0;
 }
 
 static void release(struct vb_srq *srq)
 {
+    vb_tags_destroy(srq);
     give_memory(&srq->memory);
     give_memory(&srq->offer.retired);
     vb_queue_memory_give(&srq->offer.memory);
@@ -186,13 +205,15 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
     made->domain = vb_pd_of(attr->pd)->domain;
     vb_object_use_pd(&made->object, attr->pd);
     error = make_ring(made, &attr->attr);
-    if (type_of(attr) == IBV_SRQT_XRC) {
-        made->xrcd = attr->xrcd;
+    if (type_of(attr) != IBV_SRQT_BASIC) {
+        made->xrcd = type_of(attr) == IBV_SRQT_XRC ? attr->xrcd : NULL;
         made->cq = vb_cq_of(attr->cq);
         vb_object_use(&made->object, &made->cq->users);
     } else if (vb_personality()->numbers_every_srq) {
         made->number = nominal_number();
     }
+    if (!error && type_of(attr) == IBV_SRQT_TM)
+        error = vb_tags_create(made, attr->tm_cap);
     if (error) {
         release(made);
         return error;

@@ -28,9 +28,11 @@ struct vb_srq {
     struct vb_srq_memory memory;
     struct vb_srq_offer offer;
 
+    struct vb_cq *cq;     /* for XRC and for tag matching */
+    struct vb_tags *tags; /* NULL unless it is for tag matching */
+
     /* For XRC. */
     struct ibv_xrcd *xrcd;
-    struct vb_cq *cq;
     uint32_t number; /* on some adapters the others have one too, which no request can name */
     void (*leave_domain)(struct vb_srq *srq);
 };

@@ -95,6 +95,13 @@ static uint64_t read_wallclock(struct ibv_cq_ex *cq)
            (vb_now() - own(cq)->current_timestamp);
 }
 
+static void read_tm_info(struct ibv_cq_ex *cq, struct ibv_wc_tm_info *info)
+{
+    bool has_matched = own(cq)->current.wc_flags & IBV_WC_TM_MATCH;
+
+    *info = has_matched ? own(cq)->current_detail.tagged : (struct ibv_wc_tm_info){0};
+}
+
 struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
                                  const struct vb_cq_options *options)
 {
@@ -121,6 +128,7 @@ struct ibv_cq_ex *create_cq_with(struct ibv_context *context, struct ibv_cq_init
     cq->read_dlid_path_bits = read_dlid_path_bits;
     cq->read_completion_ts = read_completion_ts;
     cq->read_completion_wallclock_ns = read_wallclock;
+    cq->read_tm_info = read_tm_info;
     vb_observe_cq(cq);
     return cq;
 }

@@ -3,6 +3,7 @@
 #include "adapter/personality.h"
 #include "adapter/port_state.h"
 #include "base/run/holdings.h"
+#include "queue/tags.h"
 #include "verbs/front.h"
 #include "verbs/private.h"
 
@@ -110,6 +111,9 @@ static int query_device_ex(struct ibv_context *context,
         .phys_port_cnt_ex = vb_device_of(context)->port_count,
     };
 
+    if (vb_personality()->has_tag_matching)
+        answer.tm_caps = (struct ibv_tm_caps){VB_MAX_RENDEZVOUS_HEADER, VB_MAX_TAGS, IBV_TM_CAP_RC,
+                                              VB_MAX_TAG_OPS, VB_MAX_TAG_SGE};
     if (vb_personality()->lacks_extensions)
         answer = (struct ibv_device_attr_ex){.phys_port_cnt_ex = answer.phys_port_cnt_ex};
     if ((input && input->comp_mask) || size < sizeof(answer.orig_attr))

@@ -2,6 +2,7 @@
 #include "qp/ah.h"
 #include "qp/types/types.h"
 #include "qp/types/xrc/xrc.h"
+#include "queue/tags.h"
 #include "verbs/front.h"
 
 /* Only the members that the type reads need hold a pointer. */
@@ -175,6 +176,15 @@ static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
     return 0;
 }
 
+static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
+{
+    int error = vb_inject("ibv_post_srq_ops");
+
+    if (error)
+        *bad = wr;
+    return as_status(error ?: vb_tags_post(srq, wr, bad));
+}
+
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
     return as_status(on_object(srq, srq, "ibv_destroy_srq", vb_srq_destroy(vb_srq_of(srq))));
@@ -238,6 +248,7 @@ void offer_queues(struct verbs_context *verbs)
     verbs->create_qp_ex = create_qp_ex;
     verbs->open_qp = open_qp;
     verbs->create_srq_ex = create_srq_ex;
+    verbs->post_srq_ops = post_srq_ops;
     verbs->get_srq_num = get_srq_num;
     verbs->open_xrcd = open_xrcd;
     verbs->close_xrcd = close_xrcd;

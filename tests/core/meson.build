@@ -32,6 +32,7 @@ foreach name, has_threads : {
     'loopback': true,
     'routes': true,
     'srq_claims': true,
+    'tagged_pieces': false,
 }
     program = executable(
         'test_' + name,

@@ -103,6 +103,7 @@ static void try_data_path(struct ibv_qp *qp, struct ibv_srq *srq)
     done(ibv_post_recv, qp, &receive, &bad_receive);
     check(bad_send == &send && bad_receive == &receive);
     done(ibv_post_srq_recv, srq, &receive, &bad_receive);
+    gives_errno(ibv_post_srq_ops, srq, &(struct ibv_ops_wr){0}, &(struct ibv_ops_wr *){NULL});
     gives_errno(ibv_bind_mw, qp, mw, &(struct ibv_mw_bind){0});
     done(ibv_req_notify_cq, qp->send_cq, 0);
     gives_minus_one(ibv_get_cq_event, qp->send_cq->channel, &cq, &context);

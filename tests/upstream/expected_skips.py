@@ -59,7 +59,12 @@ EXPECTED_SKIPS = [
         ["test_shared_pd.*", "test_device.SharedDMTest.*"],
         "Importing a device|imports are not supported",
     ),
-    Skip("tag matching is unsupported", ["test_tag_matching.*"], "Extended CQ is not supported"),
+    Skip(
+        "this personality has no tag matching",
+        ["test_tag_matching.*"],
+        "Extended CQ is not supported",
+        ["mlx5"],
+    ),
     Skip("needs an EFA adapter", ["test_efa*"], "non EFA device"),
     Skip("needs an mlx5 adapter's PCI function", ["test_mlx5_vfio.*"], "PCI device"),
     on_mlx5("needs raw Ethernet", ["timestamp.*_raw_traffic"], NO_RAW_QP),

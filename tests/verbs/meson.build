@@ -30,6 +30,7 @@ foreach topic : [
     'states',
     'stops',
     'streaks',
+    'tags',
     'threads',
     'transfers',
     'uc',
@@ -42,7 +43,7 @@ foreach topic : [
         'test_' + topic,
         'test_@0@.c'.format(topic),
         topic == 'model' ? 'model.c' : [],
-        link_with: topic == 'mailboxes' ? core : [],
+        link_with: topic in ['mailboxes', 'tags'] ? core : [],
         dependencies: [test_support, system_rdma],
     )
 endforeach
@@ -65,6 +66,7 @@ traits += {
     'verbs/test_retries': ['sleeps'],
     'verbs/test_special_regions': ['shares'],
     'verbs/test_states': ['shares', 'no data path'],
+    'verbs/test_tags': ['shares', 'no data path'],
     'verbs/test_ud': ['shares'],
     'verbs/test_uverbs': ['shares', 'no data path', 'one host'],
     'verbs/test_xrc': ['frames'],

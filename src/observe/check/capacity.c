@@ -52,14 +52,15 @@ static void add(struct vb_cq *cq, int64_t completions, uint32_t srq_depth, const
 void vb_check_leave_reset(struct vb_qp *qp)
 {
     struct vb_audit *audit = qp->audit;
+    const struct vb_srq *srq = qp->public.qp.srq ? vb_srq_of(qp->public.qp.srq) : NULL;
 
     if (!audit || audit->is_counted)
         return;
     audit->is_counted = true;
     add(vb_qp_sq(qp)->cq, audit->asked.max_send_wr, 0, qp,
         "the send queue (max_send_wr, sq_sig_all)");
-    if (qp->public.qp.srq)
-        add(qp->lane.cq, 0, vb_srq_of(qp->public.qp.srq)->asked_depth, qp, "the SRQ (max_wr)");
+    if (srq)
+        add(srq->cq ?: qp->lane.cq, 0, srq->asked_depth, qp, "the SRQ (max_wr)");
 }
 
 void vb_check_count_receives(struct vb_qp *qp)

@@ -59,6 +59,8 @@ static struct vb_completion *at(struct vb_cq *cq, uint32_t place)
 
 static bool share_a_queue(const struct ibv_wc *one, const struct ibv_wc *other)
 {
+    if (vb_wc_is_of_tags(one) || vb_wc_is_of_tags(other))
+        return one->opcode & other->opcode & IBV_WC_RECV;
     return one->qp_num == other->qp_num && !((one->opcode ^ other->opcode) & IBV_WC_RECV);
 }
 
@@ -117,7 +119,9 @@ static void note_polled(struct vb_cq *cq, struct ibv_wc *wcs, int count, int roo
     vb_check_polled(wcs, count);
     vb_progress_unlock();
     for (struct ibv_wc *wc = wcs; wc < wcs + count; wc++) {
-        if (wc->status != IBV_WC_SUCCESS && vb_rule_is_on(VB_RULE_UNDEFINED_FIELDS))
+        /* The two statuses of tag matching are part of its protocol, and come with every field. */
+        if (wc->status != IBV_WC_SUCCESS && wc->status < IBV_WC_TM_ERR &&
+            vb_rule_is_on(VB_RULE_UNDEFINED_FIELDS))
             spoil(wc);
     }
 }

@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "execute/tagging.h"
 #include "observe/check/check.h"
 #include "packet/grh.h"
 
@@ -298,7 +299,8 @@ bool vb_check_receive(const struct vb_executor *executor, const struct vb_piece 
     const struct vb_claimed_receive *receive = &executor->receive;
     const struct vb_receives *receives =
         receive->srq ? &receive->srq->receives : &executor->lane->receives;
-    struct vb_receive_audit *queue = receives->audit;
+    bool is_tagged = executor->tagging && executor->tagging->kind >= VB_EAGER;
+    struct vb_receive_audit *queue = is_tagged ? NULL : receives->audit;
     const struct vb_buffer_user user = {
         "a receive", receive->wqe.wr_id, executor->qpc->number,
         queue ? *caller_at(queue, receives->taken - executor->holds_receive) : NULL};

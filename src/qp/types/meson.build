@@ -1,5 +1,6 @@
 core_sources += files(
     'rc.c',
+    'rendezvous.c',
     'types.c',
     'uc.c',
     'ud.c',

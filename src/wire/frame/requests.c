@@ -385,7 +385,7 @@ VB_INLINE enum vb_syndrome deliver(struct request *request)
     owe_ack(request);
     /* Programs expect a send to complete before its answer arrives, so the ACK cannot wait. */
     if ((job->operation->traits & VB_TAKES_RECEIVE) &&
-        responder->executor.receive.cq->ibv.channel) {
+        (responder->executor.receive.cq->ibv.channel || responder->executor.tagging)) {
         vb_frames_acknowledge(request->arrival->path->link);
         if (responder->ops->expect_answer)
             responder->ops->expect_answer(responder, request->arrival->path);
