@@ -9,7 +9,7 @@ FROM debian:bookworm-slim
 COPY --from=build /source/build/packages /packages
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        /packages/verbatim_*.deb libsodium23 libdeflate0 ibverbs-utils rdmacm-utils perftest \
+        /packages/verbatim_*.deb libdeflate0 ibverbs-utils rdmacm-utils perftest \
     && rm -rf /packages /var/lib/apt/lists/*
 USER 65532:65532
 WORKDIR /tmp

@@ -121,6 +121,8 @@ class Installing(unittest.TestCase):
     def test_from_the_tarball(self) -> None:
         prefix = f"{HOME}/moved"
         bare().as_user("tar -xf /packages/verbatim-*.tar.gz; mv verbatim-*/ moved")
+        bare().install("libsodium23")
+        self.addCleanup(bare().as_root, "dpkg --purge libsodium23")
         self.assert_works(bare(), "moved/bin/verbatim", prefix)
 
         builder().as_user("tar -xf packages/verbatim-*.tar.gz; mv verbatim-*/ moved")
@@ -128,7 +130,8 @@ class Installing(unittest.TestCase):
 
     def test_from_the_package(self) -> None:
         system, file = bare(), f"/packages/{package().name}"
-        state = "dpkg --get-selections; dpkg --verify; ldconfig; ldconfig -p; find /usr | sort"
+        libraries = "ldconfig; ldconfig -p | grep '=>'"
+        state = f"dpkg --get-selections; dpkg --verify; {libraries}; find /usr | sort"
         before = system.as_root(state).splitlines()
 
         system.install(file)
@@ -137,7 +140,7 @@ class Installing(unittest.TestCase):
         self.assertEqual(set(before) - set(system.as_root(state).splitlines()), set())
         self.assertEqual(system.as_root("dpkg --verify"), "")
 
-        system.as_root("dpkg --purge verbatim")
+        system.as_root("apt-get -qq --yes autoremove --purge verbatim")
         self.assertEqual(system.as_root(state).splitlines(), before)
 
     def test_the_package_serves_a_compiler(self) -> None:

@@ -97,7 +97,7 @@ class Archives(InFolder):
             self.assertRegex(path, r"^\./usr/.*/(verbatim/|_?verbatim[^/]*$)")
 
         fields = run("dpkg-deb", "--field", package).stdout
-        self.assertRegex(fields, r"(?m)^Depends: libc6 \(>= 2\.\d+\)$")
+        self.assertRegex(fields, r"(?m)^Depends: libc6 \(>= 2\.\d+\), libsodium23 \| libsodium26$")
         self.assertNotRegex(fields, r"(?m)^(Conflicts|Breaks|Replaces|Provides):")
         subprocess.run(["tar", "-xf", data, "-C", self.folder], check=True)
         self.assert_complete(self.folder / "usr")
