@@ -118,6 +118,10 @@ static void *dispatch(void *unused)
             channel_fds[count] = (struct pollfd){dispatcher.channels[count]->fd, POLLIN};
         if (ppoll(fds, 2 + count, NULL, NULL) <= 0)
             continue;
+        if (!vb_fd_is_ours(dispatcher.wake_fd)) {
+            vb_explain("rsockets have stopped, since the program closed their descriptors");
+            break;
+        }
         if (fds[0].revents)
             eventfd_read(dispatcher.wake_fd, &ignored);
         if (fds[1].revents && rdma_get_cm_event(dispatcher.events, &event) == 0)
@@ -193,7 +197,11 @@ int vb_rs_dispatcher_hold(void)
 void vb_rs_dispatcher_release(void)
 {
     pthread_mutex_lock(&dispatcher.mutex);
-    if (--dispatcher.users == 0) {
+    /* If the program has closed our descriptors, their numbers may be its own by now. */
+    if (dispatcher.users > 1) {
+        dispatcher.users--;
+    } else if (vb_fd_is_ours(dispatcher.wake_fd)) {
+        dispatcher.users = 0;
         dispatcher.is_stopping = true;
         eventfd_write(dispatcher.wake_fd, 1);
         pthread_join(dispatcher.thread, NULL);

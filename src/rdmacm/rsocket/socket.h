@@ -203,6 +203,9 @@ static inline void vb_rs_unlock(struct vb_rs_socket *socket)
     pthread_mutex_unlock(&socket->mutex);
 }
 
+/* NULL unless it is a parent's rsocket, whose use it explains. Holds no lock. */
+struct vb_rs_socket *vb_rs_inherited(const char *call, int fd);
+
 /* Finds and locks what a program has named: a socket, unless `is_set`. */
 int vb_rs_enter(const char *call, int fd, bool is_set, struct vb_rs_socket **socket);
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "base/fork.h"
+#include "base/fd.h"
 #include "base/run/holdings.h"
 #include "base/system.h"
 #include "rdmacm/rsocket/preload.h"
@@ -63,6 +63,18 @@ static VB_COLD int refuse_descriptor(const char *call, int fd, bool is_set)
                      is_set ? "repoll set" : "rsocket");
 }
 
+/* A child may have closed the descriptor by close(2), and opened another file with its number. */
+struct vb_rs_socket *vb_rs_inherited(const char *call, int fd)
+{
+    struct vb_rs_socket *socket = slot_of(fd);
+
+    if (!socket || vb_load_relaxed(&socket->state) != VB_RS_INHERITED || !vb_fd_is_ours(fd))
+        return NULL;
+    vb_explain("%s was refused: rsocket %d was made before fork, so this process can only close it",
+               call, fd);
+    return socket;
+}
+
 int vb_rs_enter(const char *call, int fd, bool is_set, struct vb_rs_socket **result)
 {
     struct vb_rs_socket *socket = slot_of(fd);
@@ -78,12 +90,7 @@ int vb_rs_enter(const char *call, int fd, bool is_set, struct vb_rs_socket **res
         return 0;
     }
     vb_rs_unlock(socket);
-    if (state == VB_RS_INHERITED)
-        return vb_refuse(EIO,
-                         "%s was refused: rsocket %d was made before fork, so this process can "
-                         "only close it",
-                         call, fd);
-    return refuse_descriptor(call, fd, is_set);
+    return vb_rs_inherited(call, fd) ? EIO : refuse_descriptor(call, fd, is_set);
 }
 
 static void disown_all(void)
@@ -149,6 +156,7 @@ int vb_rs_open(int fd, struct vb_rs_socket **result)
 
     struct vb_rs_socket *socket = slot_of(fd);
 
+    vb_fd_tag(fd);
     vb_rs_lock(socket);
     memset((char *)socket + kept, 0, sizeof(*socket) - kept);
     socket->state = VB_RS_IDLE;

@@ -183,8 +183,13 @@ bool vb_rs_watch_start(struct vb_rs_watch *watch, int fd, int events)
 {
     struct vb_rs_socket *socket = vb_rs_find(fd);
 
-    if (!socket)
-        return false;
+    if (!socket) {
+        socket = vb_rs_inherited("polling", fd);
+        /* The watch is of its life before the fork. */
+        if (socket)
+            *watch = (struct vb_rs_watch){socket, socket->life - 1};
+        return socket;
+    }
     vb_rs_lock(socket);
 
     bool is_socket = socket->state >= VB_RS_IDLE && socket->type;

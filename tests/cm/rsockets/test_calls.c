@@ -278,6 +278,9 @@ static void a_child_can_only_close_its_parents_sockets(void)
     if (fork_peer(&peer)) {
         check_fails(rsend(ends.client, "x", 1, 0), EIO);
         expect_explanation("rsend", "before fork");
+        check_equal(await_events(ends.server, POLLIN), POLLNVAL);
+        check_ok(dup2(open("/dev/null", O_RDONLY), ends.server) < 0);
+        check_equal(events_now(ends.server, POLLIN), POLLIN);
         check_ok(rclose(ends.client));
         check_fails(fcntl(ends.client, F_GETFD), EBADF);
         ends = open_ends(NULL);
