@@ -11,7 +11,8 @@ static struct {
     pthread_mutex_t mutex;
     size_t users;
     int fd;
-    off_t size; /* no stretch is used twice */
+    off_t size;
+    off_t used; /* no stretch is used twice */
 } file;
 
 static void forget(void)
@@ -26,6 +27,16 @@ static void release_file(void)
         vb_fd_close(file.fd);
 }
 
+/* Holds the mutex. It doubles, since the device looks at every region when a file is resized. */
+static bool make_room(off_t more)
+{
+    off_t size = 2 * (file.used + more);
+
+    if (file.used + more > file.size && ftruncate(file.fd, size) == 0)
+        file.size = size;
+    return file.used + more <= file.size;
+}
+
 /* Under a limit on the size of files, growing one may raise SIGXFSZ. */
 static void *map_from_file(size_t size)
 {
@@ -38,14 +49,14 @@ static void *map_from_file(size_t size)
     pthread_mutex_lock(&file.mutex);
     if (file.users++ == 0) {
         file.fd = vb_fd_make(memfd_create("verbatim-rsockets", MFD_CLOEXEC));
-        file.size = 0;
+        file.size = file.used = 0;
     }
-    if (vb_fd_is_ours(file.fd) && ftruncate(file.fd, file.size + (off_t)size) == 0)
-        bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.fd, file.size);
+    if (vb_fd_is_ours(file.fd) && make_room((off_t)size))
+        bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.fd, file.used);
     if (bytes == MAP_FAILED)
         release_file();
     else
-        file.size += (off_t)size;
+        file.used += (off_t)size;
     pthread_mutex_unlock(&file.mutex);
     return bytes;
 }

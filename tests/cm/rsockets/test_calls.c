@@ -351,6 +351,27 @@ static void the_last_close_leaves_nothing(void)
     expect_silence();
 }
 
+/* Of the processor, for so many connections, which stay open. */
+static clock_t time_to_connect(int listener, int count)
+{
+    clock_t start = clock();
+
+    for (int i = 0; i < count; i++) {
+        open_client(LOOPBACK, local_port(listener), shrink_queues);
+        accept_one(listener);
+    }
+    return clock() - start;
+}
+
+static void a_connection_costs_no_more_beside_many(void)
+{
+    int listener = open_listener(LOOPBACK, shrink_queues);
+    clock_t early = time_to_connect(listener, 30);
+
+    time_to_connect(listener, 200);
+    check(time_to_connect(listener, 30) < 4 * early);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -367,6 +388,7 @@ int main(int argc, char **argv)
         CASE(a_child_can_only_close_its_parents_sockets),
         CASE_FOR_EACH(a_fault_of_the_device_resets_both_ends, faults),
         CASE(the_last_close_leaves_nothing),
+        CASE(a_connection_costs_no_more_beside_many),
     };
 
     return run_cases(argc, argv, cases, COUNT_OF(cases));
