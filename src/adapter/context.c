@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "adapter/event_log.h"
+#include "adapter/imports.h"
 #include "adapter/personality.h"
 #include "base/fd.h"
 #include "base/lock.h"
@@ -59,13 +60,13 @@ static void unlock_contexts(void)
 }
 
 /* For changes, which a child must not find half made. */
-static void begin_change(void)
+void vb_objects_lock(void)
 {
     lock_contexts();
     vb_forks_exclude();
 }
 
-static void end_change(void)
+void vb_objects_unlock(void)
 {
     vb_forks_admit();
     unlock_contexts();
@@ -130,17 +131,38 @@ int vb_context_open(struct vb_device *device, struct vb_context **context)
         .num_comp_vectors = VB_COMPLETION_VECTORS,
         .abi_compat = __VERBS_ABI_IS_EXTENDED,
     };
+    made->first = made;
+    made->open_count = 1;
     made->epoch = vb_epoch;
     made->listing.device = (uint8_t)device->index;
     made->holds_core = hold_core();
     vb_barriers_prepare();
     vb_network_preload();
-    begin_change();
+    vb_objects_lock();
     vb_list_append(&contexts, &made->node);
-    end_change();
+    vb_objects_unlock();
     vb_hold(made, "device context", "ibv_close_device");
     *context = made;
     return 0;
+}
+
+void vb_context_join(struct vb_context *context, struct vb_context *other, int command_fd)
+{
+    int own_fd = context->verbs.context.cmd_fd;
+
+    vb_objects_lock();
+    context->verbs.context.cmd_fd = command_fd;
+    context->first = other->first;
+    context->next = other->first->next;
+    other->first->next = context;
+    other->first->open_count++;
+    vb_objects_unlock();
+    vb_fd_close(own_fd);
+}
+
+const char *vb_kind_name(enum vb_kind kind)
+{
+    return kinds[kind].name;
 }
 
 static void free_events(struct vb_list *events)
@@ -151,11 +173,11 @@ static void free_events(struct vb_list *events)
 
 static struct vb_object *take_object(struct vb_list *objects)
 {
-    begin_change();
+    vb_objects_lock();
 
     struct vb_node *node = vb_list_take_first(objects);
 
-    end_change();
+    vb_objects_unlock();
     return node ? vb_container_of(node, struct vb_object, node) : NULL;
 }
 
@@ -181,6 +203,10 @@ int vb_object_refuse(const struct vb_object *object, const char *call)
 int vb_object_check_handle(const struct vb_object *object, const struct ibv_context *context,
                            uint32_t handle, const char *call)
 {
+    if (object->sharing.is_gone)
+        return vb_refuse(ENOENT,
+                         "%s was refused: the %s has been destroyed by another of its holders",
+                         call, kinds[object->kind].name);
     if (context != &object->context->verbs.context)
         return vb_refuse(ENOENT,
                          "%s was refused: the %s's context is not the one that made it, so "
@@ -201,36 +227,64 @@ static void destroy_with_device(struct vb_object *object)
         object->destroy(object);
         return;
     }
-    begin_change();
+    vb_objects_lock();
     orphan(object);
-    end_change();
+    vb_aliases_outlive(object);
+    vb_objects_unlock();
 }
 
-/* As the kernel does, so that peers stop reaching memory which the program may now free. */
-void vb_context_close(struct vb_context *context)
+static void release(struct vb_context *context)
 {
     bool holds_core = context->holds_core && context->epoch == vb_epoch;
     struct vb_list leftovers;
 
-    context->closing = true;
-    for (unsigned kind = 0; kind < VB_KIND_COUNT; kind++) {
-        for (struct vb_object *object; (object = take_object(&context->objects[kind]));)
-            destroy_with_device(object);
-    }
-    begin_change();
+    vb_objects_lock();
     vb_list_remove(&contexts, &context->node);
-    end_change();
+    vb_objects_unlock();
     if (!vb_context_is_intact(context))
         context->events.fd = -1;
     vb_event_queue_close(&context->events, &leftovers);
     free_events(&leftovers);
-    vb_fd_close(context->verbs.context.cmd_fd);
     vb_resource_unlist(&context->listing);
-    vb_let_go(context);
     if (!context->has_orphans)
         free(context);
     if (holds_core)
         vb_core_release();
+}
+
+/* As the kernel does, so that peers stop reaching memory which the program may now free. */
+static void destroy_objects(struct vb_context *first)
+{
+    for (struct vb_context *context = first; context; context = context->next)
+        context->closing = true;
+    for (unsigned kind = 0; kind < VB_KIND_COUNT; kind++) {
+        for (struct vb_context *context = first; context; context = context->next) {
+            for (struct vb_object *object; (object = take_object(&context->objects[kind]));)
+                destroy_with_device(object);
+        }
+    }
+}
+
+void vb_context_close(struct vb_context *context)
+{
+    struct vb_context *first = context->first;
+    int command_fd = context->verbs.context.cmd_fd;
+
+    vb_let_go(context);
+    vb_objects_lock();
+    context->is_closed = true;
+
+    bool is_last = --first->open_count == 0;
+
+    vb_objects_unlock();
+    vb_fd_close(command_fd);
+    if (!is_last)
+        return;
+    destroy_objects(first);
+    for (struct vb_context *next; first; first = next) {
+        next = first->next;
+        release(first);
+    }
 }
 
 bool vb_context_is_intact(const struct vb_context *context)
@@ -289,8 +343,9 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
         .kind = kind,
         .epoch = vb_epoch,
         .listing.device = (uint8_t)device,
+        .sharing.offset = (uint16_t)offset,
     };
-    begin_change();
+    vb_objects_lock();
 
     bool allowed = counts[device][kind] < limit;
 
@@ -299,7 +354,7 @@ void *vb_object_create(struct ibv_context *context, enum vb_kind kind, size_t si
         object->handle = ++last_handle;
         vb_list_append(&object->context->objects[kind], &object->node);
     }
-    end_change();
+    vb_objects_unlock();
     if (allowed) {
         object->holds_core = hold_core();
         vb_hold(object, kinds[kind].name, kinds[kind].releasing_call);
@@ -372,37 +427,39 @@ void vb_object_use(struct vb_object *object, struct vb_users *users)
         return;
     while (object->used[place])
         place++;
-    begin_change();
+    vb_objects_lock();
     object->used[place] = users;
     count_user(users, object->kind, 1);
-    end_change();
+    vb_objects_unlock();
 }
 
 void vb_object_use_nothing(struct vb_object *object)
 {
-    begin_change();
+    vb_objects_lock();
     for (size_t i = 0; i < VB_COUNT(object->used) && object->used[i]; i++) {
         count_user(object->used[i], object->kind, -1);
         object->used[i] = NULL;
     }
-    end_change();
+    vb_objects_unlock();
 }
 
 void vb_object_free(struct vb_object *object, void *whole)
 {
     bool holds_core = object->holds_core && object->epoch == vb_epoch;
     bool is_orphaned = object->context->closing;
+    bool is_kept = is_orphaned || object->sharing.outlives_destruction;
 
     vb_object_use_nothing(object);
     vb_resource_unlist(&object->listing);
     vb_let_go(object);
-    begin_change();
+    vb_objects_lock();
     counts[vb_device_of(&object->context->verbs.context)->index][object->kind]--;
     vb_list_remove(&object->context->objects[object->kind], &object->node);
     if (is_orphaned)
         orphan(object);
-    end_change();
-    if (!is_orphaned)
+    vb_aliases_outlive(object);
+    vb_objects_unlock();
+    if (!is_kept)
         free(whole);
     if (holds_core)
         vb_core_release();
@@ -482,8 +539,8 @@ void vb_raise_everywhere(const struct vb_device *device, struct ibv_async_event 
     vb_list_each (node, &contexts) {
         struct vb_context *context = vb_container_of(node, struct vb_context, node);
 
-        if (vb_device_of(&context->verbs.context) == device && !context->events.has_ended &&
-            vb_context_is_intact(context))
+        if (vb_device_of(&context->verbs.context) == device && !context->is_closed &&
+            !context->events.has_ended && vb_context_is_intact(context))
             raise_in(context, NULL, event);
     }
     unlock_contexts();

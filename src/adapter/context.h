@@ -50,8 +50,13 @@ struct vb_context {
     struct vb_node node;
     struct vb_list objects[VB_KIND_COUNT];
     struct vb_listing listing;
+    /* A context and those imported from it share their objects, which last until all are closed. */
+    struct vb_context *first;
+    struct vb_context *next;
+    uint32_t open_count; /* of them, in the first */
     uint32_t epoch;
     bool holds_core;
+    bool is_closed;
     bool closing; /* so nobody is left to acknowledge events */
     bool has_orphans;
     atomic_bool is_disassociated; /* its device has been removed, and may be back */
@@ -66,6 +71,16 @@ struct vb_users {
 /* The epoch of an object whose device has been closed. */
 #define VB_ORPHANED UINT32_MAX
 
+/* For imports.c. An *alias* is an imported structure, which stands for an object but is none. */
+struct vb_sharing {
+    struct vb_object *original; /* of an alias; NULL once that is gone */
+    struct vb_list aliases;     /* of an original, by their `node` */
+    uint16_t offset;            /* of the object, in what was allocated */
+    bool is_unimported;
+    bool outlives_destruction; /* which an alias has asked for */
+    bool is_gone;              /* so the structure is good only for unimporting */
+};
+
 struct vb_object {
     struct vb_node node;
     struct vb_context *context;
@@ -78,6 +93,7 @@ struct vb_object {
     struct vb_users *used[4];
     struct vb_event_source events;
     struct vb_listing listing;
+    struct vb_sharing sharing;
 };
 
 static inline struct vb_context *vb_context_of(struct ibv_context *context)
@@ -88,6 +104,20 @@ static inline struct vb_context *vb_context_of(struct ibv_context *context)
 /* The caller fills in the tables of operations. */
 int vb_context_open(struct vb_device *device, struct vb_context **context);
 void vb_context_close(struct vb_context *context);
+
+/* Has a context that is new share the objects of one that is open, and take over `command_fd`. */
+void vb_context_join(struct vb_context *context, struct vb_context *other, int command_fd);
+
+static inline bool vb_contexts_are_one(struct ibv_context *one, struct ibv_context *other)
+{
+    return vb_context_of(one)->first == vb_context_of(other)->first;
+}
+
+/* Guards the lists of objects and of aliases, and keeps forks out. */
+void vb_objects_lock(void);
+void vb_objects_unlock(void);
+
+const char *vb_kind_name(enum vb_kind kind);
 
 /* Returns 0, or EIO having explained that the context is disassociated. It may be NULL. */
 int vb_context_check(struct ibv_context *context, const char *call);

@@ -8,6 +8,7 @@ core_sources += files(
     'event_log.c',
     'gids.c',
     'hotplug.c',
+    'imports.c',
     'link_faults.c',
     'netdev.c',
     'observer.c',

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "adapter/imports.h"
 #include "memory/keys.h"
 
 /* A permission to put queues where a confidential guest does not protect them. None needs it. */
@@ -101,7 +102,8 @@ void vb_object_use_pd(struct vb_object *object, struct ibv_pd *pd)
 {
     /* A parent process's PD, and the connection manager's own, are listed once they are used. */
     vb_object_list(&unwrap(pd)->object, VB_RESOURCE_PD, &unwrap(pd)->users);
-    vb_object_use(object, &vb_pd_of(pd)->users);
+    vb_object_use(
+        object, &vb_container_of(vb_original(&vb_pd_of(pd)->object), struct vb_pd, object)->users);
 }
 
 int vb_pd_destroy(struct ibv_pd *pd)

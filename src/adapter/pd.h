@@ -14,7 +14,8 @@ struct vb_pd {
     struct vb_object object;
     struct vb_users users;
     uint32_t domain;
-    struct ibv_parent_domain_init_attr parent; /* zeroed in a plain PD */
+    struct ibv_parent_domain_init_attr
+        parent; /* zeroed in a plain PD; an alias wraps its original */
 };
 
 static inline struct vb_pd *vb_pd_of(struct ibv_pd *pd)

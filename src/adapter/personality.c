@@ -131,9 +131,25 @@
 /* clang-format on */
 
 static const char *const missing_from_efa[] = {
-    "ibv_alloc_dm", "ibv_alloc_mw",   "ibv_alloc_null_mr", "ibv_attach_mcast",    "ibv_create_srq",
-    "ibv_open_qp",  "ibv_open_xrcd",  "ibv_rereg_mr",      "ibv_resize_cq",       "rdma_accept",
-    "rdma_connect", "rdma_create_qp", "rdma_create_srq",   "rdma_join_multicast", NULL,
+    "ibv_alloc_dm",
+    "ibv_alloc_mw",
+    "ibv_alloc_null_mr",
+    "ibv_attach_mcast",
+    "ibv_create_srq",
+    "ibv_import_device",
+    "ibv_import_dm",
+    "ibv_import_mr",
+    "ibv_import_pd",
+    "ibv_open_qp",
+    "ibv_open_xrcd",
+    "ibv_rereg_mr",
+    "ibv_resize_cq",
+    "rdma_accept",
+    "rdma_connect",
+    "rdma_create_qp",
+    "rdma_create_srq",
+    "rdma_join_multicast",
+    NULL,
 };
 
 static const struct vb_personality personalities[] = {

@@ -90,7 +90,7 @@ static int check_dm(const struct vb_registration *wanted, const char *call)
 {
     if (!(wanted->access & IBV_ACCESS_ZERO_BASED))
         return vb_refuse(EINVAL, "%s was refused: device memory needs IBV_ACCESS_ZERO_BASED", call);
-    if (wanted->dm->context != wanted->pd->context)
+    if (!vb_contexts_are_one(wanted->dm->context, wanted->pd->context))
         return vb_refuse(EINVAL, "%s was refused: the PD is of another context", call);
     return vb_object_check(&vb_dm_of(wanted->dm)->object, call);
 }

@@ -51,20 +51,14 @@ int ibv_get_device_index(struct ibv_device *device)
     return -1;
 }
 
-struct ibv_context *ibv_open_device(struct ibv_device *device)
+static struct ibv_context *open_context(struct vb_device *device, const char *call)
 {
     static const struct vb_front front = {create_cq_with, create_qp_with, builder_set_dc_address,
                                           builder_refuse};
     struct vb_context *context;
 
-    if (!vb_device_find(device)) {
-        errno = vb_refuse(ENODEV, "ibv_open_device was refused: the device is not from "
-                                  "ibv_get_device_list");
-        return NULL;
-    }
-    if (as_status(vb_inject_on(vb_device_find(device), "ibv_open_device")
-                      ?: vb_observers_prepare()) ||
-        as_status(vb_context_open(vb_device_find(device), &context)))
+    if (as_status(vb_inject_on(device, call) ?: vb_observers_prepare()) ||
+        as_status(vb_context_open(device, &context)))
         return NULL;
     context->front = &front;
     offer_queries(&context->verbs);
@@ -79,6 +73,30 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     if (error)
         vb_context_close(context);
     return as_pointer(error, &context->verbs.context);
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    if (vb_device_find(device))
+        return open_context(vb_device_find(device), "ibv_open_device");
+    errno = vb_refuse(ENODEV,
+                      "ibv_open_device was refused: the device is not from ibv_get_device_list");
+    return NULL;
+}
+
+struct ibv_context *ibv_import_device(int cmd_fd)
+{
+    const char *call = "ibv_import_device";
+    struct vb_context *other;
+
+    if (as_status(vb_context_find(cmd_fd, &other) ?: vb_context_check(&other->verbs.context, call)))
+        return NULL;
+
+    struct ibv_context *context = open_context(vb_device_find(other->verbs.context.device), call);
+
+    if (context)
+        vb_context_join(vb_context_of(context), other, cmd_fd);
+    return context;
 }
 
 int ibv_close_device(struct ibv_context *context)

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 
+#include "adapter/imports.h"
 #include "qp/post.h"
 
 /* For the calls that return an errno value. Programs also print it with perror(3). */
@@ -43,6 +44,16 @@ static inline int as_minus_one(int error)
 /* As on_object(), for a call that makes something, and so needs the object's device. */
 #define make_on(kind, public, call, work)                                                          \
     vb_unless_injected_on((public)->context, call, look_up(kind, public, call) ?: (work))
+
+/* As on_object(), for a call that destroys what may have been imported. */
+#define destroy_shared(kind, public, call)                                                         \
+    on_object(kind, public, call,                                                                  \
+              vb_##kind##_of(public)->object.sharing.original                                      \
+                  ? vb_alias_destroy(&vb_##kind##_of(public)->object)                              \
+                  : vb_##kind##_destroy(public))
+
+/* What imported device memory stands for, or else `dm` itself. */
+struct ibv_dm *original_dm(struct ibv_dm *dm);
 
 /* Exports a function that only newer headers declare, under a name that no header does. */
 #define EXPORTED_AS(symbol) __asm__(#symbol)

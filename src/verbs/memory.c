@@ -18,7 +18,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-    return as_status(on_object(pd, pd, "ibv_dealloc_pd", vb_pd_destroy(pd)));
+    return as_status(destroy_shared(pd, pd, "ibv_dealloc_pd"));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
@@ -27,7 +27,8 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
     struct ibv_pd *pd;
 
     return as_pointer(vb_unless_injected_on(context, "ibv_alloc_parent_domain",
-                                            vb_parent_domain_create(context, attr, &pd)),
+                                            look_up(pd, attr->pd, "ibv_alloc_parent_domain")
+                                                ?: vb_parent_domain_create(context, attr, &pd)),
                       pd);
 }
 
@@ -75,9 +76,9 @@ static struct ibv_mr *create_region(struct vb_registration wanted)
 
     if (vb_personality()->writes_in_any_order)
         wanted.access |= IBV_ACCESS_RELAXED_ORDERING;
-    return as_pointer(
-        make_on(pd, wanted.pd, call, look_up(dm, wanted.dm, call) ?: check_extensions(wanted.access, call) ?: vb_mr_create(&wanted, &mr)),
-        listed(mr));
+    return as_pointer(make_on(pd, wanted.pd, call,
+                              check_extensions(wanted.access, call) ?: vb_mr_create(&wanted, &mr)),
+                      listed(mr));
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -164,14 +165,16 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 
 static int free_dm(struct ibv_dm *dm)
 {
-    return as_status(on_object(dm, dm, "ibv_free_dm", vb_dm_destroy(dm)));
+    return as_status(destroy_shared(dm, dm, "ibv_free_dm"));
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
                                 size_t length, unsigned access)
 {
-    return create_region(
-        (struct vb_registration){pd, (void *)offset, length, 0, access, VB_FROM_ADAPTER, .dm = dm});
+    if (as_status(look_up(dm, dm, "ibv_reg_dm_mr")))
+        return NULL;
+    return create_region((struct vb_registration){pd, (void *)offset, length, 0, access,
+                                                  VB_FROM_ADAPTER, .dm = original_dm(dm)});
 }
 
 /* What libibverbs checks before it asks the kernel. */
@@ -179,7 +182,9 @@ static int check_change(const struct vb_mr *mr, int flags, const struct vb_regis
 {
     const char *fault = NULL;
 
-    if (mr->source == VB_FROM_DMA_BUF || mr->source == VB_FROM_NOWHERE)
+    if (mr->object.sharing.original)
+        fault = "the region is imported";
+    else if (mr->source == VB_FROM_DMA_BUF || mr->source == VB_FROM_NOWHERE)
         fault = "the region is a dma-buf's or a null region";
     else if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
         fault = "its flags name an unknown change";
@@ -227,7 +232,7 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-    return as_status(on_object(mr, mr, "ibv_dereg_mr", vb_mr_destroy(mr)));
+    return as_status(destroy_shared(mr, mr, "ibv_dereg_mr"));
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,

@@ -31,6 +31,7 @@ drop_ins += {
         'completions.c',
         'device.c',
         'kernel_structures.c',
+        'imports.c',
         'memory.c',
         'names.c',
         'queries.c',

@@ -80,6 +80,10 @@ static void try_memory(struct ibv_pd *pd)
     done(ibv_advise_mr, pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0,
          &(struct ibv_sge){(uintptr_t)pages, 8, mr->lkey}, 1);
     done_or_minus_one(ibv_rereg_mr, mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, pages, 8, 0);
+    no_object(ibv_import_device, pd->context->cmd_fd);
+    ibv_unimport_pd(made(ibv_import_pd, pd->context, pd->handle));
+    ibv_unimport_mr(made(ibv_import_mr, pd, mr->handle));
+    ibv_unimport_dm(made(ibv_import_dm, pd->context, dm->handle));
     done(ibv_dereg_mr, mr);
     done(ibv_dealloc_mw, mw);
     done(ibv_free_dm, dm);

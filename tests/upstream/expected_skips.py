@@ -55,11 +55,6 @@ EXPECTED_SKIPS = [
     ),
     Skip("a ConnectX cannot resize an SRQ", ["test_srq.*.test_resize_srq"], "SRQ resize", ["mlx5"]),
     Skip(
-        "importing a context is unsupported",
-        ["test_shared_pd.*", "test_device.SharedDMTest.*"],
-        "Importing a device|imports are not supported",
-    ),
-    Skip(
         "this personality has no tag matching",
         ["test_tag_matching.*"],
         "Extended CQ is not supported",

@@ -12,6 +12,7 @@ foreach topic : [
     'explanations',
     'extended_cqs',
     'fork',
+    'imports',
     'isolation',
     'kills',
     'lifetimes',
@@ -56,6 +57,7 @@ traits += {
     'verbs/test_errors': ['shares'],
     'verbs/test_explanations': ['shares', 'no data path'],
     'verbs/test_extended_cqs': ['shares'],
+    'verbs/test_imports': ['shares', 'no data path', 'one host'],
     'verbs/test_isolation': ['one host'],
     'verbs/test_lifetimes': ['shares'],
     'verbs/test_mailboxes': ['alone'], # it changes the host's pool of huge pages

@@ -43,6 +43,10 @@ const struct vb_subject vb_subjects[] = {
 
     {"ibv_get_device_list", VB_ON_CALL},
     {"ibv_open_device", VB_ON_CALL, VB_CREATES, "mlx5dv_open_device "},
+    {"ibv_import_device", VB_ON_CALL, VB_CREATES},
+    {"ibv_import_pd", VB_ON_CALL, VB_CREATES},
+    {"ibv_import_mr", VB_ON_CALL, VB_CREATES},
+    {"ibv_import_dm", VB_ON_CALL, VB_CREATES},
     {"ibv_close_device", VB_ON_CALL, VB_RELEASES},
     {"ibv_fork_init", VB_ON_CALL},
     {"ibv_query_device", VB_ON_CALL, 0, "ibv_query_device_ex "},
