@@ -81,8 +81,13 @@ static void *load(const struct trial *trial, const char *file)
 static struct ibv_pd *open_device(const struct trial *trial, bool is_target)
 {
     const struct vb_setting *route = &vb_setting_table[VB_SETTING_ROUTE];
+    const struct vb_setting *device = &vb_setting_table[VB_SETTING_DEVICE];
+    const char *adapter = getenv(device->variable);
 
     setenv(route->variable, route->choices[trial->route], true);
+    /* The routes do not depend on the adapter, and the trials need RC and atomics. */
+    if (adapter && !strcmp(adapter, device->choices[VB_DEVICE_EFA]))
+        unsetenv(device->variable);
     load(trial, "libverbatim-hooks.so"); /* without which no page is adopted */
     library = load(trial, "libibverbs.so.1");
 

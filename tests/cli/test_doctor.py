@@ -33,6 +33,9 @@ class Doctor(unittest.TestCase):
         self.assertTrue(output.endswith("at best on the mapped route.\n"), output)
         self.assertNotIn("verbatim: ", output)
 
+    def test_an_adapter_without_rc_has_the_same_routes(self) -> None:
+        self.assertRegex(self.examine("--device", "efa"), r"\n  mapped +open ")
+
     def test_the_copy_route_is_open_exactly_where_the_kernel_allows_it(self) -> None:
         output = self.examine()
         allowed = re.search(r"copying between processes +yes", output)

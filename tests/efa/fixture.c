@@ -83,13 +83,14 @@ void aim_at(struct end *end, const struct card *card)
 void open_srd_pair(uint16_t flags)
 {
     start_pair();
-    on(target) open_srd(target, flags);
-    on(initiator)
-    {
+    on (target)
+        open_srd(target, flags);
+    on (initiator) {
         open_srd(initiator, flags);
         aim_at(initiator, &initiator->remote);
     }
-    on(target) aim_at(target, &target->remote);
+    on (target)
+        aim_at(target, &target->remote);
 }
 
 int try_post_srd(struct end *end)

@@ -70,27 +70,25 @@ static void each_message_arrives_once(void)
         setenv("VERBATIM_SKIP_RULES", row->skipped_rules, 1);
     }
     open_srd_pair(0);
-    on(target)
-    {
+    on (target) {
         for (size_t i = 0; i <= COUNT; i++)
             post_receive(target, i * LENGTH, LENGTH);
     }
-    on(initiator)
-    {
+    on (initiator) {
         struct verbatim_fault *fault = row->fault ? add_fault("%s", row->fault) : NULL;
 
         check_equal(send_numbered() > 0, row->reorders);
         check(!fault || verbatim_fault_fired(fault) > 0);
     }
-    on(target) check_equal(receive_numbered() > 0, row->reorders);
+    on (target)
+        check_equal(receive_numbered() > 0, row->reorders);
     check_equal(count_explanations("check:"), 0);
 }
 
 static void a_destination_that_is_not_ready_holds_up_no_other(void)
 {
     open_srd_pair(0);
-    on(initiator)
-    {
+    on (initiator) {
         struct end other = srd_end();
 
         start_srd(initiator, IBV_WR_SEND, 8);
@@ -104,20 +102,19 @@ static void a_destination_that_is_not_ready_holds_up_no_other(void)
             expect_completion(other.cq, IBV_WC_SUCCESS);
         }
     }
-    on(target)
-    {
+    on (target) {
         post_receive(target, 0, 8);
         expect_completion(target->cq, IBV_WC_SUCCESS);
     }
-    on(initiator) expect_id(initiator->cq, IBV_WC_SUCCESS, 1);
+    on (initiator)
+        expect_id(initiator->cq, IBV_WC_SUCCESS, 1);
 }
 
 static void inline_data_follows_a_request_that_is_overtaken(void)
 {
     initiator->init.cap.max_inline_data = 32;
     open_srd_pair(0);
-    on(initiator)
-    {
+    on (initiator) {
         fill_pattern(initiator->buffer, 32, 1);
         prepare(initiator, IBV_WR_SEND, 32)->send_flags |= IBV_SEND_INLINE;
         post_srd(initiator);
@@ -125,8 +122,7 @@ static void inline_data_follows_a_request_that_is_overtaken(void)
         for (int i = 0; i < 100; i++)
             perform_srd(initiator, IBV_WR_RDMA_WRITE, 8, IBV_WC_SUCCESS);
     }
-    on(target)
-    {
+    on (target) {
         post_receive(target, 100, 32);
         expect_completion(target->cq, IBV_WC_SUCCESS);
         check_pattern(target->buffer + 100, 32, 1);
@@ -136,8 +132,7 @@ static void inline_data_follows_a_request_that_is_overtaken(void)
 static void an_injected_failure_leaves_the_others_alone(void)
 {
     open_srd_pair(0);
-    on(initiator)
-    {
+    on (initiator) {
         unsigned failed = 0;
 
         add_fault("srd:nth=3:REM_ACCESS_ERR");

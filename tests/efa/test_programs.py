@@ -49,6 +49,7 @@ ROWS = [
         "ibv_devinfo",
         Side("ibv_devinfo", [r"vendor_id:\s+0x1d0f$", r"link_layer:\s+Unspecified$"]),
     ),
+    Program("its GIDs", Side("ls /sys/class/infiniband/vbt0/ports/1/gids", [r"\A0\n\Z"])),
     pingpong("ibv_ud_pingpong", "-g 0 -s 1024", size=1024),
     perftest("ib_send_lat", "UD"),
     perftest("ib_send_lat", "SRD"),

@@ -16,9 +16,12 @@ static uint16_t ahn_of(struct ibv_ah *ah)
 
 static void exchange_a_message(void)
 {
-    on(target) post_receive(target, 0, 64);
-    on(initiator) perform_srd(initiator, IBV_WR_SEND, 64, IBV_WC_SUCCESS);
-    on(target) check_equal(expect_completion(target->cq, IBV_WC_SUCCESS).byte_len, 64);
+    on (target)
+        post_receive(target, 0, 64);
+    on (initiator)
+        perform_srd(initiator, IBV_WR_SEND, 64, IBV_WC_SUCCESS);
+    on (target)
+        check_equal(expect_completion(target->cq, IBV_WC_SUCCESS).byte_len, 64);
 }
 
 static void a_message_arrives_without_a_grh_and_names_its_sender(void)
@@ -27,16 +30,15 @@ static void a_message_arrives_without_a_grh_and_names_its_sender(void)
 
     open_srd_pair(0);
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
-        on(target) post_receive(target, 0, LONGEST_MESSAGE);
-        on(initiator)
-        {
+        on (target)
+            post_receive(target, 0, LONGEST_MESSAGE);
+        on (initiator) {
             fill_pattern(initiator->buffer, lengths[i], i);
             check_equal(
                 perform_srd(initiator, IBV_WR_SEND_WITH_IMM, lengths[i], IBV_WC_SUCCESS).opcode,
                 IBV_WC_SEND);
         }
-        on(target)
-        {
+        on (target) {
             struct ibv_wc wc = expect_completion(target->cq, IBV_WC_SUCCESS);
 
             check_equal(wc.opcode, IBV_WC_RECV);
@@ -56,37 +58,33 @@ static void writes_and_reads_move_their_bytes(void)
     const size_t length = initiator->size = target->size = MIB + 3;
 
     open_srd_pair(0);
-    on(initiator)
-    {
+    on (initiator) {
         fill_pattern(initiator->buffer, length, 1);
         check_equal(perform_srd(initiator, IBV_WR_RDMA_WRITE, length, IBV_WC_SUCCESS).opcode,
                     IBV_WC_RDMA_WRITE);
     }
-    on(target)
-    {
+    on (target) {
         check_pattern(target->buffer, length, 1);
         fill_pattern(target->buffer, length, 2);
     }
-    on(initiator)
-    {
+    on (initiator) {
         check_equal(perform_srd(initiator, IBV_WR_RDMA_READ, length, IBV_WC_SUCCESS).opcode,
                     IBV_WC_SEND);
         check_pattern(initiator->buffer, length, 2);
     }
-    on(target) expect_no_completion(target->cq);
+    on (target)
+        expect_no_completion(target->cq);
 }
 
 static void a_write_with_immediate_data_takes_a_receive(void)
 {
     open_srd_pair(0);
-    on(initiator)
-    {
+    on (initiator) {
         fill_pattern(initiator->buffer, 20000, 1);
         start_srd(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, 20000);
         expect_no_completion(initiator->cq);
     }
-    on(target)
-    {
+    on (target) {
         uint64_t id = post_receive(target, 0, 0);
         struct ibv_wc wc = expect_completion(target->cq, IBV_WC_SUCCESS);
 
@@ -95,24 +93,24 @@ static void a_write_with_immediate_data_takes_a_receive(void)
         check_equal(wc.byte_len, 20000);
         check_pattern(target->buffer, 20000, 1);
     }
-    on(initiator) expect_completion(initiator->cq, IBV_WC_SUCCESS);
+    on (initiator)
+        expect_completion(initiator->cq, IBV_WC_SUCCESS);
 }
 
-/* Gives the end an extended CQ with those readers. */
-static struct ibv_cq_ex *give_cq(struct end *end, uint64_t wc_flags)
+static struct ibv_cq_ex *cq;
+
+/* Gives the end `cq`, with those readers. */
+static void give_cq(struct end *end, uint64_t wc_flags)
 {
     struct ibv_cq_init_attr_ex attr = {.cqe = 256, .wc_flags = IBV_WC_STANDARD_FLAGS};
     struct efadv_cq_init_attr efa = {.wc_flags = wc_flags};
 
     end->context = open_device();
-
-    struct ibv_cq_ex *cq = efadv_create_cq(end->context, &attr, &efa, sizeof(efa));
-
+    cq = efadv_create_cq(end->context, &attr, &efa, sizeof(efa));
     end->cq = keep_cq(ibv_cq_ex_to_cq(cq));
-    return cq;
 }
 
-static struct efadv_cq *start_poll(struct ibv_cq_ex *cq)
+static struct efadv_cq *start_poll(void)
 {
     wait_until(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0);
     check_equal(cq->status, IBV_WC_SUCCESS);
@@ -121,15 +119,14 @@ static struct efadv_cq *start_poll(struct ibv_cq_ex *cq)
 
 static void an_unsolicited_write_takes_none(void)
 {
-    struct ibv_cq_ex *cq = NULL;
-
     start_pair();
-    on(target) cq = give_cq(target, EFADV_WC_EX_WITH_IS_UNSOLICITED);
+    on (target)
+        give_cq(target, EFADV_WC_EX_WITH_IS_UNSOLICITED);
     open_srd_pair(EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV);
-    on(initiator) perform_srd(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, 100, IBV_WC_SUCCESS);
-    on(target)
-    {
-        struct efadv_cq *efa = start_poll(cq);
+    on (initiator)
+        perform_srd(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, 100, IBV_WC_SUCCESS);
+    on (target) {
+        struct efadv_cq *efa = start_poll();
 
         check(efa->wc_is_unsolicited(efa));
         check_equal(be32toh(ibv_wc_read_imm_data(cq)), IMMEDIATE);
@@ -142,11 +139,13 @@ static void an_unsolicited_write_takes_none(void)
 static void both_ends_must_agree_on_unsolicited_writes(void)
 {
     start_pair();
-    on(target) open_srd(target, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV);
-    on(initiator) open_srd(initiator, 0);
-    on(target) aim_at(target, &target->remote);
-    on(initiator)
-    {
+    on (target)
+        open_srd(target, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV);
+    on (initiator)
+        open_srd(initiator, 0);
+    on (target)
+        aim_at(target, &target->remote);
+    on (initiator) {
         aim_at(initiator, &initiator->remote);
         check_equal(perform_srd(initiator, IBV_WR_RDMA_WRITE_WITH_IMM, 8, IBV_WC_REM_INV_REQ_ERR)
                         .vendor_err,
@@ -157,26 +156,21 @@ static void both_ends_must_agree_on_unsolicited_writes(void)
 
 static void a_stranger_shows_its_gid_and_may_only_send(void)
 {
-    struct ibv_cq_ex *cq = NULL;
-
     start_pair();
-    on(target)
-    {
-        cq = give_cq(target, EFADV_WC_EX_WITH_SGID);
+    on (target) {
+        give_cq(target, EFADV_WC_EX_WITH_SGID);
         open_srd(target, 0);
         post_receive(target, 0, 8);
     }
-    on(initiator)
-    {
+    on (initiator) {
         open_srd(initiator, 0);
         aim_at(initiator, &initiator->remote);
         check_equal(perform_srd(initiator, IBV_WR_RDMA_READ, 8, IBV_WC_REM_OP_ERR).vendor_err, 14);
         expect_explanation("no address handle", hex(initiator->remote.qp_num));
         perform_srd(initiator, IBV_WR_SEND, 8, IBV_WC_SUCCESS);
     }
-    on(target)
-    {
-        struct efadv_cq *efa = start_poll(cq);
+    on (target) {
+        struct efadv_cq *efa = start_poll();
         struct ibv_ah_attr sender = {.is_global = 1, .port_num = PORT};
 
         check_equal(ibv_wc_read_slid(cq), NO_AHN);
@@ -185,13 +179,14 @@ static void a_stranger_shows_its_gid_and_may_only_send(void)
         ibv_end_poll(cq);
         check(target->ah = ibv_create_ah(target->pd, &sender));
     }
-    on(initiator)
-    {
+    on (initiator) {
         perform_srd(initiator, IBV_WR_RDMA_READ, 8, IBV_WC_SUCCESS);
         perform_srd(initiator, IBV_WR_RDMA_WRITE, 8, IBV_WC_SUCCESS);
     }
-    on(target) check_equal(ibv_destroy_ah(target->ah), 0);
-    on(initiator) perform_srd(initiator, IBV_WR_RDMA_WRITE, 8, IBV_WC_REM_OP_ERR);
+    on (target)
+        check_equal(ibv_destroy_ah(target->ah), 0);
+    on (initiator)
+        perform_srd(initiator, IBV_WR_RDMA_WRITE, 8, IBV_WC_REM_OP_ERR);
 }
 
 enum mistake {
@@ -234,8 +229,7 @@ static void a_remote_error_fails_only_its_request(void)
     initiator->attr.rnr_retry = 2;
     open_srd_pair(0);
     exchange_a_message();
-    on(initiator)
-    {
+    on (initiator) {
         post_with(row->mistake, row->opcode);
         check_equal(expect_completion(initiator->cq, row->status).vendor_err, row->vendor_err);
         if (row->says)
@@ -267,17 +261,18 @@ static void a_handle_of_another_pd_fails_only_its_request(void)
 static void a_receive_that_is_too_short_fails_at_both_ends(void)
 {
     open_srd_pair(0);
-    on(target) post_receive(target, 0, 7);
-    on(initiator)
+    on (target)
+        post_receive(target, 0, 7);
+    on (initiator)
         check_equal(perform_srd(initiator, IBV_WR_SEND, 8, IBV_WC_REM_INV_REQ_ERR).vendor_err, 11);
-    on(target) check_equal(expect_completion(target->cq, IBV_WC_LOC_LEN_ERR).vendor_err, 6);
+    on (target)
+        check_equal(expect_completion(target->cq, IBV_WC_LOC_LEN_ERR).vendor_err, 6);
 }
 
 static void a_local_error_ends_the_qp(void)
 {
     open_srd_pair(0);
-    on(initiator)
-    {
+    on (initiator) {
         uint64_t waiting = start_srd(initiator, IBV_WR_SEND, 8);
 
         prepare(initiator, IBV_WR_RDMA_WRITE, 8)->sg_list->lkey ^= 0x100;
@@ -302,8 +297,7 @@ static void a_peer_that_dies_fails_only_its_own_requests(void)
 {
     open_srd_pair(0);
     exchange_a_message();
-    on(initiator)
-    {
+    on (initiator) {
         struct end other = srd_end();
 
         start_srd(initiator, IBV_WR_SEND, 8);
@@ -324,22 +318,19 @@ static void datagrams_go_by_gid(void)
     initiator->init.qp_type = target->init.qp_type = IBV_QPT_UD;
     initiator->send_ops = target->send_ops = 0;
     start_pair();
-    on(target)
-    {
+    on (target) {
         end_open(target);
         raise_qp(target);
         post_receive(target, 0, GRH_SIZE + 100);
     }
-    on(initiator)
-    {
+    on (initiator) {
         end_open(initiator);
         raise_qp(initiator);
         aim_at(initiator, &initiator->remote);
         fill_pattern(initiator->buffer, 100, 1);
         perform(initiator, IBV_WR_SEND, 100);
     }
-    on(target)
-    {
+    on (target) {
         check_equal(expect_completion(target->cq, IBV_WC_SUCCESS).src_qp, target->remote.qp_num);
         check_pattern(target->buffer + GRH_SIZE, 100, 1);
     }

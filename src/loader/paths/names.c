@@ -59,7 +59,10 @@ uint32_t vb_device_index_in(const char *path)
 /* Whether only a table with RoCE v1 has an entry of that name. */
 static bool is_late_gid_index(const char *name)
 {
-    return number_after(name, "") >= VB_GID_ADDRESSES && number_after(name, "") < VB_GID_TABLE_MAX;
+    int index = number_after(name, "");
+
+    return index > 0 && index < VB_GID_TABLE_MAX &&
+           (index >= VB_GID_ADDRESSES || vb_personality()->has_only_gids);
 }
 
 bool vb_name_may_vary(const char *stored)
