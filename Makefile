@@ -10,7 +10,7 @@ MAKEFLAGS += --no-print-directory
 SANITIZED = -Dtests=enabled -Doptimization=g -Ddebug=false -Dc_args=-g1
 
 .PHONY: all demo test test-reference test-wire test-exporters soak bench lint format install clean
-.PHONY: deb dist test-packages test-fresh test-headers test-aarch64
+.PHONY: deb dist test-packages test-fresh test-headers test-aarch64 bench-scaling
 .NOTPARALLEL:
 
 # OPTIONS goes to Meson, and the build folder keeps it: make OPTIONS=-Dlibfabric=disabled
@@ -84,6 +84,12 @@ bench:
 	@tools/install-packages build programs bench
 	@tools/build "$(BUILD)" bench-programs
 	@$(PYTHON) -m bench --build "$(BUILD)" $(ARGS)
+
+# Many streams at once, on every core. ARGS='--rounds 3' shortens it.
+bench-scaling:
+	@tools/install-packages build test
+	@tools/build "$(BUILD)" scaling-programs -Dtests=enabled
+	@$(PYTHON) -m bench.scaling "$(BUILD)/src/verbatim" "$(BUILD)/tests/pages/scaling" $(ARGS)
 
 lint:
 	@tools/install-packages build test lint
