@@ -8,7 +8,7 @@ core_sources = []
 drop_ins = []
 cli_sources = []
 
-core_folders = ['base', 'memory', 'link', 'packet', 'adapter', 'queue', 'execute', 'region', 'wire', 'qp', 'cm', 'observe', 'fabric']
+core_folders = ['base', 'memory', 'link', 'packet', 'adapter', 'queue', 'execute', 'region', 'wire', 'qp', 'raw', 'cm', 'observe', 'fabric']
 foreach folder : core_folders + ['verbs', 'rdmacm', 'mlx5', 'efa', 'rpma', 'loader', 'cli']
     subdir(folder)
 endforeach

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Lowest first.
-_STACK = "base memory link packet adapter queue execute region wire qp cm observe".split()
+_STACK = "base memory link packet adapter queue execute region wire qp raw cm observe".split()
 _CORE = set(_STACK)
 
 # What each folder may use besides itself and the public headers in include/.

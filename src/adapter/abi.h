@@ -8,6 +8,14 @@
 enum {
     VB_WR_FLUSH = 14,
     VB_WR_ATOMIC_WRITE = 15,
+    /* Our own numbers for what only a vendor's calls and queues can ask: see qp/vendor.h. */
+    VB_WR_MASKED_CMP_SWAP,
+    VB_WR_MASKED_FETCH_ADD,
+    VB_WR_NOP,
+    VB_WR_CHANGE_MKEY,
+    VB_WR_MEMCPY,
+    VB_WR_MALFORMED,
+    VB_WR_RAW, /* it only names a completion */
     VB_WR_COUNT,
 
     VB_WC_FLUSH = 8,

@@ -24,6 +24,9 @@ static const struct {
 } kinds[VB_KIND_COUNT] = {
     [VB_KIND_QP] = {"QP", "max_qp", VB_MAX_QP, "ibv_destroy_qp"},
     [VB_KIND_SRQ] = {"SRQ", "max_srq", VB_MAX_SRQ, "ibv_destroy_srq"},
+    [VB_KIND_MKEY] = {"mkey", "max_mr", VB_MAX_MR, "mlx5dv_destroy_mkey"},
+    [VB_KIND_USER_MEMORY] = {"DEVX umem", "max_mr", VB_MAX_MR, "mlx5dv_devx_umem_dereg"},
+    [VB_KIND_UAR] = {"UAR", "of its doorbell pages", VB_MAX_UAR, "mlx5dv_devx_free_uar"},
     [VB_KIND_MW] = {"memory window", "max_mw", VB_MAX_MW, "ibv_dealloc_mw"},
     [VB_KIND_MR] = {"memory region", "max_mr", VB_MAX_MR, "ibv_dereg_mr"},
     [VB_KIND_DM] = {"block of device memory", "max_dm_size", VB_MAX_DM_SIZE, "ibv_free_dm"},
@@ -521,7 +524,10 @@ static void raise_in(struct vb_context *context, struct vb_event_source *source,
 void vb_raise(struct vb_object *object, struct ibv_async_event event)
 {
     vb_log_object_event(object, event.event_type);
-    raise_in(object->context, &object->events, event);
+    if (object->listener)
+        object->listener->hear(object->listener, (int)event.event_type);
+    else
+        raise_in(object->context, &object->events, event);
 }
 
 void vb_contexts_each(void (*visit)(struct vb_context *context, void *argument), void *argument)

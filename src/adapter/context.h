@@ -15,12 +15,15 @@
 enum vb_kind {
     VB_KIND_QP,
     VB_KIND_SRQ,
+    VB_KIND_MKEY,
     VB_KIND_MW,
     VB_KIND_MR,
     VB_KIND_DM,
     VB_KIND_ALLOCATOR,
     VB_KIND_AH,
     VB_KIND_CQ,
+    VB_KIND_USER_MEMORY,
+    VB_KIND_UAR,
     VB_KIND_XRCD,
     VB_KIND_PARENT_DOMAIN,
     VB_KIND_PD,
@@ -30,6 +33,7 @@ enum vb_kind {
 
 struct vb_cq_options;
 struct vb_qp_options;
+struct vb_vendor_request;
 
 /* What the verbs front does for a vendor's. A creation that fails sets errno and gives NULL. */
 struct vb_front {
@@ -40,7 +44,9 @@ struct vb_front {
     /* For the request that is being built. */
     void (*set_dc_address)(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t target, uint64_t key,
                            uint16_t stream);
-    void (*refuse_batch)(struct ibv_qp_ex *qp, const char *call);
+    void (*refuse_batch)(struct ibv_qp_ex *qp, int error, const char *clause);
+    /* Adds a request to the batch of a QP that takes a vendor's, with the room of one. */
+    struct vb_vendor_request *(*add_request)(struct ibv_qp_ex *qp, uint32_t opcode);
 };
 
 struct vb_context {
@@ -81,6 +87,14 @@ struct vb_sharing {
     bool is_gone;              /* so the structure is good only for unimporting */
 };
 
+/* In place of an asynchronous event's type: an armed CQ has a completion. */
+#define VB_EVENT_COMPLETION (-1)
+
+/* Gets the events of an object that DEVX made, in place of its context and channel. */
+struct vb_listener {
+    void (*hear)(struct vb_listener *listener, int event_type); /* under any lock */
+};
+
 struct vb_object {
     struct vb_node node;
     struct vb_context *context;
@@ -92,6 +106,7 @@ struct vb_object {
     uint32_t handle; /* that the kernel would know it by */
     struct vb_users *used[4];
     struct vb_event_source events;
+    struct vb_listener *listener; /* or NULL */
     struct vb_listing listing;
     struct vb_sharing sharing;
 };

@@ -40,3 +40,5 @@
 #define VB_LONGEST_BURST 64 /* of compressed completions, with its title */
 #define VB_MAX_LOG_STREAMS 4
 #define VB_MAX_LOG_FAILED_STREAMS 4
+#define VB_MAX_UAR 4096
+#define VB_MAX_MEMCPY (64 * VB_MIB)

@@ -27,6 +27,7 @@ struct vb_qp;
 struct vb_qpc;
 struct vb_receives;
 struct vb_requester;
+struct vb_srq;
 struct vb_wqe;
 
 /* Completes "failed with a remote access error:", and the like. */
@@ -69,6 +70,11 @@ struct vb_observer {
     /* Posting. The queue pair's lock is not held. */
     int (*batch_posting)(struct vb_qp *qp, const struct ibv_send_wr *list);
     bool (*wants_requests)(const struct vb_qp *qp); /* so none may be finished as it is posted */
+
+    /* Raw queues, under the progress lock alone. One of `qp` and `srq` is NULL. */
+    void (*wqe_fetching)(struct vb_qp *qp);
+    void (*receives_fetched)(struct vb_qp *qp, struct vb_srq *srq);
+    void (*cqe_written)(const struct ibv_wc *wc);
 
     /* The requester, under its queue pair's lock. A hook with a `why` returns true to object. */
     void (*qp_resetting)(struct vb_qp *qp);

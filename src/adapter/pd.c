@@ -176,3 +176,31 @@ void vb_private_memory_give(struct vb_private_memory *memory)
         free(memory->address);
     *memory = (struct vb_private_memory){0};
 }
+
+struct search {
+    const struct vb_context *context;
+    uint32_t domain;
+    struct ibv_pd *found;
+};
+
+static void search_in(struct vb_context *context, void *argument)
+{
+    struct search *search = argument;
+
+    if (context != search->context)
+        return;
+    vb_list_each (node, &context->objects[VB_KIND_PD]) {
+        struct vb_pd *pd = vb_container_of(node, struct vb_pd, object.node);
+
+        if (pd->domain == search->domain)
+            search->found = &pd->ibv;
+    }
+}
+
+struct ibv_pd *vb_pd_find(struct ibv_context *context, uint32_t domain)
+{
+    struct search search = {vb_context_of(context), domain};
+
+    vb_contexts_each(search_in, &search);
+    return search.found;
+}

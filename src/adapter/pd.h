@@ -28,6 +28,9 @@ int vb_parent_domain_create(struct ibv_context *context,
                             const struct ibv_parent_domain_init_attr *attr, struct ibv_pd **pd);
 int vb_pd_destroy(struct ibv_pd *pd);
 
+/* The plain PD of a context that has that `domain`, or NULL. */
+struct ibv_pd *vb_pd_find(struct ibv_context *context, uint32_t domain);
+
 /* The id in the record of a PD, or of the one that a parent domain wraps. 0 for NULL. */
 uint32_t vb_pd_id(struct ibv_pd *pd);
 

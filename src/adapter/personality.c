@@ -9,7 +9,8 @@
 
 /* What the specification says, and no more. The ids are locally administered: no vendor has them. */
 #define PLAIN                                                                                      \
-    .vendor_id = 0x027662, .part_id = 0x7662, .part_prefix = "VBT",                                \
+    .vendor_id = 0x027662, .pci_vendor = VB_NO_PCI_VENDOR, .part_id = 0x7662,                      \
+    .part_prefix = "VBT",                                                                          \
     .has_tag_matching = true,                                                                      \
     .limits = {                                                                                    \
         .qp_wr = VB_MAX_QP_WR,                                                                     \
@@ -31,7 +32,7 @@
  * and some statuses have several: these are the ones that its users report most.
  */
 #define CONNECTX                                                                                   \
-    .vendor_id = 0x02c9, .part_id = 0x1017, .part_prefix = "MT",                                   \
+    .vendor_id = 0x02c9, .pci_vendor = 0x15b3, .part_id = 0x1017, .part_prefix = "MT",             \
     .limits = {                                                                                    \
         .qp_wr = 8192,                                                                             \
         .sge = 30,                                                                                 \
@@ -62,6 +63,7 @@
         [IBV_WC_LOC_LEN_ERR] = 0xd7,                                                               \
         [IBV_WC_LOC_PROT_ERR] = 0x33,                                                              \
         [IBV_WC_WR_FLUSH_ERR] = 0xf9,                                                              \
+        [IBV_WC_REM_ABORT_ERR] = 0x99,                                                             \
     },                                                                                             \
     .has_direct_verbs = true,                                                                      \
     .allows_empty_srq = true,                                                                      \
@@ -82,7 +84,7 @@
 
 /* An Elastic Fabric Adapter. See docs/efa.md for why it has the first generation's id. */
 #define EFA                                                                                        \
-    .vendor_id = 0x1d0f, .part_id = 0xefa0, .part_prefix = "EFA",                                  \
+    .vendor_id = 0x1d0f, .pci_vendor = 0x1d0f, .part_id = 0xefa0, .part_prefix = "EFA",              \
     .limits = {                                                                                    \
         .qp_wr = 4096,                                                                             \
         .sge = 2,                                                                                  \

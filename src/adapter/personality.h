@@ -36,8 +36,11 @@ struct vb_syndromes {
     uint8_t of_receive[IBV_WC_GENERAL_ERR + 1];
 };
 
+#define VB_NO_PCI_VENDOR 0x7662
+
 struct vb_personality {
     uint32_t vendor_id;
+    uint16_t pci_vendor; /* by which UCX chooses its transports */
     uint32_t part_id;
     const char *part_prefix; /* in front of the part's number, in hca_type */
     struct vb_limits limits;

@@ -44,7 +44,11 @@ bool vb_executor_find_receive(struct vb_executor *executor, struct vb_srq *srq)
     if (vb_unlikely(!executor->lane || executor->lane->srq))
         return false;
     vb_lane_empty(executor->lane, false);
-    return vb_receives_peek(&executor->lane->receives, &receive->wqe);
+
+    struct vb_receives *own = &executor->lane->receives;
+
+    return vb_receives_peek(own, &receive->wqe) ||
+           (vb_receives_refill(own) && vb_receives_peek(own, &receive->wqe));
 }
 
 void vb_executor_take_receive(struct vb_executor *executor)

@@ -5,7 +5,7 @@
 #include "adapter/observer.h"
 #include "execute/tagging.h"
 #include "execute/windows.h"
-#include "memory/umem.h"
+#include "memory/mkeys.h"
 
 static enum vb_syndrome blame_receive(struct vb_job *job, enum vb_syndrome syndrome,
                                       enum ibv_wc_status status)
@@ -40,6 +40,12 @@ static enum vb_syndrome find_domain(struct vb_job *job)
     return VB_ACK;
 }
 
+/* Of a request with VB_ONE_WORD. */
+static uint32_t word_size(const struct vb_job *job)
+{
+    return job->operation->traits & VB_MASKED ? job->piece.total : sizeof(uint64_t);
+}
+
 static enum vb_syndrome check_rights(struct vb_job *job)
 {
     const struct vb_qpc *qpc = job->executor->qpc;
@@ -52,9 +58,10 @@ static enum vb_syndrome check_rights(struct vb_job *job)
         return vb_job_refuse(
             job, VB_NAK_INVALID_REQUEST,
             "QP %#x has a max_dest_rd_atomic of 0, so it serves no reads or atomics", qpc->number);
-    if ((job->operation->traits & VB_ONE_WORD) && job->address % sizeof(uint64_t) != 0)
+    if ((job->operation->traits & VB_ONE_WORD) && job->address % word_size(job) != 0)
         return vb_job_refuse(job, VB_NAK_INVALID_REQUEST,
-                             "address %#" PRIx64 " is not aligned to 8 bytes", job->address);
+                             "address %#" PRIx64 " is not aligned to %u bytes", job->address,
+                             word_size(job));
     return VB_ACK;
 }
 
@@ -138,6 +145,9 @@ VB_INLINE void touch_stretch(const struct touch *touch, char *memory, size_t don
 
     if (!touch->response) {
         vb_payload_place(&job->payload, memory, touch->skipped + done, length, &job->piece);
+    } else if (vb_unlikely(job->operation->traits & VB_MASKED)) {
+        vb_apply_masked_atomic(job->opcode, memory, word_size(job), job->payload.bytes,
+                               touch->response);
     } else if (job->operation->traits & VB_ONE_WORD) {
         uint64_t before = vb_apply_atomic(job->opcode, memory, touch->operands);
 
@@ -155,10 +165,9 @@ static void visit_stretch(void *touch, char *memory, size_t done, size_t length)
 static VB_NOINLINE enum vb_syndrome touch_indirectly(struct touch *touch, const char *registered)
 {
     struct vb_job *job = touch->job;
-    struct vb_umem_range range = {vb_key_region(job->key), (uintptr_t)registered + touch->skipped,
-                                  job->operation->traits & VB_ONE_WORD
-                                      ? sizeof(uint64_t)
-                                      : job->piece.length - touch->skipped};
+    struct vb_umem_range range = {
+        vb_key_region(job->key), (uintptr_t)registered + touch->skipped,
+        job->operation->traits & VB_ONE_WORD ? word_size(job) : job->piece.length - touch->skipped};
 
     return vb_umem_visit(range, job->operation->right & VB_WRITING_RIGHTS, visit_stretch, touch,
                          job->why)
@@ -216,10 +225,10 @@ static enum vb_syndrome touch_memory(struct vb_job *job, struct vb_operands oper
     if (!vb_key_resolve(&access, job->executor->qpc->number, job->operation->noun, &start,
                         job->why))
         return VB_NAK_REMOTE_ACCESS;
-    if ((job->operation->traits & VB_ONE_WORD) && (uintptr_t)start % sizeof(uint64_t) != 0)
+    if ((job->operation->traits & VB_ONE_WORD) && (uintptr_t)start % word_size(job) != 0)
         return vb_job_refuse(job, VB_NAK_INVALID_REQUEST,
-                             "address %#" PRIx64 " is at %p, which is not aligned to 8 bytes",
-                             job->address, start);
+                             "address %#" PRIx64 " is at %p, which is not aligned to %u bytes",
+                             job->address, start, word_size(job));
 
     char *memory = (char *)start + job->piece.offset;
 
@@ -231,6 +240,23 @@ static enum vb_syndrome touch_memory(struct vb_job *job, struct vb_operands oper
     return VB_ACK;
 }
 
+static VB_NOINLINE enum vb_syndrome touch_through_mkey(struct touch *touch)
+{
+    struct vb_job *job = touch->job;
+    const struct vb_mkey_visit visit = {
+        .access = {job->key, job->domain, VB_KEY_LIVE | job->operation->right, job->address,
+                   job->piece.total},
+        .offset = job->piece.offset,
+        .length = job->piece.length,
+        .is_one_word = job->operation->traits & VB_ONE_WORD,
+        .noun = job->operation->noun,
+        .visitor = visit_stretch,
+        .context = touch,
+    };
+
+    return vb_mkey_visit(&visit, job->why) ? VB_ACK : VB_NAK_REMOTE_ACCESS;
+}
+
 static enum vb_syndrome access_memory(struct vb_job *job, void *response)
 {
     struct vb_operands operands = {0};
@@ -239,6 +265,8 @@ static enum vb_syndrome access_memory(struct vb_job *job, void *response)
         memcpy(&operands, job->payload.bytes, sizeof(operands));
     else if (job->piece.total == 0)
         return VB_ACK;
+    if (vb_unlikely(vb_key_is_mkey(job->key)) && job->opcode != VB_WR_FLUSH)
+        return touch_through_mkey(&(struct touch){job, operands, response});
 
     struct vb_section section = vb_section_open();
 
@@ -272,7 +300,9 @@ VB_INLINE enum vb_syndrome complete_receive(struct vb_job *job, const struct ibv
         vb_executor_complete_receive(executor, common, &cqe);
         return VB_ACK;
     }
-    if (!vb_mw_invalidate(job->immediate, job->domain, executor->qpc->number, job->why))
+    if (vb_key_is_mkey(job->immediate)
+            ? !vb_mkey_invalidate(job->immediate, job->domain, true, job->why)
+            : !vb_mw_invalidate(job->immediate, job->domain, executor->qpc->number, job->why))
         return blame_receive(
             job, vb_personality()->omits_invalidation_nak ? VB_NOT_READY : VB_NAK_REMOTE_ACCESS,
             IBV_WC_MW_BIND_ERR);

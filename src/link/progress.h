@@ -46,3 +46,20 @@ void vb_progress_stand_in(void);
 
 /* Ends vb_progress_stand_in(), so that peers wake the service thread. Holds the progress lock. */
 void vb_progress_stand_down(void);
+
+/* Has the service thread take a turn soon. Under any lock. */
+void vb_progress_wake(void);
+
+/* As vb_progress_wake(), from a timer. It does nothing if the service thread is running that. */
+void vb_progress_wake_from_timer(void);
+
+/* Work that is found by looking at memory, and is done wherever frames are. Holds the lock. */
+struct vb_engine {
+    /* Does a batch, and returns whether there was one. */
+    bool (*poll)(void);
+    /* The service thread is going to poll once more and sleep, so more work has to wake it. */
+    void (*rest)(void);
+};
+
+/* NULL takes it away. Holds the progress lock. */
+void vb_progress_set_engine(const struct vb_engine *engine);

@@ -38,6 +38,7 @@ drop_ins += {
         'paths/pci.c',
         'paths/tree.c',
         'paths/ucx.c',
+        'ucx_worker.c',
     ),
     'symbols': meson.current_source_dir() / 'paths/paths.map',
     'needs': ['ibverbs'],

@@ -39,6 +39,8 @@ static void describe_dead_key(uint32_t key, char *why)
     else if (state >> 32 == key && (state & VB_KEY_REVOKED))
         vb_append(why, VB_SENTENCE_MAX,
                   "is stale: its peer memory was freed or revoked while it was registered");
+    else if (state >> 32 == key && (state & VB_KEY_MKEY))
+        vb_append(why, VB_SENTENCE_MAX, "is an mkey that is free, or has been destroyed");
     else if (state >> 32 == key && (state & VB_KEY_REGION))
         vb_append(why, VB_SENTENCE_MAX, "is stale: its region was deregistered");
     else if (key && state >> 32 == key)

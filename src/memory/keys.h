@@ -32,6 +32,7 @@ enum vb_key_flag {
 
     VB_KEY_UMEM = 1 << 26,    /* it is plain or indirect, and may change between the two */
     VB_KEY_RELAXED = 1 << 27, /* writes to it may land in any order, as only the checker's do */
+    VB_KEY_MKEY = 1 << 28,    /* it names parts of other keys: see mkeys.h. It is indirect too. */
     VB_KEY_REVOKED = 1 << 24, /* by a peer memory client; it only chooses the explanation */
 };
 
@@ -61,7 +62,7 @@ struct vb_key_entry {
     _Atomic uint32_t receiver; /* the queue that has receives with it, VB_MANY_RECEIVERS or 0 */
     union {
         uint32_t next_vacant;
-        uint32_t window; /* a window's place in the device's table of them */
+        uint32_t window; /* the place of a window, or of an mkey, in the table of them */
     };
     union {
         uint32_t windows; /* how many are bound to a region */
@@ -120,6 +121,11 @@ VB_INLINE bool vb_key_has(const struct vb_key_entry *entry, uint32_t key, uint32
 static inline bool vb_key_is_indirect(uint32_t key)
 {
     return vb_key_has(vb_own_key(key), key, VB_KEY_INDIRECT);
+}
+
+VB_INLINE bool vb_key_is_mkey(uint32_t key)
+{
+    return vb_key_has(vb_own_key(key), key, VB_KEY_MKEY);
 }
 
 /* The key itself, or for a window its region's. */

@@ -13,6 +13,7 @@ core_sources += files(
     'keys.c',
     'media.c',
     'memlock.c',
+    'mkeys.c',
     'pool.c',
     'queue_memory.c',
     'relay.c',

@@ -1,34 +1,27 @@
-/* The mlx5dv_wr_* calls, which add to the batch that the ibv_wr_* calls are building. */
+#include "mlx5/builder.h"
+
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-#include "mlx5/front.h"
+#include "raw/decode.h"
 
-/* Programs inline calls through this. It has no size field, so it is as long as the newest. */
-#define CALL_COUNT 12
-
-typedef void any_call(struct mlx5dv_qp_ex *dv);
-
-struct builder {
-    union {
-        struct mlx5dv_qp_ex dv;
-        struct {
-            uint64_t comp_mask;
-            any_call *calls[CALL_COUNT];
-        };
-    };
-    struct ibv_qp_ex *qp;
-    const struct vb_front *front;
-};
-
-static struct builder *own(struct mlx5dv_qp_ex *dv)
+void builder_spoil(struct builder *builder, int error, const char *format, ...)
 {
-    return vb_container_of(dv, struct builder, dv);
+    char clause[VB_SENTENCE_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(clause, sizeof(clause), format, arguments);
+    va_end(arguments);
+    builder->front->refuse_batch(builder->qp, error, clause);
+    builder->umr = NULL;
 }
 
 static void set_dc_addr_stream(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, uint32_t target,
                                uint64_t key, uint16_t stream)
 {
-    own(dv)->front->set_dc_address(own(dv)->qp, ah, target, key, stream);
+    builder_of(dv)->front->set_dc_address(builder_of(dv)->qp, ah, target, key, stream);
 }
 
 static void set_dc_addr(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, uint32_t target, uint64_t key)
@@ -36,10 +29,49 @@ static void set_dc_addr(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, uint32_t tar
     set_dc_addr_stream(dv, ah, target, key, 0);
 }
 
+/* The provider puts in the WQE's index, and ignores the batch's wr_flags. */
+static void add_raw_wqe(struct mlx5dv_qp_ex *dv, const void *wqe)
+{
+    struct builder *builder = builder_of(dv);
+    struct vb_vendor_request *request = builder->front->add_request(builder->qp, VB_WR_NOP);
+    struct mlx5_wqe_ctrl_seg control;
+
+    memcpy(&control, wqe, sizeof(control));
+    memcpy(request->wqe, wqe, VB_MAX(vb_wqe_size(&control), sizeof(control)));
+    request->wr.send_flags = VB_SEND_RAW;
+    vb_wqe_decode(vb_qp_of(&builder->qp->qp_base), request);
+}
+
+static void add_memcpy(struct mlx5dv_qp_ex *dv, uint32_t to_key, uint64_t to, uint32_t from_key,
+                       uint64_t from, size_t length)
+{
+    struct builder *builder = builder_of(dv);
+    struct vb_vendor_request *request = builder->front->add_request(builder->qp, VB_WR_NOP);
+
+    if (!length || length > VB_MAX_MEMCPY)
+        builder_spoil(builder, EINVAL,
+                      "it copies %zu bytes, and can copy 1 to %u (max_wr_memcpy_length)", length,
+                      (unsigned)VB_MAX_MEMCPY);
+    request->copy =
+        (struct vb_memcpy){{to, (uint32_t)length, to_key}, {from, (uint32_t)length, from_key}};
+    vb_vendor_describe(request, VB_WR_MEMCPY, sizeof(request->copy));
+}
+
 /* It reads only the first argument, so it can stand for every other call. */
 static void refuse(struct mlx5dv_qp_ex *dv)
 {
-    own(dv)->front->refuse_batch(own(dv)->qp, "an mlx5dv_wr_* call other than for a DC address");
+    builder_spoil(builder_of(dv), EOPNOTSUPP,
+                  "it has an mlx5dv_wr_* call that the QP was not created with, or one for "
+                  "signatures or crypto, which are not supported");
+}
+
+static void offer_vendor_calls(struct mlx5dv_qp_ex *dv, enum ibv_qp_type type)
+{
+    dv->wr_raw_wqe = add_raw_wqe;
+    if (type == IBV_QPT_RC || type == IBV_QPT_DRIVER)
+        dv->wr_memcpy = add_memcpy;
+    if (type == IBV_QPT_RC)
+        offer_mkey_calls(dv);
 }
 
 static int attach(struct vb_qp *qp)
@@ -53,6 +85,8 @@ static int attach(struct vb_qp *qp)
         made->calls[i] = refuse;
     made->dv.wr_set_dc_addr = set_dc_addr;
     made->dv.wr_set_dc_addr_stream = set_dc_addr_stream;
+    if (qp->options.takes_vendor_requests)
+        offer_vendor_calls(&made->dv, qp->public.qp.qp_type);
     made->qp = &qp->public.ex;
     made->front = verbs_front(qp->public.qp.context);
     if (!atomic_compare_exchange_strong(&qp->vendor_builder, &none, made))

@@ -16,14 +16,6 @@ struct dc_read_limits {
     uint64_t of_initiator;
 };
 
-/* Programs make these calls to learn whose device they have. */
-static int probe_device(const char *call)
-{
-    return vb_personality()->has_direct_verbs
-               ? 0
-               : vb_refuse_probe(EOPNOTSUPP, "%s needs --device mlx5", call);
-}
-
 bool mlx5dv_is_supported(struct ibv_device *device)
 {
     return !as_status(probe_device("mlx5dv_is_supported")) && vb_device_find(device);
@@ -40,11 +32,10 @@ static int check_opening(const struct mlx5dv_context_attr *attr)
         return vb_refuse(EINVAL,
                          "%s was refused: comp_mask %#" PRIx64 " or flags %#x has unknown bits",
                          call, attr->comp_mask, attr->flags);
-    if (attr->flags)
-        return vb_refuse_probe(EOPNOTSUPP, "%s was refused: DEVX is not supported", call);
     return 0;
 }
 
+/* Every context has DEVX, as with today's provider. */
 struct ibv_context *mlx5dv_open_device(struct ibv_device *device, struct mlx5dv_context_attr *attr)
 {
     return as_status(check_opening(attr)) ? NULL : ibv_open_device(device);
@@ -60,9 +51,10 @@ int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs
     if (error)
         return as_status(error);
 
-    uint64_t answered = attrs_out->comp_mask &
-                        (MLX5DV_CONTEXT_MASK_CQE_COMPRESION | MLX5DV_CONTEXT_MASK_DC_ODP_CAPS |
-                         MLX5DV_CONTEXT_MASK_DCI_STREAMS | MASK_MAX_DC_RD_ATOM);
+    uint64_t answered =
+        attrs_out->comp_mask & (MLX5DV_CONTEXT_MASK_CQE_COMPRESION |
+                                MLX5DV_CONTEXT_MASK_DC_ODP_CAPS | MLX5DV_CONTEXT_MASK_DCI_STREAMS |
+                                MLX5DV_CONTEXT_MASK_WR_MEMCPY_LENGTH | MASK_MAX_DC_RD_ATOM);
 
     attrs_out->version = 0;
     attrs_out->flags = MLX5DV_CONTEXT_FLAGS_CQE_128B_COMP | MLX5DV_CONTEXT_FLAGS_CQE_128B_PAD;
@@ -76,10 +68,28 @@ int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs
     if (answered & MLX5DV_CONTEXT_MASK_DCI_STREAMS)
         attrs_out->dci_streams_caps =
             (struct mlx5dv_dci_streams_caps){VB_MAX_LOG_STREAMS, VB_MAX_LOG_FAILED_STREAMS};
+    if (answered & MLX5DV_CONTEXT_MASK_WR_MEMCPY_LENGTH)
+        attrs_out->max_wr_memcpy_length = VB_MAX_MEMCPY;
     if (answered & MASK_MAX_DC_RD_ATOM)
         *(struct dc_read_limits *)((char *)attrs_out + END_OF_RELEASE_44) =
             (struct dc_read_limits){VB_MAX_RD_ATOMIC, VB_MAX_RD_ATOMIC};
     return 0;
+}
+
+/* All that it could say is about an embedded switch, and there is none. */
+int _mlx5dv_query_port(struct ibv_context *context, uint32_t port_num, struct mlx5dv_port *info,
+                       size_t info_len)
+{
+    const char *call = "mlx5dv_query_port";
+    uint32_t count = vb_device_of(context)->port_count;
+    int error = probe_device(call);
+
+    if (!error && (port_num < 1 || port_num > count))
+        error = vb_refuse(EINVAL, "%s was refused: port_num is %u, and must be from 1 to %u", call,
+                          port_num, count);
+    if (!error)
+        memset(info, 0, info_len);
+    return as_status(error);
 }
 
 /* Timestamps are in nanoseconds already, so mlx5dv_ts_to_ns has only to shift them. */

@@ -14,6 +14,18 @@ static inline int check_device(const char *call)
                : vb_refuse(EOPNOTSUPP, "%s needs --device mlx5", call);
 }
 
+/* As check_device(), for a call that programs make to learn whose device they have. */
+static inline int probe_device(const char *call)
+{
+    return vb_personality()->has_direct_verbs
+               ? 0
+               : vb_refuse_probe(EOPNOTSUPP, "%s needs --device mlx5", call);
+}
+
+/* As vb_unless_injected_on(), for a call that only this device has. */
+#define make_on(context, call, work)                                                               \
+    (check_device(call) ?: vb_unless_injected_on(context, call, work))
+
 static inline int as_status(int error)
 {
     if (error)

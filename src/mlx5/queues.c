@@ -98,7 +98,32 @@ static int read_streams(struct mlx5dv_dci_streams streams, struct vb_qp_options 
     return 0;
 }
 
-static int read_qp_options(const struct mlx5dv_qp_init_attr *attr, struct vb_qp_options *options)
+static uint64_t operations_of(enum ibv_qp_type type, enum vb_dc_role role)
+{
+    if (type == IBV_QPT_RC)
+        return MLX5DV_QP_EX_WITH_MR_INTERLEAVED | MLX5DV_QP_EX_WITH_MR_LIST |
+               MLX5DV_QP_EX_WITH_MKEY_CONFIGURE | MLX5DV_QP_EX_WITH_RAW_WQE |
+               MLX5DV_QP_EX_WITH_MEMCPY;
+    if (type == IBV_QPT_DRIVER)
+        return role == VB_DC_INITIATOR ? MLX5DV_QP_EX_WITH_RAW_WQE | MLX5DV_QP_EX_WITH_MEMCPY : 0;
+    return type == IBV_QPT_XRC_RECV ? 0 : MLX5DV_QP_EX_WITH_RAW_WQE;
+}
+
+static int read_operations(uint64_t operations, enum ibv_qp_type type,
+                           struct vb_qp_options *options)
+{
+    uint64_t lacking = operations & ~operations_of(type, options->role);
+
+    if (lacking)
+        return vb_refuse_probe(
+            EOPNOTSUPP, CREATE_QP " was refused: QP type %d lacks its send_ops_flags %#" PRIx64,
+            type, lacking);
+    options->takes_vendor_requests = operations;
+    return 0;
+}
+
+static int read_qp_options(enum ibv_qp_type type, const struct mlx5dv_qp_init_attr *attr,
+                           struct vb_qp_options *options)
 {
     uint64_t mask = attr->comp_mask;
     int error = 0;
@@ -106,17 +131,14 @@ static int read_qp_options(const struct mlx5dv_qp_init_attr *attr, struct vb_qp_
     if (mask & ~(uint64_t)QP_MASKS)
         return vb_refuse(EINVAL, CREATE_QP " was refused: comp_mask %#" PRIx64 " has unknown bits",
                          mask);
-    if ((mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS) && attr->send_ops_flags)
-        return vb_refuse_probe(EOPNOTSUPP,
-                               CREATE_QP " was refused: its send_ops_flags, %#" PRIx64
-                                         ", are not supported",
-                               attr->send_ops_flags);
     if (mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS)
         error = read_create_flags(attr->create_flags, options);
     if (!error && (mask & MLX5DV_QP_INIT_ATTR_MASK_DC))
         error = read_dc(&attr->dc_init_attr, options);
     if (!error && (mask & MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS))
         error = read_streams(attr->dc_init_attr.dci_streams, options);
+    if (!error && (mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS))
+        error = read_operations(attr->send_ops_flags, type, options);
     return error;
 }
 
@@ -127,8 +149,23 @@ struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context, struct ibv_qp_init_
     int error = check_device(CREATE_QP);
 
     if (!error && mlx5_qp_attr)
-        error = read_qp_options(mlx5_qp_attr, &options);
-    return as_status(error) ? NULL : verbs_front(context)->create_qp(context, qp_attr, &options);
+        error = read_qp_options(qp_attr->qp_type, mlx5_qp_attr, &options);
+    if (as_status(error))
+        return NULL;
+
+    struct ibv_qp_init_attr_ex extended;
+
+    if (!options.takes_vendor_requests || (qp_attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
+        return verbs_front(context)->create_qp(context, qp_attr, &options);
+    /* The vendor's operations alone make it an extended one. Old programs' structures are short. */
+    memcpy(&extended, qp_attr, offsetof(struct ibv_qp_init_attr_ex, max_tso_header));
+    extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    extended.send_ops_flags = 0;
+
+    struct ibv_qp *qp = verbs_front(context)->create_qp(context, &extended, &options);
+
+    qp_attr->cap = extended.cap;
+    return qp;
 }
 
 int mlx5dv_dci_stream_id_reset(struct ibv_qp *qp, uint16_t stream_id)

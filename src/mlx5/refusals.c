@@ -1,14 +1,12 @@
-/* The direct verbs that need the hardware: DEVX, raw queues, flow steering, crypto and the like. */
+/* The direct verbs that need the hardware: flow steering, crypto, signatures and the like. */
 #include <string.h>
 
 #include "loader/refusal.h"
 
 #define VB_ADAPTER "a real mlx5 adapter"
 
-VB_REFUSE_PROBE(mlx5dv_devx_general_cmd, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_get_data_direct_sysfs_path, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_get_vfio_device_list, VB_GIVES_NULL);
-VB_REFUSE_PROBE(_mlx5dv_query_port, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_query_qp_lag_port, VB_GIVES_ERRNO);
 VB_REFUSE_PROBE(mlx5dv_reg_dmabuf_mr, VB_GIVES_NULL);
 
@@ -19,7 +17,6 @@ VB_REFUSE(mlx5dv_create_flow_action_esp, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow_action_modify_header, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow_action_packet_reformat, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_flow_matcher, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_create_mkey, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_steering_anchor, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_create_wq, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_crypto_login, VB_GIVES_ERRNO);
@@ -32,45 +29,27 @@ VB_REFUSE(mlx5dv_dek_create, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_dek_destroy, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_dek_query, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_destroy_flow_matcher, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_destroy_mkey, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_destroy_steering_anchor, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_alloc_msi_vector, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_devx_alloc_uar, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_devx_cq_modify, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_cq_query, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_create_cmd_comp, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_devx_create_eq, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_devx_create_event_channel, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_devx_destroy_cmd_comp, VB_GIVES_NOTHING);
 VB_REFUSE(mlx5dv_devx_destroy_eq, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_destroy_event_channel, VB_GIVES_NOTHING);
 VB_REFUSE(mlx5dv_devx_free_msi_vector, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_free_uar, VB_GIVES_NOTHING);
 VB_REFUSE(mlx5dv_devx_get_async_cmd_comp, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_get_event, VB_GIVES_MINUS_ONE);
 VB_REFUSE(mlx5dv_devx_ind_tbl_modify, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_ind_tbl_query, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_obj_create, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_devx_obj_destroy, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_obj_export, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_obj_import, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_devx_obj_modify, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_obj_query, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_obj_query_async, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_obj_unimport, VB_GIVES_NOTHING);
-VB_REFUSE(mlx5dv_devx_qp_modify, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_qp_query, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_query_eqn, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_srq_modify, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_srq_query, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_subscribe_devx_event, VB_GIVES_ERRNO);
-VB_REFUSE(mlx5dv_devx_subscribe_devx_event_fd, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_uar_export_dmabuf_fd, VB_GIVES_MINUS_ONE);
-VB_REFUSE(mlx5dv_devx_umem_dereg, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_umem_export, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_umem_import, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_devx_umem_reg, VB_GIVES_NULL);
-VB_REFUSE(mlx5dv_devx_umem_reg_ex, VB_GIVES_NULL);
 VB_REFUSE(mlx5dv_devx_umem_unimport, VB_GIVES_NOTHING);
 VB_REFUSE(mlx5dv_devx_wq_modify, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_devx_wq_query, VB_GIVES_ERRNO);
@@ -115,7 +94,6 @@ VB_REFUSE(mlx5dv_dump_dr_matcher, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_dump_dr_rule, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_dump_dr_table, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_free_var, VB_GIVES_NOTHING);
-VB_REFUSE(mlx5dv_init_obj, VB_GIVES_ERRNO);
 VB_REFUSE(_mlx5dv_mkey_check, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_modify_qp_lag_port, VB_GIVES_ERRNO);
 VB_REFUSE(mlx5dv_modify_qp_sched_elem, VB_GIVES_ERRNO);

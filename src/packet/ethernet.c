@@ -4,8 +4,7 @@
 #define IPV6_SIZE 40
 #define UDP_SIZE 8
 
-/* Locally administered, and ending as the IP address does. */
-static uint8_t *put_mac(uint8_t *place, const struct vb_host *host)
+uint8_t *vb_put_mac(uint8_t *place, const struct vb_host *host)
 {
     return mempcpy(vb_put(place, 0x0276, 2), &host->ip[VB_HOST_IPV4_AT], 4);
 }
@@ -23,7 +22,7 @@ size_t vb_ethernet_write(const struct vb_packet *packet, uint8_t bytes[VB_LONGES
 {
     const struct vb_envelope *envelope = &packet->envelope;
     uint32_t size = vb_packet_size(packet);
-    uint8_t *type = put_mac(put_mac(bytes, &envelope->to), &envelope->from);
+    uint8_t *type = vb_put_mac(vb_put_mac(bytes, &envelope->to), &envelope->from);
     uint8_t *ip = type + 2;
     uint8_t *bth = ip + vb_envelope_write(envelope, 0, size, ip);
 

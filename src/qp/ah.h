@@ -10,6 +10,7 @@ struct vb_ah {
     struct ibv_ah_attr attr;
     struct vb_route route;
     uint32_t domain;
+    _Alignas(uint64_t) char vendor_form[48]; /* once the program has asked for it */
 };
 
 static inline struct vb_ah *vb_ah_of(struct ibv_ah *ah)

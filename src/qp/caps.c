@@ -165,3 +165,11 @@ int vb_caps_grant(const struct vb_qp_type *type, const struct ibv_qp_init_attr_e
         *granted = cap;
     return error;
 }
+
+uint32_t vb_caps_count_blocks(const struct vb_qp_type *type, const struct ibv_qp_init_attr_ex *attr,
+                              const struct ibv_qp_cap *granted)
+{
+    uint32_t size = wqe_overhead(type, attr) + INLINE_HEADER + granted->max_inline_data;
+
+    return power_of_two(granted->max_send_wr * size) / BASIC_BLOCK;
+}

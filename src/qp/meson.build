@@ -8,6 +8,7 @@ core_sources += files(
     'sender.c',
     'state.c',
     'transitions.c',
+    'vendor.c',
     'wires.c',
 )
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "qp/vendor.h"
 #include "wire/direct/shortcut.h"
 
 #define GATHERED_MAX 256
@@ -110,6 +111,24 @@ static VB_COLD int refuse_improper(const struct vb_qp *qp, const struct ibv_send
                           vb_transport_name(qp->type->transport.transport), wr->opcode);
 }
 
+/* Whether it is a vendor's request that goes with the queue pair's type. Only we can number one. */
+static bool is_vendors(const struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+    return qp->qpc.state >= IBV_QPS_RTS &&
+           vb_opcode_is_in(vb_with_vendor_opcodes(qp->type->transport.opcodes), wr->opcode);
+}
+
+/* The vendor's front has checked the rest. */
+static VB_COLD int check_improper(const struct vb_qp *qp, const struct ibv_send_wr *wr,
+                                  uint32_t ahead, bool built, const char *call)
+{
+    const struct vb_send_queue *sq = vb_qp_sq(qp);
+
+    if (!built || !is_vendors(qp, wr))
+        return refuse_improper(qp, wr, call);
+    return sq->posted + ahead - sq->polled < sq->capacity ? 0 : refuse_full(qp, wr, call);
+}
+
 /* `ahead` counts the requests of the same batch that come before it. */
 VB_INLINE int check_send(const struct vb_qp *qp, const struct ibv_send_wr *wr, uint32_t ahead,
                          bool built, const char *call)
@@ -117,11 +136,20 @@ VB_INLINE int check_send(const struct vb_qp *qp, const struct ibv_send_wr *wr, u
     const char *objection;
 
     if (vb_unlikely(!is_proper(qp, wr)))
-        return refuse_improper(qp, wr, call);
+        return check_improper(qp, wr, ahead, built, call);
     if (vb_unlikely(qp->type->check_request) &&
         (objection = qp->type->check_request(qp, wr, built)))
         return refuse_request(EINVAL, "%s", objection);
     return check_request(qp, wr, ahead, built, call);
+}
+
+static VB_COLD void read_vendors(const struct vb_qp *qp, struct vb_wqe *wqe,
+                                 const struct ibv_send_wr *wr)
+{
+    if (vb_wqe_traits(wqe) & VB_MASKED)
+        wqe->masks = ((const struct vb_vendor_request *)wr)->masks;
+    if (qp->type->read_request && !qp->type->transport.is_datagram)
+        qp->type->read_request(wqe, wr);
 }
 
 static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr)
@@ -132,6 +160,8 @@ static VB_NOINLINE void enqueue(struct vb_qp *qp, const struct ibv_send_wr *wr)
 
     if (qp->type->read_request && is_proper(qp, wr))
         qp->type->read_request(wqe, wr);
+    else if (vb_unlikely(vb_wqe_traits(wqe) & VB_VENDOR))
+        read_vendors(qp, wqe, wr);
     vb_observe(wqe_posted, qp, wqe);
 }
 
@@ -348,6 +378,17 @@ int vb_post_send_observed(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_
     return post_rest(own, wr, bad, true);
 }
 
+void vb_post_fetched(struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+    bool must_queue = !is_proper(qp, wr) || (wr->send_flags & VB_SEND_MIXED) ||
+                      vb_ask_observers(wants_requests, qp);
+
+    if (must_queue || !take_short_cut(qp, wr, wr->opcode))
+        submit(qp, wr, must_queue);
+    if (vb_qp_sq(qp)->sent != vb_qp_sq(qp)->posted)
+        vb_requester_advance(&qp->sender.requester, true);
+}
+
 VB_INLINE int post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call,
                          bool must_queue)
 {
@@ -372,7 +413,8 @@ VB_INLINE int post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const
 VB_NOINLINE int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call)
 {
     return post_batch(qp, list, call,
-                      qp->object.epoch == vb_epoch && vb_ask_observers(wants_requests, qp));
+                      qp->options.takes_vendor_requests ||
+                          (qp->object.epoch == vb_epoch && vb_ask_observers(wants_requests, qp)));
 }
 
 void vb_qp_begin_batch(struct vb_qp *qp)
@@ -390,8 +432,9 @@ int vb_qp_end_batch(struct vb_qp *qp, const struct ibv_send_wr *list)
     int error = 0;
 
     if (vb_likely(list))
-        error = vb_has_observers() ? post_observed_batch(qp, list)
-                                   : post_batch(qp, list, "ibv_wr_complete", false);
+        error = vb_has_observers() || vb_unlikely(qp->options.takes_vendor_requests)
+                    ? post_observed_batch(qp, list)
+                    : post_batch(qp, list, "ibv_wr_complete", false);
     vb_unlock(&qp->batch_lock);
     return error;
 }

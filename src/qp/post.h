@@ -15,6 +15,12 @@ int vb_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_w
 /* Posts all of a list or none of it, for `call`. It may have what ibv_post_send cannot express. */
 int vb_post_batch(struct vb_qp *qp, const struct ibv_send_wr *list, const char *call);
 
+/*
+ * Posts a request that the device has fetched from a raw queue, and so cannot refuse. There is a
+ * wide slot for it, and the state is RTS or later. Holds the progress lock and the queue pair's.
+ */
+void vb_post_fetched(struct vb_qp *qp, const struct ibv_send_wr *wr);
+
 /* Keeps other threads off the builder. */
 void vb_qp_begin_batch(struct vb_qp *qp);
 

@@ -7,6 +7,7 @@
 #include "adapter/hotplug.h"
 #include "adapter/port_state.h"
 #include "qp/caps.h"
+#include "qp/vendor.h"
 #include "wire/multicast.h"
 
 #define KNOWN_MASKS                                                                                \
@@ -116,6 +117,7 @@ static void free_private_memory(struct vb_qp *qp)
 {
     vb_rq_free(&qp->lane);
     vb_private_memory_give(&qp->slot_memory);
+    vb_qp_free_wide_slots(qp);
     free(qp->part);
 }
 
@@ -207,6 +209,9 @@ static int bring_up(struct vb_qp *qp, const struct ibv_qp_cap *asked,
         vb_on_device_loss(VB_LOSS_OF_QPS, break_qps_of);
         vb_ports_follow_interfaces();
         error = make_queues(qp);
+    }
+    if (!error && options->takes_vendor_requests) {
+        error = vb_qp_widen(qp, CALL);
     }
     vb_progress_lock();
     if (!error)
@@ -307,6 +312,8 @@ static void fill_in(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *attr,
     struct vb_responder *responder = &qp->receiver.responder;
     struct ibv_qp *public = &qp->public.qp;
 
+    qp->options = *options;
+    qp->block_count = vb_caps_count_blocks(qp->type, attr, granted);
     public->pd = attr->pd;
     public->send_cq = attr->send_cq;
     vb_qp_sq(qp)->cq = vb_cq_of(attr->send_cq);
@@ -374,6 +381,8 @@ int vb_qp_create(struct ibv_context *context, const struct vb_qp_type *type,
 static void close_here(struct vb_qp *qp)
 {
     vb_qp_shut_out_peers(qp, VB_FOR_EVER, "ibv_destroy_qp");
+    if (vb_raw_ops)
+        vb_raw_ops->qp_going(qp);
     vb_observe(receives_going, &qp->lane.receives);
     vb_progress_lock();
     take_down(qp);

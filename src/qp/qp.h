@@ -45,6 +45,9 @@ struct vb_qp {
     struct vb_lock batch_lock; /* taken before any other */
     void *part;                /* its type's */
     struct vb_audit *audit;    /* the checker's, or NULL */
+    struct vb_raw_qp *raw;     /* or NULL; under the progress lock */
+    struct vb_qp_options options;
+    uint32_t block_count; /* that a ConnectX would give its send queue */
     /* The fronts', which are freed with the queue pair. */
     void *builder;
     _Atomic(void *) vendor_builder;

@@ -3,20 +3,31 @@
 #include <inttypes.h>
 
 #include "execute/windows.h"
-#include "qp/qp.h"
+#include "qp/vendor.h"
 
 #define LONGEST_ALLOWANCE 1024
 
-static enum vb_step execute_locally(struct vb_requester *requester, const struct vb_wqe *wqe)
+static bool change_key(const struct vb_qpc *qpc, const struct vb_wqe *wqe, char *why)
 {
-    const struct vb_qpc *qpc = requester->qpc;
+    if (wqe->opcode == IBV_WR_BIND_MW)
+        return vb_mw_bind(&wqe->bind, qpc->domain, qpc->number, why);
+    if (vb_key_is_mkey(wqe->immediate))
+        return vb_mkey_invalidate(wqe->immediate, qpc->domain, false, why);
+    return vb_mw_invalidate(wqe->immediate, qpc->domain, qpc->number, why);
+}
+
+static VB_NOINLINE enum vb_step execute_locally(struct vb_requester *requester,
+                                                const struct vb_wqe *wqe)
+{
+    enum ibv_wc_status status = IBV_WC_SUCCESS;
     char why[VB_SENTENCE_MAX];
 
-    if (wqe->opcode == IBV_WR_BIND_MW
-            ? vb_mw_bind(&wqe->bind, qpc->domain, qpc->number, why)
-            : vb_mw_invalidate(wqe->immediate, qpc->domain, qpc->number, why))
-        return vb_requester_succeed(requester);
-    return vb_requester_fail_in_turn(requester, IBV_WC_MW_BIND_ERR, why);
+    if (vb_wqe_traits(wqe) & VB_VENDOR)
+        status = vb_vendor_execute(requester->qpc, wqe, why);
+    else if (!change_key(requester->qpc, wqe, why))
+        status = IBV_WC_MW_BIND_ERR;
+    return status ? vb_requester_fail_in_turn(requester, status, why)
+                  : vb_requester_succeed(requester);
 }
 
 static bool length_is_right(const struct vb_requester *requester, const struct vb_wqe *wqe,
@@ -27,15 +38,22 @@ static bool length_is_right(const struct vb_requester *requester, const struct v
     if (wqe->length > most)
         return vb_because(why, "it has %" PRIu64 " bytes, and a message at most %u (max_msg_sz)",
                           wqe->length, most);
-    if ((vb_wqe_traits(wqe) & VB_ONE_WORD) && wqe->length != sizeof(uint64_t))
+    if ((vb_wqe_traits(wqe) & VB_ONE_WORD) && !vb_is_word_length(vb_wqe_traits(wqe), wqe->length))
         return vb_because(why, "its buffer has %" PRIu64 " bytes, and an atomic operation needs 8",
                           wqe->length);
     return true;
 }
 
+static VB_NOINLINE bool is_vendors(const struct vb_requester *requester, const struct vb_wqe *wqe)
+{
+    return vb_opcode_is_in(vb_with_vendor_opcodes(requester->ops->opcodes), wqe->opcode) &&
+           (requester->wire->uses_links || !(vb_wqe_traits(wqe) & VB_MASKED));
+}
+
 static bool is_allowed(const struct vb_requester *requester, const struct vb_wqe *wqe, char *why)
 {
-    if (!vb_opcode_is_in(requester->ops->opcodes, wqe->opcode))
+    if (vb_unlikely(!vb_opcode_is_in(requester->ops->opcodes, wqe->opcode)) &&
+        !is_vendors(requester, wqe))
         return vb_because(why, "%s has no such operation",
                           vb_transport_name(requester->ops->transport));
     if ((vb_wqe_traits(wqe) & VB_FETCHES) && requester->qpc->attr.max_rd_atomic == 0)

@@ -312,6 +312,8 @@ static void fail_as_asked(struct vb_qp *qp)
 
 int vb_qp_change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
+    if (vb_raw_ops)
+        vb_raw_ops->qp_changing(qp);
     vb_lock(&qp->qpc.lock);
 
     int error = vb_transition_check(qp->type, &qp->qpc, attr, mask);
@@ -325,6 +327,8 @@ int vb_qp_change(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
     else if (!error)
         advance(qp, to, attr, mask);
     vb_unlock(&qp->qpc.lock);
+    if (!error && vb_raw_ops)
+        vb_raw_ops->qp_changed(qp);
     return error;
 }
 

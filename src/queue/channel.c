@@ -68,6 +68,8 @@ int vb_channel_take(struct ibv_comp_channel *channel, struct vb_cq **cq)
     struct vb_event *event;
     int error = check_epoch(channel_of(channel), "ibv_get_cq_event");
 
+    if (!error && vb_raw_ops)
+        vb_raw_ops->hand_over();
     if (!error)
         error = vb_event_queue_take(&channel_of(channel)->events, &event);
     if (error)
@@ -137,20 +139,67 @@ void vb_cq_acknowledge(struct vb_cq *cq, unsigned count)
 }
 
 /* Holds the lock. */
-static int arm(struct vb_cq *cq, bool solicited_only)
+static void show_arming(struct vb_cq *cq, uint32_t kind)
 {
-    if (!(cq->arming & VB_ARMED)) {
-        cq->next_event = malloc(sizeof(*cq->next_event));
-        if (!cq->next_event)
-            return vb_refuse_memory("ibv_req_notify_cq");
-        *cq->next_event = (struct vb_cq_event){.event.source = &cq->channel_events, .cq = cq};
+    if (!(cq->arming & VB_ARMED))
         cq->arming += VB_ARMING_SERIAL;
-    }
-    cq->arming |= solicited_only ? VB_ARMED_FOR_SOLICITED : VB_ARMED_FOR_ANY;
+    cq->arming |= kind;
     vb_store_relaxed(&cq->page->arming, cq->arming);
     vb_cq_end_leases(cq);
     vb_fence(); /* pairs with the one in vb_direct_announce() */
+}
+
+/* NULL without memory. */
+static struct vb_cq_event *new_event(struct vb_cq *cq)
+{
+    struct vb_cq_event *made = malloc(sizeof(*made));
+
+    if (made)
+        *made = (struct vb_cq_event){.event.source = &cq->channel_events, .cq = cq};
+    return made;
+}
+
+/* Holds the lock. */
+static int arm(struct vb_cq *cq, bool solicited_only)
+{
+    if (!cq->next_event && !(cq->next_event = new_event(cq)))
+        return vb_refuse_memory("ibv_req_notify_cq");
+    show_arming(cq, solicited_only ? VB_ARMED_FOR_SOLICITED : VB_ARMED_FOR_ANY);
     return 0;
+}
+
+uint32_t vb_cq_make_raw(struct vb_cq *cq, struct vb_raw_cq *raw)
+{
+    vb_lock(&cq->lock);
+
+    uint32_t arming = cq->arming & VB_ARMED;
+
+    cq->raw = raw;
+    vb_unlock(&cq->lock);
+    return arming;
+}
+
+void vb_cq_watch(struct vb_cq *cq)
+{
+    vb_lock(&cq->lock);
+    if (!(cq->arming & VB_ARMED_FOR_ANY))
+        show_arming(cq, VB_ARMED_FOR_ANY);
+    vb_unlock(&cq->lock);
+}
+
+void vb_cq_notify(struct vb_cq *cq)
+{
+    if (cq->object.listener)
+        cq->object.listener->hear(cq->object.listener, VB_EVENT_COMPLETION);
+    if (!cq->ibv.channel)
+        return;
+
+    struct vb_cq_event *event = new_event(cq);
+
+    if (event)
+        vb_event_queue_push(&channel_of(cq->ibv.channel)->events, &event->event);
+    else
+        vb_explain("there is no memory for a completion event, so it is lost");
 }
 
 int vb_cq_arm(struct vb_cq *cq, bool solicited_only)
@@ -160,6 +209,10 @@ int vb_cq_arm(struct vb_cq *cq, bool solicited_only)
     /* With no channel there is nobody to tell, which adapters do not mind. */
     if (error || !cq->ibv.channel)
         return error;
+    if (cq->raw) {
+        vb_raw_ops->arm(cq, solicited_only);
+        return 0;
+    }
 
     bool is_strict = vb_ask_observers(cq_arming, cq);
 
@@ -180,11 +233,15 @@ int vb_cq_arm(struct vb_cq *cq, bool solicited_only)
 
 VB_NOINLINE void vb_cq_fire(struct vb_cq *cq, struct vb_completion *cause)
 {
+    cq->arming &= ~(uint32_t)VB_ARMED;
+    vb_store_relaxed(&cq->page->arming, cq->arming);
+    if (cq->raw) {
+        vb_progress_wake();
+        return;
+    }
     /* Programs arm again before they poll, and some count on a completion behind each event. */
     if (cause)
         cause->answers = 0;
-    cq->arming &= ~(uint32_t)VB_ARMED;
-    vb_store_relaxed(&cq->page->arming, cq->arming);
     vb_event_queue_push(&channel_of(cq->ibv.channel)->events, &cq->next_event->event);
     cq->next_event = NULL;
 }

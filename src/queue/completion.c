@@ -9,8 +9,8 @@
 void vb_wc_mark_failure(struct ibv_wc *wc)
 {
     const struct vb_personality *personality = vb_personality();
-    const uint8_t *syndromes = wc->opcode & IBV_WC_RECV ? personality->syndromes.of_receive
-                                                        : personality->syndromes.of_request;
+    const uint8_t *syndromes = vb_wc_is_receive(wc) ? personality->syndromes.of_receive
+                                                    : personality->syndromes.of_request;
 
     wc->vendor_err = wc->status <= IBV_WC_GENERAL_ERR ? syndromes[wc->status] : 0;
     /* The checker garbles the opcode itself, and needs the true one to do so. */

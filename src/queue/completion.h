@@ -74,7 +74,10 @@ VB_INLINE void vb_sq_complete(struct vb_send_queue *sq, const struct vb_wqe *wqe
     uint32_t length = status ? 0 : (uint32_t)wqe->length;
 
     if (vb_sq_retire(sq, wqe->flags, length) || status)
-        vb_sq_signal(sq, wqe->wr_id, wqe->opcode, length, status);
+        vb_sq_signal(sq, wqe->wr_id,
+                     vb_unlikely(wqe->flags & VB_SEND_RAW) && sq->inline_key ? VB_WR_RAW
+                                                                             : wqe->opcode,
+                     length, status);
 }
 
 /* Describes a receive that has been filled. `common` has what all those of its connection say. */

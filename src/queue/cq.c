@@ -12,6 +12,8 @@
 #define TIMESTAMPS                                                                                 \
     (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
+_Atomic(const struct vb_raw_ops *) vb_raw_ops;
+
 int vb_cq_most_entries(void)
 {
     return (int)(vb_personality()->limits.cqes ?: VB_MAX_CQE);
@@ -179,6 +181,8 @@ int vb_cq_destroy(struct vb_cq *cq)
         error = vb_users_check(&cq->users, call, "CQ");
     if (error)
         return error;
+    if (cq->raw)
+        vb_raw_ops->cq_going(cq);
     if (cq->overrun) {
         vb_progress_lock();
         vb_timer_cancel(&cq->aftermath);
@@ -220,6 +224,9 @@ int vb_cq_resize(struct vb_cq *cq, int size)
     struct vb_private_memory memory;
     int error = vb_object_check(&cq->object, "ibv_resize_cq");
 
+    if (!error && cq->raw)
+        error = vb_refuse(EBUSY, "ibv_resize_cq was refused: mlx5dv_init_obj has given the program "
+                                 "the CQ's buffer");
     if (!error)
         error = check_size(size, "ibv_resize_cq");
     if (!error)

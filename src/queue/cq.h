@@ -15,6 +15,7 @@
 #include "memory/pool.h"
 #include "memory/stats.h"
 #include "queue/options.h"
+#include "queue/raw_ops.h"
 #include "queue/receives.h"
 
 #define VB_HOT_LANES 4
@@ -124,6 +125,8 @@ struct vb_cq {
         struct ibv_cq_ex ex;
     };
     struct vb_object object;
+    /* Set under both locks. Then `arming` is the device's own, and no longer the program's. */
+    _Atomic(struct vb_raw_cq *) raw;
 
     struct vb_lock lock; /* taken after a queue pair's */
     struct vb_completion *ring;
@@ -202,6 +205,9 @@ int vb_cq_destroy(struct vb_cq *cq);
 
 /* As ibv_poll_cq. */
 int vb_cq_poll(struct ibv_cq *cq, int room, struct ibv_wc *wcs);
+
+/* Takes up to `room` completions as they are, for raw/. Returns how many. */
+uint32_t vb_cq_drain(struct vb_cq *cq, uint32_t room, struct vb_completion *completions);
 
 /* As ibv_start_poll and the others. They leave each completion in `current`. */
 int vb_cq_start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
@@ -285,6 +291,15 @@ int vb_cq_join_channel(struct vb_cq *cq, struct ibv_comp_channel *channel);
 void vb_cq_leave_channel(struct vb_cq *cq);
 int vb_cq_arm(struct vb_cq *cq, bool solicited_only);
 void vb_cq_acknowledge(struct vb_cq *cq, unsigned count);
+
+/* Makes a CQ raw. Gives the kinds of arming that it had. Holds the progress lock. */
+uint32_t vb_cq_make_raw(struct vb_cq *cq, struct vb_raw_cq *raw);
+
+/* Has a raw CQ's next completion wake the service thread. */
+void vb_cq_watch(struct vb_cq *cq);
+
+/* Raises the program's event for a raw CQ. */
+void vb_cq_notify(struct vb_cq *cq);
 
 /* A peer saw this arming after it added a completion. */
 void vb_cq_notice(struct vb_cq *cq, uint32_t arming);

@@ -240,6 +240,8 @@ VB_INLINE int poll_for(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t 
 {
     if (vb_unlikely(cq->object.epoch != vb_epoch))
         return -vb_object_refuse(&cq->object, "ibv_poll_cq");
+    if (vb_unlikely(vb_load_relaxed(&cq->raw)))
+        return vb_raw_ops->poll(cq, room, wcs, timestamp);
     if (!may_have_some(cq)) {
         if (vb_unlikely(vb_load_relaxed(&cq->overrun)))
             return -EOVERFLOW;
@@ -261,6 +263,28 @@ VB_INLINE int poll_for(struct vb_cq *cq, int room, struct ibv_wc *wcs, uint64_t 
 int vb_cq_poll(struct ibv_cq *cq, int room, struct ibv_wc *wcs)
 {
     return poll_for(vb_cq_of(cq), room, wcs, NULL);
+}
+
+uint32_t vb_cq_drain(struct vb_cq *cq, uint32_t room, struct vb_completion *completions)
+{
+    if (!may_have_some(cq))
+        return 0;
+    vb_lock(&cq->lock);
+    if (vb_load_relaxed(&cq->count) < room)
+        vb_cq_gather_lanes(cq);
+
+    uint32_t count = vb_load_relaxed(&cq->count);
+    uint32_t taken = VB_MIN(count, room);
+
+    for (uint32_t i = 0; i < taken; i++) {
+        completions[i] = cq->ring[(cq->first + i) & cq->mask];
+        if (completions[i].frees)
+            vb_store_release(completions[i].frees, completions[i].polled);
+    }
+    cq->first = taken == count ? 0 : cq->first + taken;
+    vb_cq_set_count(cq, count - taken);
+    vb_unlock(&cq->lock);
+    return taken;
 }
 
 int vb_cq_next_poll(struct ibv_cq_ex *cq)

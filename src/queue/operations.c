@@ -4,6 +4,9 @@
 
 #define SEND (VB_CARRIES_DATA | VB_TAKES_RECEIVE)
 #define ATOMIC (VB_FETCHES | VB_OPERANDS | VB_ONE_WORD)
+#define MASKED (ATOMIC | VB_MASKED | VB_VENDOR | VB_BUILDER_ONLY)
+/* Its inline data says what to do. */
+#define DESCRIBED (VB_LOCAL | VB_VENDOR | VB_CARRIES_DATA)
 
 const struct vb_operation vb_operations[VB_WR_COUNT] = {
     [IBV_WR_SEND] = {"SEND", "message", SEND, 0, IBV_WC_SEND},
@@ -25,7 +28,56 @@ const struct vb_operation vb_operations[VB_WR_COUNT] = {
     [VB_WR_FLUSH] = {"FLUSH", "flush", VB_OPERANDS | VB_BUILDER_ONLY, VB_FLUSH_GLOBAL, VB_WC_FLUSH},
     [IBV_WR_LOCAL_INV] = {"LOCAL INVALIDATE", "", VB_LOCAL, 0, IBV_WC_LOCAL_INV},
     [IBV_WR_BIND_MW] = {"BIND WINDOW", "", VB_LOCAL, 0, IBV_WC_BIND_MW},
+    [VB_WR_MASKED_CMP_SWAP] = {"masked atomic COMPARE AND SWAP", "atomic", MASKED, VB_REMOTE_ATOMIC,
+                               IBV_WC_COMP_SWAP},
+    [VB_WR_MASKED_FETCH_ADD] = {"masked atomic FETCH AND ADD", "atomic", MASKED, VB_REMOTE_ATOMIC,
+                                IBV_WC_FETCH_ADD},
+    [VB_WR_NOP] = {"NOP", "", VB_LOCAL | VB_VENDOR, 0, IBV_WC_DRIVER2},
+    [VB_WR_CHANGE_MKEY] = {"UMR", "", DESCRIBED, 0, IBV_WC_DRIVER1},
+    [VB_WR_MEMCPY] = {"MEMCPY", "", DESCRIBED, 0, IBV_WC_DRIVER3},
+    [VB_WR_MALFORMED] = {"a malformed WQE", "", DESCRIBED, 0, IBV_WC_DRIVER2},
+    [VB_WR_RAW] = {.completion = IBV_WC_DRIVER2},
 };
+
+/* The mask of an addition has the top bit of each field, out of which nothing is carried. */
+static uint64_t masked_result(uint32_t opcode, uint64_t before, const struct vb_operands given[2])
+{
+    const struct vb_operands operands = given[0];
+    const struct vb_operands masks = given[1];
+
+    if (opcode == VB_WR_MASKED_FETCH_ADD)
+        return ((before & ~masks.first) + (operands.first & ~masks.first)) ^
+               ((before ^ operands.first) & masks.first);
+    if ((before ^ operands.first) & masks.first)
+        return before;
+    return (before & ~masks.second) | (operands.second & masks.second);
+}
+
+void vb_apply_masked_atomic(uint32_t opcode, void *word, size_t length, const void *arguments,
+                            void *response)
+{
+    struct vb_operands given[2];
+
+    memcpy(given, arguments, sizeof(given));
+    if (length == sizeof(uint64_t)) {
+        uint64_t before = atomic_load((_Atomic uint64_t *)word);
+
+        while (!atomic_compare_exchange_weak((_Atomic uint64_t *)word, &before,
+                                             masked_result(opcode, before, given)))
+            continue;
+        memcpy(response, &before, sizeof(before));
+        return;
+    }
+
+    uint32_t before = atomic_load((_Atomic uint32_t *)word);
+
+    while (!atomic_compare_exchange_weak((_Atomic uint32_t *)word, &before,
+                                         (uint32_t)masked_result(opcode, before, given)))
+        continue;
+    /* A ConnectX puts only responses of 8 bytes in the host's order. */
+    before = htobe32(before);
+    memcpy(response, &before, sizeof(before));
+}
 
 const char *vb_opcode_name(uint32_t opcode)
 {

@@ -32,6 +32,7 @@ struct vb_qp_options {
     /* Of an initiator: how many streams can be under way, and how many failed ones end it. */
     uint8_t log_streams;
     uint8_t log_failures;
+    bool takes_vendor_requests; /* from the mlx5dv_wr_* calls */
     /* Of SRD. */
     bool is_srd;
     bool has_inline_writes;

@@ -5,6 +5,13 @@
 #include "queue/sge.h"
 #include "queue/shared.h"
 
+/* A ring that the program fills with no call, from which receives are fetched as they are needed.
+ */
+struct vb_receive_source {
+    /* Posts what it has. Holds the queue pair's lock, and for an SRQ the progress lock. */
+    void (*refill)(struct vb_receive_source *source);
+};
+
 struct vb_receives {
     char *entries;
     uint64_t *wr_ids;
@@ -15,7 +22,16 @@ struct vb_receives {
     _Atomic uint64_t posted;
     _Atomic uint64_t taken;
     _Atomic(struct vb_receive_audit *) audit; /* the checker's */
+    struct vb_receive_source *source;         /* or NULL */
 };
+
+/* Returns false if there is nowhere to get more from. */
+static inline bool vb_receives_refill(const struct vb_receives *receives)
+{
+    if (receives->source)
+        receives->source->refill(receives->source);
+    return receives->source;
+}
 
 /* A receive work queue entry (WQE): a private copy of a posted receive. */
 struct vb_recv_wqe {

@@ -9,6 +9,22 @@ void vb_sq_size(struct vb_send_queue *sq, const struct ibv_qp_cap *cap)
     sq->max_length = vb_personality()->limits.message;
 }
 
+/* Moves the inline elements of a list that has been kept to the rest of its slot. */
+static VB_NOINLINE void keep_mixed(const struct vb_send_queue *sq, struct vb_wqe *wqe)
+{
+    struct ibv_sge *kept = (struct ibv_sge *)(wqe + 1);
+    char *next = (char *)&kept[wqe->sges.count];
+    const char *end = (char *)wqe + sq->stride;
+
+    for (struct ibv_sge *sge = kept; sge < kept + wqe->sges.count; sge++) {
+        if (sge->lkey || sge->length > end - next)
+            continue;
+        memcpy(next, (const void *)sge->addr, sge->length);
+        *sge = (struct ibv_sge){(uintptr_t)next, sge->length, sq->inline_key};
+        next += sge->length;
+    }
+}
+
 static void keep_list(struct vb_wqe *wqe)
 {
     struct ibv_sge *kept = (struct ibv_sge *)(wqe + 1);
@@ -52,6 +68,8 @@ struct vb_wqe *vb_sq_push(struct vb_send_queue *sq, const struct ibv_send_wr *wr
     wqe->not_before = 0;
     wqe->passage = (struct vb_passage){0};
     keep_list(wqe);
+    if (vb_unlikely(wqe->flags & VB_SEND_MIXED) && sq->inline_key)
+        keep_mixed(sq, wqe);
     if (wr->opcode == IBV_WR_BIND_MW)
         wqe->bind = bind_of(wr);
     vb_store_relaxed(&sq->stats->requests_due,

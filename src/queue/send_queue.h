@@ -21,6 +21,7 @@ struct vb_send_queue {
     uint32_t qp_number;
     struct vb_cq *cq;
     struct vb_stats *stats;
+    uint32_t inline_key; /* an lkey for the slots, if it takes a vendor's requests; otherwise 0 */
 };
 
 /* The bytes that a request's list needs, or its inline data with one SGE for that. */

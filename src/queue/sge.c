@@ -1,6 +1,6 @@
 #include "queue/sge.h"
 
-#include "memory/umem.h"
+#include "memory/mkeys.h"
 
 VB_INLINE struct vb_section enter(struct vb_sges sges)
 {
@@ -74,6 +74,67 @@ static VB_NOINLINE bool copy_slowly(struct vb_sges sges, uint32_t domain, uint32
     return true;
 }
 
+static bool has_mkey(struct vb_sges sges)
+{
+    for (const struct ibv_sge *sge = sges.items; sge < sges.items + sges.count; sge++) {
+        if (vb_key_is_mkey(sge->lkey))
+            return true;
+    }
+    return false;
+}
+
+static void store_stretch(void *from, char *memory, size_t done, size_t length)
+{
+    vb_relay_out_in_order(memory, (const char *)from + done, length);
+}
+
+static void load_stretch(void *to, char *memory, size_t done, size_t length)
+{
+    memcpy((char *)to + done, memory, length);
+}
+
+/* `piece` is of the element alone. */
+static bool copy_element(const struct ibv_sge *sge, uint32_t domain, uint32_t flags,
+                         struct vb_piece piece, char *bytes, char *why)
+{
+    if (vb_key_is_mkey(sge->lkey))
+        return vb_mkey_visit(
+            &(struct vb_mkey_visit){
+                .access = {sge->lkey, domain, flags, sge->addr, piece.total},
+                .offset = piece.offset,
+                .length = piece.length,
+                .noun = "buffer",
+                .visitor = flags & VB_LOCAL_WRITE ? store_stretch : load_stretch,
+                .context = bytes,
+            },
+            why);
+
+    struct vb_section section = enter((struct vb_sges){sge, 1});
+    bool allowed = copy_slowly((struct vb_sges){sge, 1}, domain, flags, piece, bytes, why);
+
+    vb_section_close(&section);
+    return allowed;
+}
+
+/* For a list with an mkey, which is followed outside any guard. */
+static VB_NOINLINE bool copy_by_element(struct vb_sges sges, uint32_t domain, uint32_t flags,
+                                        struct vb_piece piece, char *bytes, char *why)
+{
+    for (const struct ibv_sge *sge = sges.items; piece.length && sge < sges.items + sges.count;
+         sge++) {
+        uint32_t used = VB_MIN(sge->length, piece.total);
+        uint32_t skipped = VB_MIN(piece.offset, used);
+        struct vb_piece part = {used, skipped, VB_MIN(piece.length, used - skipped)};
+
+        if (part.length && !copy_element(sge, domain, flags, part, bytes, why))
+            return false;
+        piece = (struct vb_piece){piece.total - used, piece.offset - skipped,
+                                  piece.length - part.length};
+        bytes += part.length;
+    }
+    return true;
+}
+
 /* The usual list is one plain buffer that holds the whole message. The guard holds its key. */
 VB_INLINE bool find_sole_buffer(const struct ibv_sge *sge, uint32_t domain, uint32_t flags,
                                 uint32_t length, char **buffer)
@@ -91,6 +152,9 @@ VB_INLINE bool find_sole_buffer(const struct ibv_sge *sge, uint32_t domain, uint
 static VB_NOINLINE bool store_in_list(struct vb_sges sges, uint32_t domain, uint32_t flags,
                                       struct vb_piece piece, const void *from, char *why)
 {
+    if (vb_unlikely(has_mkey(sges)))
+        return copy_by_element(sges, domain, flags, piece, (char *)from, why);
+
     struct vb_section section = enter(sges);
     struct vb_buffers buffers;
     bool allowed = true;
@@ -133,6 +197,9 @@ bool vb_sges_store_through(struct vb_sges sges, uint32_t domain, uint32_t flags,
 static VB_NOINLINE bool load_from_list(struct vb_sges sges, uint32_t domain, struct vb_piece piece,
                                        struct vb_pace *pace, void *to, char *why)
 {
+    if (vb_unlikely(has_mkey(sges)))
+        return copy_by_element(sges, domain, VB_LKEY, piece, to, why);
+
     struct vb_section section = enter(sges);
     struct vb_buffers buffers;
     bool allowed = true;

@@ -236,6 +236,8 @@ int vb_srq_destroy(struct vb_srq *srq)
         return error;
     if (srq->leave_domain)
         srq->leave_domain(srq);
+    if (srq->receives.source)
+        vb_raw_ops->srq_going(srq);
     vb_observe(receives_going, &srq->receives);
     vb_object_settle(&srq->object, call);
     release(srq);
@@ -391,10 +393,21 @@ int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr 
     return error;
 }
 
-bool vb_srq_peek(struct vb_srq *srq, struct vb_recv_wqe *receive)
+bool vb_srq_try_to_post(struct vb_srq *srq, const struct ibv_recv_wr *wr)
+{
+    return try_to_post(srq, wr) == VB_SRQ_HAS_ROOM;
+}
+
+VB_INLINE bool peek(struct vb_srq *srq, struct vb_recv_wqe *receive)
 {
     return (!srq->offer.is_open || vb_srq_offer_claim_next(srq)) &&
            vb_receives_peek(&srq->receives, receive);
+}
+
+bool vb_srq_peek(struct vb_srq *srq, struct vb_recv_wqe *receive)
+{
+    return vb_likely(peek(srq, receive)) ||
+           (vb_receives_refill(&srq->receives) && peek(srq, receive));
 }
 
 static VB_NOINLINE void check_limit(struct vb_srq *srq)

@@ -52,6 +52,9 @@ int vb_srq_query(struct vb_srq *srq, struct ibv_srq_attr *attr);
 int vb_srq_destroy(struct vb_srq *srq);
 int vb_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
+/* For a source, which holds the lock and resumes no waiter. False if there is no room. */
+bool vb_srq_try_to_post(struct vb_srq *srq, const struct ibv_recv_wr *wr);
+
 /* Copies the next receive, which no peer can take from then on. Holds the progress lock. */
 bool vb_srq_peek(struct vb_srq *srq, struct vb_recv_wqe *receive);
 

@@ -22,6 +22,10 @@ struct vb_bind {
     uint64_t length;
 };
 
+/* More IBV_SEND_* flags, which count only in a send queue that takes a vendor's requests. */
+#define VB_SEND_MIXED (UINT32_C(1) << 30) /* the elements with an lkey of 0 are inline */
+#define VB_SEND_RAW (UINT32_C(1) << 29)   /* it completes as VB_WR_RAW */
+
 struct vb_wqe {
     uint64_t wr_id;
     uint64_t length;
@@ -34,9 +38,10 @@ struct vb_wqe {
     struct vb_operands operands;
 
     /* Only a WQE that is in a send queue has the fields below. */
-    uint32_t index; /* how many were posted before it */
-    uint32_t psn;   /* of its first packet, once it has been sent */
-    uint32_t srq;   /* the number of the SRQ that it names */
+    struct vb_operands masks; /* right behind the operands, as in a frame */
+    uint32_t index;           /* how many were posted before it */
+    uint32_t psn;             /* of its first packet, once it has been sent */
+    uint32_t srq;             /* the number of the SRQ that it names */
     uint16_t stream;
     bool has_left_host; /* a multicast, which may still wait for the members on this one */
     uint64_t access_key;

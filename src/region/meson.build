@@ -1,5 +1,6 @@
 core_sources += files(
     'mailbox.c',
+    'mkey.c',
     'mr.c',
 )
 

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "qp/types/dc/dc.h"
 #include "qp/types/srd/srd.h"
 #include "qp/types/types.h"
+#include "qp/vendor.h"
 #include "verbs/front.h"
 
 /* Inline data follows the first element of the list, in place of the others. */
@@ -18,6 +18,9 @@ struct draft {
     };
     struct ibv_sge sges[];
 };
+
+_Static_assert(offsetof(struct draft, sges) == offsetof(struct vb_vendor_request, sges),
+               "a vendor's request is a long draft");
 
 struct builder {
     int error;
@@ -250,9 +253,18 @@ void builder_set_dc_address(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t ta
     request->stream = stream;
 }
 
-void builder_refuse(struct ibv_qp_ex *qp, const char *call)
+void builder_refuse(struct ibv_qp_ex *qp, int error, const char *clause)
 {
-    spoil(qp, EOPNOTSUPP, "%s is not supported", call);
+    spoil(qp, error, "%s", clause);
+}
+
+struct vb_vendor_request *builder_add_request(struct ibv_qp_ex *qp, uint32_t opcode)
+{
+    /* Every type has SEND, and a ConnectX lets a queue pair use all that its type has. */
+    struct ibv_send_wr *wr = add(qp, IBV_WR_SEND);
+
+    wr->opcode = opcode;
+    return (struct vb_vendor_request *)wr;
 }
 
 static void set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)
@@ -338,7 +350,9 @@ int builder_check(enum ibv_qp_type type, uint64_t operations)
 int builder_attach(struct vb_qp *qp, uint64_t operations)
 {
     struct ibv_qp_ex *ex = &qp->public.ex;
-    uint32_t stride = (uint32_t)sizeof(struct draft) + vb_list_room(&qp->qpc.attr.cap);
+    uint32_t stride = qp->options.takes_vendor_requests
+                          ? sizeof(struct vb_vendor_request)
+                          : (uint32_t)sizeof(struct draft) + vb_list_room(&qp->qpc.attr.cap);
     struct builder *builder =
         malloc(sizeof(*builder) + ((size_t)vb_qp_sq(qp)->capacity + 1) * stride);
 

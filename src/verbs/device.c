@@ -54,7 +54,7 @@ int ibv_get_device_index(struct ibv_device *device)
 static struct ibv_context *open_context(struct vb_device *device, const char *call)
 {
     static const struct vb_front front = {create_cq_with, create_qp_with, builder_set_dc_address,
-                                          builder_refuse};
+                                          builder_refuse, builder_add_request};
     struct vb_context *context;
 
     if (as_status(vb_inject_on(device, call) ?: vb_observers_prepare()) ||

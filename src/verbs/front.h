@@ -71,7 +71,8 @@ struct ibv_qp *create_qp_with(struct ibv_context *context, struct ibv_qp_init_at
                               const struct vb_qp_options *options);
 void builder_set_dc_address(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t target, uint64_t key,
                             uint16_t stream);
-void builder_refuse(struct ibv_qp_ex *qp, const char *call);
+void builder_refuse(struct ibv_qp_ex *qp, int error, const char *clause);
+struct vb_vendor_request *builder_add_request(struct ibv_qp_ex *qp, uint32_t opcode);
 
 /* Returns 0, or EOPNOTSUPP if a type of queue pair lacks one of those IBV_QP_EX_WITH operations. */
 int builder_check(enum ibv_qp_type type, uint64_t operations);

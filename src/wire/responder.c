@@ -43,12 +43,17 @@ void vb_responder_note_contact(struct vb_responder *responder)
     responder->was_contacted = true;
 }
 
-void vb_responder_resume(struct vb_responder *responder)
+void vb_responder_resume_locked(struct vb_responder *responder)
 {
-    vb_progress_lock();
     if (responder->wire && responder->wire->resume)
         responder->wire->resume(responder);
     if (responder->ops->resume_responders)
         responder->ops->resume_responders(responder->executor.qpc);
+}
+
+void vb_responder_resume(struct vb_responder *responder)
+{
+    vb_progress_lock();
+    vb_responder_resume_locked(responder);
     vb_progress_unlock();
 }

@@ -38,3 +38,6 @@ void vb_responder_note_contact(struct vb_responder *responder);
 
 /* Tells its wire that there is a receive. Holds no lock. */
 void vb_responder_resume(struct vb_responder *responder);
+
+/* As vb_responder_resume(), for a caller that holds the progress lock. */
+void vb_responder_resume_locked(struct vb_responder *responder);

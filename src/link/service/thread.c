@@ -49,6 +49,7 @@ static struct progress {
     atomic_bool flowed;
     atomic_bool handed_over;
 
+    _Atomic(const struct vb_engine *) engine;
     bool deferred; /* the last look at the links left a frame for later */
     struct vb_descriptor timers;
     struct vb_timer alarm;
@@ -62,7 +63,7 @@ static struct vb_hooks beginners;
 VB_INLINE bool links_are_active(void)
 {
     return vb_shm_is_active() || vb_hot_count(&vb_hot_streams) ||
-           vb_load_relaxed(&vb_source_is_hot);
+           vb_load_relaxed(&vb_source_is_hot) || vb_load_relaxed(&progress.engine);
 }
 
 /* Holds the lock. Acts on a batch from each link that has frames, and returns whether any had. */
@@ -76,6 +77,12 @@ VB_INLINE bool receive_batches(enum vb_reader reader)
         count += vb_streams_receive(reader, &progress.deferred);
     if (vb_unlikely(vb_load_relaxed(&vb_source_is_hot)))
         count += vb_source_receive(reader == VB_POLLER);
+
+    /* Last, since the frames may have made completions for it. */
+    const struct vb_engine *engine = vb_load_relaxed(&progress.engine);
+
+    if (vb_unlikely(engine))
+        count += engine->poll();
     return count != 0;
 }
 
@@ -152,6 +159,8 @@ static void ask_to_be_rung(void)
     vb_shm_rest();
     vb_streams_rest();
     vb_source_rest();
+    if (progress.engine)
+        progress.engine->rest();
     vb_fence(); /* pairs with the one in alert_peer() */
 }
 
@@ -173,16 +182,31 @@ void vb_progress_hand_over(void)
     vb_progress_unlock();
 }
 
+void vb_progress_wake(void)
+{
+    vb_timer_start(&progress.alarm, 0);
+}
+
+void vb_progress_set_engine(const struct vb_engine *engine)
+{
+    progress.engine = engine;
+}
+
 void vb_progress_stand_in(void)
 {
     vb_store_relaxed(&vb_signals_of(vb_tables)->sleep, 0);
 }
 
+void vb_progress_wake_from_timer(void)
+{
+    if (gettid() != vb_load_relaxed(&progress.thread_id))
+        vb_progress_wake();
+}
+
 /* A poller that runs timers must not keep the service thread from waking. */
 static void just_wake(struct vb_timer *alarm)
 {
-    if (gettid() != vb_load_relaxed(&progress.thread_id))
-        vb_timer_start(alarm, 0);
+    vb_progress_wake_from_timer();
 }
 
 void vb_progress_stand_down(void)

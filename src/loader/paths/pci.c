@@ -10,8 +10,6 @@
 #include "adapter/personality.h"
 #include "loader/paths/names.h"
 
-/* No vendor's. Under Mellanox's, UCX would look for hardware queues. */
-#define VENDOR 0x7662
 #define ROOT_PORT_PART 0x0001
 #define CLASS_ETHERNET 0x020000
 #define CLASS_INFINIBAND 0x020700
@@ -116,7 +114,7 @@ static void say_class(char *text, struct function function)
 
 static void say_vendor(char *text, struct function function)
 {
-    SAY(text, "0x%04x", VENDOR);
+    SAY(text, "0x%04x", function.is_root_port ? VB_NO_PCI_VENDOR : vb_personality()->pci_vendor);
 }
 
 static void say_part(char *text, struct function function)

@@ -50,6 +50,7 @@ extern const struct vb_observer vb_checker VB_HIDDEN;
 int vb_check_create(struct vb_qp *qp, const struct ibv_qp_cap *asked);
 void vb_check_leave_reset(struct vb_qp *qp);
 void vb_check_destroy(struct vb_qp *qp);
+void vb_check_fetched_receives(struct vb_qp *qp, struct vb_srq *srq);
 void vb_check_forget_receives(struct vb_receives *receives);
 void vb_check_revocation(uint32_t key, const char *call);
 void vb_check_reset(struct vb_qp *qp);

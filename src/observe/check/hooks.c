@@ -48,6 +48,12 @@ static void note_packet(const struct vb_packet *packet, bool is_sent)
     vb_check_hear_packet(packet);
 }
 
+/* Nothing tells when the program reads it, so it counts as polled at once. */
+static void note_cqe(const struct ibv_wc *wc)
+{
+    vb_check_polled(wc, 1);
+}
+
 const struct vb_observer vb_checker = {
     .qp_creating = vb_check_create,
     .qp_leaving_reset = vb_check_leave_reset,
@@ -59,6 +65,8 @@ const struct vb_observer vb_checker = {
     .cq_going = vb_check_forget_cq,
     .closure_of = closure_of,
     .wants_requests = wants_requests,
+    .receives_fetched = vb_check_fetched_receives,
+    .cqe_written = note_cqe,
     .qp_resetting = vb_check_reset,
     .slot_needed = vb_check_retire,
     .wqe_posted = vb_check_posted,

@@ -15,6 +15,7 @@ struct vb_receive_audit {
     struct vb_srq *srq;
     uint32_t depth;         /* for an SRQ, the greatest that it can be resized to */
     struct vb_list extents; /* the oldest first */
+    uint64_t noted;         /* of a raw queue: how many receives have been looked at */
     _Atomic(struct vb_caller *) callers[];
 };
 
@@ -146,7 +147,7 @@ static void note(struct vb_receive_audit *queue, const struct ibv_recv_wr *wr, u
 
         header -= skipped;
         if (skipped < sge->length && vb_key_allows(entry, access, &address) &&
-            !vb_key_has(entry, sge->lkey, VB_KEY_NULL))
+            !vb_key_has(entry, sge->lkey, VB_KEY_NULL) && !vb_key_is_mkey(sge->lkey))
             enter(&(struct extent){address + skipped, address + sge->length, .queue = queue, index,
                                    wr->wr_id});
     }
@@ -207,6 +208,34 @@ int vb_check_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_
 int vb_check_post_to_srq(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     return post(&vb_srq_of(srq)->receives, NULL, vb_srq_of(srq), wr, bad);
+}
+
+/* Holds the mutex. No call posts to a raw queue, so the one that made it stands for that. */
+static void note_fetched(struct vb_receive_audit *queue, struct vb_caller *maker)
+{
+    const struct vb_receives *receives = queue->receives;
+    struct vb_recv_wqe wqe;
+
+    for (queue->noted = VB_MAX(queue->noted, receives->taken); queue->noted < receives->posted;
+         queue->noted++) {
+        vb_receives_copy(receives, queue->noted, &wqe);
+        *caller_at(queue, queue->noted) = maker;
+        note(queue, &(struct ibv_recv_wr){wqe.wr_id, NULL, wqe.sges, (int)wqe.count}, queue->noted);
+    }
+}
+
+/* It holds the progress lock, so it cannot wait for the mutex. The next call makes up for that. */
+void vb_check_fetched_receives(struct vb_qp *qp, struct vb_srq *srq)
+{
+    vb_on_fork(forget_posted);
+    if (pthread_mutex_trylock(&posted.mutex) != 0)
+        return;
+
+    struct vb_receive_audit *queue = audit_of(qp ? &qp->lane.receives : &srq->receives, qp, srq);
+
+    if (queue)
+        note_fetched(queue, vb_holder_of(qp ? &qp->object : &srq->object));
+    pthread_mutex_unlock(&posted.mutex);
 }
 
 void vb_check_forget_receives(struct vb_receives *receives)

@@ -129,6 +129,12 @@ static void take_sum(const struct vb_qp *qp, const struct vb_wqe *wqe,
         has_buffer(wqe) && (vb_wqe_traits(wqe) & VB_CARRIES_DATA) && sum_of(qp, wqe, &known->sum);
 }
 
+/* No call posts to a raw queue, so the one that made it has to stand for its requests. */
+static struct vb_caller *poster_to(const struct vb_qp *qp)
+{
+    return qp->raw ? vb_holder_of(&qp->object) : vb_caller();
+}
+
 /*
  * Requests that are posted while another is held go with it, so that a later one can race a READ.
  * But SRD lets them overtake it, so there each is held for a time of its own, or none is.
@@ -148,7 +154,7 @@ void vb_check_posted(struct vb_qp *qp, struct vb_wqe *wqe)
 {
     struct vb_audited_request *known = vb_audited(qp, wqe->index);
 
-    *known = (struct vb_audited_request){vb_caller()};
+    *known = (struct vb_audited_request){poster_to(qp)};
     known->was_intact =
         has_buffer(wqe) && vb_check_is_intact(wqe->sges, qp->qpc.domain, (uint32_t)wqe->length);
     if (!vb_check_count_fetch(qp, wqe))
@@ -229,7 +235,7 @@ void vb_check_polled(const struct ibv_wc *wcs, int count)
 
         if (wc->status != IBV_WC_SUCCESS) {
             vb_check_land();
-        } else if (wc->opcode & IBV_WC_RECV) {
+        } else if (vb_wc_is_receive(wc)) {
             vb_check_hear_receive(qp, wc);
             continue;
         }

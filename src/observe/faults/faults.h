@@ -63,6 +63,9 @@ void vb_moments_review(void);
 /* Before a request is posted. */
 void vb_moments_count(struct vb_qp *qp);
 
+/* As vb_moments_count(), for a request of a raw queue. Holds the progress lock. */
+void vb_moments_count_fetched(struct vb_qp *qp);
+
 /* As ibv_post_send, one request at a time, so that a fault can come between two of a list. */
 int vb_moments_post(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 

@@ -213,17 +213,33 @@ static uint64_t count_request(struct vb_qp *qp)
                     : 0;
 }
 
-void vb_moments_count(struct vb_qp *qp)
+/* Holds the progress lock. */
+static void strike_all(uint64_t due, struct vb_qp *qp)
 {
-    for (uint64_t due = count_request(qp); due; due &= due - 1) {
+    for (; due; due &= due - 1) {
         unsigned fault = (unsigned)__builtin_ctzll(due);
         struct vb_spec spec;
 
-        vb_progress_lock();
         if (vb_fault_spec(fault, &spec))
             strike(fault, &spec, qp);
-        vb_progress_unlock();
     }
+}
+
+void vb_moments_count(struct vb_qp *qp)
+{
+    uint64_t due = count_request(qp);
+
+    if (!due)
+        return;
+    vb_progress_lock();
+    strike_all(due, qp);
+    vb_progress_unlock();
+}
+
+void vb_moments_count_fetched(struct vb_qp *qp)
+{
+    if (vb_faults_count_requests)
+        strike_all(count_request(qp), qp);
 }
 
 int vb_moments_post(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)

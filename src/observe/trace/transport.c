@@ -60,7 +60,7 @@ static void add_request(struct piece *piece)
         cut(piece, &request);
         return;
     }
-    if (piece->length == sizeof(request.operands))
+    if (piece->length >= sizeof(request.operands))
         memcpy(&request.operands, piece->bytes, sizeof(request.operands));
     vb_roce_describe_request(&piece->packet, &request, 0, piece->frame->length);
     piece->packet.asks_for_ack = true;

@@ -76,6 +76,8 @@ static inline uint32_t vb_payload_size(uint32_t traits, uint32_t length)
 {
     if (traits & VB_CARRIES_DATA)
         return length;
+    if (traits & VB_MASKED)
+        return 2 * sizeof(struct vb_operands);
     return traits & VB_OPERANDS ? sizeof(struct vb_operands) : 0;
 }
 

@@ -256,9 +256,11 @@ VB_INLINE enum vb_syndrome check_form(struct request *request)
     const struct vb_frame *frame = request->frame;
     uint32_t mtu = request->qpc->attr.path_mtu;
 
-    if (vb_unlikely(!vb_opcode_is_in(request->frames->common.ops->served_opcodes, frame->code) ||
-                    (vb_operations[frame->code].traits & VB_LOCAL) ||
-                    frame->length > VB_MAX_MESSAGE || arrival->offset > frame->length))
+    if (vb_unlikely(
+            !vb_opcode_is_in(vb_with_vendor_opcodes(request->frames->common.ops->served_opcodes),
+                             frame->code) ||
+            (vb_operations[frame->code].traits & VB_LOCAL) || frame->length > VB_MAX_MESSAGE ||
+            arrival->offset > frame->length))
         return refuse(request, VB_NAK_INVALID_REQUEST, "the request was malformed");
     if (vb_unlikely(frame->injected))
         return refuse_as_injected(request);
@@ -272,7 +274,7 @@ VB_INLINE enum vb_syndrome check_form(struct request *request)
     request->job.is_last = request->job.piece.length == rest;
     if ((carries ? !vb_arrival_fits(arrival, rest)
                  : arrival->is_part || arrival->length != vb_payload_size(traits, 0)) ||
-        ((traits & VB_ONE_WORD) && frame->length != sizeof(uint64_t)))
+        ((traits & VB_ONE_WORD) && !vb_is_word_length(traits, frame->length)))
         return refuse(request, VB_NAK_INVALID_REQUEST, "the request was malformed");
     if (frame->mtu != mtu && frame->length > vb_mtu_bytes(VB_MIN((uint32_t)frame->mtu, mtu)))
         return refuse(request, VB_NAK_INVALID_REQUEST,

@@ -100,7 +100,7 @@ static enum vb_step copy_piece(struct vb_requester *requester, const struct vb_w
     if (!payload)
         return VB_WAIT;
     if (vb_wqe_traits(wqe) & VB_OPERANDS) {
-        memcpy(payload, &wqe->operands, sizeof(wqe->operands));
+        memcpy(payload, (const char *)wqe + offsetof(struct vb_wqe, operands), carried);
     } else if (carried &&
                !vb_requester_load(requester, wqe, requester->sent_offset, payload, carried, why)) {
         vb_link_abandon(requester->path->link);

@@ -38,6 +38,9 @@ static const uint8_t operations[VB_WR_COUNT][4] = {
     [IBV_WR_RDMA_READ] = {[3] = VB_OP_READ_REQUEST},
     [IBV_WR_ATOMIC_CMP_AND_SWP] = {[3] = VB_OP_COMPARE_SWAP},
     [IBV_WR_ATOMIC_FETCH_AND_ADD] = {[3] = VB_OP_FETCH_ADD},
+    /* These two are only traced so: their own packets are the vendor's secret. */
+    [VB_WR_MASKED_CMP_SWAP] = {[3] = VB_OP_COMPARE_SWAP},
+    [VB_WR_MASKED_FETCH_ADD] = {[3] = VB_OP_FETCH_ADD},
     [VB_WR_FLUSH] = {[3] = VB_OP_FLUSH},
     [VB_WR_ATOMIC_WRITE] = {[3] = VB_OP_ATOMIC_WRITE},
 };
@@ -53,7 +56,7 @@ static unsigned position_of(struct vb_piece piece)
 static void describe_operands(struct vb_packet *packet, const struct vb_wqe *wqe)
 {
     const struct vb_operands *operands = &wqe->operands;
-    bool swaps = wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+    bool swaps = vb_operations[wqe->opcode].completion == IBV_WC_COMP_SWAP;
 
     packet->swap_or_add = swaps ? operands->second : operands->first;
     packet->compare = swaps ? operands->first : 0;
