@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/system.h"
 
 #define IMPORT_DEVICE "ibv_import_device"
 
@@ -25,7 +26,7 @@ static void compare(struct vb_context *context, void *argument)
 
     if (!search->found && !context->is_closed &&
         dup3(context->verbs.context.cmd_fd, search->number, O_CLOEXEC) >= 0 &&
-        epoll_ctl(search->epoll, EPOLL_CTL_MOD, search->number, &(struct epoll_event){0}) == 0)
+        vb_epoll_ctl(search->epoll, EPOLL_CTL_MOD, search->number, &(struct epoll_event){0}) == 0)
         search->found = context;
 }
 
@@ -36,11 +37,11 @@ int vb_context_find(int fd, struct vb_context **found)
             EINVAL, IMPORT_DEVICE " was refused: descriptor %d is not a copy of a context's cmd_fd",
             fd);
 
-    struct search search = {epoll_create1(EPOLL_CLOEXEC), fcntl(fd, F_DUPFD_CLOEXEC, 0)};
+    struct search search = {vb_epoll_create(), fcntl(fd, F_DUPFD_CLOEXEC, 0)};
     int error = 0;
 
     if (search.epoll < 0 || search.number < 0 ||
-        epoll_ctl(search.epoll, EPOLL_CTL_ADD, search.number, &(struct epoll_event){0}))
+        vb_epoll_ctl(search.epoll, EPOLL_CTL_ADD, search.number, &(struct epoll_event){0}))
         error = vb_refuse(errno, IMPORT_DEVICE " was refused: descriptor %d cannot be examined: %m",
                           fd);
     else

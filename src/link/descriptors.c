@@ -33,7 +33,7 @@ static void forget_descriptors(void)
 int vb_descriptors_open(void)
 {
     vb_on_fork(forget_descriptors);
-    epoll_fd = vb_fd_make(epoll_create1(EPOLL_CLOEXEC));
+    epoll_fd = vb_fd_make(vb_epoll_create());
     return epoll_fd < 0 ? errno : 0;
 }
 
@@ -45,7 +45,7 @@ int vb_descriptor_register(struct vb_descriptor *descriptor, bool on_edges)
     struct epoll_event event = {EPOLLIN | (on_edges ? EPOLLOUT | EPOLLET : 0),
                                 {.u32 = descriptor->index}};
 
-    if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, descriptor->fd, &event) != 0) {
+    if (vb_epoll_ctl(epoll_fd, EPOLL_CTL_ADD, descriptor->fd, &event) != 0) {
         vb_table_remove(&registered, descriptor->index);
         return errno;
     }
@@ -59,7 +59,7 @@ void vb_descriptor_unregister(struct vb_descriptor *descriptor)
         return;
     /* Closing is not enough while a child that is being born still shares the file. */
     if (epoll_fd >= 0) {
-        epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
+        vb_epoll_ctl(epoll_fd, EPOLL_CTL_DEL, descriptor->fd, NULL);
         vb_table_remove(&registered, descriptor->index);
     }
     descriptor->is_registered = false;
@@ -75,13 +75,13 @@ void vb_descriptor_mute(struct vb_descriptor *descriptor, bool is_muted)
 {
     struct epoll_event event = {is_muted ? 0 : EPOLLIN, {.u32 = descriptor->index}};
 
-    epoll_ctl(epoll_fd, EPOLL_CTL_MOD, descriptor->fd, &event);
+    vb_epoll_ctl(epoll_fd, EPOLL_CTL_MOD, descriptor->fd, &event);
 }
 
 bool vb_descriptors_wait(struct vb_readiness *readiness, int milliseconds)
 {
-    readiness->count =
-        epoll_wait(epoll_fd, readiness->events, (int)VB_COUNT(readiness->events), milliseconds);
+    readiness->count = epoll_pwait(epoll_fd, readiness->events, (int)VB_COUNT(readiness->events),
+                                   milliseconds, NULL);
     return readiness->count >= 0 || errno == EINTR;
 }
 

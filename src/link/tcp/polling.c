@@ -51,7 +51,7 @@ void vb_stream_update_events(struct vb_stream *stream)
     int operation = !events ? EPOLL_CTL_DEL : stream->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
 
     stream->events = events;
-    if (epoll_ctl(polling.epoll.fd, operation, stream->fd, &event) != 0 && events)
+    if (vb_epoll_ctl(polling.epoll.fd, operation, stream->fd, &event) != 0 && events)
         vb_stream_fail(stream, "was cut off, since its socket could not be added to epoll");
 }
 
@@ -154,8 +154,7 @@ int vb_polling_start(void)
     if (polling.epoll.is_registered)
         return 0;
     polling.alarm.expire = just_wake;
-    polling.epoll =
-        (struct vb_descriptor){.fd = vb_fd_make(epoll_create1(EPOLL_CLOEXEC)), .ready = discover};
+    polling.epoll = (struct vb_descriptor){.fd = vb_fd_make(vb_epoll_create()), .ready = discover};
     if (polling.epoll.fd < 0)
         return errno;
 
