@@ -27,8 +27,6 @@ class Skip:
 
 NO_RAW_QP = r"by root on Ethernet link layer|(QP type 8|Raw Packet QP .*) is not supported"
 
-NO_DEVX = r"(DevX (context|general command)|Extended CQ) is not supported"
-
 
 def on_mlx5(reason: str, files: Sequence[str], says: str) -> Skip:
     return Skip(reason, [f"test_mlx5_{file}" for file in files], says, ["mlx5"])
@@ -63,21 +61,17 @@ EXPECTED_SKIPS = [
     Skip("needs an EFA adapter", ["test_efa*"], "non EFA device"),
     Skip("needs an mlx5 adapter's PCI function", ["test_mlx5_vfio.*"], "PCI device"),
     on_mlx5("needs raw Ethernet", ["timestamp.*_raw_traffic"], NO_RAW_QP),
-    on_mlx5("DEVX is unsupported", ["devx.*", "dm_ops.*", "pp.*"], f"{NO_DEVX}|scapy"),
-    on_mlx5("raw queues are unsupported", ["uar.*", "var.*"], "[UV]AR allocation"),
+    on_mlx5("atomics on device memory's own addresses are unsupported", ["dm_ops.*"], "MEMIC"),
+    on_mlx5("packet pacing is unsupported", ["pp.*"], "Packet pacing"),
+    on_mlx5("virtio's doorbells are unsupported", ["var.*"], "VAR allocation"),
     on_mlx5(
         "flow steering is unsupported",
         ["dr.*", "flow.*"],
-        f"{NO_RAW_QP}|{NO_DEVX}|Eswitch|scapy|PCI device",
+        f"{NO_RAW_QP}|Extended CQ is not supported|NIC flow table|Eswitch|PCI device",
     ),
     on_mlx5("crypto is unsupported", ["crypto.*"], "Crypto login details"),
-    on_mlx5(
-        "indirect keys, copies and raw WQEs are unsupported",
-        ["mkey.*", "dma_memcpy.*", "raw_wqe.*"],
-        "Create Mlx5DV QP is not supported",
-    ),
+    on_mlx5("signatures are unsupported", ["mkey.*_sig_*"], "Create (Mkey|Mlx5DV QP) is not"),
     on_mlx5("LAG is unsupported", ["lag_affinity.*"], f"{NO_RAW_QP}|LAG affinity"),
-    on_mlx5("an embedded switch is unsupported", ["query_port.*"], "mlx5dv_query_port"),
     on_mlx5("receiving out of order is unsupported", ["ooo_qp.*"], "OOO feature"),
     on_mlx5("scheduling is unsupported", ["sched.*"], "schedule elements"),
     on_mlx5("needs an Ethernet link layer", ["udp_sport.*"], "No supported port"),

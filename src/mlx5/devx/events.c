@@ -9,10 +9,12 @@
 
 /* An event queue entry (EQE). */
 #define EQE_SIZE 64
+#define CQ_OVERRUN 1
 
 enum {
     EQE_TYPE = FIELD(0x8, 8),
     EQE_FAILED_CQN = FIELD(0x108, 24),
+    EQE_CQ_SYNDROME = FIELD(0x158, 8),
     EQE_NUMBER = FIELD(0x1c8, 24),
 };
 
@@ -85,6 +87,8 @@ static void queue_event(struct subscription *subscription)
     event->cookie = subscription->cookie;
     put(event->eqe, EQE_TYPE, number);
     put(event->eqe, number == CQ_ERROR ? EQE_FAILED_CQN : EQE_NUMBER, subscription->object->number);
+    if (number == CQ_ERROR)
+        put(event->eqe, EQE_CQ_SYNDROME, CQ_OVERRUN);
     if (subscription->channel->omits_data) {
         event->subscription = subscription;
         subscription->waiting = event;
