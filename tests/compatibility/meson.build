@@ -22,11 +22,9 @@ ucx = dependency('ucx', required: get_option('tests'), include_type: 'system')
 mpi = dependency('ompi-c', required: get_option('tests'), include_type: 'system')
 
 if ucx.found() and mpi.found()
+    ucx_fence = executable('ucx_fence', 'ucx_fence.c', dependencies: ucx)
     script_tests += {
         'module': 'compatibility.test_ucx',
-        'needs': [
-            executable('ucx_fence', 'ucx_fence.c', dependencies: ucx),
-            executable('mpi_one_sided', 'mpi_one_sided.c', dependencies: mpi),
-        ],
+        'needs': [ucx_fence, executable('mpi_one_sided', 'mpi_one_sided.c', dependencies: mpi)],
     }
 endif

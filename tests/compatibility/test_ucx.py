@@ -129,6 +129,11 @@ class Choices(unittest.TestCase):
         self.assertEqual(self.fence_mode([COMMAND, "run"], {}), "weak")
         self.assertEqual(self.fence_mode(through_eval(COMMAND), {}), "weak")
 
+    def test_with_devx_the_fence_is_left_alone(self) -> None:
+        launcher: Command = [COMMAND, "run", "--device", "mlx5"]
+        self.assertEqual(self.fence_mode(launcher, {}), "auto")
+        self.assertEqual(self.fence_mode(launcher, {"UCX_IB_MLX5_DEVX": "n"}), "weak")
+
     def test_the_users_choice_wins(self) -> None:
         (self.folder / "ucx.conf").write_text("UCX_FENCE_MODE=strong\n")
         launcher: Command = [COMMAND, "run"]

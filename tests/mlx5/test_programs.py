@@ -1,17 +1,16 @@
 """Unmodified programs, and the example, on the mlx5 device."""
 
 import unittest
-from dataclasses import replace
 
 from tests.build import BUILD
-from tests.middleware.table import Middleware, over_ucx, ucx_perftest
+from tests.middleware.table import Middleware, ucx_perftest
 from tests.middleware.test_middleware import MiddlewareCase
 from tests.programs.table import Program, Side
 from tools.harness import tap
 from tools.harness.installation import installed
 
-# What --verbose adds: routes, counters, and the calls with which perftest probes the device.
-VERBOSE = r"has the \w+ route|counted|mlx5dv_devx_general_cmd|mlx5dv_qp_ex_from_ibv_qp_ex"
+# What --verbose adds: routes and counters.
+VERBOSE = r"has the \w+ route|counted"
 
 
 def counted(name: str, total: str) -> str:
@@ -36,11 +35,6 @@ def over_dc(program: str) -> Program:
     )
 
 
-def unasked(program: Program) -> Program:
-    """Lets UCX choose among all its RDMA transports, those for mlx5's raw queues too."""
-    return replace(Middleware(**vars(program)), variables=over_ucx("ib"))
-
-
 GREETING = r'^DCT (0x\w+) got "hello, DCT \1" from DCI 0x\w+\n'
 SCATTERED = counted("rx_scatter_to_cqe", r"\d+")
 
@@ -52,7 +46,7 @@ ROWS = [
     over_dc("ib_write_bw"),
     over_dc("ib_read_bw"),
     over_dc("ib_atomic_bw"),
-    unasked(ucx_perftest("tag_lat", 8)),
+    ucx_perftest("tag_lat", 8),
 ]
 
 

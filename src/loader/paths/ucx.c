@@ -1,10 +1,11 @@
 #include "loader/paths/ucx.h"
 
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/compiler.h"
+#include "adapter/personality.h"
 
 /* The empty section keeps an indented first line from being read as the rest of ours. */
 #define DEFAULT "UCX_FENCE_MODE=weak\n[]\n"
@@ -19,12 +20,23 @@ static int is_libucs(struct dl_phdr_info *library, size_t size, void *unused)
            !strncmp(name, "libucs-", strlen("libucs-"));
 }
 
+/* With DEVX it has a real flush key. */
+static bool will_use_devx(void)
+{
+    const char *choice = getenv("UCX_IB_MLX5_DEVX") ?: "try";
+
+    return vb_personality()->has_direct_verbs && strcasecmp(choice, "n") != 0 &&
+           strcasecmp(choice, "no") != 0 && strcasecmp(choice, "off") != 0 &&
+           strcmp(choice, "0") != 0;
+}
+
 bool vb_ucx_is_first_file(const char *path, const char *mode)
 {
     static atomic_bool has_been_read;
 
     return path && !strcmp(basename(path), "ucx.conf") && !strcmp(mode, "r") &&
-           dl_iterate_phdr(is_libucs, NULL) && !atomic_exchange(&has_been_read, true);
+           dl_iterate_phdr(is_libucs, NULL) && !will_use_devx() &&
+           !atomic_exchange(&has_been_read, true);
 }
 
 /* UCX skips a byte order mark only on the first line. */
