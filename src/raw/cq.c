@@ -90,6 +90,7 @@ static uint32_t find_room(struct vb_raw_cq *raw, uint32_t wanted)
 
 static VB_COLD void overrun(struct vb_raw_cq *raw)
 {
+    raw->is_overrun = true;
     if (!vb_cq_mark_overrun(raw->cq))
         return;
     vb_explain("CQ %u was overrun: it has %u entries, %u CQEs have been written, and the consumer "
@@ -125,7 +126,7 @@ static VB_NOINLINE void write_all(struct vb_raw_cq *raw, struct vb_completion *c
                                   uint32_t count)
 {
     struct vb_raw_cqe entries[VB_CQES_PER_TURN];
-    uint32_t fitting = raw->cq->overrun ? 0 : find_room(raw, count);
+    uint32_t fitting = raw->is_overrun ? 0 : find_room(raw, count);
     uint64_t now = vb_now();
 
     for (uint32_t i = 0; i < fitting; i++) {

@@ -51,6 +51,7 @@ struct vb_raw_cq {
     uint32_t arming;    /* bits of VB_ARMED */
     uint8_t sequence;   /* of the last doorbell that armed it */
     bool is_answered;   /* that one is, so another with its sequence number does nothing */
+    bool is_overrun;    /* itself; what the ordinary CQ held when that overran is still written */
     /* For a program that goes on polling by the verbs. NULL for a CQ of DEVX. */
     struct vb_raw_wc *wcs;
     uint32_t polled;
