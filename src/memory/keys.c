@@ -38,10 +38,13 @@ static struct vb_key_entry *entry_at(uint32_t index)
     return vb_own_key(index << VB_KEY_TAG_BITS);
 }
 
+/* The top is never zeros, since the keys 0x100 and 0x400 mean other things in mlx5's WQEs. */
 static uint32_t fresh_key(uint32_t index)
 {
     uint32_t salt = (uint32_t)vb_identity & ~(((VB_KEY_COUNT - 1) << VB_KEY_TAG_BITS));
 
+    if (salt <= TAG_MASK)
+        salt |= VB_KEY_COUNT << VB_KEY_TAG_BITS;
     return salt | index << VB_KEY_TAG_BITS;
 }
 
