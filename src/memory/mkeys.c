@@ -36,6 +36,11 @@ static struct vb_mkey *find(uint32_t key)
     return mkey && mkey->key >> VB_KEY_TAG_BITS == key >> VB_KEY_TAG_BITS ? mkey : NULL;
 }
 
+static bool is_free(const struct vb_mkey *mkey)
+{
+    return !vb_key_has(vb_own_key(mkey->key), mkey->key, VB_KEY_LIVE);
+}
+
 static void make_free(const struct vb_mkey *mkey)
 {
     vb_key_revoke(mkey->key, "changing an mkey");
@@ -57,6 +62,8 @@ static void lay_out(struct vb_mkey *mkey, const struct vb_mkey_change *change)
 /* Holds the lock for writing. The entries fit. */
 static void apply(struct vb_mkey *mkey, const struct vb_mkey_change *change)
 {
+    bool ends_free = change->makes_free || (change->stays_free && is_free(mkey));
+
     make_free(mkey);
     mkey->key = (mkey->key & ~TAG_MASK) | (change->key & TAG_MASK);
     if (change->parts & VB_MKEY_RIGHTS)
@@ -67,7 +74,7 @@ static void apply(struct vb_mkey *mkey, const struct vb_mkey_change *change)
         mkey->length = change->length;
     if (change->parts & VB_MKEY_LAYOUT)
         lay_out(mkey, change);
-    if (change->makes_free)
+    if (ends_free)
         vb_store_relaxed(&vb_own_key(mkey->key)->state, (uint64_t)mkey->key << 32 | VB_KEY_MKEY);
     else
         vb_key_publish(mkey->key,
@@ -136,6 +143,8 @@ static bool may_change(const struct vb_mkey *mkey, const struct vb_mkey_change *
 {
     if (!mkey->takes_umrs)
         return vb_because(why, "mkey %#x was created without umr_en", mkey->key);
+    if (change->must_be_free && !is_free(mkey))
+        return vb_because(why, "it has CHECK_FREE, and mkey %#x is not free", mkey->key);
     return change->count <= mkey->capacity ||
            vb_because(why, "it has %u entries, and mkey %#x has room for %u", change->count,
                       mkey->key, mkey->capacity);

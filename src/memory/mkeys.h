@@ -33,6 +33,8 @@ struct vb_mkey_change {
     uint32_t repeats;
     uint32_t count;
     bool makes_free;
+    bool stays_free; /* if it is */
+    bool must_be_free;
     uint64_t start;
     uint64_t length;
     struct vb_mkey_entry entries[];

@@ -74,6 +74,31 @@ static void offer_vendor_calls(struct mlx5dv_qp_ex *dv, enum ibv_qp_type type)
         offer_mkey_calls(dv);
 }
 
+static int complete_batch(struct ibv_qp_ex *qp)
+{
+    struct builder *builder = vb_qp_of(&qp->qp_base)->vendor_builder;
+
+    end_umr(builder);
+    return builder->complete(qp);
+}
+
+static void abort_batch(struct ibv_qp_ex *qp)
+{
+    struct builder *builder = vb_qp_of(&qp->qp_base)->vendor_builder;
+
+    builder->umr = NULL;
+    builder->abort(qp);
+}
+
+/* No UMR outlasts its batch. */
+static void follow_batches(struct builder *builder)
+{
+    builder->complete = builder->qp->wr_complete;
+    builder->abort = builder->qp->wr_abort;
+    builder->qp->wr_complete = complete_batch;
+    builder->qp->wr_abort = abort_batch;
+}
+
 static int attach(struct vb_qp *qp)
 {
     struct builder *made = calloc(1, sizeof(*made));
@@ -91,6 +116,8 @@ static int attach(struct vb_qp *qp)
     made->front = verbs_front(qp->public.qp.context);
     if (!atomic_compare_exchange_strong(&qp->vendor_builder, &none, made))
         free(made);
+    else if (qp->options.takes_vendor_requests)
+        follow_batches(made);
     return 0;
 }
 

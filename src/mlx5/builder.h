@@ -19,6 +19,9 @@ struct builder {
     };
     struct ibv_qp_ex *qp;
     const struct vb_front *front;
+    /* The verbs' own ends of a batch. */
+    int (*complete)(struct ibv_qp_ex *qp);
+    void (*abort)(struct ibv_qp_ex *qp);
     /* The UMR whose setters are still to come. */
     struct vb_vendor_request *umr;
     uint32_t setters;
@@ -33,6 +36,9 @@ static inline struct builder *builder_of(struct mlx5dv_qp_ex *dv)
 /* Has ibv_wr_complete fail with `error`, for the reason in a clause. */
 VB_COLD VB_PRINTF(3) void builder_spoil(struct builder *builder, int error, const char *format,
                                         ...);
+
+/* Spoils the batch if a UMR still lacks setters. The provider would never post it. */
+void end_umr(struct builder *builder);
 
 /* Fills in the calls that configure an mkey. */
 void offer_mkey_calls(struct mlx5dv_qp_ex *dv);

@@ -66,11 +66,19 @@ static void finish_setter(struct builder *builder)
         builder->umr = NULL;
 }
 
+void end_umr(struct builder *builder)
+{
+    if (builder->umr)
+        builder_spoil(builder, EINVAL, "mlx5dv_wr_mkey_configure announced %u more setter%s",
+                      builder->setters + 1, vb_plural(builder->setters + 1));
+}
+
 static void configure(struct mlx5dv_qp_ex *dv, struct mlx5dv_mkey *mkey, uint8_t setters,
                       struct mlx5dv_mkey_conf_attr *attr)
 {
     struct builder *builder = builder_of(dv);
 
+    end_umr(builder);
     if (!(builder->qp->wr_flags & IBV_SEND_INLINE)) {
         builder_spoil(builder, EOPNOTSUPP, "it configures an mkey without IBV_SEND_INLINE");
     } else if (attr->comp_mask ||

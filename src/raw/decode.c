@@ -5,9 +5,8 @@
 
 #include "raw/address.h"
 
-#define FENCES                                                                                     \
-    0xc0 /* the small fence waits only for UMRs, which are done before the next starts             \
-          */
+/* The small fence waits only for UMRs, which are done before the next WQE starts. */
+#define FENCES 0xc0
 #define SHORT_WORD_MODIFIER 8
 #define LONG_WORD_MODIFIER 9
 #define DMA_MODIFIER 1
@@ -314,9 +313,10 @@ static bool read_umr(struct reader *reader)
     struct vb_mkey_change *change = vb_vendor_umr(request);
     uint64_t mask = be64toh(umr->mkey_mask);
     uint32_t key = be32toh(reader->control->imm);
+    bool sets_state = mask & MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE;
+    bool frees = sets_state && (mkey->free & MLX5_WQE_MKEY_CONTEXT_FREE);
 
-    if ((mask & MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE) && (mkey->free & MLX5_WQE_MKEY_CONTEXT_FREE) &&
-        vb_opcode_is_in(reader->qp->type->transport.opcodes, IBV_WR_LOCAL_INV)) {
+    if (frees && vb_opcode_is_in(reader->qp->type->transport.opcodes, IBV_WR_LOCAL_INV)) {
         request->wr.opcode = IBV_WR_LOCAL_INV;
         request->wr.invalidate_rkey = key;
         return true;
@@ -328,8 +328,16 @@ static bool read_umr(struct reader *reader)
                              umr->flags, be16toh(umr->bsf_octowords));
     if (mask & MLX5_WQE_UMR_CTRL_MKEY_MASK_MKEY)
         key = (key & ~(uint32_t)UINT8_MAX) | (be32toh(mkey->qpn_mkey) & UINT8_MAX);
-    *change = (struct vb_mkey_change){key, parts_in(mask), rights_in(mkey->access_flags),
-                                      .start = be64toh(mkey->start_addr), be64toh(mkey->len)};
+    *change = (struct vb_mkey_change){
+        key,
+        parts_in(mask),
+        rights_in(mkey->access_flags),
+        .makes_free = frees,
+        .stays_free = !sets_state,
+        .must_be_free = umr->flags & MLX5_WQE_UMR_CTRL_FLAG_CHECK_FREE,
+        .start = be64toh(mkey->start_addr),
+        .length = be64toh(mkey->len),
+    };
     if (umr->klm_octowords && !read_layout(reader, be16toh(umr->klm_octowords), change))
         return false;
     vb_vendor_describe(request, VB_WR_CHANGE_MKEY,
