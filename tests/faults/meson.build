@@ -10,7 +10,7 @@ needs = {
     'requests': system_rdma,
     'stalls': system_rdma,
 }
-fixtures = {'calls': cm_fixture, 'links': cm_fixture, 'lost_messages': cm_fixture, 'moments': cm_fixture}
+fixtures = {'calls': [cm_fixture, mlx5_fixture], 'links': cm_fixture, 'lost_messages': cm_fixture, 'moments': cm_fixture}
 if libfabric.found()
     needs += {'fabric': libfabric, 'fabric_links': libfabric}
     fixtures += {'fabric': fabric_side, 'fabric_links': fabric_side}

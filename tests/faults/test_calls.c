@@ -7,6 +7,8 @@
 #include "base/faults/spec.h"
 #include "cm/fixture.h"
 #include "faults/fixture.h"
+#include "mlx5/commands.h"
+#include "mlx5/raw.h"
 
 /* No call gives it by itself. */
 #define INJECTED EDOM
@@ -154,6 +156,52 @@ static void try_queues(struct ibv_pd *pd)
     done(ibv_destroy_comp_channel, channel);
 }
 
+static void try_commands(struct ibv_pd *pd, struct numbers numbers)
+{
+    struct ibv_context *context = pd->context;
+    struct ibv_cq *cq = create_cq(context, 1, NULL);
+    struct ibv_qp *qp =
+        create_qp(pd, &(struct ibv_qp_init_attr){NULL, cq, cq, NULL, {1, 1, 1, 1}, IBV_QPT_RC});
+    const struct path nowhere = {0};
+    uint8_t out[272];
+
+    numbers.cq = expose_cq(cq).dv.cqn;
+
+    struct command command = qp_command(&numbers, RC_SERVICE);
+    struct mlx5dv_devx_obj *object =
+        made(mlx5dv_devx_obj_create, context, command.in, command.size, out, sizeof(out));
+
+    numbers.qp = (uint32_t)get_field(out, NUMBER);
+    command = step_command(&numbers, RST2INIT_QP, &nowhere);
+    done(mlx5dv_devx_obj_modify, object, command.in, command.size, out, sizeof(out));
+    command = step_command(&numbers, QUERY_QP, &nowhere);
+    done(mlx5dv_devx_obj_query, object, command.in, command.size, out, sizeof(out));
+    done(mlx5dv_devx_obj_destroy, object);
+    numbers.qp = qp->qp_num;
+    command = step_command(&numbers, RST2INIT_QP, &nowhere);
+    done(mlx5dv_devx_qp_modify, qp, command.in, command.size, out, sizeof(out));
+    command = step_command(&numbers, QUERY_QP, &nowhere);
+    done(mlx5dv_devx_qp_query, qp, command.in, command.size, out, sizeof(out));
+    command = bare_command(QUERY_HCA_CAP);
+    done(mlx5dv_devx_general_cmd, context, command.in, command.size, out, sizeof(out));
+}
+
+static void try_devx(struct ibv_pd *pd)
+{
+    struct mlx5dv_mkey_init_attr key = {pd, MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT, 1};
+    struct mlx5dv_devx_umem_in memory = {allocate_pages(UMEM_SIZE), UMEM_SIZE, 0, UINT64_MAX};
+    struct mlx5dv_devx_umem *umem =
+        made(mlx5dv_devx_umem_reg, pd->context, memory.addr, UMEM_SIZE, 0);
+    struct mlx5dv_devx_uar *uar = made(mlx5dv_devx_alloc_uar, pd->context, 0);
+
+    no_object(mlx5dv_devx_umem_reg_ex, pd->context, &memory);
+    check_ok(mlx5dv_destroy_mkey(made(mlx5dv_create_mkey, &key)));
+    mlx5dv_devx_destroy_event_channel(made(mlx5dv_devx_create_event_channel, pd->context, 0));
+    try_commands(pd, (struct numbers){number_of_pd(pd), umem->umem_id, uar->page_id});
+    mlx5dv_devx_free_uar(uar);
+    check_ok(mlx5dv_devx_umem_dereg(umem));
+}
+
 static void try_verbs(void)
 {
     size_t mark = kept_so_far();
@@ -165,6 +213,7 @@ static void try_verbs(void)
     try_queries(context);
     try_memory(pd);
     try_queues(pd);
+    try_devx(pd);
     dispose_since(mark);
     done_or_minus_one(ibv_close_device, context);
     ibv_free_device_list(devices);

@@ -12,6 +12,16 @@ int run_mlx5_cases(int argc, char **argv, const struct test_case *cases, size_t 
     return run_cases(argc, argv, cases, count);
 }
 
+void use_roce(void)
+{
+    setenv("VERBATIM_DEVICE", "mlx5-roce", 1);
+}
+
+void explain_everything(void)
+{
+    setenv("VERBATIM_VERBOSE", "1", 1);
+}
+
 bool uses_lanes(void)
 {
     const char *route = getenv("VERBATIM_ROUTE");

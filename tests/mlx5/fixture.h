@@ -11,6 +11,12 @@
 /* As run_cases(), on the mlx5 device. */
 int run_mlx5_cases(int argc, char **argv, const struct test_case *cases, size_t count);
 
+/* Has the case run on mlx5-roce. Call it before the device is used. */
+void use_roce(void);
+
+/* Keeps like explanations from being held back. Call it before the device is used. */
+void explain_everything(void);
+
 /* Whether senders write completions themselves, which is where lanes have their formats. */
 bool uses_lanes(void);
 
