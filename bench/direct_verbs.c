@@ -1,13 +1,16 @@
 /*
  * 8-byte SENDs between two pinned processes, with one of the direct verbs' options or none.
  *
- * Usage: direct_verbs rate|latency plain|compressed|unscattered CORE CORE
- * Prints millions of receives a second, or nanoseconds one way.
+ * Usage: direct_verbs rate|latency|idle plain|compressed|unscattered CORE CORE
+ * Prints millions of receives a second, nanoseconds one way, or the percentage of a core that one
+ * side uses while it sleeps with raw queues.
  */
 #include <err.h>
 #include <infiniband/mlx5dv.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "side.h"
@@ -17,6 +20,7 @@
 #define SENDS_PER_SIGNAL 64
 #define MESSAGES 4000000
 #define ROUND_TRIPS 300000
+#define IDLE_SECONDS 3
 /* Whole pages, so that a sender which places the bytes itself can map them. */
 #define BUFFER_SIZE (64 * VB_KIB)
 
@@ -147,13 +151,32 @@ static void measure_latency(struct side *side)
         printf("%.1f\n", (double)(vb_now() - start) / (2.0 * ROUND_TRIPS));
 }
 
+static void measure_idleness(struct side *side)
+{
+    struct mlx5dv_qp qp = {0};
+    struct mlx5dv_cq cq = {0};
+    struct ibv_qp *made = set_up(side);
+    struct mlx5dv_obj objects = {{made, &qp}, {made->recv_cq, &cq}};
+
+    if (mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ) != 0)
+        errx(1, "mlx5dv_init_obj failed");
+
+    clock_t before = clock();
+
+    sleep(IDLE_SECONDS);
+    if (side->rank == 0)
+        printf("%.4f\n", 100.0 * (double)(clock() - before) / CLOCKS_PER_SEC / IDLE_SECONDS);
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 5)
-        errx(2, "usage: direct_verbs rate|latency plain|compressed|unscattered CORE CORE");
+        errx(2, "usage: direct_verbs rate|latency|idle plain|compressed|unscattered CORE CORE");
     option = argv[2];
     cores = &argv[3];
     numbers = shared_memory(2 * sizeof(*numbers));
-    run_sides(2, strcmp(argv[1], "rate") ? measure_latency : measure_rate);
+    run_sides(2, !strcmp(argv[1], "rate")   ? measure_rate
+                 : !strcmp(argv[1], "idle") ? measure_idleness
+                                            : measure_latency);
     return 0;
 }

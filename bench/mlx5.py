@@ -1,15 +1,17 @@
-"""What the direct verbs' options are worth: each beside the same run without it."""
+"""What the direct verbs' options are worth, and what raw queues cost while they are idle."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.report import print_table
-from bench.rig import last_numbers
+from bench.rig import FILTERED_CALLS, last_numbers
 from bench.sampling import median_of, take_samples
 from tools.harness.installation import Installation
+from tools.harness.process import Command
 
 MLX5_ROW = "mlx5"
+IDLE_PERCENT = 1
 
 # A test and an option of bench/direct_verbs.c.
 Subject = tuple[str, str]
@@ -54,3 +56,11 @@ def run(
         print(f"Direct verbs. {placement.value}:\n")
         heading = ["", "with", "without", "", "ratio", "samples"]
         print_table([heading, *(describe(effect, series) for effect in EFFECTS)], "<>><>>")
+
+    idle = site.on_device([program, "idle", "plain", *map(str, cores)])
+    filtered: Command = [site.add(build / "bench/without"), FILTERED_CALLS, *idle]
+    print(f"An idle process with raw queues may use {IDLE_PERCENT}% of a core. The worst of 3:\n")
+    for place, command in (("here", idle), ("under Docker's filter", filtered)):
+        runs = (site.run(command, {"VERBATIM_DEVICE": "mlx5"}) for _ in range(3))
+        print(f"  {max(last_numbers(output, 1)[0] for output in runs):.3f}% {place}")
+    print()

@@ -114,8 +114,10 @@ class Rig:
     def _measure_ucx(self, ucx: Ucx) -> float:
         port = free_port()
         server: Command = [self._ucx_folders[ucx.version] / "ucx_perftest", "-p", str(port)]
-        server = self._site.on_device(server) if ucx.on_device else server
-        variables = {"UCX_TLS": "rc_verbs,ud_verbs" if ucx.on_device else "sm,self"}
+        variables = {"UCX_TLS": "sm,self"}
+        if ucx.transport:
+            server = [self._site.command, "run", "--device", ucx.device, "--", *server]
+            variables = {"UCX_TLS": f"{ucx.transport},{ucx.transport.replace('rc_', 'ud_')}"}
         test = ucx_options(ucx.test, ucx.work)
         output = self._run_pair(server, [*server, LOOPBACK, *test], port, variables)
         return read_ucx(output, ucx.work.unit)

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass, replace
+from functools import partial
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -43,7 +44,8 @@ class Ucx:
     work: Work
     version: str = ""  # the table leaves it open, and it is filled in for each UCX that is found
     again: bool = False  # the same thing as a separate series, to check the method
-    on_device: bool = False  # through rc_verbs, and not through shared memory
+    transport: str = ""  # of the device, in place of shared memory
+    device: str = "ib"
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ def label(subject: Subject) -> str:
     if isinstance(subject, Floor):
         return "cache line" if subject == LINE else f"{subject.test} {size}"
     if isinstance(subject, Ucx):
-        manner = ", again" * subject.again + ", on the device" * subject.on_device
+        manner = ", again" * subject.again + ", on the device" * bool(subject.transport)
+        manner += f", {subject.transport}" * (subject.device != "ib")
         return f"UCX {subject.version} {subject.test} {size}{manner}"
     if isinstance(subject, Rstream):
         return f"rstream {size}" + ", loopback TCP" * subject.over_tcp
@@ -140,6 +143,12 @@ def contained(perftest: Perftest) -> Perftest:
     return replace(perftest, sleeping_threads=True, in_container=True, settings="--share always")
 
 
+def raw(name: str, ucx: Ucx, **bounds: float) -> Row:
+    """UCX over raw queues, beside UCX over the verbs of the same personality."""
+    over = partial(replace, ucx, device="mlx5")
+    return row(name, over(transport="rc_mlx5"), Target(over(transport="rc_verbs"), **bounds))
+
+
 # How far apart two series may be and still count as the same.
 NOISE = 0.1
 
@@ -163,8 +172,10 @@ ROWS = [
         Perftest("ib_send_lat", LATENCY, options="-c UD"),
         Target(TAG_LATENCY, at_most=1.5),
     ),
-    row("ucx_lat", replace(TAG_LATENCY, on_device=True), Target(TAG_LATENCY, at_most=2)),
-    row("ucx_rate", replace(TAG_RATE, on_device=True), Target(TAG_RATE, at_least=0.6)),
+    row("ucx_lat", replace(TAG_LATENCY, transport="rc_verbs"), Target(TAG_LATENCY, at_most=2)),
+    row("ucx_rate", replace(TAG_RATE, transport="rc_verbs"), Target(TAG_RATE, at_least=0.6)),
+    raw("raw_lat", TAG_LATENCY, at_most=1.5),
+    raw("raw_bw", TAG_BANDWIDTH, at_least=0.9),
     row("regions", Pattern("regions", 256), Target(Pattern("regions", 1), at_least=0.7)),
     row("worker", Pattern("worker", 512), Target(Pattern("worker", 0), at_least=0.95)),
     row(
