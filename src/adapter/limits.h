@@ -40,5 +40,7 @@
 #define VB_LONGEST_BURST 64 /* of compressed completions, with its title */
 #define VB_MAX_LOG_STREAMS 4
 #define VB_MAX_LOG_FAILED_STREAMS 4
+/* A raw WQE is done under the progress lock, so a longer one goes as frames. */
+#define VB_LONGEST_RAW_COPY (4 * VB_MIB)
 #define VB_MAX_UAR 4096
 #define VB_MAX_MEMCPY (64 * VB_MIB)

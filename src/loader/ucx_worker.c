@@ -14,6 +14,7 @@
 #define UCS_ERR_UNSUPPORTED (-22)
 #define NO_CALLBACK (-1)
 #define FAST_CALLBACK 1
+#define LANDMARK "uct_worker_progress_register_safe"
 
 typedef int8_t create_call(void *async, int thread_mode, void **worker);
 typedef void destroy_call(void *worker);
@@ -58,12 +59,15 @@ static void *find_in(void *library, const char *name)
 }
 
 /*
- * MPI and Python load UCX with RTLD_LOCAL, and a wheel has a copy of its own. So it is looked for
- * among what the caller depends on.
+ * MPI and Python load UCX with RTLD_LOCAL, and a wheel has a copy of its own. So it is also looked
+ * for among what the caller depends on: by a name that nobody interposes, since the caller may be a
+ * tracer that defines this one.
  */
 static void *find(const char *name, const void *caller)
 {
-    void *function = find_in(open_at(caller), name) ?: dlsym(RTLD_NEXT, name) ?: find_in(dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD), name);
+    void *function = dlsym(RTLD_NEXT, name)
+                         ?: find_in(open_at(find_in(open_at(caller), LANDMARK)), name)
+                         ?: find_in(dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD), name);
 
     /* The program must not find our failure when it asks about its own. */
     dlerror();
@@ -72,13 +76,13 @@ static void *find(const char *name, const void *caller)
 
 static unsigned help(void *unused)
 {
-    return vb_engine_help();
+    return vb_engine_help_as_stranger();
 }
 
 /* Each is noted, since its destruction may be a tail call that says nothing of its caller. */
 static void note(struct worker *worker, const void *in_ucx)
 {
-    register_call *add = find("uct_worker_progress_register_safe", in_ucx);
+    register_call *add = find(LANDMARK, in_ucx);
 
     worker->callback = NO_CALLBACK;
     worker->unregister = find("uct_worker_progress_unregister_safe", in_ucx);

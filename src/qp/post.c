@@ -381,6 +381,7 @@ int vb_post_send_observed(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_
 void vb_post_fetched(struct vb_qp *qp, const struct ibv_send_wr *wr)
 {
     bool must_queue = !is_proper(qp, wr) || (wr->send_flags & VB_SEND_MIXED) ||
+                      vb_sges_length(vb_sges_of(wr)) > VB_LONGEST_RAW_COPY ||
                       vb_ask_observers(wants_requests, qp);
 
     if (must_queue || !take_short_cut(qp, wr, wr->opcode))

@@ -152,6 +152,7 @@ static enum vb_step dispatch(struct vb_sender *sender, struct vb_wqe *wqe, bool 
     if (!vb_sq_has_in_flight(&requester->sq)) {
         if (sender->direct.is_allowed && requester->course == VB_ON_COURSE && !needs_wire &&
             !(type->sends_behind_acks && wqe->opcode == IBV_WR_SEND) &&
+            !(wqe->length > VB_LONGEST_RAW_COPY && vb_qp_with(requester->qpc)->raw) &&
             vb_direct_execute(&sender->direct, requester, wqe)) {
             sender->last_allowance = 0;
             requester->wire->renew(requester);

@@ -153,12 +153,21 @@ static int make_ring(struct vb_srq *srq, const struct ibv_srq_attr *wanted)
     return error;
 }
 
-/* Programs for DC ask for it. No XRC SRQ has a number this low. */
-static uint32_t nominal_number(void)
+/* How many SRQs have each. */
+static _Atomic uint32_t nominal_uses[LAST_NOMINAL_NUMBER + 1];
+
+/* For DC and DEVX. No XRC SRQ has one this low, and two share one only when all are in use. */
+static uint32_t take_nominal_number(void)
 {
     static _Atomic uint32_t created;
 
-    return 1 + created++ % LAST_NOMINAL_NUMBER;
+    for (uint32_t tries = 0;; tries++) {
+        uint32_t number = 1 + created++ % LAST_NOMINAL_NUMBER;
+
+        if (!nominal_uses[number]++ || tries == LAST_NOMINAL_NUMBER)
+            return number;
+        nominal_uses[number]--;
+    }
 }
 
 static void list(struct vb_srq *srq)
@@ -174,6 +183,8 @@ static void list(struct vb_srq *srq)
 
 static void release(struct vb_srq *srq)
 {
+    if (srq->number && srq->number <= LAST_NOMINAL_NUMBER)
+        nominal_uses[srq->number]--;
     vb_tags_destroy(srq);
     give_memory(&srq->memory);
     give_memory(&srq->offer.retired);
@@ -210,7 +221,7 @@ int vb_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
         made->cq = vb_cq_of(attr->cq);
         vb_object_use(&made->object, &made->cq->users);
     } else if (vb_personality()->numbers_every_srq) {
-        made->number = nominal_number();
+        made->number = take_nominal_number();
     }
     if (!error && type_of(attr) == IBV_SRQT_TM)
         error = vb_tags_create(made, attr->tm_cap);
@@ -412,6 +423,8 @@ bool vb_srq_peek(struct vb_srq *srq, struct vb_recv_wqe *receive)
 
 static VB_NOINLINE void check_limit(struct vb_srq *srq)
 {
+    vb_receives_refill(&srq->receives);
+
     bool has_skips = srq->offer.is_open && vb_load_relaxed(&srq->offer.skips);
     uint64_t held = has_skips ? vb_srq_offer_count(srq) : count_own(srq);
 

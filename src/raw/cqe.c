@@ -5,6 +5,7 @@
 #include "raw/qp.h"
 
 #define SOLICITED_BIT 2
+#define NOT_THE_DATA 0xdb
 #define GRH_IN_BUFFER (UINT32_C(1) << 28)
 /* For what the adapter has no syndrome for. Providers take any unknown one for a general error. */
 #define GENERAL_SYNDROME 0xff
@@ -49,6 +50,11 @@ static uint8_t scatter(const struct encoding *encoding, struct vb_sges sges, uin
                       bytes, why))
         return 0;
     memcpy(to, bytes, is_short ? VB_LANE_PAYLOAD : VB_WIDE_PAYLOAD);
+    /* An adapter leaves the buffer as it was, so a program must not find the data there. */
+    if (vb_settings()->checks) {
+        memset(bytes, NOT_THE_DATA, length);
+        vb_sges_store(sges, domain, (struct vb_piece){length, 0, length}, bytes, why);
+    }
     return is_short ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
 }
 
@@ -61,9 +67,19 @@ static uint8_t scatter_response(const struct encoding *encoding, uint16_t index)
     vb_raw_qp_read(encoding->qp->raw, index, request.wqe, vb_wqe_size(control));
     request.wr.send_flags = 0;
     vb_wqe_decode(encoding->qp, &request);
-    return request.wr.send_flags & (IBV_SEND_INLINE | VB_SEND_MIXED)
-               ? 0
-               : scatter(encoding, vb_sges_of(&request.wr), encoding->qp->qpc.domain);
+    if (request.wr.send_flags & (IBV_SEND_INLINE | VB_SEND_MIXED))
+        return 0;
+
+    uint8_t flag = scatter(encoding, vb_sges_of(&request.wr), encoding->qp->qpc.domain);
+    uint64_t word;
+
+    /* An atomic's response is big-endian in a CQE, whatever it is in memory. */
+    if (flag && encoding->wc->opcode != IBV_WC_RDMA_READ &&
+        encoding->wc->byte_len == sizeof(word)) {
+        memcpy(&word, &encoding->entry->cqe, sizeof(word));
+        memcpy(&encoding->entry->cqe, &(uint64_t){htobe64(word)}, sizeof(word));
+    }
+    return flag;
 }
 
 /* For a request that was posted by the verbs, and so is not in the ring. */

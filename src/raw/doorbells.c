@@ -15,9 +15,6 @@
 #include "link/progress.h"
 #include "raw/uar.h"
 
-#define SHORTEST_INTERVAL (50 * VB_MICROSECOND)
-#define LONGEST_INTERVAL (10 * VB_MILLISECOND)
-#define IDLE_PER_INTERVAL 8
 /* For a thread that has been woken to make its store, before the page is protected again. */
 #define GRACE (200 * VB_MICROSECOND)
 
@@ -127,19 +124,16 @@ uint64_t vb_doorbell_clear(struct vb_uar *uar, size_t offset)
     return atomic_exchange((_Atomic uint64_t *)(uar->page + offset), 0);
 }
 
-uint64_t vb_doorbells_listen(uint64_t idle)
+bool vb_doorbells_listen(void)
 {
-    uint64_t back_off =
-        VB_MIN(VB_MAX(idle / IDLE_PER_INTERVAL, SHORTEST_INTERVAL), LONGEST_INTERVAL);
-    uint64_t interval = 0;
+    bool hears_all = true;
 
     vb_list_each (node, &vb_uars) {
         struct vb_uar *uar = vb_uar_in_list(node);
 
         if (uar->is_watched && !uar->is_protected && vb_now() - uar->woken_at >= GRACE)
             set_protection(uar, true);
-        if (!uar->is_protected)
-            interval = back_off;
+        hears_all &= uar->is_protected;
     }
-    return interval;
+    return hears_all;
 }

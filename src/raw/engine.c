@@ -2,6 +2,7 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include "base/users.h"
 #include "link/progress.h"
 #include "raw/cq.h"
 #include "raw/qp.h"
@@ -10,6 +11,10 @@
 #define RECORDS_PER_TURN 32
 /* A thread that has helped is counted on for this long, so that its doorbells do not fault. */
 #define TRUST VB_MILLISECOND
+/* What cannot wake the service thread is looked for at intervals that grow while it is idle. */
+#define SHORTEST_INTERVAL (50 * VB_MICROSECOND)
+#define LONGEST_INTERVAL (10 * VB_MILLISECOND)
+#define IDLE_PER_INTERVAL 8
 
 static struct engine {
     atomic_bool is_running;
@@ -20,6 +25,9 @@ static struct engine {
     uint64_t worked_at;
     struct vb_list retried;
     struct vb_list refilled;
+    struct vb_list starved;
+    struct vb_lock starved_lock; /* the last that is taken */
+    atomic_bool has_starved;
     struct vb_timer look;
 } engine;
 
@@ -80,6 +88,16 @@ static bool serve_cqs(struct vb_uar *uar)
     return flowed;
 }
 
+/* Those that stay empty put themselves back. */
+static void feed_starved(void)
+{
+    vb_lock(&engine.starved_lock);
+    for (struct vb_node *node; (node = vb_list_take_first(&engine.starved));)
+        vb_engine_refill(vb_container_of(node, struct vb_raw_rq, starving), true);
+    engine.has_starved = false;
+    vb_unlock(&engine.starved_lock);
+}
+
 /* Refills come after doorbells and a turn after their cause, which keeps them off the latency. */
 static bool take_turn(void)
 {
@@ -89,6 +107,8 @@ static bool take_turn(void)
         flowed |= vb_raw_qp_fetch(vb_container_of(node, struct vb_raw_qp, to_retry));
     vb_list_each (node, &vb_uars)
         flowed |= answer_sends(vb_uar_in_list(node));
+    if (vb_unlikely(vb_load_relaxed(&engine.has_starved)))
+        feed_starved();
     for (struct vb_node *node; (node = vb_list_take_first(&engine.refilled));)
         vb_raw_rq_refill(vb_container_of(node, struct vb_raw_rq, to_refill));
     vb_list_each (node, &vb_uars)
@@ -113,7 +133,14 @@ static uint64_t prepare_to_rest(uint64_t now)
         return TRUST;
     }
     watch_cqs();
-    return now - engine.helped_at < TRUST ? TRUST : vb_doorbells_listen(now - engine.worked_at);
+    if (now - engine.helped_at < TRUST)
+        return TRUST;
+
+    uint64_t idle = now - engine.worked_at;
+    uint64_t back_off =
+        VB_MIN(VB_MAX(idle / IDLE_PER_INTERVAL, SHORTEST_INTERVAL), LONGEST_INTERVAL);
+
+    return vb_doorbells_listen() && !engine.has_starved ? 0 : back_off;
 }
 
 static void rest(void)
@@ -199,6 +226,14 @@ void vb_engine_refill(struct vb_raw_rq *rq, bool is_wanted)
     set_membership(&engine.refilled, &rq->to_refill, is_wanted);
 }
 
+void vb_engine_watch(struct vb_raw_rq *rq, bool is_starving)
+{
+    vb_lock(&engine.starved_lock);
+    set_membership(&engine.starved, &rq->starving, is_starving);
+    engine.has_starved = !vb_list_is_empty(&engine.starved);
+    vb_unlock(&engine.starved_lock);
+}
+
 void vb_engine_count(uint32_t cqes)
 {
     vb_store_relaxed(&engine.cqes, vb_load_relaxed(&engine.cqes) + cqes);
@@ -206,7 +241,7 @@ void vb_engine_count(uint32_t cqes)
 
 unsigned vb_engine_help(void)
 {
-    if (!vb_load_relaxed(&engine.is_running))
+    if (!vb_load_acquire(&engine.is_running))
         return 0;
     if (!vb_load_relaxed(&engine.was_helped))
         vb_store_relaxed(&engine.was_helped, true);
@@ -219,6 +254,17 @@ unsigned vb_engine_help(void)
 
     if (written)
         idle_turns = 0;
+    return written;
+}
+
+unsigned vb_engine_help_as_stranger(void)
+{
+    if (!vb_load_relaxed(&engine.is_running) || !vb_core_try_to_hold())
+        return 0;
+
+    unsigned written = vb_engine_help();
+
+    vb_core_release();
     return written;
 }
 

@@ -24,11 +24,17 @@ void vb_engine_retry(struct vb_node *of_qp, bool is_wanted);
 /* Has a receive queue refilled at the next turn. Holds the progress lock. */
 void vb_engine_refill(struct vb_raw_rq *rq, bool is_wanted);
 
+/* Has an empty one, on which something waits, looked at again soon. Under any lock. */
+void vb_engine_watch(struct vb_raw_rq *rq, bool is_starving);
+
 /* Counts CQEs that have been written. Holds the progress lock. */
 void vb_engine_count(uint32_t cqes);
 
 /* Takes a turn in a thread that polls raw queues. Gives how many CQEs came of it. Holds no lock. */
 unsigned vb_engine_help(void);
+
+/* The same, for a thread that may have no object of ours, so that the core could stop under it. */
+unsigned vb_engine_help_as_stranger(void);
 
 /* The caller may be about to sleep, so the service thread must not count on it. Holds no lock. */
 void vb_engine_hand_over(void);

@@ -150,6 +150,9 @@ void vb_raw_qp_follow_state(struct vb_qp *qp)
         start_over(qp->raw);
     else if (rq)
         vb_raw_rq_refill(rq);
+    /* It has to poll the record from now on. */
+    if (rq && qp->qpc.state == IBV_QPS_ERR)
+        vb_progress_wake();
 }
 
 struct vb_raw_habits vb_raw_habits_of(const struct vb_qp *qp)
@@ -268,6 +271,7 @@ void vb_raw_qp_close(struct vb_qp *qp)
         vb_qp_reset(qp);
         vb_engine_retry(&raw->to_retry, false);
         vb_engine_refill(&raw->rq, false);
+        vb_engine_watch(&raw->rq, false);
         if (raw->uar)
             vb_table_remove(&raw->uar->qps, raw->index);
         qp->lane.receives.source = NULL;

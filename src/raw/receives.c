@@ -16,6 +16,11 @@ static void forget_srqs(void)
     vb_disown(srqs);
 }
 
+static const struct vb_receives *receives_of(const struct vb_raw_rq *rq)
+{
+    return rq->srq ? &rq->srq->receives : &rq->qp->lane.receives;
+}
+
 static size_t offset_of(const struct vb_raw_rq *rq, uint16_t index)
 {
     return (size_t)(index & ((1U << rq->shape.log_count) - 1)) << rq->shape.log_stride;
@@ -23,12 +28,11 @@ static size_t offset_of(const struct vb_raw_rq *rq, uint16_t index)
 
 uint32_t vb_raw_rq_read(const struct vb_raw_rq *rq, uint16_t index, struct ibv_sge sges[VB_MAX_SGE])
 {
-    const struct vb_receives *receives = rq->srq ? &rq->srq->receives : &rq->qp->lane.receives;
     uint32_t room = (uint32_t)((1U << rq->shape.log_stride) / SEGMENT) - rq->shape.has_links;
     size_t first = offset_of(rq, index) + rq->shape.has_links * SEGMENT;
     uint32_t count = 0;
 
-    for (; count < VB_MIN(room, receives->max_sge); count++) {
+    for (; count < VB_MIN(room, receives_of(rq)->max_sge); count++) {
         struct mlx5_wqe_data_seg segment;
 
         vb_area_read(&rq->entries, first + count * SEGMENT, &segment, SEGMENT);
@@ -86,9 +90,25 @@ static void fetch(struct vb_raw_rq *rq)
     }
 }
 
+static bool is_empty(const struct vb_raw_rq *rq)
+{
+    return receives_of(rq)->posted == receives_of(rq)->taken;
+}
+
+/* The next turn finds out whether anything waits. */
+static void fetch_on_demand(struct vb_raw_rq *rq)
+{
+    fetch(rq);
+    if (!is_empty(rq) || rq->is_starving)
+        return;
+    rq->is_starving = true;
+    vb_engine_watch(rq, true);
+    vb_progress_wake();
+}
+
 static void refill_own(struct vb_receive_source *source)
 {
-    fetch(vb_container_of(source, struct vb_raw_rq, source));
+    fetch_on_demand(vb_container_of(source, struct vb_raw_rq, source));
 }
 
 static void refill_shared(struct vb_receive_source *source)
@@ -96,7 +116,7 @@ static void refill_shared(struct vb_receive_source *source)
     struct vb_raw_rq *rq = vb_container_of(source, struct vb_raw_rq, source);
 
     vb_lock(&rq->srq->lock);
-    fetch(rq);
+    fetch_on_demand(rq);
     vb_unlock(&rq->srq->lock);
     /* Those who wait are resumed from there, and observers told. */
     vb_engine_refill(rq, true);
@@ -105,17 +125,20 @@ static void refill_shared(struct vb_receive_source *source)
 void vb_raw_rq_refill(struct vb_raw_rq *rq)
 {
     struct vb_lock *lock = rq->srq ? &rq->srq->lock : &rq->qp->qpc.lock;
-    const struct vb_receives *receives = rq->srq ? &rq->srq->receives : &rq->qp->lane.receives;
     bool *is_awaited = rq->srq ? &rq->srq->is_awaited : &rq->qp->lane.is_awaited;
 
     vb_lock(lock);
     fetch(rq);
 
-    bool resumes = *is_awaited && receives->posted != receives->taken;
+    bool resumes = *is_awaited && !is_empty(rq);
+    bool flushes = rq->qp && rq->qp->qpc.state == IBV_QPS_ERR;
 
     if (resumes)
         *is_awaited = false;
-    if (rq->qp && rq->qp->qpc.state == IBV_QPS_ERR)
+    rq->is_starving = *is_awaited || flushes;
+    if (rq->is_starving)
+        vb_engine_watch(rq, true);
+    if (flushes)
         vb_qp_flush_receives(rq->qp);
     vb_unlock(lock);
     if (rq->is_used)
@@ -222,6 +245,7 @@ void vb_raw_srq_close(struct vb_srq *srq)
     srq->receives.source = NULL;
     vb_list_remove(&srqs, &raw->node);
     vb_engine_refill(&raw->rq, false);
+    vb_engine_watch(&raw->rq, false);
     vb_progress_unlock();
     release(raw);
 }

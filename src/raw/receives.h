@@ -2,7 +2,8 @@
  * Raw receive queues, of a queue pair or shared.
  *
  * A post only changes the doorbell record, which wakes nothing. So their WQEs are fetched into the
- * ordinary queue after each completion, and whenever a message finds that empty.
+ * ordinary queue after each completion, and whenever a message finds that empty. While a message
+ * waits for a receive, or one would be flushed, the record is polled.
  */
 #pragma once
 
@@ -25,9 +26,11 @@ struct vb_raw_rq {
     uint16_t fetched;
     uint16_t next;       /* what the next WQE's completion will call it, and its wr_id */
     atomic_bool is_used; /* so wr_ids are those indices, and not what ibv_post_recv was given */
+    bool is_starving;    /* so the engine has been asked to watch it */
     struct vb_qp *qp;    /* or NULL */
     struct vb_srq *srq;  /* or NULL */
     struct vb_node to_refill;
+    struct vb_node starving;
 };
 
 struct vb_raw_srq {

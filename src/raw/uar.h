@@ -65,8 +65,5 @@ VB_INLINE uint64_t vb_doorbell_take(struct vb_uar *uar, size_t offset)
                : 0;
 }
 
-/*
- * Has the next doorbell wake the service thread. Gives how soon that must look all the same, or 0.
- * `idle` is how long there has been no work.
- */
-uint64_t vb_doorbells_listen(uint64_t idle);
+/* Has the next doorbell wake the service thread. Returns false if some will not. */
+bool vb_doorbells_listen(void);

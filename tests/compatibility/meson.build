@@ -23,6 +23,15 @@ mpi = dependency('ompi-c', required: get_option('tests'), include_type: 'system'
 
 if ucx.found() and mpi.found()
     ucx_fence = executable('ucx_fence', 'ucx_fence.c', dependencies: ucx)
+    ucx_programs = [
+        ucx_fence,
+        executable(
+            'ucx_idle_worker',
+            'ucx_idle_worker.c',
+            dependencies: [ucx, system_rdma, dependency('libmlx5'), dependency('threads')],
+        ),
+        shared_module('ucx_tracer', 'ucx_tracer.c', dependencies: ucx, gnu_symbol_visibility: 'default'),
+    ]
     script_tests += {
         'module': 'compatibility.test_ucx',
         'needs': [ucx_fence, executable('mpi_one_sided', 'mpi_one_sided.c', dependencies: mpi)],

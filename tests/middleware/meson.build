@@ -12,7 +12,7 @@ if open_mpi.found()
             'needs': [mpi_exchange, naps],
         }
     endforeach
-    if is_variable('ucx_fence')
-        script_tests += {'module': 'mlx5.test_ucx', 'needs': [mpi_exchange, ucx_fence]}
+    if is_variable('ucx_programs')
+        script_tests += {'module': 'mlx5.test_ucx', 'needs': [mpi_exchange] + ucx_programs}
     endif
 endif

@@ -12,18 +12,15 @@ static int close_device(void *context)
     return ibv_close_device(context);
 }
 
-static void it_is_a_connectx_5_without_devx(void)
+static void it_is_a_connectx_5(void)
 {
     struct ibv_context *plain = open_device();
-    struct mlx5dv_context_attr devx = {MLX5DV_CONTEXT_FLAGS_DEVX};
 
     check(mlx5dv_is_supported(plain->device));
-    check_refused(mlx5dv_open_device(plain->device, &devx), EOPNOTSUPP);
-    expect_silence();
     check_refused(mlx5dv_open_device(plain->device, &(struct mlx5dv_context_attr){2}), EINVAL);
 
     struct ibv_context *direct =
-        mlx5dv_open_device(plain->device, &(struct mlx5dv_context_attr){0});
+        mlx5dv_open_device(plain->device, &(struct mlx5dv_context_attr){MLX5DV_CONTEXT_FLAGS_DEVX});
 
     check(direct);
     keep(direct, close_device);
@@ -55,7 +52,9 @@ static void only_what_works_is_reported(void)
     check_equal(mlx5dv_query_device(open_device(), &answer.dv), 0);
     check_equal(answer.dv.comp_mask, MLX5DV_CONTEXT_MASK_CQE_COMPRESION |
                                          MLX5DV_CONTEXT_MASK_DC_ODP_CAPS |
-                                         MLX5DV_CONTEXT_MASK_DCI_STREAMS | DC_READ_LIMITS);
+                                         MLX5DV_CONTEXT_MASK_DCI_STREAMS |
+                                         MLX5DV_CONTEXT_MASK_WR_MEMCPY_LENGTH | DC_READ_LIMITS);
+    check_equal(answer.dv.max_wr_memcpy_length, 64 * MIB);
     check_equal(answer.dv.flags,
                 MLX5DV_CONTEXT_FLAGS_CQE_128B_COMP | MLX5DV_CONTEXT_FLAGS_CQE_128B_PAD);
     check_equal(answer.dv.cqe_comp_caps.max_num, 64);
@@ -187,7 +186,9 @@ static const struct bad_qp {
     {"a driver's type but not DC", IBV_QPT_DRIVER, {0}},
     {"raw packets", IBV_QPT_RAW_PACKET, {0}},
     {"tunnels", IBV_QPT_RC, {CREATE_FLAGS, MLX5DV_QP_CREATE_TUNNEL_OFFLOADS}},
-    {"raw WQEs", IBV_QPT_RC, {MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS, .send_ops_flags = 8}},
+    {"unknown builders",
+     IBV_QPT_RC,
+     {MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS, .send_ops_flags = 0x100}},
 };
 
 static void a_bad_qp_is_refused(void)
@@ -206,24 +207,12 @@ static void a_bad_qp_is_refused(void)
 static void what_needs_the_hardware_is_not_supported(void)
 {
     struct end end = default_end();
-    struct mlx5dv_qp raw = {0};
-    struct mlx5dv_obj object = {.qp.out = &raw};
-    char command[16] = "";
 
     end.send_ops = RC_SEND_OPS;
     end_open(&end);
-    object.qp.in = end.qp;
-    check_equal(mlx5dv_init_obj(&object, MLX5DV_OBJ_QP), EOPNOTSUPP);
-    expect_explanation("mlx5dv_init_obj", "a real mlx5 adapter");
-    check_refused(mlx5dv_devx_obj_create(end.context, command, 16, command, 16), EOPNOTSUPP);
     check_refused(mlx5dv_dr_domain_create(end.context, MLX5DV_DR_DOMAIN_TYPE_NIC_RX), EOPNOTSUPP);
+    expect_explanation("mlx5dv_dr_domain_create", "a real mlx5 adapter");
     check_refused(mlx5dv_dek_create(end.context, &(struct mlx5dv_dek_init_attr){0}), EOPNOTSUPP);
-
-    struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(end.qp);
-
-    ibv_wr_start(qp);
-    mlx5dv_wr_raw_wqe(mlx5dv_qp_ex_from_ibv_qp_ex(qp), command);
-    check_equal(ibv_wr_complete(qp), EOPNOTSUPP);
     prepare(&end, IBV_WR_SEND, 8);
     check_equal(try_post_to(&end, (struct dc_address){0}), EINVAL);
     expect_explanation("DC address", "type RC");
@@ -232,7 +221,7 @@ static void what_needs_the_hardware_is_not_supported(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(it_is_a_connectx_5_without_devx),
+        CASE(it_is_a_connectx_5),
         CASE(other_devices_ignore_the_variables_and_name_the_setting),
         CASE(only_what_works_is_reported),
         CASE(a_query_writes_no_further_than_it_was_asked),

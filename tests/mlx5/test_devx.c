@@ -535,6 +535,8 @@ static void events_reach_their_subscribers(void)
     step(&far, TO_ERR_QP);
     expect_event(full, LAST_WQE_EVENT, far.numbers.qp);
     expect_no_async_event(initiator->context);
+    check_equal(mlx5dv_devx_subscribe_devx_event_fd(bare, STDERR_FILENO, far.cq, 0), EINVAL);
+    expect_explanation("descriptor 2", "not an eventfd");
     check_equal(subscribe(full, far.qp, 0x77), EINVAL);
     expect_explanation("no event", "0x77");
     check(mlx5dv_devx_get_event(full, (void *)out, 71) == -1 && errno == EINVAL);

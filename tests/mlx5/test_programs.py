@@ -9,8 +9,8 @@ from tests.programs.table import Program, Side
 from tools.harness import tap
 from tools.harness.installation import installed
 
-# What --verbose adds: routes and counters.
-VERBOSE = r"has the \w+ route|counted"
+# What --verbose adds: routes, counters, and a call with which perftest probes the device.
+VERBOSE = r"has the \w+ route|counted|mlx5dv_qp_ex_from_ibv_qp_ex"
 
 
 def counted(name: str, total: str) -> str:

@@ -4,6 +4,7 @@ Usage: test_ucx.py [all]. Without "all", the two personalities take turns at ucx
 """
 
 import itertools
+import os
 import re
 import shutil
 import sys
@@ -103,6 +104,14 @@ class Programs(Traffic):
             output = self.run_on("mlx5", [program], only(transport))
             self.assertIn("the puts kept their order", output)
             self.assertIn(f"rma({transport}/", output)
+
+    def test_an_idle_worker_outlives_the_device_also_under_a_tracer(self) -> None:
+        program = self.site.add(BUILD / "tests/compatibility/ucx_idle_worker")
+        tracer = self.site.add(BUILD / "tests/compatibility/libucx_tracer.so")
+        # On one core the worker is often in the device's code when that stops.
+        command: Command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), program]
+        output = self.run_on("mlx5", command, LOADER | {"LD_PRELOAD": str(tracer)})
+        self.assertEqual(output, "traced\n10 rounds\n")
 
     def check_mpi(self, device: str, variables: dict[str, str], lane: str) -> None:
         self.require_namespaces()

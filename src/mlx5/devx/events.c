@@ -1,6 +1,8 @@
 /* Event channels, and subscriptions to the events of DEVX objects. */
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
+#include <sys/statfs.h>
 
 #include "base/fd.h"
 #include "base/run/holdings.h"
@@ -129,7 +131,8 @@ static void unsubscribe(struct subscription *subscription)
     }
     vb_list_remove(&subscription->channel->subscriptions, &subscription->in_channel);
     vb_list_remove(&subscription->object->subscriptions, &subscription->in_object);
-    vb_fd_close(subscription->fd);
+    if (subscription->channel->epoch == vb_current_epoch())
+        vb_fd_close(subscription->fd);
     free(subscription);
 }
 
@@ -271,6 +274,13 @@ int mlx5dv_devx_subscribe_devx_event_fd(struct mlx5dv_devx_event_channel *event_
 
     if (error)
         return as_status(error);
+
+    struct statfs system;
+
+    /* A write to anything else could wait. */
+    if (fstatfs(fd, &system) == 0 && system.f_type != ANON_INODE_FS_MAGIC)
+        return as_status(
+            vb_refuse(EINVAL, "%s was refused: descriptor %d is not an eventfd", call, fd));
 
     int copy = vb_fd_make(fcntl(fd, F_DUPFD_CLOEXEC, 0));
 
