@@ -19,8 +19,14 @@ SEED = int(os.environ.get("TEST_SEED", 1))
 
 
 class FuzzingCase(unittest.TestCase):
-    def fuzz(self, sources: Sequence[str], seeds: Sequence[bytes], longest: int) -> None:
-        """Seeds of more than `longest` bytes are run as they are, and the others are mutated."""
+    def fuzz(
+        self, sources: Sequence[str], seeds: Sequence[bytes], longest: int, cost: int = 1
+    ) -> None:
+        """Seeds of more than `longest` bytes are run as they are, and the others are mutated.
+
+        A slow target gets the usual number of runs divided by its `cost`.
+        """
+        runs = RUNS // cost
         with tempfile.TemporaryDirectory() as folder:
             fuzzer = Path(folder, "fuzzer")
             build = ["clang", *FLAGS.split(), "-Isrc", *sources, "-o", str(fuzzer)]
@@ -30,8 +36,8 @@ class FuzzingCase(unittest.TestCase):
             for number, seed in enumerate(seeds):
                 (corpus / str(number)).write_bytes(seed)
             self.run_fuzzer([fuzzer, *corpus.iterdir()], folder)
-            options = [f"-seed={SEED}", f"-runs={RUNS}", f"-max_len={longest}"]
-            self.assertIn(f"Done {RUNS} runs", self.run_fuzzer([fuzzer, *options, corpus], folder))
+            options = [f"-seed={SEED}", f"-runs={runs}", f"-max_len={longest}"]
+            self.assertIn(f"Done {runs} runs", self.run_fuzzer([fuzzer, *options, corpus], folder))
 
     def run_fuzzer(self, command: list[str | Path], folder: str) -> str:
         # Older sanitizers cannot always start in the address spaces of newer kernels.

@@ -43,3 +43,7 @@ traits += {
 }
 
 script_tests += {'module': 'mlx5.test_programs', 'needs': [examples['direct_verbs']]}
+
+# Only so that they are linted. test_fuzzing builds them with libFuzzer.
+static_library('mlx5_fuzzers', 'fuzz_devx.c', 'fuzz_wqe.c', include_directories: test_includes)
+script_tests += {'module': 'mlx5.test_fuzzing'}
