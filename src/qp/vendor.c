@@ -13,12 +13,12 @@ _Static_assert(WIDE_STRIDE % _Alignof(struct vb_wqe) == 0, "every slot is aligne
 /* The lists of the requests that it holds stay in the old slots, which are kept. */
 static void move_to(struct vb_send_queue *sq, char *slots, uint32_t key)
 {
-    struct vb_send_queue old = *sq;
+    const struct vb_send_queue old = {sq->slots, sq->stride, sq->depth};
 
     sq->slots = slots;
     sq->stride = WIDE_STRIDE;
     sq->inline_key = key;
-    for (uint32_t i = old.posted - VB_MIN(old.posted, old.depth); i != old.posted; i++)
+    for (uint32_t i = sq->posted - VB_MIN(sq->posted, sq->depth); i != sq->posted; i++)
         *vb_sq_at(sq, i) = *vb_sq_at(&old, i);
 }
 
