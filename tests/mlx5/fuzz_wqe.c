@@ -2,8 +2,7 @@
  * A libFuzzer target for the decoder of WQEs, linked with the built libraries.
  *
  * An input is a byte that picks a type of QP, a receive WQE and a send WQE. The decoded request
- * must be one that the core can take. On a QP that is connected to itself the WQEs are also posted,
- * and the queue must come through them.
+ * must be one that the core can take. The WQEs are then posted, and the queue must come through.
  */
 #include <stdlib.h>
 
@@ -21,33 +20,39 @@
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_DRIVER,
-                                         IBV_QPT_XRC_SEND};
+#define PORT (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
+#define PATH (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+#define RESPONDER (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define REQUESTER                                                                                  \
+    (IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
 
 static struct queue {
+    enum ibv_qp_type type;
+    int masks[IBV_QPS_RTS + 1]; /* of the step to each state */
     struct ibv_qp *qp;
     struct mlx5dv_qp dv;
     uint16_t sent;
-} queues[VB_COUNT(types)];
+} queues[] = {
+    {IBV_QPT_RC, {0, PORT | IBV_QP_ACCESS_FLAGS, PATH | RESPONDER, REQUESTER}},
+    {IBV_QPT_UC, {0, PORT | IBV_QP_ACCESS_FLAGS, PATH, IBV_QP_SQ_PSN}},
+    {IBV_QPT_UD, {0, PORT | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN}},
+    {IBV_QPT_DRIVER, {0, PORT, IBV_QP_PATH_MTU, REQUESTER}},
+};
+
+static struct queue target = {
+    IBV_QPT_DRIVER,
+    {0, PORT | IBV_QP_ACCESS_FLAGS, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER}};
 
 static struct ibv_cq *cq;
 static struct ibv_mr *mr;
 static struct mlx5dv_mkey *mkey;
 static uint16_t lid;
+static union ibv_gid gid;
 
-static void start_over(struct queue *queue)
+static void move(struct queue *queue, enum ibv_qp_state from, enum ibv_qp_state to)
 {
-    const int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    bool is_rc = queue->qp->qp_type == IBV_QPT_RC;
-    const int masks[] = {
-        0,
-        IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-        path | (is_rc ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0),
-        IBV_QP_SQ_PSN |
-            (is_rc ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC
-                   : 0),
-    };
     struct ibv_qp_attr attr = {
+        .qp_state = from,
         .path_mtu = IBV_MTU_1024,
         .dest_qp_num = queue->qp->qp_num,
         .qp_access_flags = REMOTE_RIGHTS,
@@ -58,38 +63,27 @@ static void start_over(struct queue *queue)
         .timeout = 1,
     };
 
-    for (; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-        require(ibv_modify_qp(queue->qp, &attr, IBV_QP_STATE | masks[attr.qp_state]) == 0);
+    for (; attr.qp_state <= to; attr.qp_state++)
+        require(ibv_modify_qp(queue->qp, &attr, IBV_QP_STATE | queue->masks[attr.qp_state]) == 0);
+}
+
+static void start_over(struct queue *queue)
+{
+    move(queue, IBV_QPS_RESET, IBV_QPS_RTS);
     while (ibv_poll_cq(cq, 1, &(struct ibv_wc){0}) > 0)
         continue;
     queue->sent = 0;
 }
 
-static bool is_connected(const struct queue *queue)
-{
-    return queue->qp->qp_type == IBV_QPT_RC || queue->qp->qp_type == IBV_QPT_UC;
-}
-
-static void create_queue(struct queue *queue, enum ibv_qp_type type)
+static void create_qp(struct queue *queue, struct ibv_srq *srq)
 {
     struct ibv_qp_init_attr_ex attr = {
-        NULL, cq, cq, NULL, {64, 4, 1, 2}, type, 0, IBV_QP_INIT_ATTR_PD, mr->pd};
-    struct mlx5dv_qp_init_attr dci = {MLX5DV_QP_INIT_ATTR_MASK_DC, 0, {MLX5DV_DCTYPE_DCI}};
+        NULL, cq, cq, srq, {64, 4, 1, 2}, queue->type, .comp_mask = IBV_QP_INIT_ATTR_PD, mr->pd};
+    struct mlx5dv_qp_init_attr dc = {
+        MLX5DV_QP_INIT_ATTR_MASK_DC, 0, {srq ? MLX5DV_DCTYPE_DCT : MLX5DV_DCTYPE_DCI}};
 
-    queue->qp = mlx5dv_create_qp(cq->context, &attr, type == IBV_QPT_DRIVER ? &dci : NULL);
+    queue->qp = mlx5dv_create_qp(cq->context, &attr, queue->type == IBV_QPT_DRIVER ? &dc : NULL);
     require(queue->qp);
-    if (is_connected(queue)) {
-        require(!mlx5dv_init_obj(&(struct mlx5dv_obj){{queue->qp, &queue->dv}}, MLX5DV_OBJ_QP));
-        start_over(queue);
-    } else {
-        int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-                   (type == IBV_QPT_UD         ? IBV_QP_QKEY
-                    : type == IBV_QPT_XRC_SEND ? IBV_QP_ACCESS_FLAGS
-                                               : 0);
-
-        require(
-            !ibv_modify_qp(queue->qp, &(struct ibv_qp_attr){IBV_QPS_INIT, .port_num = 1}, mask));
-    }
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -107,12 +101,18 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     mkey = mlx5dv_create_mkey(
         &(struct mlx5dv_mkey_init_attr){pd, MLX5DV_MKEY_INIT_ATTR_FLAGS_REMOTE_INVALIDATE, 8});
     cq = ibv_create_cq(context, 64, NULL, NULL, 0);
-    require(mr && mkey && cq && ibv_query_port(context, 1, &port) == 0);
+    require(mr && mkey && cq && ibv_query_port(context, 1, &port) == 0 &&
+            ibv_query_gid(context, 1, 0, &gid) == 0);
     require(
         !mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {cq, &(struct mlx5dv_cq){0}}}, MLX5DV_OBJ_CQ));
     lid = port.lid;
-    for (size_t i = 0; i < VB_COUNT(types); i++)
-        create_queue(&queues[i], types[i]);
+    create_qp(&target, ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {1, 1}}));
+    move(&target, IBV_QPS_INIT, IBV_QPS_RTR);
+    for (struct queue *queue = queues; queue < queues + VB_COUNT(queues); queue++) {
+        create_qp(queue, NULL);
+        require(!mlx5dv_init_obj(&(struct mlx5dv_obj){{queue->qp, &queue->dv}}, MLX5DV_OBJ_QP));
+        start_over(queue);
+    }
     return 0;
 }
 
@@ -154,13 +154,26 @@ static void copy_to_ring(struct queue *queue, struct mlx5_wqe_ctrl_seg *wqe)
     }
 }
 
+/* Nothing is ever sent to another process. A wrong DC key would only cost a time-out. */
+static void aim_home(const struct queue *queue, struct mlx5_wqe_av *av)
+{
+    av->dqp_dct &= htobe32(MLX5_EXTENDED_UD_AV);
+    if (av->dqp_dct)
+        memcpy(av->rgid, &gid, sizeof(gid));
+    av->dqp_dct |= htobe32((queue->type == IBV_QPT_UD ? queue : &target)->qp->qp_num);
+    av->rlid = htobe16(lid);
+    if (queue->type == IBV_QPT_DRIVER)
+        av->key.dc_key = 0;
+}
+
 /* A NOP follows the WQE, and must complete in one way or another. */
 static void post(struct queue *queue, const void *receive, struct mlx5_wqe_ctrl_seg *wqe)
 {
     struct mlx5_wqe_ctrl_seg nop[MLX5_SEND_WQE_BB / VB_SEGMENT_SIZE] = {0};
     struct ibv_wc wc = {0};
 
-    memcpy(queue->dv.rq.buf, receive, RECEIVE_SIZE);
+    if (queue->dv.rq.wqe_cnt)
+        memcpy(queue->dv.rq.buf, receive, RECEIVE_SIZE);
     __atomic_store_n(&queue->dv.dbrec[MLX5_RCV_DBR], htobe32(1), __ATOMIC_RELEASE);
     mlx5dv_set_ctrl_seg(nop, 0, MLX5_OPCODE_NOP, 0, queue->qp->qp_num, MLX5_WQE_CTRL_CQ_UPDATE, 1,
                         0, 0);
@@ -193,7 +206,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     wqe->qpn_ds ^= htobe32(queue->qp->qp_num << 8);
     check_decoded(vb_qp_of(queue->qp), wqe);
-    if (is_connected(queue))
-        post(queue, words, wqe);
+    if (queue->type == IBV_QPT_UD || queue->type == IBV_QPT_DRIVER)
+        aim_home(queue, (void *)(wqe + 1));
+    post(queue, words, wqe);
     return 0;
 }

@@ -769,8 +769,11 @@ static void a_child_of_fork_starts_afresh(void)
     pass_message();
     expect_no_cqe(&requester->cq);
     if (fork_peer(&peer)) {
+        struct command command = bare_command(TO_ERR_QP);
+
         post_wqe(requester);
-        check(try_modify_by(&near, bare_command(TO_ERR_QP)) != 0);
+        set_field(command.in, NUMBER, near.numbers.qp);
+        check(try_modify_by(&near, command) != 0);
         check(mlx5dv_devx_obj_destroy(near.qp) != 0 && mlx5dv_devx_umem_dereg(near.umem) != 0);
         *initiator = default_end();
         *requester = *responder = (struct raw_end){0};

@@ -13,7 +13,7 @@ DEVICE = [
     *(str(FOLDER / name) for name in ("libmlx5.so.1", "libibverbs.so.1", "libverbatim.so.0")),
     f"-Wl,-rpath,{FOLDER}",
 ]
-RC, UC, UD, DCI, XRC = range(5)
+RC, UC, UD, DCI = range(4)
 REGION, MKEY = b"RRRR", b"MMMM"
 
 
@@ -47,7 +47,8 @@ def wqes() -> list[bytes]:
         wqe(RC, 0x2F, data() + data() + data(MKEY), 1),
         umr(data(length=100) + data(length=156, address=1024)),
         umr(repeated),
-        *(wqe(kind, 0xA, address + data()) for kind in (UD, DCI, XRC)),
+        *(wqe(kind, 0xA, address + data()) for kind in (UD, DCI)),
+        wqe(DCI, 0x10, address + remote(MKEY) + data()),
     ]
 
 

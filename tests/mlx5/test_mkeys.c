@@ -525,7 +525,7 @@ static void receive_through(uint32_t key)
 }
 
 /* The first keys of a process must not be taken for MLX5_INVALID_LKEY, or for a repeat block. */
-static void a_ring_takes_umrs(void)
+static void a_ring_takes_lists(void)
 {
     uint32_t keys[6];
 
@@ -539,21 +539,39 @@ static void a_ring_takes_umrs(void)
         receive_through(keys[i]);
         check_pattern(initiator->buffer + 8 * i, 100, 1);
     }
+    expect_silence();
+}
 
+/* Each layout checks that the key is free, as the invalidation before it must have left it. */
+static void a_ring_takes_repeat_blocks_and_invalidations(void)
+{
+    connect_raw_loop();
+
+    uint32_t key = create_mkey(initiator->pd, 4, REMOTE_INVALIDATE)->lkey;
     struct mlx5_wqe_umr_repeat_block_seg block = {htobe32(50), htobe32(0x400), htobe32(2), 0,
                                                   htobe16(1)};
     struct mlx5_wqe_umr_repeat_ent_seg entries[3] = {
         {htobe16(64), htobe16(50), htobe32(initiator->mr->lkey), htobe64(initiator->card.address)}};
 
-    start_umr(keys[0], MLX5_WQE_UMR_CTRL_FLAG_INLINE, MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE, 0,
+    configure_by_list(key, sge_at(initiator, 0, 100));
+    start_umr(key, MLX5_WQE_UMR_CTRL_FLAG_INLINE, MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE, 0,
               (struct mlx5_wqe_mkey_context_seg){MLX5_WQE_MKEY_CONTEXT_FREE});
     perform_wqe(requester);
-    start_layout(keys[0], 100);
+    start_layout(key, 100);
     add_bytes(requester, &block, sizeof(block));
     add_bytes(requester, entries, sizeof(entries));
     perform_wqe(requester);
-    receive_through(keys[0]);
+    receive_through(key);
     check_pattern_from(initiator->buffer + 64, 50, 1, 50);
+
+    uint16_t index = post_raw_receive(requester, 0, 0);
+
+    start_wqe(requester, MLX5_OPCODE_SEND_INVAL, 0);
+    requester->wqe.control.imm = htobe32(key);
+    post_wqe(requester);
+    check_equal(
+        be32toh(expect_cqe(&requester->cq, MLX5_CQE_RESP_SEND_INV, index).ok.imm_inval_pkey), key);
+    configure_by_list(key, sge_at(initiator, 0, 100));
     expect_silence();
 }
 
@@ -584,7 +602,8 @@ int main(int argc, char **argv)
         CASE(the_largest_key_can_be_made),
         CASE(the_adapter_copies),
         CASE(a_batch_takes_raw_wqes),
-        CASE(a_ring_takes_umrs),
+        CASE(a_ring_takes_lists),
+        CASE(a_ring_takes_repeat_blocks_and_invalidations),
         CASE(a_umr_heeds_whether_its_key_is_free),
     };
 

@@ -386,6 +386,41 @@ static void every_queue_pair_that_rang_is_served(void)
     }
 }
 
+/* The pauses are about as long as the service thread takes to go to sleep. */
+static void *ring_at_random(void *argument)
+{
+    struct raw_end *raw = argument;
+    uint64_t state = raw->number;
+
+    start_wqe(raw, MLX5_OPCODE_NOP, SIGNALLED);
+    for (uint64_t round = number_from_environment("TEST_ROUNDS", 200); round > 0; round--) {
+        pause_at_random(&state, 400);
+
+        uint16_t index = post_wqe(raw);
+
+        if (round % 2)
+            pause_at_random(&state, 300);
+        arm_raw_cq(&raw->cq, false);
+        expect_cq_event(raw->end);
+        raw->cq.sequence++;
+        expect_cqe(&raw->cq, MLX5_CQE_REQ, index);
+    }
+    return NULL;
+}
+
+static void no_doorbell_is_lost_between_threads(void)
+{
+    initiator->with_channel = target->with_channel = true;
+    connect_ends(initiator, target);
+    expose(requester);
+    expose(responder);
+
+    pthread_t thread = start_thread(ring_at_random, responder);
+
+    ring_at_random(requester);
+    join_thread(thread);
+}
+
 /* As Docker's filter does. */
 static void forbid_userfaultfd(void)
 {
@@ -621,6 +656,7 @@ int main(int argc, char **argv)
         CASE(a_reset_starts_the_rings_over),
         CASE(the_verbs_still_work_on_exposed_queues),
         CASE(every_queue_pair_that_rang_is_served),
+        CASE(no_doorbell_is_lost_between_threads),
         CASE_FOR_EACH(a_doorbell_is_noticed_after_a_rest, kernels),
         CASE_FOR_EACH(malformed_wqes_fail, types),
         CASE(records_that_count_too_much_are_explained),

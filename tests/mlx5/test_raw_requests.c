@@ -320,17 +320,27 @@ static void the_rings_wrap(void)
     expect_silence();
 }
 
-/* No doorbell tells of a receive. */
+/* No doorbell tells of a receive. Behind the SEND are more WQEs than max_send_wr, as fit the ring.
+ */
 static void a_send_waits_for_its_receive(void)
 {
     uint16_t index = 0;
 
+    initiator->init.cap.max_inline_data = 200;
     target->init.cap.max_recv_sge = 3;
     connect_raw_pair();
     on (initiator) {
         fill_pattern(initiator->buffer, 300, 1);
         build_transfer(requester, MLX5_OPCODE_SEND, 0, 300);
-        index = post_wqe(requester);
+        write_wqe(requester);
+        check(requester->dv.sq.wqe_cnt > 2 * initiator->init.cap.max_send_wr);
+        for (index = 1; index < requester->dv.sq.wqe_cnt; index++) {
+            start_wqe(requester, MLX5_OPCODE_RDMA_WRITE,
+                      index + 1U == requester->dv.sq.wqe_cnt ? SIGNALLED : 0);
+            add_remote(requester, 2 * KIB + index - 1);
+            add_inline(requester, &(uint8_t){pattern_byte(2, index - 1U)}, 1);
+            post_wqe(requester);
+        }
         expect_no_cqe(&requester->cq);
     }
     on (target) {
@@ -340,8 +350,13 @@ static void a_send_waits_for_its_receive(void)
         check_pattern(target->buffer + 1000, 100, 1);
         check_pattern_from(target->buffer, 200, 1, 100);
     }
-    on (initiator)
-        expect_cqe(&requester->cq, MLX5_CQE_REQ, index);
+    on (initiator) {
+        expect_cqe(&requester->cq, MLX5_CQE_REQ, 0);
+        expect_cqe(&requester->cq, MLX5_CQE_REQ, --index);
+    }
+    share(initiator, &index, sizeof(index));
+    on (target)
+        check_pattern(target->buffer + 2 * KIB, index, 2);
 }
 
 /* Each round gives the WQEs back in the opposite order. */
@@ -460,7 +475,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_FOR_EACH(every_opcode_works, transports),
         PAIR_CASE(the_rings_wrap),
-        CASE(a_send_waits_for_its_receive),
+        PAIR_CASE(a_send_waits_for_its_receive),
         PAIR_CASE(an_srq_follows_its_links),
         CASE_FOR_EACH(both_ends_get_their_syndromes, failures),
         CASE(a_dead_peer_uses_up_the_retries),
