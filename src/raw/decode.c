@@ -67,7 +67,6 @@ static bool read_av(struct reader *reader, struct mlx5_wqe_av *av)
     if (!is_extended && vb_personality()->is_roce)
         return vb_wqe_reject(reader->request, "its dqp_dct lacks MLX5_EXTENDED_UD_AV, and only an "
                                               "extended address vector has room for a GID");
-    *av = (struct mlx5_wqe_av){0};
     memcpy(av, start, is_extended ? sizeof(*av) : VB_COMPACT_AV_SIZE);
     return true;
 }
@@ -76,7 +75,7 @@ static bool read_destination(struct reader *reader)
 {
     struct vb_vendor_request *request = reader->request;
     const struct vb_port *port = reader->qp->qpc.port;
-    struct mlx5_wqe_av av;
+    struct mlx5_wqe_av av = {0};
 
     if (!read_av(reader, &av))
         return false;

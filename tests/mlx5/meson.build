@@ -1,7 +1,7 @@
 # The direct verbs. Each program sets the device itself.
 
 mlx5_needs = [test_support, system_rdma, dependency('libmlx5')]
-mlx5_fixture = static_library('mlx5_fixture', 'commands.c', 'fixture.c', 'raw.c', dependencies: mlx5_needs)
+mlx5_fixture = static_library('mlx5_fixture', 'commands.c', 'devx.c', 'fixture.c', 'raw.c', dependencies: mlx5_needs)
 
 foreach topic : [
     'capabilities',

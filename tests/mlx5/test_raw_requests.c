@@ -334,12 +334,12 @@ static void a_send_waits_for_its_receive(void)
         build_transfer(requester, MLX5_OPCODE_SEND, 0, 300);
         write_wqe(requester);
         check(requester->dv.sq.wqe_cnt > 2 * initiator->init.cap.max_send_wr);
-        for (index = 1; index < requester->dv.sq.wqe_cnt; index++) {
+        for (uint32_t i = 1; i < requester->dv.sq.wqe_cnt; i++) {
             start_wqe(requester, MLX5_OPCODE_RDMA_WRITE,
-                      index + 1U == requester->dv.sq.wqe_cnt ? SIGNALLED : 0);
-            add_remote(requester, 2 * KIB + index - 1);
-            add_inline(requester, &(uint8_t){pattern_byte(2, index - 1U)}, 1);
-            post_wqe(requester);
+                      i + 1 == requester->dv.sq.wqe_cnt ? SIGNALLED : 0);
+            add_remote(requester, 2 * KIB + i - 1);
+            add_inline(requester, &(uint8_t){pattern_byte(2, i - 1)}, 1);
+            index = post_wqe(requester);
         }
         expect_no_cqe(&requester->cq);
     }
@@ -352,7 +352,7 @@ static void a_send_waits_for_its_receive(void)
     }
     on (initiator) {
         expect_cqe(&requester->cq, MLX5_CQE_REQ, 0);
-        expect_cqe(&requester->cq, MLX5_CQE_REQ, --index);
+        expect_cqe(&requester->cq, MLX5_CQE_REQ, index);
     }
     share(initiator, &index, sizeof(index));
     on (target)
