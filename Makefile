@@ -87,9 +87,9 @@ bench:
 
 # Many streams at once, on every core. ARGS='--rounds 3' shortens it.
 bench-scaling:
-	@tools/install-packages build test
-	@tools/build "$(BUILD)" scaling-programs -Dtests=enabled
-	@$(PYTHON) -m bench.scaling "$(BUILD)/src/verbatim" "$(BUILD)/tests/pages/scaling" $(ARGS)
+	@tools/install-packages build
+	@tools/build "$(BUILD)" bench-programs
+	@$(PYTHON) -m bench.scaling "$(BUILD)/src/verbatim" "$(BUILD)/bench/scaling" $(ARGS)
 
 lint:
 	@tools/install-packages build test lint

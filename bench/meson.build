@@ -6,7 +6,7 @@ bench_programs = [
     shared_module('sleepers', 'sleepers.c', dependencies: threads),
 ]
 
-foreach name : ['direct_verbs', 'footprint', 'guest', 'patterns', 'scale']
+foreach name : ['direct_verbs', 'footprint', 'guest', 'patterns', 'scale', 'scaling']
     bench_programs += executable(
         name,
         [name + '.c', 'side.c'],

@@ -49,11 +49,3 @@ traits += {
     'pages/test_caches': ['no data path', 'one host'],
     'pages/test_harmless': ['no data path', 'one host'],
 }
-
-# For `make bench-scaling`.
-alias_target('scaling-programs', product, executable(
-    'scaling',
-    ['../../bench/scaling.c', '../../bench/side.c'],
-    include_directories: includes,
-    dependencies: [dependency('libibverbs'), threads],
-))
