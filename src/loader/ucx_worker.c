@@ -32,6 +32,7 @@ struct worker {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list workers;
+static _Atomic unsigned worker_count;
 
 static void forget_mutex(void)
 {
@@ -74,8 +75,16 @@ static void *find(const char *name, const void *caller)
     return function;
 }
 
-static unsigned help(void *unused)
+/* A turn serves all queues, so a thread that goes round many workers takes one for each round. */
+static unsigned help(void *worker)
 {
+    static VB_THREAD_LOCAL const void *first;
+    static VB_THREAD_LOCAL unsigned others;
+
+    if (worker != first && ++others < vb_load_relaxed(&worker_count))
+        return 0;
+    first = worker;
+    others = 0;
     return vb_engine_help_as_stranger();
 }
 
@@ -88,10 +97,11 @@ static void note(struct worker *worker, const void *in_ucx)
     worker->unregister = find("uct_worker_progress_unregister_safe", in_ucx);
     worker->destroy = find("uct_worker_destroy", in_ucx);
     if (add && worker->unregister && vb_personality()->has_direct_verbs)
-        add(worker->handle, help, NULL, FAST_CALLBACK, &worker->callback);
+        add(worker->handle, help, worker, FAST_CALLBACK, &worker->callback);
     vb_on_fork(forget_mutex);
     pthread_mutex_lock(&mutex);
     vb_list_append(&workers, &worker->node);
+    worker_count++;
     pthread_mutex_unlock(&mutex);
 }
 
@@ -125,8 +135,10 @@ static struct worker *take(const void *handle)
         if (vb_container_of(node, struct worker, node)->handle == handle)
             found = vb_container_of(node, struct worker, node);
     }
-    if (found)
+    if (found) {
         vb_list_remove(&workers, &found->node);
+        worker_count--;
+    }
     pthread_mutex_unlock(&mutex);
     return found;
 }
