@@ -2,7 +2,6 @@
 
 import enum
 from dataclasses import dataclass, replace
-from functools import partial
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -145,8 +144,8 @@ def contained(perftest: Perftest) -> Perftest:
 
 def raw(name: str, ucx: Ucx, **bounds: float) -> Row:
     """UCX over raw queues, beside UCX over the verbs of the same personality."""
-    over = partial(replace, ucx, device="mlx5")
-    return row(name, over(transport="rc_mlx5"), Target(over(transport="rc_verbs"), **bounds))
+    over_verbs = replace(ucx, transport="rc_verbs", device="mlx5")
+    return row(name, replace(over_verbs, transport="rc_mlx5"), Target(over_verbs, **bounds))
 
 
 # How far apart two series may be and still count as the same.

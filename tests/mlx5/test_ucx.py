@@ -12,6 +12,7 @@ import unittest
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from functools import partial
+from typing import Any
 
 from tests.build import BUILD
 from tests.compatibility.test_ucx import APART, LOADER, PREFIX, Traffic
@@ -47,8 +48,8 @@ class Row:
 
 
 def rows(is_every_one: bool) -> Iterator[Row]:
-    choices = (list(SIZES), TRANSPORTS, "yn", ("poll", "sleep"), (1, 2), DEVICES)
-    for picks in itertools.product(*map(enumerate, choices)):
+    choices: list[Any] = [SIZES, TRANSPORTS, "yn", ("poll", "sleep"), (1, 2), DEVICES]
+    for picks in itertools.product(*(enumerate(each) for each in choices)):
         if is_every_one or sum(index for index, _ in picks) % 2:
             yield Row(*(choice for _, choice in picks))
 

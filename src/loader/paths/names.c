@@ -18,7 +18,7 @@ bool vb_sees_pci_tree(void)
 {
     return vb_port_count() > 1 || strcmp(vb_settings()->name_prefix, VB_USUAL_NAME_PREFIX) != 0 ||
            vb_gid_table_size() != VB_GID_ADDRESSES || !vb_device_is_present(0) ||
- vb_personality()->has_direct_verbs;
+           vb_personality()->has_direct_verbs;
 }
 
 /* What follows `prefix`, or NULL if the name does not begin with it. */
