@@ -145,10 +145,21 @@ static void write_blocks(const struct vb_raw_cq *raw, uint32_t index, struct vb_
     }
 }
 
+/* Programs give each entry of a block its title's lap, so such a burst ends with the ring. */
+static uint32_t room_for_burst(const struct vb_raw_cq *raw, uint32_t ahead)
+{
+    uint32_t size = UINT32_C(1) << raw->shape.log_count;
+
+    return raw->shape.compression == VB_COMPRESSED_ENHANCED
+               ? size - ((raw->produced + ahead) & (size - 1))
+               : size;
+}
+
 void vb_cqes_write(const struct vb_raw_cq *raw, struct vb_raw_cqe *entries, uint32_t count)
 {
     for (uint32_t done = 0, length; done < count; done += length) {
-        length = measure_burst(raw, &entries[done], count - done);
+        length =
+            measure_burst(raw, &entries[done], VB_MIN(count - done, room_for_burst(raw, done)));
         if (length == 1)
             write_whole(raw, raw->produced + done, &entries[done]);
         else if (raw->shape.compression == VB_COMPRESSED)

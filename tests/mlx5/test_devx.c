@@ -208,6 +208,8 @@ static uint32_t take_compressed(struct raw_cq *cq, struct mlx5_cqe64 *title, uin
 
     if (!is_block)
         *title = cqe.ok;
+    /* UCX gives each entry of a block its title's lap. */
+    check_equal((uint8_t)((cq->consumed + count - 1) / cq->dv.cqe_cnt), title->signature);
     for (uint32_t i = 0; i < count; i++) {
         const uint8_t *mini = cqe.bytes + (size_t)8 * i;
         bool is_request = mlx5dv_get_cqe_opcode(title) == MLX5_CQE_REQ;
