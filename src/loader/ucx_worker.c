@@ -18,8 +18,9 @@
 
 typedef int8_t create_call(void *async, int thread_mode, void **worker);
 typedef void destroy_call(void *worker);
-typedef void register_call(void *worker, unsigned (*callback)(void *), void *argument,
-                           unsigned flags, int *id);
+/* A worker begins with its queue of callbacks. Releases from 1.15 on take no flags. */
+typedef int register_call(void *worker, unsigned (*callback)(void *), void *argument,
+                          unsigned flags);
 typedef void unregister_call(void *worker, int *id);
 
 struct worker {
@@ -91,13 +92,14 @@ static unsigned help(void *worker)
 /* Each is noted, since its destruction may be a tail call that says nothing of its caller. */
 static void note(struct worker *worker, const void *in_ucx)
 {
-    register_call *add = find(LANDMARK, in_ucx);
+    register_call *add = find("ucs_callbackq_add", in_ucx);
 
     worker->callback = NO_CALLBACK;
     worker->unregister = find("uct_worker_progress_unregister_safe", in_ucx);
     worker->destroy = find("uct_worker_destroy", in_ucx);
+    /* As the first callback, it writes CQEs that the same round of progress finds. */
     if (add && worker->unregister && vb_personality()->has_direct_verbs)
-        add(worker->handle, help, worker, FAST_CALLBACK, &worker->callback);
+        worker->callback = add(worker->handle, help, worker, FAST_CALLBACK);
     vb_on_fork(forget_mutex);
     pthread_mutex_lock(&mutex);
     vb_list_append(&workers, &worker->node);

@@ -265,10 +265,9 @@ int vb_cq_poll(struct ibv_cq *cq, int room, struct ibv_wc *wcs)
     return poll_for(vb_cq_of(cq), room, wcs, NULL);
 }
 
-uint32_t vb_cq_drain(struct vb_cq *cq, uint32_t room, struct vb_completion *completions)
+static VB_NOINLINE uint32_t drain(struct vb_cq *cq, uint32_t room,
+                                  struct vb_completion *completions)
 {
-    if (!may_have_some(cq))
-        return 0;
     vb_lock(&cq->lock);
     if (vb_load_relaxed(&cq->count) < room)
         vb_cq_gather_lanes(cq);
@@ -285,6 +284,11 @@ uint32_t vb_cq_drain(struct vb_cq *cq, uint32_t room, struct vb_completion *comp
     vb_cq_set_count(cq, count - taken);
     vb_unlock(&cq->lock);
     return taken;
+}
+
+uint32_t vb_cq_drain(struct vb_cq *cq, uint32_t room, struct vb_completion *completions)
+{
+    return may_have_some(cq) ? drain(cq, room, completions) : 0;
 }
 
 int vb_cq_next_poll(struct ibv_cq_ex *cq)

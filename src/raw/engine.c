@@ -47,7 +47,16 @@ static void serve_named(const struct vb_uar *uar, uint64_t doorbell)
         vb_raw_qp_fetch(qp->raw);
 }
 
-static bool answer_sends(struct vb_uar *uar)
+static bool is_rung(const struct vb_uar *uar)
+{
+    uint64_t rung = 0;
+
+    for (size_t i = 0; i < VB_DOORBELL_COUNT; i++)
+        rung |= vb_doorbell_peek(uar, VB_FIRST_DOORBELL + i * VB_DOORBELL_SIZE);
+    return rung;
+}
+
+static VB_NOINLINE bool answer_sends(struct vb_uar *uar)
 {
     for (size_t i = 0; i < VB_DOORBELL_COUNT; i++) {
         uint64_t doorbell = vb_doorbell_take(uar, VB_FIRST_DOORBELL + i * VB_DOORBELL_SIZE);
@@ -105,8 +114,12 @@ static bool take_turn(void)
 
     vb_list_each (node, &engine.retried)
         flowed |= vb_raw_qp_fetch(vb_container_of(node, struct vb_raw_qp, to_retry));
-    vb_list_each (node, &vb_uars)
-        flowed |= answer_sends(vb_uar_in_list(node));
+    vb_list_each (node, &vb_uars) {
+        struct vb_uar *uar = vb_uar_in_list(node);
+
+        if (uar->qps.end && (uar->unread || is_rung(uar)))
+            flowed |= answer_sends(uar);
+    }
     if (vb_unlikely(vb_load_relaxed(&engine.has_starved)))
         feed_starved();
     for (struct vb_node *node; (node = vb_list_take_first(&engine.refilled));)

@@ -58,11 +58,14 @@ void vb_doorbells_remove(struct vb_uar *uar);
 /* Clears a register, and gives what it held: 0 if it has not been rung. */
 uint64_t vb_doorbell_clear(struct vb_uar *uar, size_t offset);
 
+VB_INLINE uint64_t vb_doorbell_peek(const struct vb_uar *uar, size_t offset)
+{
+    return vb_load_relaxed((_Atomic uint64_t *)(uar->page + offset));
+}
+
 VB_INLINE uint64_t vb_doorbell_take(struct vb_uar *uar, size_t offset)
 {
-    return vb_load_relaxed((_Atomic uint64_t *)(uar->page + offset))
-               ? vb_doorbell_clear(uar, offset)
-               : 0;
+    return vb_doorbell_peek(uar, offset) ? vb_doorbell_clear(uar, offset) : 0;
 }
 
 /* Has the next doorbell wake the service thread. Returns false if some will not. */
