@@ -275,11 +275,17 @@ static bool regions_are_in_files(void)
     return vb_hooks_apply() && vb_pages_concern_files();
 }
 
+/* Growing a file takes no page, and so need not look at its regions. */
+static bool has_bytes_at(const struct stat *status, off_t offset)
+{
+    return offset >= 0 && (offset < status->st_size || !S_ISREG(status->st_mode));
+}
+
 static void before_cut(int fd, off_t offset, uint64_t end)
 {
     struct stat status;
 
-    if (regions_are_in_files() && offset >= 0 && fstat(fd, &status) == 0 &&
+    if (regions_are_in_files() && fstat(fd, &status) == 0 && has_bytes_at(&status, offset) &&
         (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY) {
         int saved_errno = errno;
         int seals = fcntl(fd, F_GET_SEALS);
@@ -307,7 +313,8 @@ void vb_before_truncate(const char *path, off_t size)
 {
     struct stat status;
 
-    if (regions_are_in_files() && size >= 0 && stat(path, &status) == 0 && access(path, W_OK) == 0)
+    if (regions_are_in_files() && stat(path, &status) == 0 && has_bytes_at(&status, size) &&
+        access(path, W_OK) == 0)
         vb_pages_will_cut_file(status.st_dev, status.st_ino, (uint64_t)size, UINT64_MAX);
 }
 
