@@ -149,7 +149,8 @@ DEFINE(void, uct_worker_destroy, void *handle)
 {
     struct worker *worker = take(handle);
     destroy_call *destroy =
-        worker ? worker->destroy : find("uct_worker_destroy", __builtin_return_address(0));
+        worker ? worker->destroy
+               : (destroy_call *)find("uct_worker_destroy", __builtin_return_address(0));
 
     if (worker && worker->callback != NO_CALLBACK)
         worker->unregister(handle, &worker->callback);

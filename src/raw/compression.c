@@ -88,7 +88,7 @@ static bool follows(const struct mlx5_cqe64 *before, struct mlx5_cqe64 cqe)
     cqe.byte_cnt = before->byte_cnt;
     cqe.wqe_counter = before->wqe_counter;
     cqe.sop_drop_qpn = (cqe.sop_drop_qpn & number_mask) | (before->sop_drop_qpn & ~number_mask);
-    return !memcmp(&cqe, before, sizeof(cqe));
+    return !memcmp((const char *)&cqe, (const char *)before, sizeof(cqe));
 }
 
 static uint32_t measure_burst(const struct vb_raw_cq *raw, const struct vb_raw_cqe *entries,

@@ -1,12 +1,13 @@
 cli_sources += files('lines.c', 'report.c')
 
 embed = find_program('embed')
+report_headers = []
 foreach name, parts : {
     'page': files('page.html'),
     'style': files('page.css'),
     'script': files('log.js', 'history.js', 'timeline.js', 'page.js'),
 }
-    cli_sources += custom_target(
+    report_headers += custom_target(
         'report_' + name,
         input: parts,
         output: name + '.h',
@@ -14,3 +15,5 @@ foreach name, parts : {
         capture: true,
     )
 endforeach
+cli_sources += report_headers
+alias_target('generated-headers', report_headers)

@@ -231,10 +231,10 @@ void vb_check_fetched_receives(struct vb_qp *qp, struct vb_srq *srq)
     if (pthread_mutex_trylock(&posted.mutex) != 0)
         return;
 
-    struct vb_receive_audit *queue = audit_of(qp ? &qp->lane.receives : &srq->receives, qp, srq);
+    struct vb_receive_audit *queue = audit_of(srq ? &srq->receives : &qp->lane.receives, qp, srq);
 
     if (queue)
-        note_fetched(queue, vb_holder_of(qp ? &qp->object : &srq->object));
+        note_fetched(queue, vb_holder_of(srq ? &srq->object : &qp->object));
     pthread_mutex_unlock(&posted.mutex);
 }
 

@@ -27,7 +27,7 @@ static void release_file(void)
         vb_fd_close(file.fd);
 }
 
-/* Holds the mutex. It doubles, since the device looks at every region when a file is resized. */
+/* Holds the mutex. */
 static bool make_room(off_t more)
 {
     off_t size = 2 * (file.used + more);
