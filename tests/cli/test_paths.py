@@ -99,8 +99,9 @@ class Paths(unittest.TestCase):
         self.assertNotIn("FAILS", result.stdout)
         tried = {line.split()[0] for line in result.stdout.splitlines()}
         untried = exported(LIBRARIES / "libverbatim-paths.so") - tried - {"__register_atfork"}
-        netlink_tests = Path("tests/compatibility/test_netlink.c").read_text()
-        untried -= set(re.findall(r"(\w+)[(\"]", netlink_tests))
+        for other in ("test_netlink.c", "ucx_idle_worker.c"):
+            source = Path("tests/compatibility", other).read_text()
+            untried -= set(re.findall(r"(\w+)[(\"]", source))
         self.assertEqual(untried, {"getxattr", "lgetxattr", "listxattr", "llistxattr"})
 
     def test_child_programs_see_it(self) -> None:

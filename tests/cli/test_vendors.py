@@ -80,8 +80,8 @@ class Vendors(unittest.TestCase):
 
     def test_a_refusal_is_explained(self) -> None:
         self.assertEqual(
-            said_by("libmlx5.so.1", "mlx5dv_init_obj", verbose=False),
-            "verbatim: mlx5dv_init_obj needs a real mlx5 adapter, which this device is not.\n",
+            said_by("libmlx5.so.1", "mlx5dv_dek_create", verbose=False),
+            "verbatim: mlx5dv_dek_create needs a real mlx5 adapter, which this device is not.\n",
         )
         self.assertEqual(
             said_by("libmlx5.so.1", "mlx5dv_create_qp", verbose=False),

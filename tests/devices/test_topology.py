@@ -95,7 +95,7 @@ class Topology(unittest.TestCase):
         ids = f"cat {FUNCTION}/class {FUNCTION}/vendor {FUNCTION}/device"
         roce, mlx5 = (shell(ids, [*OPTIONS, "--device", kind]).split() for kind in ("roce", "mlx5"))
         self.assertEqual(roce, ["0x020000", "0x7662", "0x7662"])
-        self.assertEqual(mlx5, ["0x020700", "0x7662", "0x1017"])
+        self.assertEqual(mlx5, ["0x020700", "0x15b3", "0x1017"])
 
     def test_devices_are_dealt_out_to_the_numa_nodes(self) -> None:
         nodes = "/sys/devices/system/node"

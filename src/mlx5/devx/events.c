@@ -186,7 +186,7 @@ void mlx5dv_devx_destroy_event_channel(struct mlx5dv_devx_event_channel *event_c
     struct channel *channel = channel_of(event_channel);
     struct vb_list leftovers;
 
-    if (check_device("mlx5dv_devx_destroy_event_channel") != 0)
+    if (as_status(check_device("mlx5dv_devx_destroy_event_channel")))
         return;
     lock();
     vb_list_each (node, &channel->subscriptions)

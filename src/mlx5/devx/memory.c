@@ -128,7 +128,7 @@ struct mlx5dv_devx_uar *mlx5dv_devx_alloc_uar(struct ibv_context *context, uint3
 
 void mlx5dv_devx_free_uar(struct mlx5dv_devx_uar *devx_uar)
 {
-    if (check_device("mlx5dv_devx_free_uar") != 0)
+    if (as_status(check_device("mlx5dv_devx_free_uar")))
         return;
     vb_uar_destroy(((struct uar *)devx_uar)->own);
     free(devx_uar);
