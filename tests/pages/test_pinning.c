@@ -520,6 +520,9 @@ static void check_parting(const struct parting *parting)
 static void a_region_keeps_its_pages(void)
 {
     connect_pair();
+    /* The service thread's first malloc must not take over the arena of a case's own thread. */
+    on (initiator)
+        perform(initiator, IBV_WR_RDMA_WRITE, 8);
     check_parting(case_row());
 }
 
