@@ -81,8 +81,8 @@ int _mlx5dv_query_port(struct ibv_context *context, uint32_t port_num, struct ml
                        size_t info_len)
 {
     const char *call = "mlx5dv_query_port";
-    uint32_t count = vb_device_of(context)->port_count;
     int error = probe_device(call);
+    uint32_t count = error ? 0 : vb_device_of(context)->port_count;
 
     if (!error && (port_num < 1 || port_num > count))
         error = vb_refuse(EINVAL, "%s was refused: port_num is %u, and must be from 1 to %u", call,
