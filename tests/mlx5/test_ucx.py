@@ -111,7 +111,8 @@ class Programs(Traffic):
         tracer = self.site.add(BUILD / "tests/compatibility/libucx_tracer.so")
         # On one core the worker is often in the device's code when that stops.
         command: Command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), program]
-        output = self.run_on("mlx5", command, LOADER | {"LD_PRELOAD": str(tracer)})
+        # uct_worker_progress is inline, so it needs the UCX that it was built with.
+        output = self.run_on("mlx5", command, {"LD_PRELOAD": str(tracer)})
         self.assertEqual(output, "traced\n10 rounds\n")
 
     def check_mpi(self, device: str, variables: dict[str, str], lane: str) -> None:
