@@ -62,6 +62,8 @@ EXPECTED_SKIPS = [
     Skip("needs an mlx5 adapter's PCI function", ["test_mlx5_vfio.*"], "PCI device"),
     on_mlx5("needs raw Ethernet", ["timestamp.*_raw_traffic"], NO_RAW_QP),
     on_mlx5("atomics on device memory's own addresses are unsupported", ["dm_ops.*"], "MEMIC"),
+    on_mlx5("DEVX has no on-demand paging", ["devx.*_odp_*"], "ODPv2"),
+    on_mlx5("a QP needs its doorbell record", ["devx.*_doorbell_less_*"], "HCA CAPs 2"),
     on_mlx5("packet pacing is unsupported", ["pp.*"], "Packet pacing"),
     on_mlx5("virtio's doorbells are unsupported", ["var.*"], "VAR allocation"),
     on_mlx5(
