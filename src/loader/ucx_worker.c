@@ -18,7 +18,7 @@
 
 typedef int8_t create_call(void *async, int thread_mode, void **worker);
 typedef void destroy_call(void *worker);
-/* A worker begins with its queue of callbacks. Releases from 1.15 on take no flags. */
+/* A worker begins with its queue of callbacks. UCX 1.13 takes the flags, and 1.22 does not. */
 typedef int register_call(void *worker, unsigned (*callback)(void *), void *argument,
                           unsigned flags);
 typedef void unregister_call(void *worker, int *id);

@@ -62,9 +62,11 @@ struct vb_mkey {
 int vb_mkey_open(struct vb_mkey *mkey, const struct vb_mkey_change *first, const char *call);
 void vb_mkey_close(struct vb_mkey *mkey);
 
-/* These hold no guard. On failure `why` gets a clause. */
+/* Holds no guard. On failure `why` gets a clause. */
 bool vb_mkey_change(const struct vb_mkey_change *change, uint32_t domain,
                     char why[VB_SENTENCE_MAX]);
+
+/* Holds no guard. On failure `why` gets a clause. */
 bool vb_mkey_invalidate(uint32_t key, uint32_t domain, bool is_remote, char why[VB_SENTENCE_MAX]);
 
 struct vb_mkey_visit {
